@@ -1,0 +1,22 @@
+"""Every key of holdgate.toml."""
+
+from holdgate.config._builtin_keys import BUILTIN
+from holdgate.config._permission_keys import PERMISSIONS
+from holdgate.config._shape import Shape
+from holdgate.config._source_keys import GATEWAY, MCP, OPENAPI
+
+KEYS: Shape = {
+    "tools": [str],
+    "builtin": BUILTIN,
+    "profiles": [str],
+    "name": str,
+    "ledger": str,
+    "lock": str,
+    "limits": {"calls": int, "bytes": int, "depth": int},
+    "approvals": {"expires_after": float, "lease": float, "record_reads": bool},
+    "webhook": {"url": str, "secret_env": str},
+    "permissions": PERMISSIONS,
+    "mcp": {"*": MCP},
+    "openapi": {"*": OPENAPI},
+    "gateway": GATEWAY,
+}

@@ -1,0 +1,158 @@
+"""The one decision function: a tier, a mode and a policy's finding give a verdict.
+
+The editor hook loads this module in a cold process, so it imports nothing heavy.
+"""
+
+from collections.abc import Callable, Mapping
+from enum import StrEnum
+from typing import Any, Literal, NamedTuple, Protocol
+
+from holdgate.core._errors import describe
+from holdgate.core._tiers import Rung, Tier
+
+Kind = Literal["shell", "read", "edit", "fetch"]
+"""What a tool touches, named by its argument `command`, `file_path`, `file_path` or `url`."""
+
+
+class Verdict(StrEnum):
+    APPLY = "apply"
+    PROPOSE = "propose"
+    DENY = "deny"
+
+
+class Subject(NamedTuple):
+    """A tool as rules see it."""
+
+    names: tuple[str, ...]
+    """Its own name first, then its aliases and its `mcp__server__tool` name."""
+    tier: Tier
+    kind: Kind | None = None
+    """With a kind, the policy works out each call's tier, and without a policy the call is denied."""
+    hold: str = ""
+    """Why every call must wait for a person, if it must."""
+    tier_for: Callable[[Mapping[str, Any]], Tier] | None = None
+
+
+class Scope(NamedTuple):
+    """Where a call would run."""
+
+    cwd: str
+    folders: tuple[str, ...]
+    """The working folders. The policy adds its additional directories."""
+    protected: tuple[str, ...] = ()
+    """Files of this gate, such as its ledger. The policy adds those that every gate has."""
+    grants: tuple[str, ...] = ()
+    """Allow rules that a person granted to this thread."""
+
+
+class Finding(NamedTuple):
+    """What a policy has to say about one call."""
+
+    tier: Tier
+    effect: Literal["deny", "ask", "caution", "allow"] | None = None
+    """The strongest that applies. A caution, such as a secret file, asks only where the call would have run."""
+    reason: str = ""
+    rule: str | None = None
+    source: str | None = None
+    part: str | None = None
+    volatile: bool = False
+    """It rests on the file system, so the call is decided again just before it runs."""
+
+
+class Reviewer(Protocol):
+    """The seam for a policy."""
+
+    @property
+    def mode(self) -> str: ...
+
+    def review(self, subject: Subject, args: Mapping[str, Any], tier: Tier, scope: Scope) -> Finding | None:
+        """Judge one call of the given tier. None means that no rule and no place has anything to say."""
+
+
+class Decision(NamedTuple):
+    """What happens to a call, and why: the `rule`, the file that is its `source`, and the `part` that it matched."""
+
+    verdict: Verdict
+    tier: Tier
+    reason: str
+    rule: str | None = None
+    source: str | None = None
+    part: str | None = None
+    effect: str | None = None
+    volatile: bool = False
+
+    @property
+    def forbidden(self) -> bool:
+        """Whether even a person's approval cannot run the call: a deny rule matched, or the policy failed."""
+        return self.effect == "deny"
+
+
+_APPLY, _PROPOSE, _DENY = Verdict
+
+# Columns: read-only, reversible, external reversible, irreversible.
+MODES: Mapping[str, tuple[Verdict, ...]] = {
+    "tiered": (_APPLY, _APPLY, _PROPOSE, _PROPOSE),
+    "acceptEdits": (_APPLY, _APPLY, _PROPOSE, _PROPOSE),
+    "default": (_APPLY, _PROPOSE, _PROPOSE, _PROPOSE),
+    "dontAsk": (_APPLY, _DENY, _DENY, _DENY),
+    "plan": (_APPLY, _DENY, _DENY, _DENY),
+    "bypassPermissions": (_APPLY, _APPLY, _APPLY, _PROPOSE),
+}
+
+
+def _by_mode(mode: str, tier: Tier, verdict: Verdict) -> Decision:
+    what = {Tier.READ_ONLY: "read-only", Tier.EXTERNAL_REVERSIBLE: "externally reversible"}.get(tier, tier.value)
+    does = {_APPLY: "run", _PROPOSE: "wait for a person", _DENY: "are refused"}[verdict]
+    return Decision(verdict, tier, f"{what} calls {does}" + ("" if mode == "tiered" else f" in {mode} mode"))
+
+
+_TABLE = {
+    mode: {tier: _by_mode(mode, tier, verdict) for tier, verdict in zip(Tier, row, strict=True)}
+    for mode, row in MODES.items()
+}
+NOWHERE = Scope("", ())
+
+
+def decide(
+    subject: Subject,
+    args: Mapping[str, Any],
+    policy: Reviewer | None = None,
+    scope: Scope = NOWHERE,
+    rung: Rung = Rung.AUTO,
+) -> Decision:
+    """Decide one verified call. Whatever goes wrong on the way denies it."""
+    try:
+        tier = subject.tier if subject.tier_for is None else Tier(subject.tier_for(args))
+        if policy is not None:
+            mode, finding = policy.mode, policy.review(subject, args, tier, scope)
+        elif subject.kind is None:
+            mode, finding = "tiered", None
+        else:
+            return Decision(_DENY, tier, f"{subject.names[0]} needs a policy; run it through a Gate", effect="deny")
+        decision = _TABLE[mode][tier] if finding is None else _weigh(finding, mode)
+    except Exception as error:
+        return Decision(_DENY, subject.tier, f"the call could not be judged: {describe(error)}", effect="deny")
+    if decision.verdict is _APPLY:
+        if not subject.hold and rung == "auto":
+            return decision
+        decision = decision._replace(verdict=_PROPOSE, reason=subject.hold or "every call waits at the ask rung")
+    if mode == "dontAsk" and decision.verdict is _PROPOSE:
+        return decision._replace(verdict=_DENY, reason=f"{decision.reason}, and dontAsk mode asks nobody")
+    return decision
+
+
+def _weigh(finding: Finding, mode: str) -> Decision:
+    tier, effect, reason, rule, source, part, volatile = finding
+    usual = _TABLE[mode][tier]
+    if effect == "deny":
+        verdict = _DENY
+    elif effect == "ask" or (effect == "caution" and usual.verdict is _APPLY):
+        verdict = _PROPOSE
+    elif effect == "allow" and tier is not Tier.IRREVERSIBLE and (mode != "plan" or usual.verdict is _APPLY):
+        verdict = _APPLY
+    elif effect == "allow":
+        reason = f"{usual.reason}, whatever an allow rule says ({reason})"
+        return Decision(usual.verdict, tier, reason, part=part, volatile=volatile)
+    else:
+        verdict, reason = usual.verdict, f"{reason}; {usual.reason}" if reason else usual.reason
+    return Decision(verdict, tier, reason, rule, source, part, effect, volatile)

@@ -1,0 +1,32 @@
+"""What tests in every folder share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+BIN = Path(sys.executable).parent
+
+
+def unavailable(reason):
+    """Skip on a machine that lacks a service, a browser or a corpus. In CI nothing may be lacking."""
+    if os.environ.get("HOLDGATE_TEST_REQUIRE_ALL"):
+        pytest.fail(f"required in CI: {reason}")
+    pytest.skip(reason)
+
+
+def corpus(name):
+    """The path of a public corpus, which is read in place and never committed."""
+    path = Path(os.environ.get("HOLDGATE_TEST_CORPORA", ROOT.parent / "shared" / "corpora")) / name
+    if not path.exists():
+        unavailable(f"the corpus {name} is missing; set HOLDGATE_TEST_CORPORA to its folder")
+    return path
+
+
+def holdgate(*args, stdin="", **options):
+    """Run the installed command in a process of its own."""
+    command = [BIN / "holdgate", *map(str, args)]
+    return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=120, **options)
