@@ -1,0 +1,127 @@
+"""Judging one use of one file, for the file tools and for a command's operands alike."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal
+
+from holdgate.core._decide import Finding, Scope
+from holdgate.core._text import quote, shorten, visible
+from holdgate.core._tiers import Tier
+from holdgate.policy._paths import PathPattern, inside, spellings_of
+from holdgate.policy._places import STREAMS, Protected, is_secret
+from holdgate.policy._rules import Rule
+
+Use = Literal["name", "file", "written", "tree", "other"]
+"""Only its name and size are read; its content is read; it is written; it is moved or changed with all that it
+holds; or it is handed to a program that nothing is known about."""
+
+WRITES = ("written", "tree")
+_STRENGTH = {"deny": 4, "ask": 3, "caution": 2, "allow": 1, None: 0}
+_VERBS = {"name": "looks at", "file": "reads", "written": "writes", "tree": "changes", "other": "may touch"}
+
+
+def by_rule(rule: Rule, tier: Tier, part: str | None, volatile: bool = False) -> Finding:
+    source = rule.origin.source
+    reason = f"the {rule.effect} rule {visible(shorten(rule.text, 200))}" + (f" ({source})" if source else "")
+    reason += f" matches {quote(part)}" if part else " matches"
+    return Finding(tier, rule.effect, reason, rule.text, source, part or None, volatile)
+
+
+def strongest(findings: Sequence[Finding]) -> Finding:
+    """The finding with the strongest effect, at the highest tier of all."""
+    found = max(findings, key=lambda finding: (_STRENGTH[finding.effect], finding.tier))
+    return found._replace(
+        tier=max(finding.tier for finding in findings), volatile=any(finding.volatile for finding in findings)
+    )
+
+
+class Files:
+    """The file system as one call meets it. Nothing in here outlives that call."""
+
+    def __init__(self, rules: Sequence[Rule], scope: Scope, extra: Sequence[str], protected: Sequence[str]) -> None:
+        self.cwd = scope.cwd or os.getcwd()
+        self._rules = rules
+        self._roots = scope.folders or (self.cwd,)
+        self._extra = extra
+        self._gate_files = (*scope.protected, *protected)
+        self._patterns: dict[int, PathPattern] = {}
+
+    @cached_property
+    def _folders(self) -> list[str]:
+        extra = [os.path.join(self._roots[0], os.path.expanduser(folder)) for folder in self._extra]
+        return [os.path.realpath(folder) for folder in (*self._roots, *extra)]
+
+    @cached_property
+    def _protected(self) -> Protected:
+        return Protected(self._gate_files, self._roots)
+
+    def judge(self, path: str, use: Use, cwd: str | None = None) -> Finding:
+        """What rules and places say. The tier is that of this use alone."""
+        spellings = spellings_of(path, cwd or self.cwd)
+        if spellings[0] in STREAMS or (use not in WRITES and spellings[0].startswith("/dev/fd/")):
+            return Finding(Tier.READ_ONLY)
+        outside = not self.holds(spellings[-1])
+        does = f"it {_VERBS[use]} {quote(path)}"
+        usual = Finding(Tier.READ_ONLY, part=path, volatile=True)
+        if use in WRITES:
+            where = "outside" if outside else "in"
+            tier = Tier.EXTERNAL_REVERSIBLE if outside else Tier.REVERSIBLE
+            usual = usual._replace(tier=tier, reason=f"{does} {where} the working folders")
+        if use not in ("name", "file") and (what := self._protection(spellings, use)):
+            usual = usual._replace(tier=Tier.IRREVERSIBLE, reason=f"{does}, which is protected as {what}")
+        if rule := self._restriction(spellings, use):
+            found = by_rule(rule, usual.tier, path, volatile=True)
+            # An unknown program may only read the file, so a rule against editing it asks.
+            return found._replace(effect="ask") if use == "other" and rule.tool != "read" else found
+        if usual.tier is Tier.IRREVERSIBLE:
+            return usual
+        if rule := self._permission(spellings, use):
+            return by_rule(rule, usual.tier, path, volatile=True)
+        if use in ("file", "other") and any(map(is_secret, spellings)):
+            return usual._replace(effect="caution", reason=f"{does}, which {SECRET}")
+        if use in ("name", "file") and outside:
+            return usual._replace(effect="caution", reason=f"{does}, which is outside the working folders")
+        return usual
+
+    def holds(self, real_path: str) -> bool:
+        return any(inside(real_path, folder) for folder in self._folders)
+
+    def _protection(self, spellings: Sequence[str], use: Use) -> str | None:
+        return next(filter(None, (self._protected.what(path, use == "tree") for path in spellings)), None)
+
+    def _restriction(self, spellings: Sequence[str], use: Use) -> Rule | None:
+        """The first deny or ask rule that reaches the link or its target."""
+        for rule in self._rules:
+            if rule.effect == "allow":
+                break
+            if rule.bare:
+                if use in (("file",) if rule.tool == "read" else WRITES):
+                    return rule
+                continue
+            # What may not be read may not be rewritten either.
+            reaches = (
+                (use not in WRITES or rule.effect == "deny") if rule.tool == "read" else use not in ("name", "file")
+            )
+            if reaches and any(map(self._pattern(rule).matches, spellings)):
+                return rule
+        return None
+
+    def _permission(self, spellings: Sequence[str], use: Use) -> Rule | None:
+        """An allow rule for the target, provided that the link is allowed too."""
+        tool = "edit" if use in WRITES else "read"
+        rules = [rule for rule in self._rules if rule.effect == "allow" and rule.tool == tool]
+        found = None
+        for path in spellings:
+            found = next((rule for rule in rules if rule.bare or self._pattern(rule).matches(path)), None)
+            if found is None:
+                break
+        return found
+
+    def _pattern(self, rule: Rule) -> PathPattern:
+        if id(rule) not in self._patterns:
+            self._patterns[id(rule)] = PathPattern(rule, self._roots, self.cwd)
+        return self._patterns[id(rule)]
+
+
+SECRET = "may hold secrets"

@@ -1,0 +1,182 @@
+"""Gathering one policy from holdgate.toml and from Claude Code's settings files."""
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from holdgate.config._load import Config
+from holdgate.config._shape import Document
+from holdgate.core._errors import ConfigError, WiringError
+from holdgate.policy._claude import read_settings
+from holdgate.policy._places import MANAGED_FOLDERS, claude_folder
+from holdgate.policy._rules import EFFECTS, Effect, Origin, Rule, parse_rule, too_broad
+from holdgate.policy._trust import is_trusted
+
+if TYPE_CHECKING:
+    from holdgate.policy._policy import Policy
+
+AnyPolicy = TypeVar("AnyPolicy", bound="Policy")
+
+_STRICTER_MODES = {"default": "default", "manual": "default", "plan": "plan", "dontAsk": "dontAsk"}
+"""A mode chosen for a coding agent may tighten a gate in front of other tools, but never loosen it."""
+
+
+class _File(NamedTuple):
+    path: str
+    anchor: str
+    project: str | None = None
+    """The folder that must be trusted before the file may permit anything."""
+    managed: bool = False
+
+
+class Gathered:
+    """What the files say, merged."""
+
+    def __init__(self) -> None:
+        self.rules: list[Rule] = []
+        self.mode: str | None = None
+        self.directories: list[str] = []
+        self.programs: dict[str, Any] = {}
+        self.protected: list[str] = []
+        self.untrusted: dict[str, list[str]] = {}
+        """By folder, the permissions that wait for `holdgate trust`."""
+
+    def build(self, cls: type[AnyPolicy], mode: str | None = None) -> AnyPolicy:
+        policy = cls(
+            mode=mode or self.mode or "tiered", additional_directories=self.directories, programs=self.programs
+        )
+        policy._adopt(self.rules)
+        policy._protected = tuple(self.protected)
+        return policy
+
+    def add(self, rules: list[Rule], directories: list[str], untrusted: str | None) -> None:
+        if untrusted is None:
+            self.rules += rules
+            self.directories += directories
+            return
+        self.rules += [rule for rule in rules if rule.effect != "allow"]
+        waiting = [f"allow {rule.text}" for rule in rules if rule.effect == "allow"]
+        self.withhold(untrusted, waiting + [f"work in {folder}" for folder in directories])
+
+    def withhold(self, folder: str, permissions: list[str]) -> None:
+        if permissions:
+            self.untrusted.setdefault(folder, []).extend(permissions)
+
+
+def gather(config: Config, start: str | None = None, *, chosen: bool = True) -> Gathered:
+    """Merge every scope. `start` is the folder in which the agent was started.
+
+    Whoever runs a gate from a holdgate.toml has `chosen` that file, which names code to run. The hook meets the files
+    of any folder that is opened, so there it must be trusted like the project's other settings.
+    """
+    gathered = Gathered()
+    gathered.protected += config.named_files() if config.document else []
+    section = config.values.get("permissions", {})
+    trusted = chosen or not section or is_trusted(config.folder)
+    if config.document:
+        _add_own(gathered, config, config.document, trusted)
+    named = [config.resolve(path) for path in section.get("settings", ())]
+    files = [_File(path, os.path.dirname(path), None if trusted else config.folder) for path in named]
+    found = [file for file in _claude_files(config.folder, start or config.folder) if os.path.lexists(file.path)]
+    if trusted and not section.get("claude_settings", True):
+        found = [file for file in found if file.managed]
+    only_managed = False
+    for file in (*(file for file in found if file.managed), *files, *(file for file in found if not file.managed)):
+        only_managed |= _add_claude(gathered, file) and file.managed
+    if only_managed:
+        gathered.rules = [rule for rule in gathered.rules if rule.effect != "allow" or _is_managed(rule, found)]
+    return gathered
+
+
+def _is_managed(rule: Rule, files: list[_File]) -> bool:
+    return any(file.managed and (rule.origin.source or "").startswith(file.path) for file in files)
+
+
+def _add_own(gathered: Gathered, config: Config, document: Document, trusted: bool) -> None:
+    section = config.values.get("permissions", {})
+    rules = []
+    for effect in EFFECTS:
+        entries = [entry if isinstance(entry, dict) else {"rule": entry} for entry in section.get(effect, ())]
+        if any("rule" not in entry for entry in entries):
+            raise document.error(("permissions", effect), 'a table here needs a rule, as in { rule = "Bash(ls *)" }')
+        parsed = list(_parse_all([entry["rule"] for entry in entries], effect, document, Origin(None, config.folder)))
+        for rule, entry in zip(parsed, entries, strict=True):
+            if len(entry) > 1:
+                from holdgate.policy._examples import check_examples
+
+                check_examples(rule, entry.get("match", ()), entry.get("not_match", ()), config.folder)
+        rules += parsed
+    directories = [config.resolve(folder) for folder in section.get("additional_directories", ())]
+    gathered.add(rules, directories, None if trusted else config.folder)
+    gathered.mode = section.get("mode") if trusted else None
+    for name, entry in section.get("programs", {}).items():
+        from holdgate.policy._shell._table import read_programs
+
+        try:
+            read_programs({name: entry})
+        except WiringError as error:
+            raise document.error(("permissions", "programs", name), str(error)) from None
+        if trusted or entry.get("tier") == "irreversible":
+            gathered.programs[name] = entry
+        else:
+            gathered.withhold(config.folder, [f"describe the program {name}"])
+
+
+def _add_claude(gathered: Gathered, file: _File) -> bool:
+    """Add one settings file, and tell whether it wants to be the only one that allows."""
+    document, settings = read_settings(file.path)
+    section = settings.get("permissions", {})
+    origin = Origin(None, file.anchor, foreign=True)
+    rules = [rule for effect in EFFECTS for rule in _parse_all(section.get(effect, ()), effect, document, origin)]
+    base = file.project or file.anchor
+    directories = [os.path.join(base, os.path.expanduser(path)) for path in section.get("additionalDirectories", ())]
+    untrusted = file.project if file.project and not is_trusted(file.project) else None
+    gathered.add([rule for rule in rules if not too_broad(rule)], directories, untrusted)
+    gathered.mode = gathered.mode or _STRICTER_MODES.get(section.get("defaultMode", ""))
+    gathered.protected.append(file.path)
+    return settings.get("allowManagedPermissionRulesOnly") is True
+
+
+def _parse_all(texts: list[str], effect: Effect, document: Document, origin: Origin) -> Iterator[Rule]:
+    """Each rule with its line. One pass over the text finds them all."""
+    if not texts:
+        return
+    source = document.text
+    line = int(document.locate("permissions", effect).removeprefix(document.origin)[1:] or 1)
+    offset = sum(len(earlier) + 1 for earlier in source.split("\n", line - 1)[:-1])
+    for text in texts:
+        escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+        at = source.find(f'"{escaped}"', offset)
+        if at >= 0 or (at := source.find(f"'{text}'", offset)) >= 0:
+            line, offset = line + source.count("\n", offset, at), at + 1
+        where = f"{document.origin}:{line}"
+        try:
+            yield parse_rule(text, effect, origin._replace(source=where))
+        except WiringError as error:
+            raise ConfigError(f"{where}: {error}") from None
+
+
+def _claude_files(project: str, start: str) -> Iterator[_File]:
+    """Where settings may lie, the strongest scope first."""
+    for folder in MANAGED_FOLDERS:
+        drop_ins = os.path.join(folder, "managed-settings.d")
+        names = sorted(os.listdir(drop_ins), reverse=True) if os.path.isdir(drop_ins) else []
+        paths = [os.path.join(drop_ins, name) for name in names if name.endswith(".json") and name[0] != "."]
+        yield from (_File(path, folder, managed=True) for path in (*paths, f"{folder}/managed-settings.json"))
+    user = os.path.join(claude_folder(), "settings.json")
+    start = os.path.realpath(start)
+    folders = dict.fromkeys([start, project, repository_root(start) or start])
+    for name in ("settings.local.json", "settings.json"):
+        for folder in folders:
+            path = os.path.join(folder, ".claude", name)
+            if os.path.realpath(path) != os.path.realpath(user):
+                yield _File(path, start if "local" in name else folder, folder)
+    yield _File(user, claude_folder())
+
+
+def repository_root(folder: str) -> str | None:
+    while not os.path.lexists(os.path.join(folder, ".git")):
+        folder, child = os.path.split(folder)
+        if not child:
+            return None
+    return folder

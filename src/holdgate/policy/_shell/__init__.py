@@ -1,0 +1,1 @@
+"""Shell analysis: what a command line would run, read and write."""

@@ -1,0 +1,47 @@
+"""Finding rules that protect nothing, because no tool or argument has the name that they give."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from holdgate.core._decide import Subject
+from holdgate.core._text import nearest, quote, suggest
+from holdgate.policy._rules import Rule, server_of
+
+if TYPE_CHECKING:
+    from holdgate.policy._policy import Policy
+
+_MOST_HINTS = 20
+"""A search for a near name reads every name, so only the first few rules get one."""
+
+
+def unknown_rules(policy: "Policy", subjects: Sequence[Subject], arguments: Mapping[str, Iterable[str]]) -> list[str]:
+    reached: dict[Rule, list[str]] = {}
+    for subject in subjects:
+        if reach := policy._reach(subject):
+            for rule in (*reach.calls, *reach.patterns, *reach.paths):
+                reached.setdefault(rule, []).append(subject.names[0])
+    names = [name for subject in subjects for name in subject.names]
+    names += dict.fromkeys(server_of(name) for name in names if name.startswith("mcp__"))
+    messages: list[str] = []
+    for rule in policy._rules:
+        if rule in reached:
+            fault = _missing_argument(rule, reached[rule], arguments)
+        elif rule.origin.foreign:
+            fault = None
+        else:
+            near = nearest(rule.tool, names) if len(messages) < _MOST_HINTS else None
+            fault = "names no known tool; " + (f"did you mean {near!r}?" if near else "correct or remove it")
+        if fault:
+            where = f"{rule.origin.source}: " if rule.origin.source else ""
+            messages.append(f"{where}the {rule.effect} rule {quote(rule.text)} {fault}")
+    return messages
+
+
+def _missing_argument(rule: Rule, tools: Sequence[str], arguments: Mapping[str, Iterable[str]]) -> str | None:
+    if not rule.conditions or rule.origin.foreign or not all(tool in arguments for tool in tools):
+        return None
+    known = list(dict.fromkeys(name for tool in tools for name in arguments[tool]))
+    for condition in rule.conditions:
+        if condition.argument not in known and condition.argument.partition(".")[0] not in known:
+            return f"names no argument of {tools[0]}; {suggest(condition.argument, known)}"
+    return None
