@@ -1,0 +1,116 @@
+"""The pipeline: request, intent, call, the gate's verification and decision, argv, child process, answer."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from holdgate.core._call import ToolCall
+from holdgate.core._decide import Scope, Subject, Verdict, decide
+from holdgate.core._errors import InvalidProgram, WiringError
+from holdgate.core._limits import DEFAULT_LIMITS, Scan
+from holdgate.core._tiers import Tier
+from holdgate.core._verify import verify
+from holdgate.intent._answer import Answer, record
+from holdgate.intent._choose import choose
+from holdgate.intent._load import load_profile
+from holdgate.intent._profile import CODES, Operation, Profile, Refusal
+from holdgate.intent._rules import Lookup
+from holdgate.intent._tokens import tokenize
+from holdgate.intent._tools import execute, tool_for
+
+LONGEST_REQUEST = 10_000
+_OUTPUT_LIMIT = 32 * 1024 * 1024
+
+
+class _ReadOnly:
+    """The policy of this front end: plan mode, with no rules."""
+
+    mode = "plan"
+
+    def review(self, subject: Subject, args: Mapping[str, Any], tier: Tier, scope: Scope) -> None:
+        return None
+
+
+class _Planned(NamedTuple):
+    operation: Operation
+    argv: list[str]
+    network: str | None
+
+
+def ask(
+    request: str,
+    profile: str | os.PathLike[str],
+    *,
+    dry_run: bool = False,
+    cwd: str | os.PathLike[str] | None = None,
+    timeout: float | None = None,
+) -> Answer:
+    """Turn a request into one read-only command of a profile, given by name or path, and run it.
+
+    No request raises: a refusal is an `Answer` too. A faulty profile raises `ConfigError`.
+    """
+    if timeout is not None and not timeout > 0:
+        raise WiringError(f"the timeout is {timeout}; give a number of seconds above zero")
+    loaded, folder = load_profile(profile), None if cwd is None else os.fspath(cwd)
+    plan = _plan(loaded, request, folder)
+    if isinstance(plan, Refusal):
+        answer = Answer(loaded, request, plan.status, plan.explanation)
+        answer.error_code, answer.capability_id = plan.code, plan.capability_id
+        return answer
+    answer = Answer(loaded, request, "planned", "the command was planned and, as this is a dry run, not started")
+    answer.capability_id, answer.argv, answer.network = plan.operation.id, plan.argv, plan.network
+    if not dry_run:
+        seconds = timeout or loaded.timeout
+        record(answer, plan.operation, execute(loaded, plan.argv, folder, seconds, _OUTPUT_LIMIT), seconds)
+    return answer
+
+
+def _plan(profile: Profile, request: str, cwd: str | None) -> _Planned | Refusal:
+    if len(request) > LONGEST_REQUEST:
+        why = f"the request is longer than {LONGEST_REQUEST:,} characters; ask for one thing in a sentence"
+        return Refusal("unrecognised_request", why)
+    reading = profile.grammar.read(tokenize(request, profile.program), cwd or ".")
+    intent = choose(profile, reading)
+    if isinstance(intent, Refusal):
+        return intent
+    args: dict[str, Any] = {}
+    for name, given in intent.args.items():
+        argument, values = intent.operation.args[name], []
+        for value in given:
+            found = _look_up(profile, value, cwd) if isinstance(value, Lookup) else value
+            if isinstance(found, Refusal):
+                return found
+            values.append(found)
+        args[name] = True if argument.type == "switch" else values if argument.many or not values else values[0]
+    argv = _gate(profile, intent.operation, args)
+    if isinstance(argv, Refusal):
+        return argv
+    return _Planned(intent.operation, argv, next(iter(reading.facts.get("network", ())), None))
+
+
+def _gate(profile: Profile, operation: Operation, args: Mapping[str, Any]) -> list[str] | Refusal:
+    """Verify and decide as for any other call. The tool's own check yields the argv, and a mutation has none."""
+    tool = tool_for(profile, operation)
+    try:
+        call, argv = verify(tool, ToolCall(tool.name, args), Scan(DEFAULT_LIMITS))
+    except InvalidProgram as error:
+        code, _, explanation = error.problems[0].partition(": ")
+        return Refusal(code, explanation) if code in CODES else Refusal("unsupported_argument", error.problems[0])
+    if decide(tool.subject(), call.args, _ReadOnly()).verdict is not Verdict.APPLY:
+        why = (
+            f"{operation.id} is classified Mutating and requires confirmation; {profile.agent} only runs read-only "
+            f"capabilities; run `{' '.join([profile.program, *operation.command])}` yourself if you mean it"
+        )
+        return Refusal("blocked_unsafe", why, operation.id)
+    return list(argv)
+
+
+def _look_up(profile: Profile, name: str, cwd: str | None) -> str | Refusal:
+    """Ask the program what a word such as "me" stands for, through one of its read-only capabilities."""
+    lookup = profile.lookups[name]
+    argv = _gate(profile, profile.operations[lookup["capability"]], lookup.get("args", {}))
+    if isinstance(argv, Refusal):
+        return argv
+    end = execute(profile, argv, cwd, profile.timeout, 4096)
+    lines = end.stdout.text.splitlines()
+    return lines[0] if end.exit_code == 0 and lines else Refusal("missing_argument", lookup["otherwise"])

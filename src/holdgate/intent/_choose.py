@@ -1,0 +1,128 @@
+"""From the facts of a request to one capability and its arguments. A fact that nothing accounts for refuses."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from holdgate.core._text import listing, quote
+from holdgate.core._tiers import Tier
+from holdgate.intent._grammar import Reading
+from holdgate.intent._policy import missing
+from holdgate.intent._profile import CODES, Operation, Profile, Refusal
+from holdgate.intent._roles import assign
+from holdgate.intent._rules import Condition, Facts
+
+
+class Intent(NamedTuple):
+    operation: Operation
+    args: Facts
+
+
+class _Fit(NamedTuple):
+    operation: Operation
+    args: Facts
+    left: list[str]
+    """The facts that the operation cannot express."""
+    role_fault: Refusal | None
+
+    @property
+    def whole(self) -> bool:
+        return not (self.left or self.role_fault or any(missing(self.operation, self.args)))
+
+
+def choose(profile: Profile, reading: Reading) -> Intent | Refusal:
+    facts = reading.facts
+    named: dict[Operation, set[str]] = {}
+    triggers = sorted(trigger for name in facts for trigger in profile.triggers.get(name, ()))
+    for _, condition, operation in triggers:
+        if condition.holds(facts):
+            named.setdefault(operation, set()).update(name for name in condition.used if not facts[name])
+    if changes := [operation for operation in named if operation.tier is not Tier.READ_ONLY]:
+        return Intent(min(changes, key=lambda change: _first_named(reading, named[change])), {})
+    if not named:
+        return _first([*dict(_declared(profile, None, reading)).values(), _unrecognised(profile)])
+    # A weak word may be passed over, unless it helps to name an operation.
+    naming = set().union(*named.values())
+    fits = []
+    for operation, words in named.items():
+        fits.append(_fit(profile, operation, reading, words | (profile.weak - naming)))
+        if fits[-1].whole:
+            break
+    fit = min(fits, key=lambda fit: (not fit.whole, len(naming.intersection(fit.left)), len(fit.left)))
+    declared = dict(_declared(profile, fit.operation, reading))
+    # A fact that a declared refusal speaks for is not also reported as one that cannot be expressed.
+    spoken = set().union(*(condition.names for condition in declared))
+    fit = fit._replace(left=[name for name in fit.left if name not in spoken])
+    faults = [*declared.values(), *_faults(fit, named, reading)]
+    return _first(faults) if faults else Intent(fit.operation, fit.args)
+
+
+def _first(faults: Iterable[Refusal]) -> Refusal:
+    return min(faults, key=lambda fault: CODES.index(fault.code))
+
+
+def _first_named(reading: Reading, words: set[str]) -> tuple[int, int]:
+    return min((reading.spans[word][0][0] for word in words), default=0), -len(words)
+
+
+def _fit(profile: Profile, operation: Operation, reading: Reading, accounted: set[str]) -> _Fit:
+    facts, role_fault = reading.facts, None
+    if profile.roles and profile.roles.of in facts:
+        assigned = assign(profile.roles, operation, reading, facts)
+        facts, role_fault = (facts, assigned) if isinstance(assigned, Refusal) else (assigned, None)
+    for rewrite in operation.means:
+        if rewrite.condition.holds(facts):
+            facts = rewrite.apply(facts)
+    args: Facts = {}
+    left = []
+    for name, values in facts.items():
+        if (argument := operation.args.get(name)) is None:
+            if name not in accounted and name not in operation.allows:
+                left.append(name)
+            continue
+        args[name] = values if argument.many or len(values) < 2 else list(dict.fromkeys(values))
+        if len(args[name]) == 2 and argument.then and argument.then in operation.args and argument.then not in facts:
+            args[argument.then] = [args[name].pop()]
+        if len(args[name]) > 1 and not argument.many:
+            left.append(name)
+    return _Fit(operation, args, left, role_fault)
+
+
+def _faults(fit: _Fit, named: dict[Operation, set[str]], reading: Reading) -> Iterator[Refusal]:
+    operation = fit.operation
+    if rivals := [other.id for other, words in named.items() if not words.isdisjoint(fit.left)]:
+        both = f"{operation.id} and {rivals[0]}"
+        yield Refusal("ambiguous_request", f"the request names both {both}; ask for one at a time, {operation.hint}")
+    if fit.role_fault:
+        yield fit.role_fault
+    else:
+        yield from missing(operation, fit.args)
+    if reading.unknown:
+        words = listing([quote(token.text) for token in reading.unknown[:20]], 5)
+        cure = f"reword the request, and put any name or text in quotes; {operation.hint}"
+        yield Refusal("unsupported_argument", f"{operation.id} does not understand {words}; {cure}")
+    for name in fit.left:
+        if name in fit.args:
+            values = " and ".join(map(quote, fit.args[name][:2]))
+            yield Refusal(
+                "unsupported_argument", f"{operation.id} takes one {name}, not {values}; ask for one at a time"
+            )
+        else:
+            words = quote(reading.wording(name))
+            yield Refusal(
+                "unsupported_argument", f"{operation.id} cannot express {words}; leave it out, {operation.hint}"
+            )
+
+
+def _declared(profile: Profile, operation: Operation | None, reading: Reading) -> Iterator[tuple[Condition, Refusal]]:
+    """The profile's refusals that rest on words. Those that rest on arguments alone are the policy's."""
+    for rule in profile.rules:
+        if rule.capabilities is None or (operation and operation.id in rule.capabilities):
+            for condition in rule.when:
+                if condition.holds(reading.facts) and not condition.names <= profile.args.keys():
+                    yield condition, Refusal(rule.code, rule.say)
+
+
+def _unrecognised(profile: Profile) -> Refusal:
+    reads = [operation for operation in profile.operations.values() if operation.tier is Tier.READ_ONLY]
+    hint = f"{reads[0].hint}, or see --list-capabilities" if reads and reads[0].examples else "see --list-capabilities"
+    return Refusal("unrecognised_request", f"no known {profile.name} operation was named; name one, {hint}")

@@ -1,0 +1,91 @@
+"""A profile's capabilities as tools of the gate."""
+
+import os
+import re
+from typing import TYPE_CHECKING, Any
+
+from holdgate.core._call import ToolCall
+from holdgate.core._capability import Arg, Capability
+from holdgate.core._context import Context
+from holdgate.core._tiers import Tier
+from holdgate.core._tool import Tool
+from holdgate.intent._policy import command_for
+from holdgate.intent._profile import Operation, Profile, Refusal
+
+if TYPE_CHECKING:
+    from holdgate.core._result import Report
+    from holdgate.core._sets import ToolSet
+    from holdgate.runtime._process import Finished
+
+_BYTES_FOR_A_MODEL = 30_000
+
+
+def profile_tools(profile: str | os.PathLike[str]) -> "ToolSet":
+    """The read-only capabilities of a profile, given by name or path, as tools such as `git_log`."""
+    from holdgate.core._sets import ToolSet
+    from holdgate.intent._load import load_profile
+
+    loaded, tools = load_profile(profile), ToolSet()
+    for operation in loaded.operations.values():
+        if operation.tier is Tier.READ_ONLY:
+            tools.register(tool_for(loaded, operation))
+    return tools
+
+
+def tool_name(profile: str, id: str) -> str:
+    """A name that every provider accepts."""
+    return re.sub(r"[^A-Za-z0-9_]", "_", f"{profile}_{id}")
+
+
+def tool_for(profile: Profile, operation: Operation) -> Tool:
+    if operation.tool is None:
+        operation.tool = _make_tool(profile, operation)
+    return operation.tool
+
+
+def _make_tool(profile: Profile, operation: Operation) -> Tool:
+    args = [
+        Arg(
+            name,
+            "bool" if argument.type == "switch" else "int" if argument.integer else "string",
+            required=[name] in operation.required,
+            description=argument.description,
+            many=argument.many,
+        )
+        for name, argument in operation.args.items()
+    ]
+    either = "".join(f" Give {' or '.join(names)}." for names in operation.required if len(names) > 1)
+    name = tool_name(profile.name, operation.id)
+    capability = Capability(name, operation.description + either, tier=operation.tier, args=args)
+
+    def check(call: ToolCall) -> list[str]:
+        argv = command_for(operation, call.args)
+        if isinstance(argv, Refusal):
+            raise ValueError(f"{argv.code}: {argv.explanation}")
+        return argv
+
+    def handler(ctx: Context[Any], call: ToolCall) -> "Report":
+        return _report(profile, operation, check(call), ctx.cwd)
+
+    return Tool(capability, handler, check=check) if operation.tier is Tier.READ_ONLY else Tool(capability)
+
+
+def execute(profile: Profile, argv: list[str], cwd: str | None, timeout: float, limit: int) -> "Finished":
+    from holdgate.runtime._process import run
+
+    env = {**os.environ, **profile.env} if profile.env else None
+    return run([*profile.launcher(), *argv], cwd=cwd, env=env, timeout=timeout, limit=limit)
+
+
+def _report(profile: Profile, operation: Operation, argv: list[str], cwd: str) -> "Report":
+    from holdgate.core._result import Report
+    from holdgate.intent._answer import explain
+
+    end = execute(profile, argv, cwd, profile.timeout, _BYTES_FOR_A_MODEL)
+    note = f"\n[{end.stdout.cut:,} more bytes were cut; ask for less]" if end.stdout.cut else ""
+    error = None
+    if end.exit_code != 0:
+        why = explain(profile, operation, end, profile.timeout, parsed=False)
+        error = f"{why}\n{end.spawn_error or end.stderr.text}".strip()
+    audit = {"argv": argv, "exit_code": end.exit_code, "truncated": bool(end.stdout.cut)}
+    return Report(end.stdout.text + note, error, audit=audit)
