@@ -1,0 +1,159 @@
+"""Judging a shell command under a policy: each of its parts by the rules, and each of its files by the places."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+
+from holdgate.core._decide import Finding
+from holdgate.core._text import quote
+from holdgate.core._tiers import Tier
+from holdgate.policy._files import SECRET, WRITES, Files, by_rule, strongest
+from holdgate.policy._paths import escape, has_magic
+from holdgate.policy._rules import Rule
+from holdgate.policy._shell._classify import analyse, classify
+from holdgate.policy._shell._model import UNKNOWN, Access, Command, Move, Word
+from holdgate.policy._shell._program import Program
+
+_MOST_FILES = 2000
+"""How many paths one call may have judged. Past that, it asks."""
+_MOST_FOLDERS = 16
+_EDITS_RUN = ("tiered", "acceptEdits", "bypassPermissions")
+
+
+class CommandReview:
+    """One call of a shell tool. `blanket` is the finding of a rule that allows the whole tool."""
+
+    def __init__(self, rules: Sequence[Rule], files: Files, mode: str, blanket: Finding | None) -> None:
+        self._rules, self._files, self._mode, self._blanket = rules, files, mode, blanket
+        self._allows = [rule for rule in rules if rule.effect == "allow"]
+        self._judged: dict[tuple[str, str, str], Finding] = {}
+        self._folders_after: dict[tuple[Move, ...], list[str | None]] = {(): [files.cwd]}
+
+    def run(self, text: str, programs: Mapping[str, Program]) -> Finding:
+        commands = analyse(text, programs)
+        tier, reason, part = classify(commands)
+        findings = [Finding(tier, None, reason, part=part), *self._restrictions(text, commands)]
+        whole = next((rule for rule in self._allows if rule.exact and rule.fits(text.strip())), None)
+        permits: list[Finding] = []
+        lacking = None
+        for command in commands:
+            rule = whole or self._allowing(command)
+            permit = by_rule(rule, tier, command.text) if rule else self._blanket
+            exact = rule is not None and rule.exact
+            permits += [permit] if permit else []
+            if command.tier is not Tier.READ_ONLY and not permit and not command.covered:
+                lacking = lacking or Finding(tier, None, command.reason, part=command.text)
+            if command.doubt and not exact:
+                findings.append(Finding(tier, "caution", command.doubt, part=command.text))
+            for access, found in self._places(command):
+                # A rule for a program covers its operands, but not its secrets, nor a file that the shell opens.
+                covered = whole or self._blanket or (not access.redirect and (permit or command.covered))
+                if found.effect == "allow":
+                    permits.append(found)
+                elif found.effect == "caution" and (exact or (covered and _only_outside(found))):
+                    continue
+                elif found.effect or found.tier is Tier.IRREVERSIBLE:
+                    findings.append(found)
+                elif access.redirect and access.use in WRITES and not covered and not self._edit_runs(found):
+                    lacking = lacking or found._replace(tier=tier)
+        if tier is not Tier.IRREVERSIBLE and lacking:
+            findings.insert(0, lacking)
+        elif permits and not lacking:
+            findings.append(permits[0]._replace(tier=tier))
+        return strongest(findings)._replace(volatile=any(command.accesses for command in commands))
+
+    def _edit_runs(self, found: Finding) -> bool:
+        return found.tier is Tier.READ_ONLY or (found.tier is Tier.REVERSIBLE and self._mode in _EDITS_RUN)
+
+    def _restrictions(self, text: str, commands: Sequence[Command]) -> Iterator[Finding]:
+        """The first deny or ask rule that matches any part, in any of its spellings."""
+        spellings = {spelling.strip(): command.text for command in commands for spelling in command.denied_as}
+        spellings.setdefault(text.strip(), text)
+        for rule in self._rules:
+            if rule.effect == "allow":
+                return
+            if part := next((part for spelling, part in spellings.items() if rule.fits(spelling)), None):
+                yield by_rule(rule, Tier.READ_ONLY, part.strip())
+                return
+
+    def _allowing(self, command: Command) -> Rule | None:
+        fitting = [
+            rule
+            for rule in self._allows
+            for spelling, least in command.allowed_as
+            if len(rule.spellings[0][0]) >= least and rule.fits(spelling.strip())
+        ]
+        return max(fitting, key=lambda rule: rule.exact, default=None)
+
+    def _places(self, command: Command) -> Iterator[tuple[Access, Finding]]:
+        for access in command.accesses:
+            word, use = access.word, access.use
+            for folder in self._folders(access.moves):
+                vague = UNKNOWN in word.shape or (folder is None and not word.shape.startswith(("/", "~")))
+                for path in self._paths(word, folder or self._files.cwd):
+                    key = (path, use, folder or self._files.cwd)
+                    if key not in self._judged and len(self._judged) >= _MOST_FILES:
+                        yield access, _doubt(word, "names too many files to check")
+                        return
+                    if key not in self._judged:
+                        self._judged[key] = self._files.judge(path, use, key[2])
+                    if not vague or self._judged[key].effect != "allow":
+                        yield access, self._judged[key]
+                    if word.many and path.startswith("-") and command.tier is not Tier.READ_ONLY:
+                        yield access, _doubt(word, f"matches {quote(path)}, which would be taken for a flag")
+                if vague and (use in WRITES or (use == "file" and not word.listed)):
+                    yield (
+                        access,
+                        _doubt(word, f"could be any file, and would be {'read' if use == 'file' else 'written'}"),
+                    )
+
+    def _paths(self, word: Word, folder: str) -> list[str]:
+        """The files that a word names now."""
+        pattern = word.shape
+        if pattern.startswith("~"):
+            home, slash, rest = pattern.partition("/")
+            pattern = escape(os.path.expanduser(home)) + slash + rest
+        if len(pattern) > 4096:
+            return []
+        if not has_magic(pattern):
+            return [pattern]
+        import glob
+        import re
+
+        plain = re.sub(r"\[([*?\[~])\]", r"\1", pattern)
+        # Each star-filled level can multiply the folders to read.
+        if sum(map(has_magic, pattern.split("/"))) > 4:
+            return [plain, f"/{UNKNOWN}"]
+        return [*islice(glob.iglob(pattern, root_dir=folder), _MOST_FILES + 1), plain]
+
+    def _folders(self, moves: tuple[Move, ...]) -> list[str | None]:
+        """Where the shell may be after these moves. None is a folder that cannot be known."""
+        if moves not in self._folders_after:
+            to, certain = moves[-1]
+            after: list[str | None] = []
+            for folder in self._folders(moves[:-1]):
+                if UNKNOWN in to.shape or (folder is None and not to.shape.startswith(("/", "~"))):
+                    after += [None] if certain else [None, folder]
+                    continue
+                paths = [os.path.join(folder or "/", path) for path in self._paths(to, folder or "/")]
+                # cd follows `..` by name, and git -C by the file system.
+                after += [spelling for path in paths for spelling in (os.path.normpath(path), os.path.realpath(path))]
+                if not certain or not all(map(os.path.isdir, paths)):
+                    after.append(folder)
+            after = list(dict.fromkeys(after))
+            self._folders_after[moves] = after if len(after) <= _MOST_FOLDERS else [None]
+        return self._folders_after[moves]
+
+
+def _doubt(word: Word, what: str) -> Finding:
+    subject = quote(word.text) if word.text else "a name from its input"
+    return Finding(Tier.READ_ONLY, "caution", f"{subject} {what}", part=word.text or None)
+
+
+def _only_outside(found: Finding) -> bool:
+    return found.reason.endswith("outside the working folders") and SECRET not in found.reason
+
+
+def rule_prefixes(text: str, programs: Mapping[str, Program]) -> list[str]:
+    """Starts of commands, such as `git commit`, that would make a narrow rule."""
+    return [command.prefix for command in analyse(text, programs) if command.prefix and command.tier > Tier.READ_ONLY]

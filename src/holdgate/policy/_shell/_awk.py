@@ -1,0 +1,80 @@
+"""Reading an awk program well enough to see what it writes, reads and runs."""
+
+import re
+
+from holdgate.policy._shell._sed import Effects
+
+_TOKEN = re.compile(
+    r"""(?sx) [ \t]+ | (?<!\w)\\\n | \#[^\n]* | "(?:[^"\\\n]|\\.)*+" | [A-Za-z_]\w* | (?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?
+    | \|\| | && | >> | [<>=!]= | \+\+ | -- | [^"\\]"""
+)
+_REGEX = re.compile(r"(?s)(?:[^/\\\n\[]|\\.|\[\^?\]?(?:\[:\w+:\]|[^\]/\\\n]|\\[^\]/\n])*+\])*+/")
+_TAKES_OPERAND = frozenset("print printf return in case do else exit delete".split())
+_CONTROLS = ("if", "while", "for", "switch")
+_STREAMS = ('"/dev/stderr"', '"/dev/stdout"', '"/dev/null"')
+_OPENS_FILES = ("ARGV", "ARGC", "SYMTAB", "extension")
+
+
+def awk_effects(program: str) -> Effects | None:
+    """None if the program cannot be followed."""
+    tokens = _tokens(program)
+    if tokens is None:
+        # Where awks disagree about a slash, only text without any sign of an effect is safe.
+        risky = re.search(r"system|getline|ARG[VC]|SYMTAB|extension|[@>]|(?<!\|)\|(?!\|)|\\\n", program)
+        return None if risky else Effects([], [])
+    effects, depth, printing, getting = Effects([], []), 0, None, False
+    for index, token in enumerate(tokens):
+        if token in ("system", "|", "@"):
+            return effects._replace(runs=True)
+        depth += (token in ("(", "[")) - (token in (")", "]"))
+        if token in _OPENS_FILES or (getting and token == "<"):
+            effects.reads.append(_file(tokens[index + 1 : index + 3]) if token == "<" else None)
+        elif token in (">", ">>", ">=") and printing is not None and depth <= printing:
+            target = tokens[index + 1 : index + 3]
+            if _file(target) is None or target[0] not in _STREAMS:
+                effects.writes.append(_file(target))
+        elif token in ("print", "printf"):
+            printing = depth
+        elif token in (";", "}") or (token == "\n" and index and _is_operand(tokens[index - 1])):
+            printing, getting = None, False
+        getting = getting or token == "getline"
+    return effects
+
+
+def _file(tokens: list[str]) -> str | None:
+    """The name that a lone string gives."""
+    lone = (
+        tokens
+        and tokens[0].startswith('"')
+        and "\\" not in tokens[0]
+        and tokens[1:] in ([], [";"], ["}"], [")"], ["\n"])
+    )
+    return tokens[0][1:-1] if lone else None
+
+
+def _is_operand(token: str) -> bool:
+    return token in (")", "]") or (token not in _TAKES_OPERAND and (token[-1].isalnum() or token[-1] in '_".'))
+
+
+def _tokens(program: str) -> list[str] | None:
+    tokens: list[str] = []
+    at, brackets, after_control = 0, [], False
+    while at < len(program):
+        found = _TOKEN.match(program, at)
+        if found is None or (found[0][-1].isdigit() and program[found.end() : found.end() + 1].isalpha()):
+            return None
+        token, at, last = found[0], found.end(), tokens[-1] if tokens else ";"
+        if token[0] in " \t\\#":
+            continue
+        if token == "/" and (last in ("++", "--", "length", "getline", "$", "case") or (last == ")" and after_control)):
+            return None
+        if token == "/" and not _is_operand(last):
+            if (found := _REGEX.match(program, at)) is None:
+                return None
+            token, at = "0", found.end()
+        elif token == "(":
+            brackets.append(last in _CONTROLS)
+        elif token == ")":
+            after_control = not brackets or brackets.pop()
+        tokens.append(token)
+    return tokens

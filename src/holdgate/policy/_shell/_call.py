@@ -1,0 +1,102 @@
+"""One program being judged, and what a judgement may ask of the shell around it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from holdgate.core._text import quote
+from holdgate.core._tiers import Tier
+from holdgate.policy._shell._model import UNKNOWN, Command, Move, Stdin, Word
+from holdgate.policy._shell._program import Arguments, Program, flag_table, read_arguments, roles_of
+from holdgate.policy._wildcard import matches, split_stars
+
+
+class Shell(Protocol):
+    programs: Mapping[str, Program]
+    commands: list[Command]
+    moves: tuple[Move, ...]
+    stdin: Stdin
+    depth: int
+
+    def script(self, text: str) -> None: ...
+
+    def note(self, text: str) -> Command: ...
+
+    def assign(self, name: str, value: Word, site: object) -> None: ...
+
+    def move(self, to: Word) -> None: ...
+
+
+class Call(NamedTuple):
+    shell: Shell
+    command: Command
+    name: str
+    """The program, with any subcommands read so far."""
+    words: Sequence[Word]
+    """The arguments after that."""
+    stdin: Stdin
+    site: object
+    start: Callable[..., Command]
+    """Judge a command that this one starts."""
+
+    def read(self, program: Program) -> Arguments:
+        """Sort the arguments, and judge the flags."""
+        command, found = self.command, read_arguments(program, self.words)
+        strict = "*" not in flag_table(program.flags)
+        if program.tier is Tier.IRREVERSIBLE:
+            command.destroys(f"{self.name} {program.does or 'cannot be taken back'}")
+        elif program.tier is not Tier.READ_ONLY:
+            command.changes(f"{self.name} {program.does or 'can change things'}")
+        if program.destroys:
+            self._check_destroys(program, found)
+        if strict and found.strays:
+            command.changes(f"{self.name} is not known to only read with {quote(found.strays[0])}")
+        if (strict or program.requires) and found.computed:
+            command.changes(f"{quote(found.computed[0].text)} could expand to any flag of {self.name}")
+        if program.requires and not found.has(program.requires):
+            command.changes(f"{self.name} only reads with {' or '.join(program.requires.split()[:3])}")
+        for flag, value, role in found.values:
+            if role != "other" or command.tier is not Tier.READ_ONLY:
+                self.use(value, role, f"{self.name} {flag}")
+        command.lists = program.lists
+        return found
+
+    def apply(self, program: Program) -> Arguments:
+        """Judge the whole call by its row."""
+        found = self.read(program)
+        # A flag that is not known may turn a file that is read into one that is written.
+        blurred = "*" not in flag_table(program.flags) and bool(found.strays or found.computed)
+        for word, role in zip(found.operands, roles_of(program, found), strict=True):
+            if role is None:
+                self.command.changes(f"{self.name} is not known to only read with the operand {quote(word.text)}")
+            self.use(word, role or "other", self.name)
+            if blurred and role in ("file", "name"):
+                self.use(word, "other", self.name)
+        return found
+
+    def use(self, word: Word, role: str, who: str) -> None:
+        if role == "text" or word.value in ("", "-"):
+            return
+        if role in ("written", "tree") and word.value != "/dev/null":
+            self.command.changes(f"{who} writes {quote(word.text)}")
+        self.command.uses(word, role)  # type: ignore[arg-type]
+
+    def _check_destroys(self, program: Program, found: Arguments) -> None:
+        patterns = [split_stars(token) for token in program.destroys.split() if not token.startswith("-")]
+        operand = next((w.text for w in found.operands if any(matches(p, w.text) for p in patterns)), None)
+        if sign := found.may_have(program.destroys) or operand:
+            self.command.destroys(f"{self.name} with {quote(sign)} cannot be taken back")
+        for word in found.computed:
+            if word.splits or UNKNOWN in word.shape:
+                self.command.doubts(f"{quote(word.text)} could expand to a flag that makes {self.name} destroy")
+
+    def run_script(self, script: Word, *, covered: bool = False) -> None:
+        """Judge text that this program hands to a shell."""
+        if script.value is None:
+            self.command.destroys(f"{self.name} runs {quote(script.text)}, which is only known when it runs")
+            return
+        count, stdin = len(self.shell.commands), self.shell.stdin
+        self.shell.stdin = self.stdin
+        self.shell.script(script.value)
+        self.shell.stdin = stdin
+        for command in self.shell.commands[count:]:
+            command.covered = command.covered or covered

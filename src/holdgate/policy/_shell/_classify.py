@@ -1,0 +1,67 @@
+"""`classify_command`: the tier of a shell command, from its text alone."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from holdgate.core._text import quote
+from holdgate.core._tiers import Tier
+from holdgate.policy._places import STREAMS
+from holdgate.policy._shell._model import Command, Untrusted
+from holdgate.policy._shell._program import Program
+
+MAX_LENGTH = 100_000
+
+
+class Classification(NamedTuple):
+    """A command's tier, why it has it, and the `part` of the command that decided."""
+
+    tier: Tier
+    reason: str
+    part: str | None = None
+
+
+def classify_command(text: str) -> Classification:
+    """Tell whether a bash command is proven to only read, is known to destroy or to hide what it runs, or neither.
+
+    Nothing is run, and the file system is not consulted. `Policy` also judges the places that a command touches.
+    """
+    return classify(analyse(text, {}))
+
+
+def analyse(text: str, programs: Mapping[str, Program]) -> list[Command]:
+    """Every command that `text` would run. `programs` replaces the built-in table, unless it is empty."""
+    if len(text) > MAX_LENGTH:
+        command = Command(text[:1000])
+        command.destroys(f"it is longer than {MAX_LENGTH:,} characters, too long to analyse")
+        return [command]
+    from holdgate.policy._shell._table import PROGRAMS
+    from holdgate.policy._shell._walk import Walk
+
+    walk = Walk(programs or PROGRAMS, len(text))
+    try:
+        walk.script(text)
+    except (Untrusted, RecursionError) as error:
+        why = error if isinstance(error, Untrusted) else "it nests too deeply"
+        walk.commands.insert(0, command := Command(text))
+        command.destroys(f"the command cannot be trusted to do what it seems to: {why}")
+        # bash runs the lines before a fault, so deny rules get a rough cut of them.
+        command.denied_as += [" ".join(piece.split()) for piece in re.split(r"[;&|()`\n]+", text)]
+    return walk.commands
+
+
+def classify(commands: list[Command]) -> Classification:
+    worst = Classification(Tier.READ_ONLY, "it only reads")
+    for command in commands:
+        if command.tier > worst.tier:
+            worst = Classification(command.tier, command.reason, command.text)
+        for word, use, _, _ in command.accesses:
+            if use not in ("written", "tree") or word.value in STREAMS:
+                continue
+            if word.head.startswith("/dev/") and re.match(
+                r"/dev/(sd|hd|vd|xvd|nvme|mmcblk|r?disk|mapper/|mem)", word.head
+            ):
+                return Classification(Tier.IRREVERSIBLE, f"it overwrites the device {quote(word.text)}", command.text)
+            if worst.tier is Tier.READ_ONLY:
+                worst = Classification(Tier.EXTERNAL_REVERSIBLE, f"it writes {quote(word.text)}", command.text)
+    return worst

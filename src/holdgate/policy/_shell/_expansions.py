@@ -1,0 +1,225 @@
+"""Reading quotations and expansions from the text, by bash's rules. The tree misses some that run commands."""
+
+import re
+from typing import Protocol
+
+from tree_sitter import Node
+
+from holdgate.core._text import quote
+from holdgate.policy._shell._model import Command, Untrusted, Word, literal, number, unknown
+from holdgate.policy._shell._tree import Source
+from holdgate.policy._shell._variables import Variables
+from holdgate.policy._shell._words import Piece, ansi_c, join, unquoted
+
+MAX_DEPTH = 32
+
+_PLAIN = re.compile(r"""[^ \t\n;&|()<>'"\\$`]+""")
+_INERT = re.compile(r"""[^"'\\$`(){}\[\]<>]+""")
+_NAME = re.compile(r"[A-Za-z_][A-Za-z_0-9]*|[0-9@*#?$!-]")
+_DESCRIPTOR = Word("", None, "/dev/fd/", "/dev/fd/63")
+
+
+class Shell(Protocol):
+    """What reading a word needs from the walk around it."""
+
+    variables: Variables
+    depth: int
+
+    def substitute(self, source: Source, node: Node | None, text: str) -> Word:
+        """Analyse the script in `node`, or else all of `source`, and give what is known of its output."""
+
+    def assign(self, name: str, value: Word, site: object) -> None: ...
+
+    def note(self, text: str) -> Command: ...
+
+
+class Reader:
+    """A position in a script. Whatever it reads past has been analysed."""
+
+    def __init__(self, shell: Shell, source: Source, at: int) -> None:
+        self.shell, self.source, self.text, self.at = shell, source, source.text, at
+
+    def peek(self, count: int = 1) -> str:
+        return self.text[self.at : self.at + count]
+
+    def pieces(self) -> list[Piece]:
+        """Read one word. There are no pieces where an operator, a blank or the end stands."""
+        pieces: list[Piece] = []
+        while True:
+            piece: Piece | None
+            if found := _PLAIN.match(self.text, self.at):
+                piece, self.at = found[0], found.end()
+            elif self.peek(2) == "\\\n":
+                self.at += 2
+                continue
+            elif (piece := self._special(quoted=False)) is None:
+                return pieces
+            if isinstance(piece, str) and pieces and isinstance(pieces[-1], str):
+                pieces[-1] += piece
+            else:
+                pieces.append(piece)
+
+    def _special(self, quoted: bool) -> Piece | None:
+        start, first, two = self.at, self.peek(), self.peek(2)
+        if first == "\\":
+            self.at += len(two)
+            return literal(two[-1])
+        if first == "'" or two == "$'":
+            return self._single_quoted()
+        if first == '"' or two == '$"':
+            self.at += 1 if first == '"' else 2
+            return self.double_quoted()
+        if two in ("<(", ">("):
+            self._substitution(start + 2)
+            return _DESCRIPTOR._replace(text=self.text[start : self.at])
+        if first in ("$", "`"):
+            word = self._expansion(quoted)
+            return "$" if word is None else word if quoted else unquoted(word)
+        return None
+
+    def _single_quoted(self) -> Word:
+        pattern = r"'([^']*)'" if self.peek() == "'" else r"(?s)\$'((?:[^'\\]|\\.)*+)'"
+        found = re.compile(pattern).match(self.text, self.at)
+        if found is None:
+            raise Untrusted("a quotation is not closed")
+        self.at = found.end()
+        return literal(found[1] if found[0][0] == "'" else ansi_c(found[1]))
+
+    def double_quoted(self, end: int | None = None) -> Word:
+        """Read up to the closing quote or, for a here-document, up to `end`."""
+        pieces: list[Piece] = [literal("")]
+        while end is None or self.at < end:
+            first, two = self.peek(), self.peek(2)
+            if not first:
+                raise Untrusted("a quotation is not closed")
+            if first == '"' and end is None:
+                self.at += 1
+                break
+            if first in "$`":
+                pieces.append(self._expansion(quoted=True, in_document=end is not None) or literal("$"))
+            elif first == "\\" and two[1:] in ("$", "`", "\\", "\n", '"' if end is None else "$"):
+                pieces.append(literal(two[1].strip("\n")))
+                self.at += 2
+            else:
+                found = _INERT.match(self.text, self.at, len(self.text) if end is None else end)
+                pieces.append(literal(found[0] if found else first))
+                self.at = found.end() if found else self.at + 1
+        if end is not None and self.at != end:
+            raise Untrusted("an expansion runs past the end of a here-document")
+        return join(pieces[1:] or pieces)
+
+    def _expansion(self, quoted: bool, in_document: bool = False) -> Word | None:
+        """Read what starts with `$` or a backtick. None means a plain dollar sign."""
+        self.shell.depth += 1
+        if self.shell.depth > MAX_DEPTH:
+            raise Untrusted(f"it nests more than {MAX_DEPTH} levels deep")
+        start, word = self.at, None
+        if self.peek() == "`":
+            word = self._backticks(quoted and not in_document)
+        elif self.peek(3) == "$((" or self.peek(2) == "$[":
+            closing = "]" if self.peek(2) == "$[" else "))"
+            self.at += 1 + len(closing)
+            self.arithmetic(closing)
+            word = number(self.text[start : self.at])
+        elif self.peek(2) == "$(":
+            word = self._substitution(start + 2)
+        elif self.peek(2) == "${":
+            word = self._parameter(quoted)
+        elif found := _NAME.match(self.text, start + 1):
+            self.at = found.end()
+            word = self.shell.variables.read(found[0], self.text[start : self.at])._replace(many=found[0] == "@")
+        else:
+            self.at += 1
+        self.shell.depth -= 1
+        return word
+
+    def _backticks(self, quoted: bool) -> Word:
+        found = re.compile(r"(?s)`((?:[^`\\]|\\.)*+)`").match(self.text, self.at)
+        if found is None:
+            raise Untrusted("a backtick is not closed")
+        self.at = found.end()
+        script = re.sub(r'\\([$`\\"])' if quoted else r"\\([$`\\])", r"\1", found[1])
+        return self.shell.substitute(Source(script), None, found[0])
+
+    def _substitution(self, inside: int) -> Word:
+        if node := self.source.substitutions.get(inside):
+            self.at = node.end_byte
+            return self.shell.substitute(self.source, node, self.text[inside - 2 : self.at])
+        # The tree has no node for one in some here-documents. Counting brackets is right for a plain script.
+        depth = 1
+        tokens = re.compile(r"""(?s)\\.|'[^']*'|"(?:[^"\\`$]|\$(?![({])|\\.)*+"|[()"'`#]|<<|\$['{]|\bcase\b""")
+        for found in tokens.finditer(self.text, inside):
+            if found[0] in ('"', "'", "`", "#", "<<", "$'", "${", "case"):
+                break
+            depth += {"(": 1, ")": -1}.get(found[0], 0)
+            if not depth:
+                self.at = found.end()
+                script = Source(self.text[inside : found.start()])
+                return self.shell.substitute(script, None, self.text[inside - 2 : self.at])
+        raise Untrusted("the parser missed a substitution")
+
+    def _parameter(self, quoted: bool) -> Word:
+        start = self.at
+        found = re.compile(r"\$\{([#!]?)([A-Za-z_][A-Za-z_0-9]*|[0-9]+|[@*#?$!-])(\[[@*]\])?").match(self.text, start)
+        if found is None:
+            raise Untrusted("it holds an expansion that is not known")
+        sign, name, self.at = found[1], found[2], found.end()
+        if self.peek() == "[":
+            self.at += 1
+            self.arithmetic("]")
+        operator = self.peek(2)
+        if operator[:1] == ":" and operator[1:] not in "-=?+":
+            self.at += 1
+            self.arithmetic("}")
+        else:
+            self._operand(quoted)
+        text = self.text[start : self.at]
+        if (sign == "!" and not found[3]) or operator == "@P":
+            self.shell.note(text).destroys(f"{quote(text)} can run whatever a variable holds")
+        if operator[:1] == "=" or operator == ":=":
+            self.shell.assign(name, unknown(text), (self.text, start))
+        if text == f"${{{name}}}" and name != "@":
+            return self.shell.variables.read(name, text)
+        return number(text) if sign == "#" and operator[:1] == "}" else unknown(text)._replace(many="@" in text)
+
+    def _operand(self, quoted: bool) -> None:
+        """Read the rest of `${name...}`."""
+        while (first := self.peek()) != "}":
+            start = self.at
+            if not first or (quoted and self.peek(2) in ("<(", ">(")):
+                raise Untrusted("it holds an expansion that is not known")
+            if self._special(quoted) is None:
+                self.at += 1
+            # Within double quotes, whether single quotes protect depends on the operator and on the shell.
+            read = self.text[start : self.at]
+            if quoted and read.startswith(("'", "$'")) and (read[0] == "$" or re.search(r'[$`"}\\]', read)):
+                raise Untrusted("its quotes are read differently from shell to shell")
+        self.at += 1
+
+    def arithmetic(self, closing: str) -> None:
+        """Read up to `closing`. Arithmetic evaluates what a variable holds, and `a[$(command)]` there would run."""
+        start, depth, parts, proven = self.at, 0, [], True
+        while depth or not self.text.startswith(closing, self.at):
+            first = self.peek()
+            if not first or depth < 0 or first in "'\\":
+                raise Untrusted("its arithmetic cannot be followed")
+            if first in '$`"':
+                piece = self._special(quoted=True)
+                proven = proven and isinstance(piece, Word) and piece.numeric
+                parts.append("1")
+            else:
+                depth += (first in "([") - (first in ")]")
+                parts.append(first)
+                self.at += 1
+        self.at += len(closing)
+        expression, text = "".join(parts), self.text[start : self.at - len(closing)].strip()
+        for found in re.finditer(r"(?<![\w#])([A-Za-z_]\w*)\s*(=(?!=))?", expression):
+            proven = proven and bool(found[2] or self.shell.variables.read(found[1], "").numeric)
+            if re.search(r"(?<![=!])=(?!=)|\+\+|--", expression):
+                # Only an assignment that comes first is sure to happen.
+                mark = self.shell.variables.mark()
+                self.shell.assign(found[1], number(found[1]), (self.text, start))
+                if expression[: found.start()].strip():
+                    self.shell.variables.forget_since(mark)
+        if not proven or "[" in expression or "#" in re.sub(r"\d#\d", "", expression):
+            self.shell.note(text).changes(f"the arithmetic {quote(text)} would run any command hidden in its values")

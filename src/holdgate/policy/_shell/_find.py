@@ -1,0 +1,98 @@
+"""find, whose arguments are a language of their own."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from holdgate.core._text import quote
+from holdgate.policy._shell._call import Call
+from holdgate.policy._shell._model import UNKNOWN, Stdin, Word, literal, unknown
+from holdgate.policy._shell._wrappers import fill, mark_bulk
+
+_PLAIN = frozenset(
+    """( ) ! , -a -and -o -or -not -print -print0 -ls -prune -quit -true -false -empty -depth -d -xdev -mount -follow
+    -daystart -noleaf -nouser -nogroup -readable -writable -executable -warn -nowarn -ignore_readdir_race -help --help
+    -noignore_readdir_race -version --version -H -L -P -E -X -x -s -O1 -O2 -O3 --""".split()
+)
+_ONE_VALUE = frozenset(
+    """-name -iname -path -ipath -wholename -iwholename -regex -iregex -lname -ilname -regextype -type -xtype -maxdepth
+    -mindepth -mtime -atime -ctime -Btime -mmin -amin -cmin -Bmin -newer -anewer -cnewer -samefile -size -perm -user
+    -group -uid -gid -inum -links -used -fstype -context -printf -flags""".split()
+)
+_WRITES = {"-fprint": 1, "-fprint0": 1, "-fls": 1, "-fprintf": 2}
+_RUNS = ("-exec", "-execdir", "-ok", "-okdir")
+_ACTIONS = ("-delete", *_WRITES, *_RUNS)
+
+
+def find(call: Call) -> None:
+    command, words, at = call.command, call.words, 0
+    roots: list[Word] = []
+    names: list[Word] = []
+    command.lists = True
+    while at < len(words):
+        word, text = words[at], words[at].value
+        at += 1
+        if text in _RUNS:
+            at = _run(call, at, roots, names, elsewhere=text.endswith("dir"))
+        elif text == "-delete":
+            command.destroys("find -delete removes every file that it finds")
+        elif text in _WRITES:
+            for target in words[at : at + 1]:
+                call.use(target, "written", f"find {text}")
+            command.changes(f"find {text} writes a file")
+            at += _WRITES[text]
+        elif text in _ONE_VALUE or re.fullmatch(r"-newer[aBcm][aBcmt]", text or ""):
+            for value in words[at : at + 1]:
+                _check(call, value, _ACTIONS if not value.single else ())
+                names += [value] * (text in ("-name", "-iname") and words[at - 2].value not in ("!", "-not"))
+            command.lists = command.lists and text != "-printf"
+            # A number that turns out empty leaves the next word as the value.
+            at += at < len(words) and words[at].value not in _ACTIONS
+        elif text is not None and text.startswith("-") and text not in _PLAIN:
+            command.changes(f"find is not known to only read with {quote(text)}")
+        elif text not in _PLAIN:
+            _check(call, word, _ACTIONS)
+            roots.append(word)
+    for root in roots or [literal(".")]:
+        call.use(root, "name", "find")
+
+
+def _check(call: Call, word: Word, forbidden: Sequence[str]) -> None:
+    """find knows its words only in full, so a glob is harmless unless it can match one of them."""
+    if word.value is None and any(_may_be(word, text) for text in forbidden):
+        reason = f"{quote(word.text)} could expand to an action of find"
+        (call.command.doubts if UNKNOWN in word.shape else call.command.changes)(reason)
+
+
+def _may_be(word: Word, text: str) -> bool:
+    if word.splits:
+        return True
+    if not text.startswith(word.head):
+        return False
+    return "[" in word.shape or len(word.shape) > 200 or fnmatchcase(text, word.shape.replace(UNKNOWN, "*"))
+
+
+def _run(call: Call, start: int, roots: Sequence[Word], names: Sequence[Word], elsewhere: bool) -> int:
+    """Judge the command of an `-exec`, and give the position after it."""
+    words, end = call.words, start
+    while end < len(words) and words[end].value != ";" and (words[end].value, words[end - 1].value) != ("+", "{}"):
+        # A computed `;` would end the command early, and what follows would be find's own again.
+        if not words[end].single or any(word.value in _ACTIONS or word.value is None for word in words[end + 1 :][:50]):
+            _check(call, words[end], (";", "+"))
+        end += 1
+    if end == start:
+        call.command.changes("find is given no command to run")
+        return end + 1
+    many = end < len(words) and words[end].value == "+"
+    found = unknown("{}", listed=True)._replace(head="./", many=many)
+    count, moves = len(call.shell.commands), call.shell.moves
+    if elsewhere:
+        call.shell.move(unknown("each folder"))
+    started = call.start(fill(words[start:end], "{}", found), stdin=Stdin())
+    call.shell.moves = started.moves = moves
+    # What is done to the files found is done under the roots, and to any name that the search spells out.
+    for use in {access.use for access in started.accesses if access.word.listed}:
+        for word in [*(roots if use in ("name", "file") else ()), *(name for name in names[:8] if name.value)]:
+            started.uses(word, use)
+    mark_bulk(call, count)
+    return end + 1

@@ -1,0 +1,149 @@
+"""Judging one program with its arguments, by the table or by a handler that knows its language."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+
+from holdgate.core._text import quote
+from holdgate.core._tiers import Tier
+from holdgate.policy._shell import _builtins, _special, _wrappers
+from holdgate.policy._shell._call import Call, Shell
+from holdgate.policy._shell._expansions import MAX_DEPTH
+from holdgate.policy._shell._model import Command, Stdin, Untrusted, Word
+from holdgate.policy._shell._program import Program
+from holdgate.policy._shell._table import UNKNOWN_PROGRAM, VERSION_FLAGS
+from holdgate.policy._shell._variables import harmless_in_environment
+
+_SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/sbin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin")
+_HANDLERS: dict[str, Callable[[Call], None]] = {**_builtins.HANDLERS, **_special.HANDLERS, **_wrappers.HANDLERS}
+_DECIDING = frozenset("approve reject redirect resolve undo grant trust pin prune worker inbox --install".split())
+
+
+def judge(
+    shell: Shell, words: Sequence[Word], assignments: Sequence[tuple[str, Word]], stdin: Stdin, site: object
+) -> Command:
+    """Note the command that `words` make, and every command that it starts."""
+    shell.depth += 1
+    if shell.depth > MAX_DEPTH:
+        raise Untrusted(f"it nests more than {MAX_DEPTH} levels deep")
+    potent = [f"{name}={value.text}" for name, value in assignments if not harmless_in_environment(name, value)]
+    texts = [word.text for word in words]
+    command = shell.note(" ".join([*potent, *texts]))
+    folder, program = os.path.split(words[0].text)
+    command.denied_as += _plain_spellings(program, texts[1:])
+
+    def start(
+        inner: Sequence[Word], given: Sequence[tuple[str, Word]] = (), *, covered: bool = False, stdin: Stdin = stdin
+    ) -> Command:
+        count = len(shell.commands)
+        started = judge(shell, inner, given, stdin, site)
+        for each in shell.commands[count:]:
+            each.covered = each.covered or covered
+        # A rule may spell out the wrapper too, provided that it goes on to name the program.
+        before = len(command.text) - len(" ".join(word.text for word in inner[1:]))
+        started.allowed_as.append((command.text, min(before, len(command.text))))
+        return started
+
+    if words[0].value != words[0].text and not _is_fixed_path(words[0]):
+        command.destroys(f"the program {quote(words[0].text)} is only known when it runs")
+    else:
+        _dispatch(Call(shell, command, _usual_name(program), words[1:], stdin, site, start))
+        if (folder and folder not in _SYSTEM_FOLDERS) or program != program.lower() or " " in program:
+            command.changes(f"{quote(words[0].text)} is not known to be the system's own program")
+    if potent:
+        command.changes(f"setting {potent[0].partition('=')[0]} can change what {quote(program)} does")
+    if command.tier is not Tier.READ_ONLY:
+        _check_self_approval(command, words)
+    shell.depth -= 1
+    return command
+
+
+def _is_fixed_path(word: Word) -> bool:
+    """Whether a program's path is computed no further than `~` or `$PWD`."""
+    return word.single and word.head == "/" and "/" in word.text and not re.search(r"[*?\[\ufffd]", word.shape)
+
+
+def _usual_name(program: str) -> str:
+    # Some file systems ignore case, so `RM` may be rm.
+    name = program.lower()
+    found = re.fullmatch(r"(python|pip|perl|ruby|php|lua)[\d.]+|(mkfs)\..+", name) if name[-1:].isalnum() else None
+    return found[1] or found[2] if found else name
+
+
+def _plain_spellings(program: str, arguments: list[str]) -> list[str]:
+    """For deny and ask rules: without the program's folder, without leading flags, and with the flags moved up."""
+    first = next((index for index, text in enumerate(arguments) if not text.startswith("-")), len(arguments))
+    flags = [text for text in arguments[first:] if text.startswith("-")]
+    operands = [text for text in arguments[first:] if not text.startswith("-")]
+    variants = [arguments, arguments[first:]]
+    if first:
+        variants.append(arguments[first + 1 :])
+    if flags:
+        variants += [[*flags, *operands], [*operands[:1], *flags, *operands[1:]]]
+    return [" ".join([program, *variant]) for variant in variants if variant or not arguments]
+
+
+def _dispatch(call: Call) -> None:
+    program, words = call.shell.programs.get(call.name), call.words
+    if len(words) == 1 and words[0].value in VERSION_FLAGS.get(call.name, ()):
+        return
+    if program is not None and program.tier is Tier.IRREVERSIBLE:
+        call.read(program)
+    if words and " " not in (words[0].value or " ") and f"{call.name} {words[0].value}" in call.shell.programs:
+        _descend(call, words)
+    elif handler := _HANDLERS.get(call.name):
+        handler(call)
+    elif program is None:
+        call.command.changes(f"{quote(call.name)} is not known to only read")
+        call.apply(UNKNOWN_PROGRAM)
+    elif program.operands.endswith("subcommand"):
+        _find_subcommand(call, program)
+    elif program.operands.endswith("command"):
+        _wrappers.wrap(call, program)
+    else:
+        _special.note_destination(call, call.apply(program))
+
+
+def _find_subcommand(call: Call, program: Program) -> None:
+    found = call.read(program._replace(tier=Tier.READ_ONLY))
+    rest = found.operands
+    if call.name == "git":
+        _special.git_options(call, found)
+    if found.strays:
+        # A flag that is not known may take a value, so the subcommand may come later.
+        known = (index for index, word in enumerate(rest) if f"{call.name} {word.value}" in call.shell.programs)
+        rest = rest[next(known, 0) :]
+    if not rest:
+        call.read(program)
+    elif rest[0].value is None and call.name in ("git", "holdgate"):
+        call.command.destroys(f"the subcommand {quote(rest[0].text)} is only known when it runs")
+    elif rest[0].value is None or " " in rest[0].value:
+        call.command.doubts(f"the subcommand {quote(rest[0].text)} is only known when it runs")
+    else:
+        _descend(call, rest)
+
+
+def _descend(call: Call, words: Sequence[Word]) -> None:
+    name = f"{call.name} {words[0].value}"
+    call.command.denied_as += _plain_spellings(name, [word.text for word in words[1:]])
+    _dispatch(call._replace(name=name, words=words[1:]))
+    if call.command.text.startswith(name) and not call.command.prefix:
+        call.command.prefix = name
+
+
+def _check_self_approval(command: Command, words: Sequence[Word]) -> None:
+    """An agent never decides its own calls, by whichever path, launcher or `-m` it reaches holdgate."""
+    for index, word in enumerate(words):
+        if "holdgate" in word.text.lower() and re.search(
+            r"(?i)(^|/|^-\w*m)holdgate($|[@=<>~\[/]|\.(cli|_))", word.text
+        ):
+            later = words[index + 1 :]
+            deciding = next((each.text for each in later if each.text in _DECIDING), None)
+            if deciding or (later and later[0].value is None and not index):
+                command.destroys(f"holdgate {deciding or later[0].text} is for a person to run, never for an agent")
+            elif any(each.text in ("uninstall", "remove") for each in words[:index]):
+                command.destroys("it removes the gate")
+            elif later and later[0].may_be_option:
+                command.doubts("it may run one of holdgate's deciding commands")
+            if deciding or index > 20:
+                return

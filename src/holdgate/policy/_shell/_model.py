@@ -1,0 +1,123 @@
+"""What the analysis makes of a command line: words, commands and the files that they use."""
+
+from typing import NamedTuple
+
+from holdgate.core._tiers import Tier
+from holdgate.policy._files import Use
+from holdgate.policy._paths import escape
+
+UNKNOWN = "\ufffd"
+"""In a shape, text that only the running shell will know."""
+
+
+class Untrusted(Exception):
+    """The command cannot be read the way that bash would read it."""
+
+
+class Word(NamedTuple):
+    """One shell word, with as much of its value as can be known beforehand."""
+
+    text: str
+    """Without quotes, and with expansions as they were written."""
+    value: str | None
+    """None unless it is certain. A computed number stands in as `1`."""
+    head: str
+    """What every value starts with."""
+    shape: str
+    """A glob for the paths that it may name. A leading `~` is the home folder."""
+    splits: bool = False
+    """It may become any number of words, with any text."""
+    many: bool = False
+    """It may become several words, each with this head and shape."""
+    numeric: bool = False
+    listed: bool = False
+    """Its unknown part is a file name that a search has found."""
+
+    @property
+    def may_be_option(self) -> bool:
+        """Whether it is computed, and could turn out to be a flag."""
+        return self.value is None and (self.splits or self.head[:1] in ("", "-"))
+
+    @property
+    def single(self) -> bool:
+        return not (self.splits or self.many)
+
+    def after(self, count: int) -> "Word":
+        """The word without the first `count` characters of its head."""
+        value = None if self.value is None else self.value[count:]
+        shape = self.shape[len(escape(self.head[:count])) :]
+        return self._replace(text=self.text[count:], value=value, head=self.head[count:], shape=shape)
+
+
+def literal(text: str) -> Word:
+    shape = "[~]" + escape(text[1:]) if text.startswith("~") else escape(text)
+    return Word(text, text, text, shape, numeric=text.isascii() and text.isdigit())
+
+
+def unknown(text: str, *, listed: bool = False) -> Word:
+    return Word(text, None, "", UNKNOWN, listed=listed)
+
+
+def number(text: str) -> Word:
+    return Word(text, "1", "1", "1", numeric=True)
+
+
+class Move(NamedTuple):
+    """A change of folder. It is `certain` if it surely came before the command that carries it."""
+
+    to: Word
+    certain: bool = True
+
+
+class Access(NamedTuple):
+    word: Word
+    use: Use
+    moves: tuple[Move, ...]
+    redirect: bool = False
+    """It is the shell that opens the file, so a rule for the program does not cover it."""
+
+
+class Stdin(NamedTuple):
+    piped: bool = False
+    listed: bool = False
+    """It carries only names that a search has found."""
+    text: Word | None = None
+    """A here-document or a here-string."""
+
+
+class Command:
+    """One program that would run, or a construct that acts like one. It is read-only until something is found."""
+
+    def __init__(self, text: str, moves: tuple[Move, ...] = ()) -> None:
+        self.text = text
+        self.moves = moves
+        self.tier = Tier.READ_ONLY
+        self.reason = ""
+        self.doubt = ""
+        """Why only a rule that spells out this very command may allow it."""
+        self.accesses: list[Access] = []
+        self.allowed_as: list[tuple[str, int]] = [(text, 0)]
+        """Spellings for allow rules, each with how much of it a rule must give before its first star."""
+        self.denied_as: list[str] = [text]
+        self.covered = False
+        """Whatever allows the program that starts it allows it too."""
+        self.lists = False
+        """It prints names of files, or passes on what it is given."""
+        self.prefix = ""
+        """The program and its subcommand, if a rule for all of their uses would be a narrow one."""
+
+    def changes(self, reason: str) -> None:
+        """Note that the command is not proven to only read."""
+        if self.tier is Tier.READ_ONLY:
+            self.tier, self.reason = Tier.EXTERNAL_REVERSIBLE, reason
+
+    def destroys(self, reason: str) -> None:
+        if self.tier is not Tier.IRREVERSIBLE:
+            self.tier, self.reason = Tier.IRREVERSIBLE, reason
+
+    def doubts(self, reason: str) -> None:
+        self.changes(reason)
+        self.doubt = self.doubt or reason
+
+    def uses(self, word: Word, use: Use, *, redirect: bool = False) -> None:
+        self.accesses.append(Access(word, use, self.moves, redirect))

@@ -1,0 +1,170 @@
+"""A row of the table of programs, and reading a command's arguments by it."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from holdgate.core._tiers import Tier
+from holdgate.policy._shell._model import Word
+
+ROLES = ("text", "name", "file", "written", "tree", "other")
+"""What an operand or a flag's value is: plain text, or a path with one of the uses in `_files.py`."""
+
+HANDOVERS = ("subcommand", "command")
+"""Operands after which the arguments are no longer this program's."""
+
+
+class Program(NamedTuple):
+    flags: str = ""
+    """The flags that it may have and keep its tier. `-abc` is three of them, `-#` a count, `--no-*` a family, and `*`
+    admits any. A final `=` takes a value, `==` two, `=?` one that is optional and attached, and `=file` one with
+    that role."""
+    operands: str = "file..."
+    """The role of each in turn. One role may end in `...` and repeat."""
+    tier: Tier = Tier.READ_ONLY
+    requires: str = ""
+    """It has its tier only with one of these flags."""
+    destroys: str = ""
+    """Flags, and patterns for operands, that make it irreversible."""
+    when: Mapping[str, str] = {}
+    """Other operands that it takes if one of some flags is given."""
+    does: str = ""
+    """For the reason that a person reads."""
+    lists: bool = False
+    """It prints file names, or passes its input on."""
+    ordered: bool = False
+    """Flags end at the first operand."""
+
+
+class Flag(NamedTuple):
+    values: int = 0
+    role: str = "text"
+    optional: bool = False
+
+
+class Arguments:
+    """A command's words, sorted into flags and operands."""
+
+    def __init__(self) -> None:
+        self.flags: list[str] = []
+        self.values: list[tuple[str, Word, str]] = []
+        """Each flag's value, with its role."""
+        self.operands: list[Word] = []
+        self.strays: list[str] = []
+        """Flags that the table does not permit."""
+        self.computed: list[Word] = []
+        """Words that the shell could turn into any flag."""
+
+    def has(self, flags: str) -> bool:
+        return not set(flags.split()).isdisjoint(self.flags)
+
+    def may_have(self, flags: str) -> str | None:
+        """The first of these flags that is given, also in a shortened form."""
+        wanted = flags.split()
+        for flag in self.flags:
+            if flag in wanted or (flag in self.strays and len(flag) > 2 and any(w.startswith(flag) for w in wanted)):
+                return flag
+        return None
+
+    def values_of(self, flags: str) -> list[Word]:
+        return [value for flag, value, _ in self.values if flag in flags.split()]
+
+
+@lru_cache(maxsize=512)
+def flag_table(spec: str) -> dict[str, Flag]:
+    """Raises ValueError if `spec` is malformed."""
+    table = {}
+    for token in spec.split():
+        name, equals, role = token.partition("=")
+        if (name != "*" and (name[:1] != "-" or not name.strip("-"))) or role not in ("", "?", "=", *ROLES):
+            raise ValueError(f"{token!r} is not a flag; write -a, -abc, --long, --long= or --long=file")
+        flag = Flag(bool(equals) + (role == "="), role if role in ROLES else "text", role == "?")
+        names = [name] if name.startswith("--") or name == "*" else [f"-{letter}" for letter in name[1:]]
+        table.update(dict.fromkeys(names, flag))
+    return table
+
+
+def read_arguments(program: Program, words: Sequence[Word]) -> Arguments:
+    """Sort words as getopt would. Only a flag spelled in full counts as permitted."""
+    table, found = flag_table(program.flags), Arguments()
+    ordered = program.ordered or program.operands.endswith(HANDOVERS)
+    rest = list(reversed(words))
+    while rest:
+        word = rest.pop()
+        if word.value == "--":
+            break
+        if word.head.startswith("-") and word.value != "-" and not word.splits:
+            (_long if word.head.startswith("--") else _cluster)(table, word, rest, found)
+            continue
+        if word.may_be_option:
+            found.computed.append(word)
+        found.operands.append(word)
+        if ordered:
+            break
+    found.operands += reversed(rest)
+    return found
+
+
+def _long(table: Mapping[str, Flag], word: Word, rest: list[Word], found: Arguments) -> None:
+    name, equals, _ = word.head.partition("=")
+    if word.value is None and not equals:
+        found.computed.append(word)
+        return
+    found.flags.append(name)
+    flag = table.get(name) or table.get(f"--{name[2:].partition('-')[0]}-*")
+    if flag is None:
+        found.strays.append(name)
+        # Where any flag is harmless, a shortened one must still give its value the right role.
+        flag = next((flag for full, flag in table.items() if full.startswith(name)), Flag(role="other"))
+    if equals:
+        found.values.append((name, word.after(len(name) + 1), flag.role))
+    elif not flag.optional:
+        _take(name, flag, rest, found)
+
+
+def _cluster(table: Mapping[str, Flag], word: Word, rest: list[Word], found: Arguments) -> None:
+    for index, letter in enumerate(word.head[1:], 2):
+        name = f"-{letter}"
+        flag = table.get(name) or (table.get("-#") if letter.isdigit() else None)
+        found.flags.append(name)
+        if flag is None:
+            found.strays.append(name)
+        elif flag.values:
+            if index < len(word.head) or word.value is None:
+                found.values.append((name, word.after(index), flag.role))
+                # If the rest turns out empty, the next word is the value instead.
+                if index == len(word.head) and rest and rest[-1].head.startswith("-") and not flag.optional:
+                    found.computed.append(word)
+            elif not flag.optional:
+                _take(name, flag, rest, found)
+            return
+    if word.value is None:
+        found.computed.append(word)
+
+
+def _take(name: str, flag: Flag, rest: list[Word], found: Arguments) -> None:
+    for _ in range(min(flag.values, len(rest))):
+        value = rest.pop()
+        found.values.append((name, value, flag.role))
+        # A glob gives more words than the flag takes, and an empty number gives none.
+        vanishes = value.numeric and value.text != value.value and bool(rest) and rest[-1].head.startswith("-")
+        if value.splits or (value.many and value.may_be_option):
+            found.computed.append(value)
+        elif value.many:
+            found.operands.append(value)
+        elif vanishes and len(rest) > 1 and rest[-2].head.startswith("-"):
+            found.computed.append(value)
+
+
+def roles_of(program: Program, found: Arguments) -> list[str | None]:
+    """The role of each operand. None is for one too many."""
+    spec = next((spec for flags, spec in program.when.items() if found.may_have(flags)), program.operands).split()
+    count = len(found.operands)
+    repeats = next((index for index, role in enumerate(spec) if role.endswith("...")), None)
+    if repeats is None:
+        fits = all(word.single for word in found.operands)
+        return [spec[index] if index < len(spec) and fits else None for index in range(count)]
+    before, role, after = spec[:repeats], spec[repeats][:-3], spec[repeats + 1 :]
+    roles: list[str | None] = [*before, *[role] * (count - len(before) - len(after)), *after][:count]
+    # A word that splits spills over into the later roles.
+    return [role if word.splits and index < repeats else roles[index] for index, word in enumerate(found.operands)]

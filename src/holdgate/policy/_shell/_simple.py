@@ -1,0 +1,145 @@
+"""Reading a simple command from the text: its assignments, words and redirects."""
+
+import re
+from typing import NamedTuple
+
+from holdgate.core._text import quote
+from holdgate.policy._shell._expansions import Reader
+from holdgate.policy._shell._model import UNKNOWN, Command, Untrusted, Word, literal, unknown
+from holdgate.policy._shell._words import Piece, expand, join
+
+_BLANKS = re.compile(r"(?:[ \t]|\\\n)*")
+_REDIRECT = re.compile(r"(\d*|\{\w+\})(<<<|<<-?|<>|<&|>&|>>|>\||[<>](?!\())|(&>>?)")
+_ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z_0-9]*)(\[|\+?=)")
+_RESERVED = frozenset(
+    "if then elif else fi for select in while until do done case esac function coproc { } [[ ! ]]".split()
+)
+_DECLARERS = ("export", "local", "declare", "typeset", "readonly")
+
+
+class Redirect(NamedTuple):
+    operator: str
+    target: Word
+    raw: str
+
+
+class Simple:
+    def __init__(self, start: int) -> None:
+        self.start = self.end = start
+        self.assignments: list[tuple[str, Word]] = []
+        self.words: list[Word] = []
+        self.redirects: list[Redirect] = []
+
+
+def skip_blanks(reader: Reader) -> None:
+    found = _BLANKS.match(reader.text, reader.at)
+    reader.at = found.end() if found else reader.at
+
+
+def read_simple(reader: Reader) -> Simple:
+    """Read as far as bash would: up to an operator, a comment or the end of the line."""
+    skip_blanks(reader)
+    simple = Simple(reader.at)
+    while reader.peek() != "#":
+        start = reader.at
+        if found := _REDIRECT.match(reader.text, start):
+            simple.redirects.append(_redirect(reader, found))
+        elif not simple.words and (found := _ASSIGNMENT.match(reader.text, start)):
+            simple.assignments.append(_assignment(reader, found))
+        elif simple.words and simple.words[0].text in _DECLARERS and (found := _ASSIGNMENT.match(reader.text, start)):
+            name, value = _assignment(reader, found)
+            simple.words.append(join([f"{name}=", value]))
+        elif pieces := reader.pieces():
+            if not simple.words and len(pieces) == 1 and pieces[0] in _RESERVED:
+                raise Untrusted(f"the parser took the keyword {quote(str(pieces[0]))} for a program")
+            simple.words += expand(pieces)
+        else:
+            break
+        simple.end = reader.at
+        skip_blanks(reader)
+    if reader.peek() == "(":
+        raise Untrusted("a bracket stands inside a command")
+    return simple
+
+
+def _redirect(reader: Reader, found: re.Match[str]) -> Redirect:
+    if (found[1] or "").startswith("{"):
+        reader.shell.assign(found[1][1:-1], unknown(found[1]), (reader.text, found.start()))
+    reader.at = found.end()
+    skip_blanks(reader)
+    start = reader.at
+    pieces = [] if reader.peek() == "#" else reader.pieces()
+    if not pieces:
+        raise Untrusted("a redirect has no target")
+    words = expand(pieces)
+    target = words[0] if len(words) == 1 else unknown(join(pieces).text)
+    return Redirect(found[2] or found[3], target, reader.text[start : reader.at])
+
+
+def _assignment(reader: Reader, found: re.Match[str]) -> tuple[str, Word]:
+    reader.at, start, whole = found.end(), found.start(), found[2] == "="
+    if found[2] == "[":
+        reader.arithmetic("]")
+        if not reader.peek(2).lstrip("+").startswith("="):
+            raise Untrusted("a program's name holds a subscript")
+        reader.at += 1 + (reader.peek() == "+")
+    if reader.peek() == "(":
+        _array(reader)
+        return found[1], unknown(reader.text[found.end() : reader.at])
+    # A value is neither split nor matched against file names.
+    value = join([_as_text(piece, index) for index, piece in enumerate(reader.pieces())])
+    return found[1], value._replace(splits=False, many=False) if whole else unknown(reader.text[start : reader.at])
+
+
+def _as_text(piece: Piece, index: int) -> Piece:
+    if isinstance(piece, Word) or (index == 0 and piece.startswith("~")):
+        return piece
+    return unknown(piece) if ":~" in piece else literal(piece)
+
+
+def _array(reader: Reader) -> None:
+    reader.at += 1
+    while True:
+        skip_blanks(reader)
+        first = reader.peek()
+        if first in ("\n", ")"):
+            reader.at += 1
+            if first == ")":
+                return
+        elif first in ("[", "#") or not (pieces := reader.pieces()):
+            raise Untrusted("an array holds more than plain words")
+        else:
+            expand(pieces)
+
+
+def read_condition(reader: Reader) -> list[Word]:
+    """The words between `[[` and `]]`."""
+    words: list[Word] = []
+    reader.at += 2
+    while reader.peek() not in ("", ";", "#"):
+        pieces = reader.pieces()
+        if pieces == ["]]"]:
+            return words
+        if pieces:
+            words.append(join(pieces))
+        else:
+            reader.at += 1
+    raise Untrusted("a [[ test ]] cannot be followed")
+
+
+def apply_redirect(command: Command, redirect: Redirect) -> None:
+    operator, target, _ = redirect
+    if operator.startswith("<<") or target.head == "/dev/fd/" and target.text.startswith(("<(", ">(")):
+        return
+    if operator in ("<&", ">&") and re.fullmatch(r"\d+-?|-", target.value or ""):
+        return
+    if any(device.startswith(target.head[:9]) for device in ("/dev/tcp/", "/dev/udp/")) and _may_be_socket(target):
+        command.changes(f"the redirect to {quote(target.text)} could open a network connection")
+    command.uses(target, "file" if operator in ("<", "<&") else "written", redirect=True)
+
+
+def _may_be_socket(target: Word) -> bool:
+    if target.value is not None:
+        return len(target.value) > 9
+    # A glob gives files that exist, and no search lists a socket.
+    return len(target.head) >= 9 or (not target.listed and UNKNOWN in target.shape and target.shape[0] not in "~.")

@@ -1,0 +1,251 @@
+"""Programs that a row of the table cannot describe alone."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from holdgate.core._text import quote
+from holdgate.core._tiers import Tier
+from holdgate.policy._shell._call import Call
+from holdgate.policy._shell._model import UNKNOWN, Move, Stdin, Word, literal, unknown
+from holdgate.policy._shell._program import Arguments, Program, read_arguments
+from holdgate.policy._shell._words import join
+from holdgate.policy._shell._wrappers import fill, mark_bulk
+
+if TYPE_CHECKING:
+    from holdgate.policy._shell._sed import Effects
+
+_SED = Program(
+    "-nErsuz -el= -f=file -i=? --quiet --silent --regexp-extended --separate --unbuffered --null-data --posix --debug"
+    " --sandbox --expression= --file=file --line-length= --in-place=? --follow-symlinks"
+)
+_AWK = Program("-Fv= -f=file -i= -bP --field-separator= --assign= --posix --traditional --csv", ordered=True)
+_GIT_DISPLAY_KEYS = (
+    r"(?i)(color|column|advice)\.[\w.]+(=.*)?|core\.(quotepath|abbrev)=.*|(core\.pager|pager\.\w+)=(cat|false|)"
+)
+_GIT_RUNNING_KEYS = (
+    r"(?i)(alias|include|includeif|filter|pager|credential|difftool|mergetool)\..*|(core|sequence)\.(hookspath|fsmonitor"
+    r"|pager|editor|sshcommand|askpass|gitproxy)|.*\.(external|textconv|command|driver|program|uploadpack|receivepack)"
+)
+_COPIERS = ("cp", "mv", "ln", "install", "rsync", "scp", "git mv")
+
+
+def _sed(call: Call) -> None:
+    from holdgate.policy._shell._sed import sed_effects
+
+    found = call.read(_SED)
+    scripts, files = found.values_of("-e --expression"), found.operands
+    in_place = found.may_have("-i --in-place")
+    if found.may_have("-f --file"):
+        call.command.doubts("sed takes its script from a file, which is not analysed")
+    elif not scripts:
+        # BSD sed takes the backup's suffix as a word of its own.
+        files = files[1:] if in_place and files and files[0].value == "" else files
+        scripts, files = files[:1], files[1:]
+    if in_place:
+        call.command.changes("sed -i edits files in place")
+    if any(UNKNOWN in word.shape for word in found.computed):
+        call.command.doubts("a computed word could be a flag of sed")
+    for file in files:
+        call.use(file, "written" if in_place else "other" if found.strays else "file", "sed")
+    texts = [word.value for word in scripts]
+    _apply(call, None if None in texts else sed_effects("\n".join(map(str, texts))))
+
+
+def _awk(call: Call) -> None:
+    from holdgate.policy._shell._awk import awk_effects
+
+    found = call.read(_AWK)
+    files = found.operands
+    if found.strays or found.has("-f"):
+        call.command.doubts("awk is given a program that is not analysed")
+    elif files:
+        program, *files = files
+        _apply(call, None if program.value is None else awk_effects(program.value))
+    if found.has("-i"):
+        call.command.changes("awk -i loads code, and can edit files in place")
+    for file in files:
+        if file.head.startswith("/inet"):
+            call.command.changes(f"awk opens a network connection for {quote(file.text)}")
+        if not re.match(r"[A-Za-z_]\w*=", file.head):
+            call.use(file, "written" if found.has("-i") else "file", "awk")
+
+
+def _apply(call: Call, effects: "Effects | None") -> None:
+    if effects is None:
+        call.command.doubts(f"the {call.name} program cannot be followed, and could write or run anything")
+        return
+    if effects.runs:
+        call.command.destroys(f"the {call.name} program runs commands that are not analysed")
+    for name in effects.writes:
+        if name not in ("/dev/stdout", "/dev/stderr"):
+            call.use(unknown("a computed name") if name is None else literal(name), "written", call.name)
+    for name in effects.reads:
+        if name is None or name.startswith("/inet"):
+            call.command.changes(f"the {call.name} program could open a network connection")
+        call.use(unknown("a computed name") if name is None else literal(name), "file", call.name)
+
+
+def _find(call: Call) -> None:
+    from holdgate.policy._shell._find import find
+
+    find(call)
+
+
+def _fd(call: Call) -> None:
+    words, program = list(call.words), call.shell.programs["fd"]
+    at = next((i for i, word in enumerate(words) if word.value in ("-x", "-X", "--exec", "--exec-batch")), len(words))
+    end = next((i for i in range(at, len(words)) if words[i].value == ";"), len(words))
+    call._replace(words=[*words[:at], *words[end + 1 :]]).apply(program)
+    if inner := words[at + 1 : end]:
+        if any(word.may_be_option for word in inner) or (
+            at and words[at - 1].head.startswith("-") and end < len(words)
+        ):
+            call.command.changes("a computed word could end the command that fd runs")
+        name, count, moves = unknown("{}", listed=True), len(call.shell.commands), call.shell.moves
+        filled = inner
+        for marker in ("{}", "{.}", "{//}", "{/}", "{/.}"):
+            # fd puts ./ before a path, but not before a bare name.
+            filled = fill(filled, marker, name if marker in ("{/}", "{/.}") else name._replace(head="./"))
+        added = [name._replace(head="./", text="", many=True)] if filled == inner else []
+        call.start([*filled, *added], stdin=Stdin())
+        mark_bulk(call, count)
+        call.shell.moves = moves
+
+
+def _tar(call: Call) -> None:
+    words = list(call.words)
+    if words and words[0].value and words[0].value.isalpha():
+        # In the old style, `tar tfz x` means `tar -t -f x -z`.
+        letters, rest, words = words[0].value, words[1:], []
+        for letter in letters:
+            words += [literal(f"-{letter}"), *([rest.pop(0)] if letter in "bfCFgHIKLNTVX" and rest else [])]
+        words += rest
+    found = call._replace(words=words).apply(call.shell.programs["tar"])
+    for archive in found.values_of("-f --file"):
+        if ":" in archive.text or (UNKNOWN in archive.shape and not archive.head.startswith(("/", "./"))):
+            call.command.changes(f"tar could take {quote(archive.text)} for a file on another machine")
+        if found.may_have("-c -r -u -A --create --append --update --delete"):
+            call.use(archive, "written", "tar")
+    if call.command.tier is not Tier.READ_ONLY:
+        for word in (*found.operands, *found.values_of("-C --directory")):
+            call.use(word, "other", "tar")
+
+
+def _date(call: Call) -> None:
+    for word in call.apply(call.shell.programs[call.name]).operands:
+        if not word.head.startswith("+"):
+            call.command.changes(f"date sets the clock to {quote(word.text)}")
+
+
+def _dd(call: Call) -> None:
+    call.command.changes("dd copies raw data")
+    for word in call.words:
+        if word.head.startswith(("if=", "of=")):
+            call.use(word.after(3), "file" if word.head[0] == "i" else "written", "dd")
+        if word.head.startswith("of=") and word.value != "of=/dev/null":
+            call.command.destroys(f"dd overwrites {quote(word.text[3:])}")
+        elif word.value is None and "=" not in word.head:
+            call.command.doubts(f"{quote(word.text)} could tell dd to overwrite anything")
+
+
+def _yq(call: Call) -> None:
+    found = call.apply(call.shell.programs["yq"])
+    for word in found.operands[:2]:
+        if (word.value is None and UNKNOWN in word.shape) or re.search(r"\b(system|eval|load\w*)\s*\(", word.text):
+            call.command.changes("the yq expression could load or run something else")
+
+
+def git_options(call: Call, found: Arguments) -> None:
+    """`git -C folder -c key=value`, before the subcommand."""
+    call.command.moves += tuple(Move(folder) for folder in found.values_of("-C")[:8])
+    for setting in found.values_of("-c"):
+        if re.fullmatch(_GIT_DISPLAY_KEYS, setting.value or ""):
+            continue
+        call.command.changes(f"the setting {quote(setting.text)} can change what git does")
+        key, equals, _ = setting.head.partition("=")
+        if re.fullmatch(_GIT_RUNNING_KEYS, key) or (setting.value is None and not equals):
+            if not re.fullmatch(r"(?i)(core|sequence)\.editor=(true|:)", setting.text):
+                call.command.destroys(f"the setting {quote(setting.text)} hides what git runs")
+
+
+def _git_config(call: Call) -> None:
+    program = call.shell.programs[call.name]
+    found = call.apply(program)
+    if found.operands and found.operands[0].value in ("edit", "set", "unset") and not found.has("--get"):
+        call.command.changes("git config changes a setting")
+    if call.command.tier is not Tier.READ_ONLY:
+        for file in found.values_of("-f --file"):
+            call.use(file, "written", call.name)
+        if any(word.value is None or re.fullmatch(_GIT_RUNNING_KEYS, word.value) for word in found.operands[:-1]):
+            call.command.destroys("git config stores a command that git will run later, unseen")
+
+
+def _git_object(call: Call) -> None:
+    """`git show HEAD:.env` reads that file as surely as cat does."""
+    for word in call.apply(call.shell.programs[call.name]).operands:
+        if word.value and ":" in word.value:
+            call.use(literal(word.value.rpartition(":")[2]), "file", call.name)
+
+
+def _git_checkout(call: Call) -> None:
+    program = call.shell.programs[call.name]
+    found = call.apply(program)
+    if call.name == "git restore":
+        discards = not found.has("-S --staged") or found.may_have("-W --worktree")
+    else:
+        paths = any(word.value in ("--", ".") or word.many for word in call.words) or len(found.operands) > 1
+        discards = paths and not found.has("-b -B")
+    if discards:
+        call.command.destroys(f"{call.name} discards changes that are not committed")
+
+
+def note_destination(call: Call, found: Arguments) -> None:
+    """Copying `x/name` into a folder writes `name` there."""
+    if call.name not in _COPIERS or not found.operands:
+        return
+    folders, sources = found.values_of("-t --target-directory"), found.operands
+    if not folders:
+        folders, sources = (sources[-1:], sources[:-1]) if len(sources) > 1 else ([literal(".")], sources)
+    for source in sources[:200]:
+        name = os.path.basename(source.shape.rstrip("/"))
+        merges = (
+            name == "." or found.has("-T --no-target-directory") or (call.name == "rsync" and source.text[-1:] == "/")
+        )
+        inner = Word(os.path.basename(source.text.rstrip("/")), None, "", name)
+        call.use(folders[0] if merges else join([folders[0], literal("/"), inner]), "tree", call.name)
+
+
+def _sql(call: Call) -> None:
+    call.apply(Program("*", "other...", Tier.EXTERNAL_REVERSIBLE, does="can change a database"))
+    for word in (*call.words, *filter(None, [call.stdin.text])):
+        if found := re.search(
+            r"(?i)\b(drop\s+(table|database|schema)|truncate\s|delete\s+from|flush(all|db))", word.text
+        ):
+            call.command.destroys(f"{quote(found[0].strip())} destroys data")
+
+
+def _curl(call: Call) -> None:
+    program = call.shell.programs[call.name]
+    call.apply(program)
+    for _, value, _ in read_arguments(program, call.words).values:
+        if value.value and "@" in value.value and re.match(r"(\w+=)?@", value.value):
+            call.use(join([value.value.partition("@")[2] or "-"]), "file", call.name)
+
+
+HANDLERS: dict[str, Callable[[Call], None]] = {
+    **dict.fromkeys(("sed", "gsed"), _sed),
+    **dict.fromkeys(("awk", "gawk", "mawk", "nawk"), _awk),
+    **dict.fromkeys(("find", "gfind"), _find),
+    **dict.fromkeys(("fd", "fdfind"), _fd),
+    **dict.fromkeys(("git show", "git cat-file"), _git_object),
+    **dict.fromkeys(("git checkout", "git restore"), _git_checkout),
+    **dict.fromkeys(("git config", "git config set"), _git_config),
+    **dict.fromkeys(("psql", "mysql", "mariadb", "sqlite3", "redis-cli", "duckdb"), _sql),
+    "tar": _tar,
+    "date": _date,
+    "dd": _dd,
+    "yq": _yq,
+    "curl": _curl,
+}

@@ -1,0 +1,63 @@
+"""The table of programs, and a user's additions to it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from holdgate.config._permission_keys import PROGRAM
+from holdgate.config._shape import Document
+from holdgate.core._errors import WiringError
+from holdgate.core._tiers import Tier
+from holdgate.policy._shell._program import ROLES, Program, flag_table
+from holdgate.policy._shell._table_git import GIT
+from holdgate.policy._shell._table_readers import READERS, VERSIONED
+from holdgate.policy._shell._table_writers import WRITERS
+
+UNKNOWN_PROGRAM = Program("*", "other...", Tier.EXTERNAL_REVERSIBLE)
+_PARENT = Program("", "subcommand", Tier.EXTERNAL_REVERSIBLE)
+
+
+def _with_parents(programs: dict[str, Program]) -> dict[str, Program]:
+    for name in list(programs):
+        while name := name.rpartition(" ")[0]:
+            programs.setdefault(name, _PARENT)
+    return programs
+
+
+PROGRAMS = _with_parents(
+    {name.strip(): row for rows in (READERS, GIT, WRITERS) for names, row in rows.items() for name in names.split(",")}
+)
+VERSION_FLAGS = {name: flags.split() for flags, names in VERSIONED.items() for name in names.split()}
+
+
+def read_programs(entries: Mapping[str, Mapping[str, Any]]) -> dict[str, Program]:
+    """The built-in table with these entries added. None of them can make a destroying command any less so."""
+    programs = dict(PROGRAMS)
+    for given, entry in entries.items():
+        name = " ".join(given.split())
+        fields = {key: str(value) if isinstance(value, Tier) else value for key, value in entry.items()}
+        Document(f"the program {name!r}", "").check(fields, PROGRAM)
+        try:
+            programs[name] = _extend(programs.get(name), fields)
+        except ValueError as error:
+            raise WiringError(f"the program {name!r}: {error}") from None
+    return _with_parents(programs)
+
+
+def _extend(known: Program | None, entry: dict[str, str]) -> Program:
+    if known is None and "tier" not in entry and "destroys" not in entry:
+        raise ValueError('it has no tier; add tier = "read_only" or tier = "irreversible"')
+    tier = Tier(entry.get("tier") or (known or UNKNOWN_PROGRAM).tier)
+    if known is not None and known.tier is Tier.IRREVERSIBLE and tier is not Tier.IRREVERSIBLE:
+        raise ValueError("it is irreversible, and nothing lifts that; remove the entry")
+    base = known or (Program() if tier is Tier.READ_ONLY else UNKNOWN_PROGRAM)
+    if tier is Tier.READ_ONLY and base.tier is not Tier.READ_ONLY:
+        # A writer's row admits any flag, which proves nothing.
+        base = Program(destroys=base.destroys)
+    operands = entry.get("operands", base.operands)
+    roles = operands.split() if "operands" in entry else []
+    if any(role.removesuffix("...") not in ROLES for role in roles) or sum("." in role for role in roles) > 1:
+        raise ValueError(f"{operands!r} are not operands; list roles among {', '.join(ROLES)}, as in 'text file...'")
+    flags, destroys = (f"{getattr(base, key)} {entry.get(key, '')}".strip() for key in ("flags", "destroys"))
+    flag_table(flags)
+    requires = entry.get("requires", base.requires)
+    return base._replace(tier=tier, flags=flags, operands=operands, destroys=destroys, requires=requires)

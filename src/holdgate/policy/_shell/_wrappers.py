@@ -1,0 +1,214 @@
+"""Programs that start other programs: wrappers, launchers, xargs, shells and interpreters."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from holdgate.core._text import quote
+from holdgate.core._tiers import Tier
+from holdgate.policy._shell._call import Call
+from holdgate.policy._shell._model import UNKNOWN, Stdin, Word, literal, unknown
+from holdgate.policy._shell._program import Program, read_arguments
+from holdgate.policy._shell._words import join
+
+_IN_THIS_SHELL = ("command", "builtin", "time")
+_NEEDS_OWN_RULE = ("watch", "setsid", "flock", "nohup", "exec", "parallel", "strace", "ltrace", "chroot", "unshare")
+"""A rule for one of these says nothing about what it starts, unlike one for `npx` or `uv run`."""
+_JOINS_WORDS = ("watch", "ssh", "parallel")
+_STREAMS = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/")
+_BASH_ONLY = r"\$['\[\"]|&>|\[\[|(?<!\$)\(\(|\+=|\]="
+
+_XARGS = Program(
+    "-0rtxo -ILnPsdEJ= -iel=? -a=file --null --no-run-if-empty --verbose --exit --replace=? --max-args= --max-procs="
+    " --max-lines=? --max-chars= --delimiter= --arg-file=file --eof=? --show-limits",
+    "command",
+)
+_ENV = Program("-i0v -u= -C=name -S= --ignore-environment --null --unset= --chdir=name --split-string=", "command")
+
+_INLINE_CODE = {
+    "python": Program("* -cmWX=", ordered=True),
+    "node": Program("* -epr= --eval= --print= --require=", ordered=True),
+    "perl": Program("* -eE= -iIMmF=?", ordered=True),
+    "ruby": Program("* -e= -iIrF=?", ordered=True),
+    "php": Program("* -r=", ordered=True),
+    "lua": Program("* -e=", ordered=True),
+}
+_CODE_FLAGS = {"python": "-c", "node": "-e -p --eval --print", "perl": "-e -E", "php": "-r"}
+
+
+def wrap(call: Call, program: Program) -> None:
+    """Judge a program whose last operand is a command."""
+    found = call.read(program)
+    if call.name == "command" and found.has("-v -V"):
+        return
+    own = program.operands.split()[:-1]
+    for word, role in zip(found.operands, own, strict=False):
+        call.use(word, role, call.name)
+    inner = found.operands[len(own) :]
+    if program.tier is Tier.READ_ONLY and (found.strays or not all(w.single for w in found.operands[: len(own)])):
+        call.command.destroys(f"it cannot be told what {call.name} would run")
+    if found.strays or (inner and inner[0].head.startswith("-")):
+        # A flag that is not known may take a value, so the program may come later.
+        known = (
+            index for index, word in enumerate(inner) if word.value in call.shell.programs or word.value in HANDLERS
+        )
+        inner = inner[next(known, 0) :]
+    covered = program.tier is not Tier.READ_ONLY and call.name not in _NEEDS_OWN_RULE
+    call.command.lists = True
+    for script in found.values_of("-c --command --call") if call.name in ("su", "npx", "script", "flock") else ():
+        call.run_script(script)
+    if inner and call.name in _JOINS_WORDS and not found.has("-x --exec"):
+        words = [piece for word in inner for piece in (literal(" "), _as_plain(word))]
+        call.run_script(join(words[1:]), covered=covered)
+    elif inner:
+        _start(call, inner, covered=covered)
+
+
+def _as_plain(word: Word) -> Word:
+    return word._replace(value=word.text, head=word.text) if word.shape.startswith("~") and word.single else word
+
+
+def _start(call: Call, words: Sequence[Word], *, covered: bool = False) -> None:
+    """Start a command that may have assignments before it."""
+    assignments = []
+    for word in words:
+        name, equals, _ = word.head.partition("=")
+        if not equals or not word.single or call.name not in ("env", "time", "sudo"):
+            break
+        assignments.append((name, word.after(len(name) + 1)))
+    moves = call.shell.moves
+    if rest := words[len(assignments) :]:
+        call.start(rest, assignments, covered=covered)
+    elif assignments and call.name == "time":
+        call.command.changes("it sets a variable")
+    if call.name not in _IN_THIS_SHELL:
+        call.shell.moves = moves
+
+
+def _env(call: Call) -> None:
+    found, moves = call.read(_ENV), call.shell.moves
+    if found.strays or found.has("-S --split-string"):
+        call.command.destroys("it cannot be told what env would run")
+    for folder in found.values_of("-C --chdir")[-1:]:
+        call.shell.move(folder)
+    _start(call, found.operands[1:] if found.operands and found.operands[0].value == "-" else found.operands)
+    call.shell.moves, call.command.lists = moves, bool(found.operands)
+
+
+def fill(words: Sequence[Word], marker: str, name: Word) -> list[Word]:
+    """The words with a file's name in place of each `marker`."""
+    filled = []
+    for word in words:
+        if word.value is not None and marker in word.value:
+            pieces = [piece for text in word.value.split(marker) for piece in (name, literal(text))][1:]
+            word = join([piece for piece in pieces if piece.value != ""])._replace(text=word.text)
+        elif word.value is None and (marker in word.text or UNKNOWN in word.shape):
+            head = word.head.partition(marker[0])[0]
+            word = word._replace(head=head, shape=word.shape.replace(marker, UNKNOWN), listed=False)
+        filled.append(word)
+    return filled
+
+
+def _xargs(call: Call) -> None:
+    found, moves = call.read(_XARGS), call.shell.moves
+    markers = [word.value for word in found.values_of("-I -i -J --replace")] or ["{}"] * found.has("-i --replace")
+    if found.strays or found.computed or not all(markers):
+        call.command.destroys("it cannot be told what xargs would run")
+    words = found.operands or [literal("echo")]
+    name = unknown("{}", listed=call.stdin.listed and not found.has("-a --arg-file"))
+    for marker in filter(None, markers):
+        words = fill(words, marker, name._replace(many=found.has("-J")))
+    # A later -L or -n cancels -I, and the input is then added at the end after all.
+    if not markers or found.has("-L -l -n -J --max-lines --max-args"):
+        words = [*words, name._replace(text="", many=True)]
+    count = len(call.shell.commands)
+    call.start(words, stdin=Stdin())
+    mark_bulk(call, count)
+    call.shell.moves, call.command.lists = moves, True
+
+
+def mark_bulk(call: Call, since: int) -> None:
+    """Removing whatever a search finds is a recursive removal by other means."""
+    for command in call.shell.commands[since:]:
+        if any(text.partition(" ")[0] in ("rm", "unlink") for text in command.denied_as):
+            command.destroys(f"{call.name} removes every file that it is given")
+
+
+def _shell(call: Call) -> None:
+    words, inline, from_stdin = list(call.words), False, False
+    while words and words[0].head[:1] in ("-", "+"):
+        flag = words.pop(0)
+        if flag.value in ("--", "-"):
+            break
+        letters = "" if flag.head.startswith("--") else flag.head
+        inline, from_stdin = inline or "c" in letters, from_stdin or "s" in letters
+        takes = letters.count("o") + letters.count("O") + (flag.value in ("--rcfile", "--init-file"))
+        values, words = words[:takes], words[takes:]
+        if not re.fullmatch(r"-[celuxvo]+|--(login|norc|noprofile)", flag.value or "") or any(
+            value.value not in ("pipefail", "errexit", "nounset") for value in values
+        ):
+            call.command.changes(f"{call.name} is not known to only read with {quote(flag.text)}")
+    script = (words[0] if words else None) if inline else call.stdin.text if from_stdin or not words else None
+    if script is None:
+        _run_file(call, None if from_stdin or not words else words[0], words[1:])
+        return
+    if call.name != "bash" and (call.name not in ("sh", "dash") or re.search(_BASH_ONLY, script.text)):
+        call.command.changes(f"{call.name} may read the script otherwise than bash")
+    call.run_script(script)
+
+
+def _run_file(call: Call, file: Word | None, arguments: Sequence[Word]) -> None:
+    """A shell or an interpreter takes its program from a file or, without one, from its input."""
+    call.command.changes(f"{call.name} runs a program that is not analysed")
+    if file is None or file.value == "-" or file.head.startswith(_STREAMS):
+        if call.stdin.piped or (file is not None and file.text.startswith("<(")):
+            call.command.destroys(f"{call.name} runs whatever another program sends it")
+        elif call.stdin.text is not None:
+            _scan_code(call, call.stdin.text)
+    elif file.may_be_option and call.stdin.piped:
+        call.command.destroys(f"{call.name} may run whatever another program sends it")
+    for word in (*filter(None, [file]), *arguments):
+        call.use(word, "other", call.name)
+
+
+def _source(call: Call) -> None:
+    words = [word for word in call.words if word.value != "--"]
+    if words and words[0].head.startswith(_STREAMS) and call.stdin.text is not None:
+        call.run_script(call.stdin.text)
+    _run_file(call, words[0] if words else None, words[1:])
+
+
+def _interpreter(call: Call) -> None:
+    found = read_arguments(_INLINE_CODE[call.name], call.words)
+    code, modules = found.values_of(_CODE_FLAGS.get(call.name, "-e")), found.values_of("-m") * (call.name == "python")
+    if not code and not modules:
+        _run_file(call, found.operands[0] if found.operands else None, found.operands[1:])
+        return
+    call.command.changes(f"{call.name} runs a program that is not analysed")
+    for word in code:
+        if word.value is None and word.text.startswith(("$", "`")):
+            call.command.destroys(f"{call.name} runs {quote(word.text)}, which is only known when it runs")
+        _scan_code(call, word)
+    in_place = call.name in ("perl", "ruby") and found.has("-i")
+    for word in found.operands:
+        call.use(word, "written" if in_place else "other", call.name)
+    if modules and modules[0].value is None:
+        call.command.destroys(f"the module {quote(modules[0].text)} is only known when it runs")
+    elif modules and call.command.text.split(" ")[1:3] == ["-m", modules[0].text]:
+        call.command.prefix = " ".join(call.command.text.split(" ")[:3])
+
+
+def _scan_code(call: Call, code: Word) -> None:
+    """Code in another language is not understood, but the paths that it spells out can be seen."""
+    if re.search(r"\b(import|from)\s+holdgate\b|holdgate\W{1,6}(approve|resolve|grant|trust|worker)\b", code.text):
+        call.command.destroys("its code reaches into holdgate, which only a person may direct")
+    for path in dict.fromkeys(re.findall(r"""["']([\w~.-]*[./][\w./-]*+)["']""", code.text[:20_000])):
+        call.use(join([path]), "other", call.name)
+
+
+HANDLERS: dict[str, Callable[[Call], None]] = {
+    **dict.fromkeys(("bash", "sh", "dash", "zsh", "ksh", "ash", "mksh", "fish", "csh", "tcsh"), _shell),
+    **dict.fromkeys(_INLINE_CODE, _interpreter),
+    **dict.fromkeys(("source", "."), _source),
+    "env": _env,
+    "xargs": _xargs,
+}
