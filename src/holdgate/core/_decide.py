@@ -86,6 +86,10 @@ class Decision(NamedTuple):
         """Whether even a person's approval cannot run the call: a deny rule matched, or the policy failed."""
         return self.effect == "deny"
 
+    def to_dict(self) -> dict[str, Any]:
+        named = {"verdict": self.verdict.value, "tier": self.tier.value, "reason": self.reason}
+        return {**named, "rule": self.rule, "source": self.source, "part": self.part}
+
 
 _APPLY, _PROPOSE, _DENY = Verdict
 

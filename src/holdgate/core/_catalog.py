@@ -1,0 +1,52 @@
+"""An unchanging index of tools by name. A program is verified and run against one of these from start to end."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from holdgate.core._capability import Capability
+from holdgate.core._decide import Subject
+from holdgate.core._errors import WiringError
+from holdgate.core._tiers import Tier
+from holdgate.core._tool import Tool
+
+
+class Entry(NamedTuple):
+    tool: Tool
+    subject: Subject
+
+
+class Catalog:
+    def __init__(self, tools: Iterable[Tool], aliases: Mapping[str, str] | None = None) -> None:
+        others: dict[str, list[str]] = {}
+        for alias, name in (aliases or {}).items():
+            others.setdefault(name, []).append(alias)
+        self.entries = [Entry(tool, tool.subject(*others.get(tool.name, ()))) for tool in tools]
+        self._folded: dict[str, Entry] = {}
+        for entry in self.entries:
+            for name in (entry.tool.name, *others.get(entry.tool.name, ())):
+                if self._folded.setdefault(name.casefold(), entry) is not entry:
+                    raise duplicate(name)
+        self.exact = {entry.tool.name: entry for entry in self.entries}
+        self.sessional = any(entry.tool.sessional or entry.tool.kind for entry in self.entries)
+        self.lone_reads = {} if self.sessional else {n: e for n, e in self.exact.items() if _is_plain_read(e.tool)}
+        """The tools whose calls need neither a thread's memory nor a record."""
+
+    def find(self, name: object) -> Entry | None:
+        if not isinstance(name, str):
+            return None
+        return self.exact.get(name) or self._folded.get(name.casefold())
+
+
+def _is_plain_read(tool: Tool) -> bool:
+    return tool.tier is Tier.READ_ONLY and tool.premise is None and not tool.capability._contract.has_secrets
+
+
+def catalog_of(caps: Iterable[Capability | Tool]) -> Catalog:
+    """The catalog of a registry, or of any iterable of capabilities."""
+    if isinstance(catalog := getattr(caps, "catalog", None), Catalog):
+        return catalog
+    return Catalog(cap if isinstance(cap, Tool) else Tool(cap) for cap in caps)
+
+
+def duplicate(name: str) -> WiringError:
+    return WiringError(f"duplicate name {name!r} (look-up ignores case and includes aliases); rename one of the two")

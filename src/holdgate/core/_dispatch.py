@@ -1,0 +1,95 @@
+"""The one dispatcher: reading a call's premise, and running its handler."""
+
+from collections.abc import Awaitable, Iterable
+from time import perf_counter
+from typing import Any
+
+from holdgate.core._call import ToolCall
+from holdgate.core._context import Context
+from holdgate.core._decide import Decision
+from holdgate.core._errors import describe
+from holdgate.core._json import plain
+from holdgate.core._pace import Pace
+from holdgate.core._premises import UNREAD, Reading
+from holdgate.core._result import Report, Result, Status
+from holdgate.core._tool import Tool
+
+_APPLIED = Status.APPLIED
+_AS_THEY_ARE = frozenset({str, bool, type(None)})
+
+
+async def dispatch(pace: Pace, tool: Tool, ctx: Context[Any]) -> Result:
+    """Run a verified, decided call. Whatever its handler does, short of interrupting the process, is a result."""
+    handler: Any = tool.handler
+    call, decision = ctx.call, ctx.decision
+    result = Result(call, _APPLIED, "" if decision is None else decision.reason, decision)
+    started = perf_counter()
+    try:
+        if tool.is_async and not pace.inline:
+            value = await handler(ctx, call)
+        else:
+            value = handler(ctx, call) if pace.inline else await pace.block(handler, ctx, call)
+            if type(value) not in _AS_THEY_ARE and isinstance(value, Awaitable):
+                value = await pace.wait(value)
+        if type(value) in _AS_THEY_ARE:
+            result.output = result.value = value
+        else:
+            _take(result, value)
+    except (Exception, SystemExit) as error:
+        result.status, result.error = Status.FAILED, describe(error)
+    result._seconds = perf_counter() - started
+    return result
+
+
+def _take(result: Result, value: Any) -> None:
+    if type(value) is Report:
+        result.status = Status(value.status or (_APPLIED if value.error is None else Status.FAILED))
+        result.error, result.proposal_id, result._facts = value.error, value.proposal_id, plain(value.audit)
+        result.reason = value.reason or result.reason
+        value = value.output
+    lost: list[str] = []
+    result.value = value
+    try:
+        result.output = plain(value, lost)
+    except Exception as error:
+        lost.append(f"a value that cannot be read ({describe(error)})")
+    if lost:
+        # The effect has happened, so calling this a failure would invite a second one.
+        add_note(result, f"the handler returned {lost[0]}, which JSON cannot hold, so the output shows it as text")
+
+
+def add_note(result: Result, note: str) -> Result:
+    if note:
+        result.reason = f"{result.reason}; {note}" if result.reason else note
+    return result
+
+
+async def read_premise(pace: Pace, tool: Tool, ctx: Context[Any]) -> Reading:
+    """Whether a call would change anything. In doubt it would: a needless ask can be declined, a lost one cannot."""
+    if tool.premise is None:
+        return UNREAD
+    try:
+        return await tool.premise.read(pace, tool, ctx)
+    except Exception as error:
+        return UNREAD._replace(note=f"the present state could not be read ({describe(error)})")
+
+
+def could_undo(earlier: Iterable[tuple[Tool | None, ToolCall]], tool: Tool, call: ToolCall) -> bool:
+    """Whether an earlier call that is still held could make this no-op necessary again.
+
+    Only a premise says what a call affects. So an earlier call is harmless only if it creates something new, or is
+    about another object.
+    """
+    target = tool.premise.target(tool, call) if tool.premise else {}
+    for other, held in earlier:
+        if other is None or other.premise is None:
+            return True
+        if other.premise.reads:
+            theirs = other.premise.target(other, held)
+            if all(theirs[name] == target[name] for name in theirs.keys() & target.keys()):
+                return True
+    return False
+
+
+def dropped(call: ToolCall, decision: Decision | None = None) -> Result:
+    return Result(call, Status.DROPPED, f"no-op: applying {call.name} would not change state", decision)

@@ -1,0 +1,125 @@
+"""One body of logic for sync and async callers.
+
+The logic is written as coroutines that wait only through a `Pace`. At the `BLOCKING` pace nothing ever suspends, so
+`finish` runs such a coroutine to its end with no event loop.
+"""
+
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Pace:
+    """How to wait. This one blocks the calling thread."""
+
+    inline = True
+
+    async def block(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call something that may block, such as the ledger."""
+        return function(*args, **kwargs)
+
+    async def settle(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Like `block`, but it happens even while the caller is being cancelled."""
+        return function(*args, **kwargs)
+
+    async def wait(self, awaitable: Awaitable[T]) -> T:
+        return _run_to_end(awaitable)
+
+    async def sleep(self, seconds: float) -> None:
+        threading.Event().wait(seconds)
+
+    async def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a user's function, be it sync or async."""
+        value = function(*args) if self.inline or is_async(function) else await self.block(function, *args)
+        return await self.wait(value) if isinstance(value, Awaitable) else value
+
+
+class _Yielding(Pace):
+    """Waits on the caller's event loop, and moves whatever blocks to a worker thread."""
+
+    inline = False
+
+    async def block(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        from anyio import to_thread
+
+        return await to_thread.run_sync(partial(function, *args, **kwargs))
+
+    async def settle(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        from anyio import CancelScope
+
+        with CancelScope(shield=True):
+            result = await self.block(function, *args, **kwargs)
+        return result  # noqa: RET504 - to a type checker, the scope might swallow an exception
+
+    async def wait(self, awaitable: Awaitable[T]) -> T:
+        return await awaitable
+
+    async def sleep(self, seconds: float) -> None:
+        from anyio import sleep
+
+        await sleep(seconds)
+
+
+BLOCKING, YIELDING = Pace(), _Yielding()
+
+
+def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that was given the `BLOCKING` pace."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    coroutine.close()
+    raise RuntimeError("a coroutine suspended at the blocking pace")
+
+
+def is_async(function: object) -> bool:
+    from inspect import iscoroutinefunction
+
+    return iscoroutinefunction(function) or iscoroutinefunction(type(function).__call__)
+
+
+class _Loop:
+    """One thread's event loop. It lasts between calls, since async clients bind to the loop that first used them."""
+
+    def __init__(self) -> None:
+        import asyncio
+        import os
+        import weakref
+
+        self.process = os.getpid()
+        self.loop = asyncio.new_event_loop()
+        weakref.finalize(self, self.loop.close)
+
+
+_local = threading.local()
+
+
+def _run_to_end(awaitable: Awaitable[T]) -> T:
+    import asyncio
+    import os
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        # A sync call from inside a running loop, as in a notebook: that loop cannot be entered twice.
+        from concurrent.futures import ThreadPoolExecutor
+        from contextvars import copy_context
+
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(copy_context().run, lambda: _run_to_end(awaitable)).result()
+    if getattr(_local, "own", None) is None or _local.own.process != os.getpid():
+        _local.own = _Loop()
+    task = asyncio.ensure_future(awaitable, loop=_local.own.loop)
+    try:
+        result: T = _local.own.loop.run_until_complete(task)
+    finally:
+        task.cancel()  # After an interrupt, it must not go on during the next call.
+    return result
