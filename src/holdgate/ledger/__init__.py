@@ -1,1 +1,3 @@
-"""."""
+"""The durable record of proposals, undo records and audit events. Reach it through `holdgate.Approvals`."""
+
+__all__: list[str] = []

@@ -1,0 +1,139 @@
+"""What the ledger stores."""
+
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, Required, TypedDict
+
+from holdgate.core._call import ToolCall
+from holdgate.core._json import to_text
+from holdgate.core._result import Status
+from holdgate.core._secrets import SecretPath, masked, scrubbed, secret_texts
+from holdgate.core._text import shorten
+from holdgate.ledger._lifecycle import Step
+
+
+class Request(TypedDict, total=False):
+    """What was asked. Stored as JSON, so a key keeps its meaning for good."""
+
+    call_id: str | None
+    args: Required[dict[str, Any]]
+    asked: dict[str, Any]  # The model's own arguments, if the approver edited them.
+    secrets: list[SecretPath]
+    asked_secrets: list[SecretPath]
+    by: str
+    decision: dict[str, Any]
+    contract: str
+    schema: dict[str, Any]  # Lets a process without the tool verify an edit.
+    fill: str | None
+    cwd: str
+    folders: list[str]
+    own_state: bool  # It was made under a state passed to `run`, which the gate's own cannot stand in for.
+    ask: str
+    suggested_rule: str | None
+    reading: dict[str, Any]  # `before`, `after` and `diff`; absent if nothing was read.
+    undoable: bool
+    same_as: str  # The proposal of an earlier program that this call reused.
+
+
+class Ending(TypedDict, total=False):
+    """What has come of it so far."""
+
+    reason: str
+    note: str
+    output: Any
+    error: str | None
+    audit: dict[str, Any]
+    before: Any  # What the premise read just before the call ran.
+    observed: Any  # What it read just after.
+
+
+class Record(NamedTuple):
+    """One call in the ledger: a proposal, a call that ran at once, a refusal, or an undo."""
+
+    id: str
+    run_id: str
+    position: int
+    gate: str
+    thread: str | None
+    tool: str
+    status: Status
+    proposal: bool
+    request: Request
+    ending: Ending
+    created_at: float
+    updated_at: float
+    version: int = 1
+    deadline: float | None = None
+    """When a held call expires, or a running one's lease ends."""
+    decided_by: str | None = None
+    attempt: str | None = None
+    follows: str | None = None
+    """The proposal that must succeed first, when a run's proposals were approved as one."""
+    undoes: str | None = None
+    fingerprint: str | None = None
+    """Set while a thread's proposal is unfinished, so that an identical call can find it."""
+    seq: int = 0
+
+    @property
+    def call(self) -> ToolCall:
+        return ToolCall(self.tool, self.request["args"], self.request.get("call_id"))
+
+    def shown_args(self) -> Any:
+        return self.scrub(masked(self.request["args"], self.request.get("secrets", ())))
+
+    def scrub(self, value: Any) -> Any:
+        request = self.request
+        texts = secret_texts(request["args"], request.get("secrets", ()))
+        return scrubbed(value, texts + secret_texts(request.get("asked", {}), request.get("asked_secrets", ())))
+
+    def trail(self, *, with_request: bool) -> dict[str, Any]:
+        """What the audit trail says of the record as it now stands."""
+        ending: dict[str, Any] = {**self.ending}
+        detail = {
+            key: ending[key] for key in ("reason", "note", "error", "output") if ending.get(key) not in (None, "")
+        }
+        if with_request:
+            made = self.request.get("decision", {})
+            detail |= {key: made[key] for key in ("tier", "rule", "source", "part") if made.get(key)}
+        detail = self.scrub(detail)
+        if "output" in detail and len(text := to_text(detail["output"])) > 2000:
+            detail["output"] = shorten(text, 2000)
+        if self.undoes:
+            detail["undoes"] = self.undoes
+        return {"args": self.shown_args(), **detail} if with_request else detail
+
+
+class Change(NamedTuple):
+    """One step of one record. It takes effect only if the record has not changed since it was read."""
+
+    record: Record
+    step: Step
+    by: str | None = None
+    ending: Ending | None = None
+    """Laid over the record's own."""
+    request: Request | None = None
+    follows: str | None = None
+    kept: bytes | None = None
+    only_if_overdue: bool = False
+
+
+class Event(NamedTuple):
+    """One line of the audit trail. Secret arguments are masked before it is written."""
+
+    seq: int
+    at: datetime
+    event: str
+    record_id: str | None
+    run_id: str | None
+    gate: str | None
+    thread: str | None
+    tool: str | None
+    status: str | None
+    by: str | None
+    detail: dict[str, Any]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self._asdict(), "at": self.at.isoformat()}
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

@@ -1,0 +1,125 @@
+"""The ledger's tables as they are now. `_migrations` brings a database to this shape."""
+
+import json
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.expression import FunctionElement
+
+FORMAT = "0001"
+VERSION_TABLE = "holdgate_version"
+
+
+class Json(sa.TypeDecorator[Any]):
+    """JSON as ASCII text, which every database keeps exactly, NUL characters and key order included."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str:
+        return json.dumps(value)
+
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> Any:
+        return json.loads(value)
+
+
+class Now(FunctionElement[float]):
+    """Seconds since 1970 by the database's clock, so that machines whose clocks differ agree on deadlines."""
+
+    type = sa.Double()
+    inherit_cache = True
+
+
+@compiles(Now, "sqlite")
+def _sqlite_now(element: Now, compiler: object, **options: object) -> str:
+    return "((julianday('now') - 2440587.5) * 86400.0)"
+
+
+@compiles(Now, "postgresql")
+def _postgresql_now(element: Now, compiler: object, **options: object) -> str:
+    return "CAST(EXTRACT(EPOCH FROM statement_timestamp()) AS DOUBLE PRECISION)"
+
+
+def _sparse_index(column: str, *, unique: bool = False) -> sa.Index:
+    present = sa.text(f"{column} IS NOT NULL")
+    return sa.Index(f"holdgate_calls_{column}", column, unique=unique, sqlite_where=present, postgresql_where=present)
+
+
+metadata = sa.MetaData()
+_SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+calls = sa.Table(
+    "holdgate_calls",
+    metadata,
+    sa.Column("seq", _SERIAL, primary_key=True),
+    sa.Column("id", sa.Text, nullable=False),
+    sa.Column("run_id", sa.Text, nullable=False),
+    sa.Column("position", sa.Integer, nullable=False),
+    sa.Column("gate", sa.Text, nullable=False),
+    sa.Column("thread", sa.Text),
+    sa.Column("tool", sa.Text, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("proposal", sa.Boolean, nullable=False),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("updated_at", sa.Double, nullable=False),
+    sa.Column("deadline", sa.Double),
+    sa.Column("decided_by", sa.Text),
+    sa.Column("attempt", sa.Text),
+    sa.Column("follows", sa.Text),
+    sa.Column("undoes", sa.Text),
+    sa.Column("fingerprint", sa.Text),
+    sa.Column("request", Json, nullable=False),
+    sa.Column("ending", Json, nullable=False),
+    sa.Index("holdgate_calls_id", "id", unique=True),
+    sa.Index("holdgate_calls_run", "run_id"),
+    sa.Index("holdgate_calls_status", "status", "seq"),
+    sa.Index("holdgate_calls_gate", "gate", "status", "seq"),
+    _sparse_index("deadline"),
+    _sparse_index("fingerprint"),
+    _sparse_index("undoes", unique=True),
+)
+
+# Apart from `calls`, so that a change of status does not rewrite a whole file's bytes.
+kept = sa.Table(
+    "holdgate_kept",
+    metadata,
+    sa.Column("record_id", sa.Text, primary_key=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+keys = sa.Table(
+    "holdgate_keys",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("run_id", sa.Text, nullable=False),
+    sa.Column("program", sa.Text, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("deadline", sa.Double),
+)
+
+memory = sa.Table(
+    "holdgate_memory",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("value", Json, nullable=False),
+    sa.Column("updated_at", sa.Double, nullable=False),
+)
+
+events = sa.Table(
+    "holdgate_events",
+    metadata,
+    sa.Column("seq", _SERIAL, primary_key=True),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("event", sa.Text, nullable=False),
+    sa.Column("record_id", sa.Text),
+    sa.Column("run_id", sa.Text),
+    sa.Column("gate", sa.Text),
+    sa.Column("thread", sa.Text),
+    sa.Column("tool", sa.Text),
+    sa.Column("status", sa.Text),
+    sa.Column("actor", sa.Text),
+    sa.Column("detail", Json, nullable=False),
+    sa.Index("holdgate_events_run", "run_id"),
+)
