@@ -1,1 +1,3 @@
-"""."""
+"""Finding and parsing holdgate.toml."""
+
+__all__: list[str] = []

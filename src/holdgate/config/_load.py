@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from holdgate.config._files import parse_toml, read_text
 from holdgate.config._keys import KEYS
-from holdgate.config._shape import Document
+from holdgate.config._shape import Document, Keys
+from holdgate.core._errors import ConfigError
 
 FILE_NAME = "holdgate.toml"
 LOCK_NAME = "holdgate.lock"
@@ -22,6 +23,10 @@ class Config(NamedTuple):
     @property
     def path(self) -> str | None:
         return self.document.origin if self.document else None
+
+    def error(self, keys: Keys, message: str) -> ConfigError:
+        """An error that names the file and line of a key."""
+        return self.document.error(keys, message) if self.document else ConfigError(message)
 
     def resolve(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.folder, os.path.expanduser(path)))
@@ -95,3 +100,10 @@ def sqlite_path(url: str) -> str | None:
     """The file behind a SQLite URL."""
     path = url.removeprefix("sqlite:///")
     return None if path in (url, "", ":memory:") else path
+
+
+def shown_url(url: str) -> str:
+    """A ledger's URL without its password."""
+    import re
+
+    return re.sub(r"(://[^:/@]*:).*(?=@)|(password=)[^&]*", lambda found: f"{found[1] or found[2]}***", url)

@@ -1,0 +1,69 @@
+"""Importing the registries and gates that holdgate.toml names."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from types import ModuleType
+
+from holdgate.config._load import Config
+from holdgate.core._errors import ConfigError, describe
+from holdgate.core._json import digest
+from holdgate.core._registry import Registry
+from holdgate.core._text import quote, suggest
+from holdgate.runtime._gate import Gate
+
+
+def import_tools(config: Config, entry: str) -> Registry | Gate:
+    """Resolve `file.py:name` or `package.module:name`."""
+
+    def fault(message: str) -> ConfigError:
+        return config.error(("tools",), f"{quote(entry)}: {message}")
+
+    source, _, name = entry.rpartition(":")
+    if not source or not name:
+        raise fault('name the module and the object in it, as in "desk.py:tools"')
+    if source.endswith(".py") and not os.path.isfile(config.resolve(source)):
+        raise fault(f"there is no file {config.resolve(source)}; paths start at the folder of holdgate.toml")
+    try:
+        module = _import_file(config.resolve(source)) if source.endswith(".py") else _import(source, config.folder)
+    except (Exception, SystemExit) as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename.startswith(config.folder + os.sep)]
+        own = [frame for frame in frames if "site-packages" not in frame.filename]
+        where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+        raise fault(f"importing it failed{where}: {describe(error)}") from error
+    found = getattr(module, name, None)
+    if not isinstance(found, Registry | Gate):
+        usable = [key for key, value in vars(module).items() if isinstance(value, Registry | Gate)]
+        raise fault(f"{quote(name)} is no registry or Gate of that module; {suggest(name, usable)}")
+    return found
+
+
+def _import(name: str, folder: str) -> ModuleType:
+    _search(folder)
+    return importlib.import_module(name)
+
+
+def _import_file(path: str) -> ModuleType:
+    _search(os.path.dirname(path))
+    name = os.path.basename(path).removesuffix(".py")
+    if name in sys.stdlib_module_names or getattr(sys.modules.get(name), "__file__", path) != path:
+        name = f"{name}_{digest(path)[:8]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        if spec is None or spec.loader is None:
+            raise ImportError(f"{path} is no Python module")
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _search(folder: str) -> None:
+    # Last, so that a file which an agent writes into the project cannot stand in for a library of the gate's.
+    if folder not in sys.path:
+        sys.path.append(folder)

@@ -1,0 +1,37 @@
+"""The entry point. It loads only the command that is asked for."""
+
+import sys
+
+COMMANDS = {
+    "run": "_programs",
+    "tools": "_programs",
+    "pending": "_proposals",
+    "show": "_proposals",
+    "approve": "_proposals",
+    "reject": "_proposals",
+    "redirect": "_proposals",
+    "resolve": "_proposals",
+    "inbox": "_inbox",
+    "worker": "_worker",
+    "log": "_records",
+    "undo": "_records",
+    "prune": "_records",
+    "check": "_rules",
+    "grant": "_rules",
+    "trust": "_rules",
+    "ask": "_ask",
+    "gateway": "_gateway",
+    "pin": "_pin",
+}
+"""Each command is the typer function of its name in a module of this package."""
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if argv is None else argv
+    if arguments[:1] == ["hook"]:  # An editor starts this for every call, so it goes without typer.
+        from holdgate.serve._hook import main as hook
+
+        return hook(arguments[1:])
+    from holdgate.cli._app import invoke
+
+    return invoke(arguments, COMMANDS)

@@ -1,0 +1,234 @@
+"""The commands that show and decide proposals."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import groupby
+from typing import Annotated, Any
+
+import typer
+
+from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption
+from holdgate.cli._output import Styled, emit, finish, say
+from holdgate.cli._views import next_steps, show_next, show_result, show_summary, show_whole
+from holdgate.cli._wiring import approvals_from, names_tools, opened_gate
+from holdgate.config._load import Config, load_config
+from holdgate.core._errors import ProposalError
+from holdgate.core._result import Result, Status
+from holdgate.core._text import plural
+from holdgate.runtime._approvals import Approvals, Resolution, UnknownId
+from holdgate.runtime._gate import Gate
+from holdgate.runtime._proposal import Proposal, result_of
+
+IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The proposal's id, or its first few digits.")]
+
+
+def pending(
+    thread: Annotated[str | None, typer.Option(metavar="NAME", help="Only this conversation's.")] = None,
+    gate: Annotated[str | None, typer.Option(metavar="NAME", help="Only this gate's.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 100,
+    format: FormatOption = Format.TEXT,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """List what waits for a person, from all of the ledger's gates."""
+    with approvals_from(load_config(config), ledger) as approvals:
+        held, doubtful, approved = (
+            approvals.proposals([status], gate=gate, thread=thread, limit=limit + 1)
+            for status in (Status.HELD, Status.IN_DOUBT, Status.APPROVED)
+        )
+    more, held = len(held) > limit, held[:limit]
+    if format is Format.JSON:
+        lists = {"proposals": held, "in_doubt": doubtful[:limit], "approved": approved[:limit]}
+        emit({**{name: [proposal.to_dict() for proposal in found] for name, found in lists.items()}, "more": more})
+        return
+    _list_runs(held)
+    if held:
+        say(f"{plural(len(held), 'call')} held" + ("; there are more, so raise --limit." if more else "."))
+        show_next([["show", held[0].id], *next_steps(held[0])])
+    else:
+        say("Nothing is held.")
+    if doubtful:
+        say()
+        _list_runs(doubtful[:limit])
+        say(Styled("In doubt: these started, and nobody knows whether they finished. Find out, then say which:", "red"))
+        show_next(next_steps(doubtful[0]))
+    if approved:
+        say()
+        say(f"{plural(len(approved[:limit]), 'approved call')} still to run. {_who_runs(approved[0])}")
+
+
+def show(
+    id: IdArgument, format: FormatOption = Format.TEXT, config: ConfigOption = None, ledger: LedgerOption = None
+) -> None:
+    """Show one proposal in full."""
+    with _ledger_of(load_config(config), ledger, id) as approvals:
+        proposal = approvals.proposal(id)
+    if format is Format.JSON:
+        emit({"proposal": proposal.to_dict()})
+        return
+    show_whole(proposal)
+    if steps := next_steps(proposal):
+        say()
+        show_next(steps)
+    if proposal.status is Status.HELD and proposal.thread and proposal.suggested_rule:
+        say(f"  With --always, this thread may from now on run {proposal.suggested_rule}")
+
+
+def approve(
+    id: IdArgument,
+    set: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change or fill in an argument.")
+    ] = None,
+    unset: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Take an optional argument away.")] = None,
+    run: Annotated[bool, typer.Option("--run", help="ID is a run's: approve all its proposals, in order.")] = False,
+    always: Annotated[bool, typer.Option("--always", help="Also allow such calls in this thread from now on.")] = False,
+    by: ByOption = None,
+    format: FormatOption = Format.TEXT,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Approve a proposal, and run it if its tools are configured here."""
+    args = _edits(set or [], unset or [])
+    if run and (args or always):
+        raise typer.BadParameter("--run approves the calls as they are; to change one, approve it by its own id")
+    settings = load_config(config)
+    with _ledger_of(settings, ledger, id, run=run) as approvals:
+        first = approvals.proposals(run=id, limit=1)[0] if run else approvals.proposal(id)
+        if always and not (first.thread and first.suggested_rule):
+            why = "no allow rule can lift this call" if first.thread else "it belongs to no thread"
+            raise ProposalError(f"--always does not apply to {first.id}: {why}; approve it without the flag")
+        with _gate_for(settings, approvals, first) as gate:
+            if gate is not None:
+                results = gate.approve_run(id, by=by) if run else [gate.approve(id, by=by, args=args)]
+            else:
+                decided = approvals.approve_run(id, by=by) if run else [approvals.approve(id, by=by, args=args)]
+                results = [_result(approvals, proposal) for proposal in decided]
+        if always and first.thread and first.suggested_rule:
+            approvals.grant(first.gate, first.thread, first.suggested_rule, by=by)
+        _report(approvals, results, format, many=run)
+    if always and format is Format.TEXT:
+        say(f"Thread {first.thread} may from now on run {first.suggested_rule}")
+    finish(all(result.ok for result in results))
+
+
+def reject(
+    id: IdArgument,
+    reason: Annotated[str, typer.Argument(metavar="[REASON]", help="What to tell the agent.", show_default=False)] = "",
+    named_reason: Annotated[str, typer.Option("--reason", hidden=True)] = "",
+    by: ByOption = None,
+    format: FormatOption = Format.TEXT,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Decline a proposal."""
+    with _ledger_of(load_config(config), ledger, id) as approvals:
+        proposal = approvals.reject(id, " ".join(filter(None, [reason, named_reason])), by=by)
+        _report(approvals, [_result(approvals, proposal)], format)
+
+
+def redirect(
+    id: IdArgument,
+    note: Annotated[str, typer.Argument(metavar="NOTE", help="What the agent should do instead.")],
+    by: ByOption = None,
+    format: FormatOption = Format.TEXT,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Ask the agent for something else in place of a proposal."""
+    with _ledger_of(load_config(config), ledger, id) as approvals:
+        _report(approvals, [_result(approvals, approvals.redirect(id, note, by=by))], format)
+
+
+def resolve(
+    id: IdArgument,
+    applied: Annotated[bool, typer.Option("--applied", help="It took effect.")] = False,
+    failed: Annotated[bool, typer.Option("--failed", help="It took no effect.")] = False,
+    retry: Annotated[bool, typer.Option("--retry", help="It took no effect, and is to run again.")] = False,
+    note: Annotated[str, typer.Option(metavar="TEXT", help="How you found out.", show_default=False)] = "",
+    by: ByOption = None,
+    format: FormatOption = Format.TEXT,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Settle a call that is in doubt, once you have found out what happened."""
+    if applied + failed + retry != 1:
+        raise typer.BadParameter("say what you found, with exactly one of --applied, --failed and --retry")
+    outcome: Resolution = "applied" if applied else "failed" if failed else "retry"
+    settings = load_config(config)
+    with _ledger_of(settings, ledger, id) as approvals:
+        proposal = approvals.resolve(id, outcome, note, by=by)
+        result = _result(approvals, proposal)
+        if retry:
+            with _gate_for(settings, approvals, proposal) as gate:
+                result = gate.wait_for(proposal.id, 0) if gate else result
+        _report(approvals, [result], format)
+    finish(result.ok or not retry)
+
+
+@contextmanager
+def _ledger_of(settings: Config, ledger: str | None, id: str, *, run: bool = False) -> Iterator[Approvals]:
+    """The ledger that holds an id: the configured one, else that of a `Gate` which the configuration names."""
+    with approvals_from(settings, ledger) as approvals:
+        try:
+            approvals._run_id(id) if run else approvals._record(id)
+        except UnknownId:
+            if ledger or settings.ledger or not settings.values.get("tools"):
+                raise
+            with opened_gate(settings) as gate:
+                approvals = gate.approvals
+        yield approvals
+
+
+@contextmanager
+def _gate_for(settings: Config, approvals: Approvals, proposal: Proposal) -> Iterator[Gate | None]:
+    """The configured gate, unless the proposal is plainly another's: then no code is imported."""
+    named_in_code = settings.values.get("tools") and not os.path.isabs(proposal.gate)
+    if names_tools(settings) and (named_in_code or proposal.gate == settings.values.get("name", settings.folder)):
+        with opened_gate(settings, approvals.url) as gate:
+            yield gate
+    else:
+        yield None
+
+
+def _edits(pairs: list[str], removed: list[str]) -> dict[str, Any]:
+    """Values stay text: verification converts each to what its schema wants."""
+    if bad := [pair for pair in pairs if "=" not in pair]:
+        raise typer.BadParameter(f"--set {bad[0]!r} has no value; write --set NAME=VALUE")
+    return {**dict(pair.split("=", 1) for pair in pairs), **dict.fromkeys(removed)}
+
+
+def _result(approvals: Approvals, proposal: Proposal) -> Result:
+    return result_of(approvals._record(proposal.id))
+
+
+def _report(approvals: Approvals, results: list[Result], format: Format, *, many: bool = False) -> None:
+    if format is Format.JSON:
+        documents = [result.to_dict() for result in results]
+        emit({"results": documents} if many else {"result": documents[0]})
+        return
+    for result in results:
+        show_result(result)
+    if waiting := next((result.proposal_id for result in results if result.status is Status.APPROVED), None):
+        say()
+        say(f"It has not run yet. {_who_runs(approvals.proposal(waiting))}")
+
+
+def _who_runs(proposal: Proposal) -> str:
+    if os.path.isabs(proposal.gate) and os.path.isfile(os.path.join(proposal.gate, "holdgate.toml")):
+        return f"In {proposal.gate}, `holdgate worker --once` runs it."
+    return f"The gate {proposal.gate} runs it when it next looks: a gateway, a worker, or gate.run_approved()."
+
+
+def _list_runs(proposals: list[Proposal]) -> None:
+    first_seen = {proposal.run_id: rank for rank, proposal in reversed(list(enumerate(proposals)))}
+    in_order = sorted(proposals, key=lambda proposal: (first_seen[proposal.run_id], proposal.position))
+    for run_id, group in groupby(in_order, key=lambda proposal: proposal.run_id):
+        members = list(group)
+        thread = f", thread {members[0].thread}" if members[0].thread else ""
+        say(Styled(f"run {run_id} of {members[0].gate}{thread}", dim=True))
+        for proposal in members:
+            show_summary(proposal)
+        if len(members) > 1 and members[0].status is Status.HELD:
+            say(Styled(f"To approve these {len(members)} in order: holdgate approve --run {run_id}", dim=True))
+        say()

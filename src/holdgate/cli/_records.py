@@ -1,0 +1,130 @@
+"""`holdgate log`, `undo` and `prune`."""
+
+import json
+import re
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption
+from holdgate.cli._output import Styled, emit, finish, say
+from holdgate.cli._views import badge, call_text, local_time, show_result
+from holdgate.cli._wiring import approvals_from, opened_gate
+from holdgate.config._load import load_config
+from holdgate.core._json import to_text
+from holdgate.core._result import Status
+from holdgate.core._text import plural, shorten
+from holdgate.ledger._records import Event
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_UNDO_WORDS = {Status.APPLIED: "undone", Status.DROPPED: "undone", Status.REJECTED: "withdrawn"}
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    JSONL = "jsonl"
+
+
+def log(
+    run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run's events.")] = None,
+    proposal: Annotated[str | None, typer.Option(metavar="ID", help="Only this proposal's.")] = None,
+    thread: Annotated[str | None, typer.Option(metavar="NAME", help="Only this conversation's.")] = None,
+    gate: Annotated[str | None, typer.Option(metavar="NAME", help="Only this gate's.")] = None,
+    tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tool's.")] = None,
+    status: Annotated[Status | None, typer.Option(metavar="WORD", help="Only those that led to this status.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Only this person's.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help="From 2h, 7d or 2026-08-21 on.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help="Up to such a time.")] = None,
+    last: Annotated[int | None, typer.Option(min=1, help="Only the latest few. Text shows 50, and JSON all.")] = None,
+    format: Annotated[
+        LogFormat, typer.Option("--format", case_sensitive=False, help="jsonl exports JSON Lines.")
+    ] = LogFormat.TEXT,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Show the audit trail: who asked, which rule decided, who approved, what ran."""
+    start, end = (None if text is None else _when(text) for text in (since, until))
+    last = last or (50 if format is LogFormat.TEXT else None)
+    with approvals_from(load_config(config), ledger) as approvals:
+        events = approvals.log(
+            gate=gate, thread=thread, run=run, proposal=proposal, tool=tool, status=status, by=by,
+            since=start, until=end, last=last,
+        )  # fmt: skip
+        if format is LogFormat.JSON:
+            emit({"events": [event.to_dict() for event in events]})
+        elif format is LogFormat.JSONL:
+            for event in events:
+                typer.echo(json.dumps(event.to_dict()))
+        else:
+            _show_events(list(events), last)
+
+
+def undo(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="The run's id, or its first few digits.")],
+    by: ByOption = None,
+    format: FormatOption = Format.TEXT,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Take back a run's calls in reverse order, and withdraw its unstarted proposals."""
+    with opened_gate(load_config(config), ledger) as gate:
+        undone = gate.undo(gate.approvals._run_id(run), by=by)
+    if format is Format.JSON:
+        emit(undone.to_dict())
+    else:
+        for result in undone.results:
+            show_result(result, _UNDO_WORDS.get(result.status, "not undone"))
+        if not undone.results:
+            say("That run changed nothing.")
+    finish(undone.ok)
+
+
+def prune(
+    before: Annotated[str, typer.Option(metavar="WHEN", help="An age such as 90d, or a date such as 2026-08-21.")],
+    by: ByOption = None,
+    format: FormatOption = Format.TEXT,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Delete old runs that have ended, with their audit events and undo records."""
+    moment = _when(before)
+    with approvals_from(load_config(config), ledger) as approvals:
+        count = approvals.prune(moment, by=by)
+    if format is Format.JSON:
+        emit({"pruned": count, "before": moment.isoformat()})
+    else:
+        say(f"Pruned {plural(count, 'call')} that ended before {local_time(moment)}.")
+
+
+def _when(text: str) -> datetime:
+    try:
+        if span := re.fullmatch(r"(\d+)([smhdw])", text.strip()):
+            return datetime.now(UTC) - timedelta(**{_UNITS[span[2]]: int(span[1])})
+        return datetime.fromisoformat(text.strip()).astimezone()
+    except (ValueError, OverflowError):
+        raise typer.BadParameter(f"{text!r} is no time; write an age (30m, 2h, 7d) or a date (2026-08-21)") from None
+
+
+def _show_events(events: list[Event], last: int | None) -> None:
+    run = None
+    for event in events:
+        if event.run_id != run and event.run_id:
+            say(
+                Styled(
+                    f"run {event.run_id} of {event.gate}" + f", thread {event.thread}" * bool(event.thread), dim=True
+                )
+            )
+        run, detail = event.run_id, event.detail
+        what = call_text(event.tool, detail.get("args", {}), 40) if event.tool else to_text(detail)
+        notes = [f"by {event.by}" if event.by else "", detail.get("rule") if event.tool else ""]
+        notes += [detail.get("note"), detail.get("error")]
+        remark = shorten("; ".join(filter(None, notes)), 200)
+        stamp = Styled(f"  {local_time(event.at)}  {(event.record_id or '')[:8]:8}  ", dim=True)
+        say(stamp, badge(event.event, 13), what, Styled(f"  ({remark})" if remark else "", dim=True))
+    if not events:
+        say("The audit trail has no such events.")
+    elif len(events) == last:
+        say(Styled(f"These are the last {last}; raise --last to see more.", dim=True))

@@ -1,0 +1,128 @@
+"""A gate, or just its ledger, from holdgate.toml."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+from holdgate.cli._importing import import_tools
+from holdgate.config._load import FILE_NAME, Config, ledger_url, load_config, sqlite_path
+from holdgate.core._errors import ConfigError, WiringError
+from holdgate.core._limits import Limits
+from holdgate.core._registry import Registry
+from holdgate.policy._policy import Policy
+from holdgate.runtime._approvals import Approvals, seconds
+from holdgate.runtime._gate import Gate
+from holdgate.runtime._setup import LocalMemory, Setup
+from holdgate.runtime._webhook import Webhook
+
+_SOURCES = ("tools", "builtin", "profiles", "mcp", "openapi")
+
+
+def load_gate(path: str | os.PathLike[str] | None = None, *, ledger: str | None = None) -> Gate:
+    """The gate that a holdgate.toml describes: by default the nearest one. It is the gate that the command uses."""
+    return gate_from(load_config(path), ledger)
+
+
+def names_tools(config: Config) -> bool:
+    return any(config.values.get(key) for key in _SOURCES)
+
+
+def approvals_from(config: Config, ledger: str | None = None) -> Approvals:
+    """The configured ledger. No code is imported."""
+    return Approvals(ledger or config.ledger)
+
+
+@contextmanager
+def opened_gate(config: Config, ledger: str | None = None) -> Iterator[Gate]:
+    """The configured gate. While it is open, what handlers print goes to stderr, and stdout stays the command's."""
+    with redirect_stdout(sys.stderr), gate_from(config, ledger) as gate:
+        yield gate
+
+
+def gate_from(config: Config, ledger: str | None = None, *, name: str | None = None) -> Gate:
+    """Wire the configured gate. `name` stands in for the project folder as the default name."""
+    if not names_tools(config):
+        where = config.path or f"there is no {FILE_NAME} in or above {config.folder}"
+        raise ConfigError(f'{where}: no tools are named; put tools = ["FILE.py:NAME"] or builtin = true in {FILE_NAME}')
+    named = [import_tools(config, entry) for entry in config.values.get("tools", ())]
+    gates = [item for item in named if isinstance(item, Gate)]
+    if len(gates) > 1:
+        raise config.error(("tools",), "more than one Gate is named; keep one, and name the others' registries")
+    tools = Registry()
+    for registry in [item.tools if isinstance(item, Gate) else item for item in named] + _registries(config):
+        tools |= registry
+    memory = LocalMemory()
+    try:
+        if config.values.get("mcp") or config.values.get("openapi"):
+            from holdgate.backends._config import register_sources
+
+            memory.on_close(register_sources(config, tools))
+        base = gates[0] if gates else Gate(tools)
+        setup = _configured(base._setup._replace(tools=tools, memory=memory), base._given, config, ledger, name)
+    except BaseException:
+        for cleanup in memory.take_cleanups():
+            cleanup()
+        raise
+    for message in setup.policy.unknown_rules(entry.subject for entry in tools.catalog.entries):
+        warnings.warn(message, stacklevel=2)
+    return Gate._of(setup)
+
+
+def _registries(config: Config) -> list[Registry]:
+    registries: list[Registry] = []
+    if config.values.get("builtin"):
+        from holdgate.builtin._config import registry_from_config
+
+        registries.append(registry_from_config(config))
+    for profile in config.values.get("profiles", ()):
+        from holdgate.intent import profile_tools
+
+        registries.append(profile_tools(config.resolve(profile) if profile.endswith(".toml") else profile))
+    return registries
+
+
+def _configured(setup: Setup, given: set[str], config: Config, ledger: str | None, name: str | None) -> Setup:
+    """Lay the file's settings over a gate's. What both set, and differently, is an error: neither may be ignored."""
+    values = config.values
+    clashes = {
+        "permissions": "policy" in given and "permissions" in values,
+        "ledger": "ledger" in given and config.ledger not in (None, setup.approvals.url),
+        "name": "name" in given and values.get("name", setup.name) != setup.name,
+    }
+    if key := next((key for key, clash in clashes.items() if clash), None):
+        raise config.error((key,), "the Gate that `tools` names sets this too; keep only one of the two")
+    timing: dict[str, Any] = values.get("approvals", {})
+    try:
+        limits = Limits(**{**setup.limits._asdict(), **values.get("limits", {})})
+        limits.check()
+        url = ledger_url(ledger or config.ledger or setup.approvals.url)
+        approvals = Approvals(url, lease=timing.get("lease", setup.approvals._lease))
+        expiry = seconds(timing["expires_after"], "expires_after") if "expires_after" in timing else setup.expires_after
+    except WiringError as error:
+        raise config.error((), str(error)) from None
+    return setup._replace(
+        policy=setup.policy if "policy" in given else Policy.from_config(config),
+        approvals=approvals,
+        name=setup.name if "name" in given else values.get("name") or name or config.folder,
+        project=config.folder if config.path else None,
+        protected=tuple(filter(None, [sqlite_path(url), *config.named_files()])),
+        limits=limits,
+        expires_after=expiry,
+        on_hold=(*setup.on_hold, *_webhooks(config)),
+        record_reads=timing.get("record_reads", setup.record_reads),
+    )
+
+
+def _webhooks(config: Config) -> list[Webhook]:
+    if (table := config.values.get("webhook")) is None:
+        return []
+    variable = table.get("secret_env", "HOLDGATE_WEBHOOK_SECRET")
+    if not os.environ.get(variable):
+        raise config.error(("webhook",), f"the environment variable {variable} is empty; put the signing secret in it")
+    try:
+        return [Webhook(table.get("url", ""), os.environ[variable])]
+    except WiringError as error:
+        raise config.error(("webhook",), str(error)) from None

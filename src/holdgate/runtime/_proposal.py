@@ -1,0 +1,118 @@
+"""Records as people and agents see them."""
+
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from typing import Any
+
+from holdgate.core._call import ToolCall
+from holdgate.core._decide import Decision, Verdict
+from holdgate.core._json import is_empty, thaw, to_text
+from holdgate.core._result import Result, Status
+from holdgate.core._secrets import masked
+from holdgate.core._tiers import Tier
+from holdgate.ledger._records import Record, moment
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proposal:
+    """A held call as it stands now. Secret arguments are masked throughout."""
+
+    id: str
+    call: ToolCall
+    status: Status
+    ask: str
+    tier: Tier
+    reason: str
+    """Why it has its present status."""
+    rule: str | None = field(repr=False)
+    version: int = field(repr=False)
+    """Pass this with a decision, to tie the decision to what was on the screen."""
+    gate: str = field(repr=False)
+    thread: str | None = field(repr=False)
+    run_id: str = field(repr=False)
+    position: int = field(repr=False)
+    cwd: str | None = field(repr=False)
+    created_at: datetime = field(repr=False)
+    updated_at: datetime = field(repr=False)
+    expires_at: datetime | None = field(repr=False)
+    asked_by: str | None = field(repr=False)
+    decided_by: str | None = field(repr=False)
+    note: str = field(repr=False)
+    """The words of the person who rejected, redirected or resolved it."""
+    asked_args: dict[str, Any] | None = field(repr=False)
+    """The model's own arguments, if the approver edited them."""
+    missing: str | None = field(repr=False)
+    """The argument that the approver must fill in first, if there is one."""
+    schema: dict[str, Any] = field(repr=False)
+    before: Any = field(repr=False)
+    after: Any = field(repr=False)
+    diff: str = field(repr=False)
+    suggested_rule: str | None = field(repr=False)
+    """A narrow allow rule that would let such a call run from now on."""
+    undoable: bool = field(repr=False)
+    output: Any = field(repr=False)
+    error: str | None = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        values = {item.name: getattr(self, item.name) for item in fields(self)}
+        times = {name: value.isoformat() for name, value in values.items() if isinstance(value, datetime)}
+        return {**values, **times, "call": self.call.to_dict(), "status": self.status.value, "tier": self.tier.value}
+
+
+def proposal_of(record: Record) -> Proposal:
+    request, ending, scrub = record.request, record.ending, record.scrub
+    reading, decision = request.get("reading", {}), request.get("decision", {})
+    fill, asked = request.get("fill"), request.get("asked")
+    # The value that a secret replaces is a secret too.
+    hide = bool(request.get("secrets"))
+    return Proposal(
+        id=record.id,
+        call=ToolCall(record.tool, record.shown_args(), request.get("call_id")),
+        status=record.status,
+        ask=scrub(request.get("ask", "")),
+        tier=Tier(decision.get("tier", Tier.IRREVERSIBLE)),
+        reason=scrub(ending.get("reason", "")),
+        rule=decision.get("rule"),
+        version=record.version,
+        gate=record.gate,
+        thread=record.thread,
+        run_id=record.run_id,
+        position=record.position,
+        cwd=request.get("cwd"),
+        created_at=moment(record.created_at),
+        updated_at=moment(record.updated_at),
+        expires_at=moment(record.deadline) if record.deadline and record.status is Status.HELD else None,
+        asked_by=request.get("by"),
+        decided_by=record.decided_by,
+        note=scrub(ending.get("note", "")),
+        asked_args=None if asked is None else scrub(thaw(masked(asked, request.get("asked_secrets", ())))),
+        missing=fill if fill and is_empty(request["args"].get(fill)) else None,
+        schema=request.get("schema", {}),
+        before=None if hide else reading.get("before"),
+        after=None if hide else reading.get("after"),
+        diff=scrub(reading.get("diff", "")),
+        suggested_rule=None if hide else request.get("suggested_rule"),
+        undoable=request.get("undoable", False),
+        output=scrub(ending.get("output")),
+        error=scrub(ending.get("error")),
+    )
+
+
+def result_of(record: Record, remark: str = "") -> Result:
+    """A record's present status, as the agent is told it."""
+    request, ending = record.request, record.ending
+    reasons = [ending.get("reason", ""), remark]
+    if "asked" in request:
+        reasons.append(f"the approver changed the arguments to {to_text(record.shown_args())}")
+    decision = None
+    if made := request.get("decision"):
+        named = (made["rule"], made["source"], made["part"])
+        decision = Decision(Verdict(made["verdict"]), Tier(made["tier"]), made["reason"], *named)
+    result = Result(record.call, record.status, "; ".join(filter(None, reasons)), decision)
+    result.output = result.value = ending.get("output")
+    result.error = ending.get("error")
+    result.proposal_id = record.id if record.proposal else request.get("same_as")
+    result.run_id = record.run_id
+    result._facts = {**ending.get("audit", {}), **({"by": record.decided_by} if record.decided_by else {})}
+    result._secrets = request.get("secrets", ())
+    return result

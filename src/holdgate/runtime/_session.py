@@ -1,0 +1,123 @@
+"""Where and for whom calls run: a thread's working folder, grants, memory and state."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from holdgate.core._call import ToolCall
+from holdgate.core._context import Context
+from holdgate.core._decide import Decision, Scope, Subject, decide
+from holdgate.core._errors import ToolError, describe
+from holdgate.core._json import digest
+from holdgate.core._pace import Pace
+from holdgate.ledger._records import Record
+from holdgate.runtime._setup import UNSET, Setup
+
+GRANTS, _PLACE = "grants", "place"
+
+
+class StateMissing(Exception):
+    """The state that a call must run on is not at hand."""
+
+
+class Session:
+    """One run's, or one approved call's, view of its thread. Its plain methods may block on the ledger."""
+
+    def __init__(self, setup: Setup, thread: str | None, cwd: str | None = None, state: Any = UNSET) -> None:
+        self.setup = setup
+        self.thread = thread
+        self.own_state = state is not UNSET
+        self._state = state
+        self._needs_own_state = False
+        self.given_cwd = cwd
+        self._has_grants = False
+        here = cwd or os.getcwd()
+        # The process's own folder may be anything, even "/", so it counts only when no other is named.
+        self.scope = Scope(here, _folders(here if cwd else setup.project or here, setup), setup.protected)
+
+    @classmethod
+    def of_record(cls, setup: Setup, record: Record, state: Any) -> "Session":
+        """The session that a recorded call was made in."""
+        session = cls(setup, record.thread, record.request["cwd"], state)
+        session.scope = session.scope._replace(folders=tuple(record.request["folders"]))
+        session._needs_own_state = record.request.get("own_state", False)
+        return session
+
+    def recall(self, key: str) -> Any:
+        """A JSON value that this thread remembers, or None."""
+        if self.thread is None:
+            return self.setup.memory.get(key)
+        return self.setup.ledger.memory.get(memory_key(self.setup.name, self.thread, key))
+
+    def update(self, key: str, change: Callable[[Any], Any]) -> Any:
+        """Replace a remembered value with what `change` returns, atomically. It must not alter the old value."""
+        if self.thread is None:
+            return self.setup.memory.update(key, change)
+        return self.setup.ledger.memory.update(memory_key(self.setup.name, self.thread, key), change)
+
+    def restore(self) -> None:
+        """Take up the thread's working folder, unless one was given, and its grants."""
+        if self.given_cwd is None and (place := self.recall(_PLACE)):
+            cwd = place["cwd"] if os.path.isdir(place["cwd"]) else place["home"]
+            self.scope = self.scope._replace(cwd=cwd, folders=_folders(place["home"], self.setup))
+        self.load_grants()
+
+    def load_grants(self) -> bool:
+        """Returns whether there are grants that earlier decisions did not know."""
+        if self._has_grants:
+            return False
+        self._has_grants = True
+        self.scope = self.scope._replace(grants=tuple(self.recall(GRANTS) or ()))
+        return bool(self.scope.grants)
+
+    def move(self, cwd: str) -> None:
+        """Make `cwd` the thread's working folder. It does not thereby become a place where calls may roam."""
+        self.scope = self.scope._replace(cwd=cwd)
+        place = {"cwd": cwd, "home": self.scope.folders[0]}
+        if self.recall(_PLACE) != place:
+            self.update(_PLACE, lambda old: place)
+
+    def decide(self, subject: Subject, args: Mapping[str, Any]) -> Decision:
+        return decide(subject, args, self.setup.policy, self.scope)
+
+    def decide_again(self, name: str, args: Mapping[str, Any]) -> Decision:
+        """For a handler that has found where its call really leads, such as a redirect or a symlink's target."""
+        entry = self.setup.tools.catalog.find(name)
+        if entry is None:
+            raise ToolError(f"{name} is no longer one of this gate's tools")
+        self.load_grants()
+        return self.decide(entry.subject, args)
+
+    async def state(self, pace: Pace) -> Any:
+        """The given state, else the thread's, else the gate's own: one tenant's call never runs on another's."""
+        if self._state is UNSET and self.setup.load_state is not None:
+            try:
+                self._state = await pace.call(self.setup.load_state, self.thread)
+            except Exception as error:
+                raise StateMissing(f"load_state failed: {describe(error)}") from error
+        if self._state is UNSET and self._needs_own_state:
+            raise StateMissing("it was made under a state passed to run; pass state= again, or give a load_state")
+        return self.setup.state if self._state is UNSET else self._state
+
+    async def context(
+        self, pace: Pace, call: ToolCall, key: str, decision: Decision | None, checked: Any = None
+    ) -> Context[Any]:
+        ctx = Context(await self.state(pace), call, key)
+        ctx.thread, ctx.decision, ctx.checked, ctx.session = self.thread, decision, checked, self
+        ctx._cwd = self.scope.cwd
+        return ctx
+
+
+def memory_key(gate: str, thread: str, key: str) -> str:
+    return digest([gate, thread, key])
+
+
+def session_of(ctx: Context[Any]) -> Session:
+    """The session of a tool that is marked `sessional` or has a `kind`."""
+    if not isinstance(ctx.session, Session):
+        raise ToolError(f"{ctx.call.name} needs a policy; run it through a Gate")
+    return ctx.session
+
+
+def _folders(home: str, setup: Setup) -> tuple[str, ...]:
+    return (home,) if setup.project in (None, home) else (home, str(setup.project))

@@ -1,0 +1,19 @@
+"""A gate that leaves nothing behind."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from holdgate.core._registry import Registry
+from holdgate.runtime._gate import Gate
+
+
+@contextmanager
+def temporary_gate(tools: Registry, **options: Any) -> Iterator[Gate]:
+    """A real `Gate` on a ledger of its own, which is deleted afterwards. `options` are the gate's."""
+    with TemporaryDirectory(prefix="holdgate-") as folder:
+        options = {"name": "test", "ledger": os.path.join(folder, "ledger.db"), **options}
+        with Gate(tools, **options) as gate:
+            yield gate
