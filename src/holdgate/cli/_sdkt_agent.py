@@ -1,6 +1,8 @@
 """The `sdkt-agent` command: the sdkt profile behind the flags, summary and exit codes that its users know."""
 
 import argparse
+import atexit
+import gc
 import io
 import json
 import sys
@@ -8,6 +10,9 @@ from collections.abc import Sequence
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # A process of its own is over too soon to gain from collecting garbage, at its exit too.
+        gc.disable()
+        atexit.register(gc.freeze)
     parser = _parser()
     options = parser.parse_args(argv)
     if options.version:

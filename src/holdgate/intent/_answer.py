@@ -1,5 +1,6 @@
 """The result of a request: one versioned document, and a summary for people."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from holdgate.core._json import parse_json
@@ -95,10 +96,8 @@ def record(answer: Answer, operation: Operation, end: "Finished", timeout: float
     """Complete an answer with how its command ended. The exit code alone decides the status."""
     profile = answer._profile
     if profile.json and not (end.timed_out or end.stdout.cut):
-        try:
+        with suppress(ValueError, RecursionError):
             answer.stdout_json, answer._parsed = parse_json(end.stdout.data.decode()), True
-        except (ValueError, RecursionError):
-            pass
     answer.status = "success" if end.exit_code == 0 else "failed"
     answer.exit_code, answer.timed_out = end.exit_code, end.timed_out
     answer.stdout_text = _cut(end.stdout, profile.text_limit)

@@ -8,6 +8,7 @@ from holdgate.core._call import ToolCall
 from holdgate.core._decide import Scope, Subject, Verdict, decide
 from holdgate.core._errors import InvalidProgram, WiringError
 from holdgate.core._limits import DEFAULT_LIMITS, Scan
+from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.core._verify import verify
 from holdgate.intent._answer import Answer, record
@@ -52,6 +53,8 @@ def ask(
     if timeout is not None and not timeout > 0:
         raise WiringError(f"the timeout is {timeout}; give a number of seconds above zero")
     loaded, folder = load_profile(profile), None if cwd is None else os.fspath(cwd)
+    if folder and not dry_run and not os.path.isdir(folder):
+        raise WiringError(f"{quote(folder)} is not a folder; give the one in which the command should run")
     plan = _plan(loaded, request, folder)
     if isinstance(plan, Refusal):
         answer = Answer(loaded, request, plan.status, plan.explanation)

@@ -39,7 +39,7 @@ def choose(profile: Profile, reading: Reading) -> Intent | Refusal:
     if changes := [operation for operation in named if operation.tier is not Tier.READ_ONLY]:
         return Intent(min(changes, key=lambda change: _first_named(reading, named[change])), {})
     if not named:
-        return _first([*dict(_declared(profile, None, reading)).values(), _unrecognised(profile)])
+        return _unrecognised(profile, reading)
     # A weak word may be passed over, unless it helps to name an operation.
     naming = set().union(*named.values())
     fits = []
@@ -122,7 +122,10 @@ def _declared(profile: Profile, operation: Operation | None, reading: Reading) -
                     yield condition, Refusal(rule.code, rule.say)
 
 
-def _unrecognised(profile: Profile) -> Refusal:
+def _unrecognised(profile: Profile, reading: Reading) -> Refusal:
+    for _, refusal in _declared(profile, None, reading):
+        if refusal.status != "blocked":  # It says more than the general advice does.
+            return refusal._replace(code="unrecognised_request")
     reads = [operation for operation in profile.operations.values() if operation.tier is Tier.READ_ONLY]
     hint = f"{reads[0].hint}, or see --list-capabilities" if reads and reads[0].examples else "see --list-capabilities"
     return Refusal("unrecognised_request", f"no known {profile.name} operation was named; name one, {hint}")

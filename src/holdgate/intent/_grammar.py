@@ -11,6 +11,8 @@ from holdgate.intent._tokens import Token
 
 _PHRASE_COST, _ANCHOR_GAIN, _UNKNOWN_COST = 100, 10, 1000
 _MOST_WORDS_IN_A_PATH = 4
+_MOST_WORDS_IN_AN_ASIDE = 12
+_JOINERS = frozenset({"and", "then", "but", "except", "&&", "|"})
 
 Captures: TypeAlias = tuple[tuple[str, str, int], ...]
 """The name, value and first token of each slot."""
@@ -92,9 +94,8 @@ class Grammar:
         for name, operand in self.operands.items():
             if on_disk and operand.on_disk:
                 values[name] = text
-            elif operand.pattern and word not in operand.excepted and self._admits(operand.only, word):
-                if found := operand.pattern.fullmatch(text):
-                    values[name] = found.groupdict().get("value") or text
+            elif operand.pattern and self._admits(operand, word) and (found := operand.pattern.fullmatch(text)):
+                values[name] = found.groupdict().get("value") or text
         begins = set(values)
         for name, operand in self.operands.items():  # Forms use only the operands declared before them.
             if operand.forms:
@@ -103,8 +104,10 @@ class Grammar:
                     begins.add(name)
         return values, frozenset(begins)
 
-    def _admits(self, only: str | None, word: str) -> bool:
-        return only is None or not word or (only == "unknown" and word not in self.vocabulary)
+    def _admits(self, operand: Operand, word: str) -> bool:
+        if operand.only is None or not word:
+            return word not in operand.excepted
+        return operand.only == "unknown" and word not in self.vocabulary and word not in operand.excepted
 
 
 def _exists(cwd: str, path: str) -> bool:
@@ -132,7 +135,7 @@ class _Parse:
     def __init__(self, grammar: Grammar, tokens: list[Token], on_disk: set[int]) -> None:
         self.grammar = grammar
         self.tokens = tokens
-        self.words = [*("" if token.word in "^$" else token.word for token in tokens), ""]
+        self.words = [*("" if token.word in ("^", "$", "*") else token.word for token in tokens), ""]
         self.kinds = [grammar.classify(token.text, token.word, at in on_disk) for at, token in enumerate(tokens)]
         self.kinds.append(({}, frozenset()))
         self.closes = [*(bool(token.mark) for token in tokens), True]
@@ -152,6 +155,8 @@ class _Parse:
                 self.walk(after, at, cost - _ANCHOR_GAIN, captures, found)
             if self.closes[at] and (after := words.get("$")):
                 self.walk(after, at, cost - _ANCHOR_GAIN, captures, found)
+            if after := words.get("*"):
+                self.walk(after, self.clause_end(at), cost, captures, found)
         begins = self.kinds[at][1]
         for first, slots in edges.slots.items():
             if first in begins:
@@ -160,6 +165,11 @@ class _Parse:
                         read = [(name, self.values(operand, at).get(end), at) for name, operand in slot]
                         if all(value is not None for _, value, _ in read):
                             self.walk(after, end, cost, (*captures, *read), found)  # type: ignore[arg-type]
+
+    def clause_end(self, at: int) -> int:
+        """An aside is short, and ends where anything else could be asked for."""
+        last = min(at + _MOST_WORDS_IN_AN_ASIDE, len(self.tokens))
+        return next((end for end in range(at, last) if self.closes[end] or self.words[end] in _JOINERS), last)
 
     def values(self, name: str, at: int) -> dict[int, str]:
         """What the operand reads from token `at`, by where it ends."""

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from holdgate.config._files import parse_toml, read_text
 from holdgate.config._shape import Document, Keys
 from holdgate.core._errors import ConfigError
-from holdgate.core._text import quote, suggest
+from holdgate.core._text import listing, quote, suggest
 from holdgate.core._tiers import Tier
 from holdgate.intent._format import NEEDED, SHAPE, SIGNALS
 from holdgate.intent._grammar import Meaning, Operand
@@ -44,8 +44,7 @@ def load_profile(source: str | os.PathLike[str]) -> Profile:
 @lru_cache
 def _built_in(name: str) -> Profile:
     if name not in (known := built_in_profiles()):
-        cure = suggest(name, known).rstrip("?")
-        raise ConfigError(f"there is no built-in profile {quote(name)}; {cure}, or give the path of a .toml file")
+        raise ConfigError(f"there is no built-in profile {quote(name)}; give {listing(known)} or a .toml file's path")
     return _compile(os.path.join(_FOLDER, f"{name}.toml"))
 
 

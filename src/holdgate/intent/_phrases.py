@@ -1,6 +1,7 @@
 """The phrase notation, and the trie that matches every phrase of a profile at once.
 
-    word  words?  a|b  (two words)  [optional]  <list>  {slot}  {slot:operand}  ^ clause start  $ clause end
+    word  words?  a|b  (two words)  [optional]  <list>  {slot}  {slot:operand}
+    ^ the start of a clause  $ its end  * the rest of it
 
 The trie grows only where a request walks it, so a phrase with many alternatives costs nothing until it is met.
 """
@@ -87,7 +88,7 @@ class Edges:
 
     def __init__(self) -> None:
         self.words: dict[str, Node] = {}
-        """By word, and by the anchors `^` and `$`."""
+        """By word, and by `^`, `$` and `*`."""
         self.slots: dict[str, dict[Slot, Node]] = {}
         """By the first operand of the slot."""
         self.ends: list[Any] = []
@@ -110,7 +111,7 @@ class Node:
             if not items:
                 edges.ends.append(meaning)
             elif isinstance(first := items[0], list):
-                pending += [(option + items[1:], meaning) for option in first]
+                pending += [(option + items[1:], meaning) for option in reversed(first)]
             elif isinstance(first, str):
                 edges.words.setdefault(first, Node()).remainders.append((items[1:], meaning))
             else:

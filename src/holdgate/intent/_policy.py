@@ -1,4 +1,4 @@
-"""From arguments to argv, under the operand and endpoint policy. A person's request and a model's call both pass here."""
+"""From arguments to argv, under the operand and endpoint policy. Requests and tool calls both pass here."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -27,7 +27,7 @@ def command_for(operation: Operation, given: Mapping[str, Any]) -> list[str] | R
     }
     if refusal := next(_faults(operation, args), None):
         return refusal
-    argv, used = list(operation.command), set()
+    argv, used = list(operation.command), set[str]()
     for words in operation.argv:
         if words.fields == ["options"]:
             argv += _options(operation, args)

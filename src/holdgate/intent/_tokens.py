@@ -5,7 +5,7 @@ import re
 _STRAIGHT = str.maketrans("“”„‟«»‘’‚‛", '""""""\'\'\'\'')
 _CHUNK = re.compile(r"(?:\\ |[^\s\u200b\ufeff])+")
 # What may stand before an opening quote: a bracket, then `--flag=`, `type:` or a short flag.
-_OPENING = re.compile(r"""[(\[]*([\w.-]+[=:]|-[A-Za-z])?(["'`])""")
+_OPENING = re.compile(r"""[(\[]*([\w.-]+(?:=\w+:|[=:])|-[A-Za-z])?(["'`])""")
 _CLOSING = {mark: re.compile(rf"{mark}(?=[.,;:!?…)\]]*(?:\s|$)|'s\b)") for mark in "\"'`"}
 _CONTRACTION = re.compile(r"(.+?)(n't|'s|'m|'re|'ve|'ll|'d)", re.IGNORECASE)
 _EXPANDED = {"n't": "not", "'m": "am", "'re": "are", "'ve": "have", "'ll": "will", "'d": "would"}
@@ -86,8 +86,9 @@ class _Scanner:
             return None
         head, body = opening[1] or "", self.request[opening.end() : closing.start()]
         if head.startswith("-"):
-            self.add(head.rstrip("="))
-            self.add(body, literal=True)
+            flag, _, kind = head.partition("=")
+            self.add(flag)
+            self.add(kind + body, literal=True)
         elif not head and body.startswith(f"{self.program} ") and (opening[2] == "`" or self.after("run")):
             self.tokens += _Scanner(body, self.program).scan()
         else:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from holdgate.core._call import ToolCall
@@ -28,7 +29,7 @@ def profile_tools(profile: str | os.PathLike[str]) -> "ToolSet":
     loaded, tools = load_profile(profile), ToolSet()
     for operation in loaded.operations.values():
         if operation.tier is Tier.READ_ONLY:
-            tools.register(tool_for(loaded, operation))
+            tools.register(tool_for(loaded, operation).evolve(handler=partial(_handle, loaded, operation)))
     return tools
 
 
@@ -38,6 +39,7 @@ def tool_name(profile: str, id: str) -> str:
 
 
 def tool_for(profile: Profile, operation: Operation) -> Tool:
+    """The contract of a capability, and the check that turns a call into its argv."""
     if operation.tool is None:
         operation.tool = _make_tool(profile, operation)
     return operation.tool
@@ -64,10 +66,7 @@ def _make_tool(profile: Profile, operation: Operation) -> Tool:
             raise ValueError(f"{argv.code}: {argv.explanation}")
         return argv
 
-    def handler(ctx: Context[Any], call: ToolCall) -> "Report":
-        return _report(profile, operation, check(call), ctx.cwd)
-
-    return Tool(capability, handler, check=check) if operation.tier is Tier.READ_ONLY else Tool(capability)
+    return Tool(capability, check=check if operation.tier is Tier.READ_ONLY else None)
 
 
 def execute(profile: Profile, argv: list[str], cwd: str | None, timeout: float, limit: int) -> "Finished":
@@ -77,11 +76,14 @@ def execute(profile: Profile, argv: list[str], cwd: str | None, timeout: float, 
     return run([*profile.launcher(), *argv], cwd=cwd, env=env, timeout=timeout, limit=limit)
 
 
-def _report(profile: Profile, operation: Operation, argv: list[str], cwd: str) -> "Report":
+def _handle(profile: Profile, operation: Operation, ctx: Context[Any], call: ToolCall) -> "Report":
     from holdgate.core._result import Report
     from holdgate.intent._answer import explain
 
-    end = execute(profile, argv, cwd, profile.timeout, _BYTES_FOR_A_MODEL)
+    argv = command_for(operation, call.args)
+    if isinstance(argv, Refusal):
+        return Report(error=argv.explanation)
+    end = execute(profile, argv, ctx.cwd, profile.timeout, _BYTES_FOR_A_MODEL)
     note = f"\n[{end.stdout.cut:,} more bytes were cut; ask for less]" if end.stdout.cut else ""
     error = None
     if end.exit_code != 0:

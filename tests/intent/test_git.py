@@ -1,0 +1,137 @@
+import os
+import shlex
+import subprocess
+
+import pytest
+
+from holdgate.intent import ask
+from tests.intent.support import cases, snapshot, wordings
+
+STATUS = {"blocked": "blocked", "unclear": "needs_clarification"}
+
+
+def git(repo, *args):
+    return subprocess.run(["git", *args], cwd=repo, check=True, capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize("case", cases("git"), ids=lambda case: case["request"])
+def test_each_case_gives_its_outcome_and_a_command_that_git_accepts(case, repo):
+    answer = ask(case["request"], "git", cwd=repo, dry_run=case["outcome"] != "planned")
+
+    assert answer.status == case["outcome"].replace("planned", "success")
+    if answer.ok:
+        assert answer.argv[0] == case["subcommand"]
+        assert all(any(part in word for word in answer.argv) for part in case["must_contain"])
+        assert answer.stdout_text
+
+
+def is_right(answer, expected):
+    if expected in STATUS:
+        return answer.status == STATUS[expected]
+    subcommands, *parts = shlex.split(expected)
+    command = " ".join(answer.argv)
+    found = all(part[1:] not in command if part[0] == "!" else part in command for part in parts)
+    return answer.ok and answer.argv[0] in subcommands.split("|") and found
+
+
+def test_other_wordings_give_their_command_or_their_refusal(repo):
+    answers = [(ask(request, "git", cwd=repo, dry_run=True), expected) for request, expected in wordings("git")]
+    assert [(answer.request, answer, expected) for answer, expected in answers if not is_right(answer, expected)] == []
+
+
+def test_git_accepts_every_planned_command_and_the_repository_stays_as_it_was(own_repo):
+    for path in own_repo.glob("*.*"):  # A stale index tempts status and diff to rewrite it.
+        os.utime(path, (1, 1))
+    git(own_repo, "config", "--global", "core.editor", "ed")
+    before = snapshot(own_repo.parent)
+    requests = [case["request"] for case in cases("git") if case["outcome"] == "planned"]
+    requests += [request for request, expected in wordings("git") if expected not in STATUS]
+    distinct = {tuple(ask(request, "git", cwd=own_repo, dry_run=True).argv): request for request in requests}
+
+    answers = [ask(request, "git", cwd=own_repo) for request in distinct.values()]
+
+    assert [(answer.request, answer.stderr) for answer in answers if answer.exit_code not in (0, 1)] == []
+    assert snapshot(own_repo.parent) == before
+
+
+@pytest.mark.parametrize(
+    ("request_", "subjects"),
+    [
+        ("commits by PRIYA", ["Rename helpers"]),
+        ("commits on 2024-02-05", ["Add helpers"]),
+        ("commits between 2024-02-05 and 2024-03-12", ["Rename helpers", "Add helpers"]),
+        ("commits before 2024-02-05", ["Initial commit"]),
+        ("commits in March 2024", ["hotfix", "Rename helpers"]),
+        ("commits in the past hour", ["Document usage"]),
+        ("my commits in January 2024", ["Initial commit"]),
+        ("commits on develop that aren't on main", ["Add dev switch"]),
+        ("what haven't I pushed", ["Document usage"]),
+        ("commits since the last release", ["Document usage"]),
+        ('commits mentioning "(proj-142)"', ["hotfix"]),
+        ("who deleted src/legacy.py", ["Rename helpers"]),
+        ("history of src/utils.py including renames", ["Rename helpers", "Add helpers"]),
+        ("history of docs/release notes.md", ["Add helpers"]),
+        ("which commit introduced parse_config", ["Add helpers"]),
+    ],
+)
+def test_history_holds_exactly_the_commits_asked_for(request_, subjects, repo):
+    lines = ask(f"{request_}, one line each", "git", cwd=repo).stdout_text.splitlines()
+    found = [line.split(" ", 1)[1] for line in lines]
+    assert [line[: len(subject)] for line, subject in zip(found, subjects, strict=True)] == subjects
+
+
+@pytest.mark.parametrize(
+    ("request_", "output"),
+    [
+        ("which files are staged", "README.md\n"),
+        ("list untracked files", "notes.txt\n"),
+        ("what branch am I on", "main\n"),
+        ("latest tag", "v1.1.0\n"),
+        ("how far ahead of origin/main am I", "0\t1\n"),
+        ("show package.json as of v1.0.0", '{"version": "1.0.0"}\n'),
+        ("which files contain parse_config", "src/utils.py\n"),
+    ],
+)
+def test_a_question_gets_its_answer(request_, output, repo):
+    assert ask(request_, "git", cwd=repo).stdout_text == output
+
+
+@pytest.mark.parametrize(
+    "spelling", ["“été à Zürich/my file.txt”", "été\\ à\\ Zürich/my\\ file.txt", "été à Zürich/my file.txt"]
+)
+def test_a_path_with_spaces_and_accents_is_one_path(spelling, own_repo):
+    (own_repo / "été à Zürich").mkdir()
+    (own_repo / "été à Zürich" / "my file.txt").write_text("bonjour\n")
+    git(own_repo, "add", "été à Zürich")
+    answer = ask(f"staged changes in {spelling}?", "git", cwd=own_repo)
+    assert answer.argv[-2:] == ["--", "été à Zürich/my file.txt"]
+    assert "+bonjour" in answer.stdout_text
+
+
+def test_a_folder_on_disk_is_a_path_and_another_such_name_is_a_branch(own_repo):
+    (own_repo / "team" / "notes").mkdir(parents=True)
+    assert ask("log of team/notes", "git", cwd=own_repo, dry_run=True).argv == ["log", "--", "team/notes"]
+    assert ask("log of team/login", "git", cwd=own_repo, dry_run=True).argv == ["log", "team/login", "--"]
+
+
+def test_diff_drivers_and_monitors_that_the_repository_names_are_not_started(own_repo, tmp_path):
+    helper = tmp_path / "helper"
+    helper.write_text(f"#!/bin/sh\ntouch '{tmp_path}/started'\n")
+    helper.chmod(0o755)
+    for key in ("diff.external", "diff.own.textconv", "core.fsmonitor", "core.pager"):
+        git(own_repo, "config", key, str(helper))
+    (own_repo / ".gitattributes").write_text("* diff=own\n")
+    requests = ["status", "diff", "show HEAD", "log with patches", "log with stats", "blame README.md", "grep value"]
+    requests += ["who introduced parse_config", "diff of the latest stash", "show README.md at v1.0.0"]
+
+    assert all(ask(request, "git", cwd=own_repo).ok for request in requests)
+    assert not (tmp_path / "started").exists()
+    git(own_repo, "diff")
+    assert (tmp_path / "started").exists()
+
+
+def test_me_is_never_dropped_when_git_does_not_know_who_that_is(own_repo):
+    git(own_repo, "config", "--unset", "user.name")
+    answer = ask("commits by me", "git", cwd=own_repo)
+    assert (answer.error_code, answer.executed) == ("missing_argument", False)
+    assert "user.name" in answer.explanation
