@@ -1,0 +1,126 @@
+"""The way in and out of a provider's API: tool definitions, replies and results."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from holdgate.core._capability import Capability
+from holdgate.core._catalog import catalog_of
+from holdgate.core._errors import WiringError, describe
+from holdgate.core._json import parse_json, thaw, to_text
+from holdgate.core._result import Outcome, Result, Status
+from holdgate.core._schema import Schema
+from holdgate.core._text import quote, suggest, visible
+from holdgate.core._tool import Tool
+from holdgate.models._anthropic import AnthropicWire
+from holdgate.models._gemini import GeminiWire
+from holdgate.models._names import own_names, wire_name
+from holdgate.models._openai import ChatWire, ResponsesWire
+from holdgate.models._reply import FUNCTION, Asked, Draft, Json, Reply, Told, Wire, as_json, json_ready, member
+from holdgate.models._wording import sendable, tell
+
+Tools = Iterable[Capability | Tool]
+
+_WIRES: Mapping[str, Wire] = {
+    "openai-chat": ChatWire(),
+    "openai-responses": ResponsesWire(),
+    "gemini": GeminiWire(),
+    "anthropic": AnthropicWire(),
+}
+# Providers refuse these at the top of a tool's schema.
+_COMBINERS = ("anyOf", "oneOf", "allOf", "$ref", "not", "enum")
+
+
+def tool_definitions(tools: Tools, provider: str, *, strict: bool = True) -> list[Json]:
+    """A request's `tools`, for `openai-chat`, `openai-responses`, `anthropic` or `gemini`.
+
+    With `strict`, each tool whose schema allows it is defined in the provider's strict mode.
+    """
+    wire, entries = wire_of(provider), catalog_of(tools).entries
+    own_names(entry.tool.name for entry in entries)
+    described = [
+        {"name": wire_name(tool.name), "description": tool.description, "parameters": _parameters(tool.asked)}
+        for tool, _ in entries
+    ]
+    return wire.define(described, strict)
+
+
+def parse_reply(reply: object, tools: Tools, *, provider: str | None = None) -> Reply:
+    """The program in a reply, be it an SDK's object, a dict or JSON text. Its shape tells the `provider`.
+
+    Nothing in the reply makes this raise: what is wrong with it becomes a fault, which makes the program invalid.
+    """
+    names, wires = own_names(catalog_of(tools).exact), _WIRES if provider is None else {provider: wire_of(provider)}
+    draft = Draft(provider, names)
+    try:
+        document = parse_json(reply.decode("utf-8-sig")) if isinstance(reply, bytes) else reply
+        document = as_json(parse_json(document.removeprefix("\ufeff")) if isinstance(document, str) else document)
+        document = document if isinstance(document, dict) else {}
+        if found := next((name for name, wire in wires.items() if wire.recognises(document)), None):
+            draft.provider = found
+            wires[found].read(document, draft)
+        elif document.get("error"):
+            said = member(document, "error").get("message") or document["error"]
+            draft.fault(f"the provider sent an error in place of a reply ({quote(str(said))}); ask it again")
+        else:
+            draft.fault(f"this is no reply in the format of {' or '.join(wires)}; pass the API's whole response")
+        return Reply(draft)
+    except Exception as error:  # Doubt about validity refuses.
+        draft.messages = []
+        draft.fault(f"the reply cannot be read ({visible(describe(error))}); send a whole one")
+        return Reply(draft)
+
+
+def format_results(outcome: Outcome, provider: str | None = None) -> list[Json]:
+    """One result for every call, for the next request to the provider that sent the program.
+
+    They are OpenAI's messages or input items, Anthropic's content blocks, or Gemini's parts. A faulty reply that has
+    no calls gets one item of text.
+    """
+    program = outcome.program
+    if (provider := provider or program.provider) is None:
+        raise WiringError("this program came from no provider's reply; name one: format_results(outcome, provider)")
+    names = program.wire_names or [wire_name(str(call.name)) for call in program]
+    plainly = (Asked(FUNCTION, name, str(call.id), True) for name, call in zip(names, program, strict=True))
+    asked = program.asked if isinstance(program, Reply) else plainly
+    wire = wire_of(provider)
+    if outcome.problems and not outcome.results:
+        return [wire.text(sendable(outcome.feedback))]
+    return wire.results(zip(asked, (told(result, outcome.results) for result in outcome.results), strict=True))
+
+
+def next_messages(outcome: Outcome) -> list[Json]:
+    """What to append to the conversation after running a parsed reply: the model's own turn, then the results."""
+    reply = outcome.program
+    if not isinstance(reply, Reply) or reply.provider is None:
+        raise WiringError("this program came from no provider's reply; run what parse_reply returns")
+    return [*thaw(reply.messages), *wire_of(reply.provider).messages(format_results(outcome))]
+
+
+def told(result: Result, others: list[Result]) -> Told:
+    plain = result.status is Status.APPLIED and not result.proposal_id
+    return Told(tell(result, others), not result.ok, json_ready(result.to_dict()["output"]) if plain else None)
+
+
+def wire_of(provider: str) -> Wire:
+    if provider not in _WIRES:
+        raise WiringError(f"{provider!r} is not a provider's format; {suggest(str(provider), _WIRES)}")
+    return _WIRES[provider]
+
+
+def _parameters(contract: Schema) -> Json:
+    """The contract as a plain object schema. It may admit more than the contract, which is what gets verified."""
+    schema: Json = {key: value for key, value in thaw(contract.document).items() if key != "$schema"}
+    nodes = list(contract.root.flatten())
+    if combined := {key: schema.pop(key) for key in _COMBINERS if key in schema}:
+        choices: dict[str, list[Any]] = {name: [] for name in contract.names}
+        for node in nodes:
+            for name, body in node.get("properties", {}).items():
+                choices[name] += [thaw(body)] * (body not in choices[name])
+        schema["properties"] = {n: {"anyOf": c} if len(c) > 1 else c[0] if c else {} for n, c in choices.items()}
+        schema["required"] = [name for name in contract.names if name in contract.required]
+        if rest := {key: value for key, value in combined.items() if key not in ("$ref", "allOf")}:
+            schema["description"] = f"{schema.get('description', '')} It must also match {to_text(rest)}".strip()
+    extras = ("additionalProperties", "unevaluatedProperties", "patternProperties")
+    closed = all(node.get(key, False) is False for node in nodes for key in extras)
+    properties = {name: schema.get("properties", {}).get(name, {}) for name in contract.names}
+    return {**schema, "type": "object", "properties": properties, **({"additionalProperties": False} if closed else {})}

@@ -1,0 +1,73 @@
+"""Gemini's generateContent format."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from holdgate.models._reply import FUNCTION, Asked, Draft, Json, Told, echoed_args, member, present
+
+# The provider carries these out itself, and expects no answer.
+_HOSTED = ("toolCall",)
+
+
+class GeminiWire:
+    def recognises(self, reply: Json) -> bool:
+        return not {"candidates", "promptFeedback", "finishReason", "parts"}.isdisjoint(_camel(reply))
+
+    def define(self, tools: Sequence[Json], strict: bool) -> list[Json]:
+        # Gemini has no strict flag for a tool, and its `parameters` field takes only a subset of JSON Schema.
+        declarations = [
+            {"name": tool["name"], "description": tool["description"], "parametersJsonSchema": tool["parameters"]}
+            for tool in tools
+        ]
+        return [{"functionDeclarations": declarations}] if tools else []
+
+    def read(self, reply: Json, draft: Draft) -> None:
+        reply = _camel(reply)
+        if blocked := _camel(member(reply, "promptFeedback")).get("blockReason"):
+            draft.check_end("blockReason", getattr(blocked, "value", blocked), ())
+            return
+        candidate = _camel(draft.first(reply["candidates"], "candidates")) if "candidates" in reply else reply
+        reason = candidate.get("finishReason")
+        draft.check_end("finishReason", getattr(reason, "value", reason), ("stop", None))
+        content = reply if "parts" in reply else member(candidate, "content")
+        parts = [self._read_part(_camel(part), draft) for part in draft.items(content.get("parts"), "parts")]
+        if parts := [part for part in parts if part]:
+            draft.messages.append({"role": "model", "parts": parts})
+
+    def _read_part(self, part: Json, draft: Draft) -> Json:
+        """Returns the part for the conversation, where its thought signature must stand unchanged."""
+        if "functionCall" in part:
+            call = _camel(member(part, "functionCall"))
+            asked = draft.call(call.get("name"), call.get("args"), call.get("id"))
+            if call.get("willContinue") or call.get("partialArgs"):
+                draft.fault("a call is still being streamed, so it is cut off; pass the finished reply")
+            return {**part, "functionCall": {**_naming(asked), "args": echoed_args(call.get("args"))}}
+        if unknown := [key for key in part if key.endswith("Call") and key not in _HOSTED]:
+            draft.refuse(unknown[0], None, None)
+            return {}
+        if not part.get("thought"):
+            draft.say(part.get("text"))
+        return part
+
+    def results(self, answers: Iterable[tuple[Asked, Told]]) -> list[Json]:
+        parts = []
+        for asked, told in answers:
+            response = {"error" if told.error else "output": told.text if told.output is None else told.output}
+            answer = {"functionResponse": {**_naming(asked), "response": response}}
+            parts.append(answer if asked.kind == FUNCTION else self.text(told.text))
+        return parts
+
+    def text(self, text: str) -> Json:
+        return {"text": text}
+
+    def messages(self, items: list[Json]) -> list[Json]:
+        return [{"role": "user", "parts": items}] if items else []
+
+
+def _naming(asked: Asked) -> Json:
+    return {"name": asked.name or "unnamed", **({"id": asked.id} if asked.has_id else {})}
+
+
+def _camel(value: Json) -> Json:
+    """The REST API spells its keys in camelCase, and the SDK's dumps in snake_case."""
+    return {re.sub(r"_([a-z])", lambda m: m[1].upper(), str(key)): item for key, item in present(value).items()}
