@@ -32,7 +32,7 @@ def read_settings(path: str) -> tuple[Document, dict[str, Any]]:
         return values
 
     try:
-        settings = json.loads(document.text.strip() and document.text or "{}", object_pairs_hook=table)
+        settings = json.loads(document.text if document.text.strip() else "{}", object_pairs_hook=table)
     except json.JSONDecodeError as error:
         raise ConfigError(f"{path}:{error.lineno}:{error.colno}: not valid JSON: {error.msg}; mend the file") from None
     except (ValueError, RecursionError) as error:

@@ -1,13 +1,14 @@
 """Judging a shell command under a policy: each of its parts by the rules, and each of its files by the places."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from holdgate.core._decide import Finding
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
-from holdgate.policy._files import SECRET, WRITES, Files, by_rule, strongest
+from holdgate.policy._files import WRITES, Files, by_rule, strongest
 from holdgate.policy._paths import escape, has_magic
 from holdgate.policy._rules import Rule
 from holdgate.policy._shell._classify import analyse, classify
@@ -26,7 +27,7 @@ class CommandReview:
     def __init__(self, rules: Sequence[Rule], files: Files, mode: str, blanket: Finding | None) -> None:
         self._rules, self._files, self._mode, self._blanket = rules, files, mode, blanket
         self._allows = [rule for rule in rules if rule.effect == "allow"]
-        self._judged: dict[tuple[str, str, str], Finding] = {}
+        self._judged: dict[tuple[str, str, str, bool], Finding] = {}
         self._folders_after: dict[tuple[Move, ...], list[str | None]] = {(): [files.cwd]}
 
     def run(self, text: str, programs: Mapping[str, Program]) -> Finding:
@@ -45,16 +46,15 @@ class CommandReview:
                 lacking = lacking or Finding(tier, None, command.reason, part=command.text)
             if command.doubt and not exact:
                 findings.append(Finding(tier, "caution", command.doubt, part=command.text))
-            for access, found in self._places(command):
-                # A rule for a program covers its operands, but not its secrets, nor a file that the shell opens.
-                covered = whole or self._blanket or (not access.redirect and (permit or command.covered))
+            everything = bool(whole or self._blanket)
+            for access, found in self._places(command, everything, operands=bool(permit or command.covered)):
                 if found.effect == "allow":
                     permits.append(found)
-                elif found.effect == "caution" and (exact or (covered and _only_outside(found))):
+                elif found.effect == "caution" and exact:
                     continue
                 elif found.effect or found.tier is Tier.IRREVERSIBLE:
                     findings.append(found)
-                elif access.redirect and access.use in WRITES and not covered and not self._edit_runs(found):
+                elif access.redirect and access.use in WRITES and not everything and not self._edit_runs(found):
                     lacking = lacking or found._replace(tier=tier)
         if tier is not Tier.IRREVERSIBLE and lacking:
             findings.insert(0, lacking)
@@ -85,18 +85,19 @@ class CommandReview:
         ]
         return max(fitting, key=lambda rule: rule.exact, default=None)
 
-    def _places(self, command: Command) -> Iterator[tuple[Access, Finding]]:
+    def _places(self, command: Command, everything: bool, operands: bool) -> Iterator[tuple[Access, Finding]]:
+        """A rule for a program covers its `operands`, but not its secrets, nor a file that the shell opens for it."""
         for access in command.accesses:
-            word, use = access.word, access.use
+            word, use, roams = access.word, access.use, everything or (operands and not access.redirect)
             for folder in self._folders(access.moves):
                 vague = UNKNOWN in word.shape or (folder is None and not word.shape.startswith(("/", "~")))
                 for path in self._paths(word, folder or self._files.cwd):
-                    key = (path, use, folder or self._files.cwd)
+                    key = (path, use, folder or self._files.cwd, roams)
                     if key not in self._judged and len(self._judged) >= _MOST_FILES:
                         yield access, _doubt(word, "names too many files to check")
                         return
                     if key not in self._judged:
-                        self._judged[key] = self._files.judge(path, use, key[2])
+                        self._judged[key] = self._files.judge(*key)
                     if not vague or self._judged[key].effect != "allow":
                         yield access, self._judged[key]
                     if word.many and path.startswith("-") and command.tier is not Tier.READ_ONLY:
@@ -117,10 +118,11 @@ class CommandReview:
             return []
         if not has_magic(pattern):
             return [pattern]
-        import glob
-        import re
-
         plain = re.sub(r"\[([*?\[~])\]", r"\1", pattern)
+        if word.value is not None:
+            return [plain]
+        import glob
+
         # Each star-filled level can multiply the folders to read.
         if sum(map(has_magic, pattern.split("/"))) > 4:
             return [plain, f"/{UNKNOWN}"]
@@ -148,10 +150,6 @@ class CommandReview:
 def _doubt(word: Word, what: str) -> Finding:
     subject = quote(word.text) if word.text else "a name from its input"
     return Finding(Tier.READ_ONLY, "caution", f"{subject} {what}", part=word.text or None)
-
-
-def _only_outside(found: Finding) -> bool:
-    return found.reason.endswith("outside the working folders") and SECRET not in found.reason
 
 
 def rule_prefixes(text: str, programs: Mapping[str, Program]) -> list[str]:

@@ -9,7 +9,7 @@ from holdgate.core._decide import Finding, Scope
 from holdgate.core._text import quote, shorten, visible
 from holdgate.core._tiers import Tier
 from holdgate.policy._paths import PathPattern, inside, spellings_of
-from holdgate.policy._places import STREAMS, Protected, is_secret
+from holdgate.policy._places import SINKS, STREAMS, Protected, is_secret
 from holdgate.policy._rules import Rule
 
 Use = Literal["name", "file", "written", "tree", "other"]
@@ -30,7 +30,10 @@ def by_rule(rule: Rule, tier: Tier, part: str | None, volatile: bool = False) ->
 
 def strongest(findings: Sequence[Finding]) -> Finding:
     """The finding with the strongest effect, at the highest tier of all."""
-    found = max(findings, key=lambda finding: (_STRENGTH[finding.effect], finding.tier))
+    ceiling = any(finding.tier is Tier.IRREVERSIBLE and finding.effect is None for finding in findings)
+    # Beside something irreversible, an allow rule or a caution is not what a person needs to hear.
+    weighty = [finding for finding in findings if not ceiling or finding.effect not in ("allow", "caution")]
+    found = max(weighty, key=lambda finding: (_STRENGTH[finding.effect], finding.tier))
     return found._replace(
         tier=max(finding.tier for finding in findings), volatile=any(finding.volatile for finding in findings)
     )
@@ -56,10 +59,10 @@ class Files:
     def _protected(self) -> Protected:
         return Protected(self._gate_files, self._roots)
 
-    def judge(self, path: str, use: Use, cwd: str | None = None) -> Finding:
-        """What rules and places say. The tier is that of this use alone."""
+    def judge(self, path: str, use: Use, cwd: str | None = None, roams: bool = False) -> Finding:
+        """What rules and places say. The tier is that of this use alone. One that `roams` may read anywhere."""
         spellings = spellings_of(path, cwd or self.cwd)
-        if spellings[0] in STREAMS or (use not in WRITES and spellings[0].startswith("/dev/fd/")):
+        if spellings[0] in (SINKS if use in WRITES else STREAMS) and spellings[0] == path:
             return Finding(Tier.READ_ONLY)
         outside = not self.holds(spellings[-1])
         does = f"it {_VERBS[use]} {quote(path)}"
@@ -79,8 +82,8 @@ class Files:
         if rule := self._permission(spellings, use):
             return by_rule(rule, usual.tier, path, volatile=True)
         if use in ("file", "other") and any(map(is_secret, spellings)):
-            return usual._replace(effect="caution", reason=f"{does}, which {SECRET}")
-        if use in ("name", "file") and outside:
+            return usual._replace(effect="caution", reason=f"{does}, which may hold secrets")
+        if use in ("name", "file") and outside and not roams:
             return usual._replace(effect="caution", reason=f"{does}, which is outside the working folders")
         return usual
 
@@ -122,6 +125,3 @@ class Files:
         if id(rule) not in self._patterns:
             self._patterns[id(rule)] = PathPattern(rule, self._roots, self.cwd)
         return self._patterns[id(rule)]
-
-
-SECRET = "may hold secrets"

@@ -20,6 +20,7 @@ _PROTECTED = {
         .zlogout .kshrc .cshrc .tcshrc .envrc .config/fish /etc/profile /etc/profile.d /etc/bash.bashrc /etc/bashrc
         /etc/zshrc /etc/zshenv /etc/zsh /etc/environment""",
     "a way into this account": ".ssh",
+    "a way to write any file that is open": "/dev/stdin /dev/fd /proc",
 }
 """Names that are protected at any depth, with all that lies under them. A leading slash ties one to the root."""
 
@@ -33,7 +34,8 @@ _SECRETS = """.ssh .gnupg .aws .azure .kube .password-store .config/gcloud .conf
 _SECRET_ENDINGS = (".pem", ".key", ".p12", ".pfx", ".jks", ".keystore", ".kdbx", ".tfstate", ".env")
 _TEMPLATE_ENDINGS = (".example", ".sample", ".template", ".dist", ".defaults", ".pub")
 
-STREAMS = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/zero", "/dev/random", "/dev/urandom")
+SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr")
+STREAMS = (*SINKS, "/dev/stdin", "/dev/zero", "/dev/random", "/dev/urandom")
 
 
 def _needles(names: str) -> list[str]:

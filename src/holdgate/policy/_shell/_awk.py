@@ -5,8 +5,8 @@ import re
 from holdgate.policy._shell._sed import Effects
 
 _TOKEN = re.compile(
-    r"""(?sx) [ \t]+ | (?<!\w)\\\n | \#[^\n]* | "(?:[^"\\\n]|\\.)*+" | [A-Za-z_]\w* | (?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?
-    | \|\| | && | >> | [<>=!]= | \+\+ | -- | [^"\\]"""
+    r"""(?sx) [ \t]+ | (?<!\w)\\\n | \#[^\n]* | "(?:[^"\\\n]|\\.)*+" | [A-Za-z_]\w*
+    | (?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)? | \|\| | && | >> | [<>=!]= | \+\+ | -- | [^"\\]"""
 )
 _REGEX = re.compile(r"(?s)(?:[^/\\\n\[]|\\.|\[\^?\]?(?:\[:\w+:\]|[^\]/\\\n]|\\[^\]/\n])*+\])*+/")
 _TAKES_OPERAND = frozenset("print printf return in case do else exit delete".split())
@@ -61,7 +61,7 @@ def _tokens(program: str) -> list[str] | None:
     at, brackets, after_control = 0, [], False
     while at < len(program):
         found = _TOKEN.match(program, at)
-        if found is None or (found[0][-1].isdigit() and program[found.end() : found.end() + 1].isalpha()):
+        if found is None or (found[0][0] in "0123456789." and program[found.end() : found.end() + 1].isalpha()):
             return None
         token, at, last = found[0], found.end(), tokens[-1] if tokens else ";"
         if token[0] in " \t\\#":

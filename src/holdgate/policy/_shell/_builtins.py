@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from holdgate.core._text import quote
 from holdgate.policy._shell._call import Call
-from holdgate.policy._shell._model import Command, Word, literal, unknown
+from holdgate.policy._shell._model import UNKNOWN, Command, Word, literal, unknown
 from holdgate.policy._shell._program import Program
 from holdgate.policy._shell._variables import HOME, harmless_in_environment
 
@@ -20,12 +20,12 @@ def _is_name(text: str | None) -> bool:
 
 
 def _cd(call: Call) -> None:
-    operands = call.read(Program("-LPe")).operands
+    operands = call.read(Program("*")).operands
     to = operands[0] if operands else HOME
     if call.name == "popd" or len(operands) > 1 or to.head[:1] in ("-", "+") or (call.name == "pushd" and not operands):
         to = unknown("the folder before")
     else:
-        call.command.uses(to, "name")
+        call.command.uses(to, "file" if UNKNOWN in to.shape else "name")
     call.command.lists = True
     call.shell.move(to)
 
@@ -71,8 +71,8 @@ def _read(call: Call) -> None:
 
 
 def _set(call: Call, name: Word, value: Word) -> None:
-    if name.value is not None and _is_name(name.value):
-        call.shell.assign(name.value, value, (call.site, name.value))
+    if name.value == name.text and _is_name(name.value):
+        call.shell.assign(name.text, value, (call.site, name.text))
     else:
         call.command.doubts(f"the variable name {quote(name.text)} can run a command")
 
@@ -94,8 +94,8 @@ def _declare(call: Call) -> None:
             call.command.changes(f"exporting {quote(name)} can change what later programs do")
         if call.name != "export" and equals and (value.value is None or value.value.startswith("(")):
             call.command.changes(f"{call.name} evaluates a value that looks like an array")
-        # Outside a function `local` fails, so the value is not relied on.
-        _set(call, literal(name) if equals else word, value if call.name == "export" else unknown(word.text))
+        # These can fail, or run behind a wrapper, so the value is not relied on.
+        _set(call, literal(name) if equals else word, unknown(value.text))
 
 
 def _set_options(call: Call) -> None:
@@ -116,7 +116,7 @@ def _alias(call: Call) -> None:
 
 def _trap(call: Call) -> None:
     operands = call.read(Program("-lp", ordered=True)).operands
-    if len(operands) > 1 or call.words[:1] and call.words[0].value is None:
+    if len(operands) > 1 or not all(word.single for word in call.words):
         call.command.changes("trap leaves a command to run later")
         if operands and operands[0].value != "-":
             call.run_script(operands[0])

@@ -5,9 +5,12 @@ from typing import NamedTuple, Protocol
 
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
-from holdgate.policy._shell._model import UNKNOWN, Command, Move, Stdin, Word
+from holdgate.policy._shell._model import UNKNOWN, Command, Move, Stdin, Word, literal
 from holdgate.policy._shell._program import Arguments, Program, flag_table, read_arguments, roles_of
 from holdgate.policy._wildcard import matches, split_stars
+
+
+_NAMES_ONLY = "-l -L --files --files-with-matches --files-without-match --name-only"
 
 
 class Shell(Protocol):
@@ -65,8 +68,13 @@ class Call(NamedTuple):
         found = self.read(program)
         # A flag that is not known may turn a file that is read into one that is written.
         blurred = "*" not in flag_table(program.flags) and bool(found.strays or found.computed)
-        for word, role in zip(found.operands, roles_of(program, found), strict=True):
-            if role is None:
+        roles, refused = roles_of(program, found), [split_stars(pattern) for pattern in program.refuses.split()]
+        if "file" in roles and not found.has(_NAMES_ONLY):
+            self.command.lists = False
+        if program.lists and not self.stdin.piped and {"name", "file"}.isdisjoint(roles):
+            self.use(literal("."), "name", self.name)
+        for word, role in zip(found.operands, roles, strict=True):
+            if role is None or any(not word.head or matches(pattern, word.head) for pattern in refused):
                 self.command.changes(f"{self.name} is not known to only read with the operand {quote(word.text)}")
             self.use(word, role or "other", self.name)
             if blurred and role in ("file", "name"):
@@ -74,7 +82,7 @@ class Call(NamedTuple):
         return found
 
     def use(self, word: Word, role: str, who: str) -> None:
-        if role == "text" or word.value in ("", "-"):
+        if role == "text" or word.value in ("", "-") or (word.is_process and role != "tree"):
             return
         if role in ("written", "tree") and word.value != "/dev/null":
             self.command.changes(f"{who} writes {quote(word.text)}")
@@ -91,7 +99,7 @@ class Call(NamedTuple):
 
     def run_script(self, script: Word, *, covered: bool = False) -> None:
         """Judge text that this program hands to a shell."""
-        if script.value is None:
+        if script.value is None or script.value != script.text:
             self.command.destroys(f"{self.name} runs {quote(script.text)}, which is only known when it runs")
             return
         count, stdin = len(self.shell.commands), self.shell.stdin

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
-from holdgate.policy._places import STREAMS
+from holdgate.policy._places import SINKS
 from holdgate.policy._shell._model import Command, Untrusted
 from holdgate.policy._shell._program import Program
 
@@ -56,7 +56,7 @@ def classify(commands: list[Command]) -> Classification:
         if command.tier > worst.tier:
             worst = Classification(command.tier, command.reason, command.text)
         for word, use, _, _ in command.accesses:
-            if use not in ("written", "tree") or word.value in STREAMS:
+            if use not in ("written", "tree") or word.value in SINKS:
                 continue
             if word.head.startswith("/dev/") and re.match(
                 r"/dev/(sd|hd|vd|xvd|nvme|mmcblk|r?disk|mapper/|mem)", word.head

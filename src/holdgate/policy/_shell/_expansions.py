@@ -6,7 +6,7 @@ from typing import Protocol
 from tree_sitter import Node
 
 from holdgate.core._text import quote
-from holdgate.policy._shell._model import Command, Untrusted, Word, literal, number, unknown
+from holdgate.policy._shell._model import Command, Untrusted, Word, literal, number, number_or_nothing, unknown
 from holdgate.policy._shell._tree import Source
 from holdgate.policy._shell._variables import Variables
 from holdgate.policy._shell._words import Piece, ansi_c, join, unquoted
@@ -127,7 +127,8 @@ class Reader:
             word = self._parameter(quoted)
         elif found := _NAME.match(self.text, start + 1):
             self.at = found.end()
-            word = self.shell.variables.read(found[0], self.text[start : self.at])._replace(many=found[0] == "@")
+            word = self.shell.variables.read(found[0], self.text[start : self.at])
+            word = word._replace(splits=found[0] == "@")
         else:
             self.at += 1
         self.shell.depth -= 1
@@ -168,19 +169,21 @@ class Reader:
             self.at += 1
             self.arithmetic("]")
         operator = self.peek(2)
+        if not re.match(r"[-}:=?+#%/^,*]|@[A-Za-z}]", operator):
+            raise Untrusted("it holds an expansion that is not known")
         if operator[:1] == ":" and operator[1:] not in "-=?+":
             self.at += 1
             self.arithmetic("}")
         else:
             self._operand(quoted)
         text = self.text[start : self.at]
-        if (sign == "!" and not found[3]) or operator == "@P":
+        if (sign == "!" and not (found[3] and operator[:1] == "}")) or operator == "@P":
             self.shell.note(text).destroys(f"{quote(text)} can run whatever a variable holds")
         if operator[:1] == "=" or operator == ":=":
             self.shell.assign(name, unknown(text), (self.text, start))
         if text == f"${{{name}}}" and name != "@":
             return self.shell.variables.read(name, text)
-        return number(text) if sign == "#" and operator[:1] == "}" else unknown(text)._replace(many="@" in text)
+        return number(text) if sign == "#" and operator[:1] == "}" else unknown(text)._replace(splits="@" in text)
 
     def _operand(self, quoted: bool) -> None:
         """Read the rest of `${name...}`."""
@@ -206,20 +209,21 @@ class Reader:
             if first in '$`"':
                 piece = self._special(quoted=True)
                 proven = proven and isinstance(piece, Word) and piece.numeric
-                parts.append("1")
+                parts.append("\0")
             else:
                 depth += (first in "([") - (first in ")]")
                 parts.append(first)
                 self.at += 1
         self.at += len(closing)
         expression, text = "".join(parts), self.text[start : self.at - len(closing)].strip()
+        assigns, indent = re.search(r"(?<![=!<>])=(?!=)|<<=|>>=|\+\+|--", expression), re.match(r"\s*", expression)
         for found in re.finditer(r"(?<![\w#])([A-Za-z_]\w*)\s*(=(?!=))?", expression):
             proven = proven and bool(found[2] or self.shell.variables.read(found[1], "").numeric)
-            if re.search(r"(?<![=!])=(?!=)|\+\+|--", expression):
+            if assigns:
                 # Only an assignment that comes first is sure to happen.
                 mark = self.shell.variables.mark()
-                self.shell.assign(found[1], number(found[1]), (self.text, start))
-                if expression[: found.start()].strip():
+                self.shell.assign(found[1], number_or_nothing(found[1]), (self.text, start))
+                if indent and found.start() > indent.end():
                     self.shell.variables.forget_since(mark)
-        if not proven or "[" in expression or "#" in re.sub(r"\d#\d", "", expression):
+        if not proven or re.search(r"\[|\w\0|\0\w|(?<!\d)#", expression):
             self.shell.note(text).changes(f"the arithmetic {quote(text)} would run any command hidden in its values")

@@ -29,11 +29,14 @@ def find(call: Call) -> None:
     roots: list[Word] = []
     names: list[Word] = []
     command.lists = True
+    last_risk = max((i for i, word in enumerate(words) if word.value is None or word.value in _ACTIONS), default=0)
     while at < len(words):
         word, text = words[at], words[at].value
         at += 1
         if text in _RUNS:
-            at = _run(call, at, roots, names, elsewhere=text.endswith("dir"))
+            end = _end_of_command(call, at, last_risk)
+            _run(call, words[at : end + 1], roots, names, elsewhere=text.endswith("dir"))
+            at = end + 1
         elif text == "-delete":
             command.destroys("find -delete removes every file that it finds")
         elif text in _WRITES:
@@ -72,27 +75,31 @@ def _may_be(word: Word, text: str) -> bool:
     return "[" in word.shape or len(word.shape) > 200 or fnmatchcase(text, word.shape.replace(UNKNOWN, "*"))
 
 
-def _run(call: Call, start: int, roots: Sequence[Word], names: Sequence[Word], elsewhere: bool) -> int:
-    """Judge the command of an `-exec`, and give the position after it."""
+def _end_of_command(call: Call, start: int, last_risk: int) -> int:
     words, end = call.words, start
     while end < len(words) and words[end].value != ";" and (words[end].value, words[end - 1].value) != ("+", "{}"):
         # A computed `;` would end the command early, and what follows would be find's own again.
-        if not words[end].single or any(word.value in _ACTIONS or word.value is None for word in words[end + 1 :][:50]):
-            _check(call, words[end], (";", "+"))
+        if not words[end].single or end < last_risk:
+            _check(call, words[end], (";", "+", "{}"))
         end += 1
-    if end == start:
+    return end
+
+
+def _run(call: Call, words: Sequence[Word], roots: Sequence[Word], names: Sequence[Word], elsewhere: bool) -> None:
+    """Judge the command of an `-exec`, given with its closing `;` or `+`."""
+    many = bool(words) and words[-1].value == "+"
+    inner = words[:-1] if words and words[-1].value in (";", "+") else words
+    if not inner:
         call.command.changes("find is given no command to run")
-        return end + 1
-    many = end < len(words) and words[end].value == "+"
+        return
     found = unknown("{}", listed=True)._replace(head="./", many=many)
     count, moves = len(call.shell.commands), call.shell.moves
     if elsewhere:
         call.shell.move(unknown("each folder"))
-    started = call.start(fill(words[start:end], "{}", found), stdin=Stdin())
+    started = call.start(fill(inner, "{}", found), stdin=Stdin())
     call.shell.moves = started.moves = moves
     # What is done to the files found is done under the roots, and to any name that the search spells out.
     for use in {access.use for access in started.accesses if access.word.listed}:
-        for word in [*(roots if use in ("name", "file") else ()), *(name for name in names[:8] if name.value)]:
+        for word in [*(roots[:8] if use in ("name", "file") else ()), *(name for name in names[:8] if name.value)]:
             started.uses(word, use)
     mark_bulk(call, count)
-    return end + 1

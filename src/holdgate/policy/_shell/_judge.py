@@ -11,12 +11,15 @@ from holdgate.policy._shell._call import Call, Shell
 from holdgate.policy._shell._expansions import MAX_DEPTH
 from holdgate.policy._shell._model import Command, Stdin, Untrusted, Word
 from holdgate.policy._shell._program import Program
-from holdgate.policy._shell._table import UNKNOWN_PROGRAM, VERSION_FLAGS
+from holdgate.policy._shell._table import PARENT, UNKNOWN_PROGRAM, VERSION_FLAGS
 from holdgate.policy._shell._variables import harmless_in_environment
 
 _SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/sbin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin")
 _HANDLERS: dict[str, Callable[[Call], None]] = {**_builtins.HANDLERS, **_special.HANDLERS, **_wrappers.HANDLERS}
-_DECIDING = frozenset("approve reject redirect resolve undo grant trust pin prune worker inbox --install".split())
+_DECIDING = frozenset(
+    "approve reject redirect resolve undo grant trust pin prune worker inbox --install --uninstall".split()
+)
+_HOLDGATE = r"(?i)(^|/|^-\w*m)holdgate($|[@=<>~\[]|\.(cli|_)|/(cli/_main|__main__))"
 
 
 def judge(
@@ -44,15 +47,15 @@ def judge(
         started.allowed_as.append((command.text, min(before, len(command.text))))
         return started
 
-    if words[0].value != words[0].text and not _is_fixed_path(words[0]):
-        command.destroys(f"the program {quote(words[0].text)} is only known when it runs")
-    else:
+    if words[0].expanded or (words[0].value != words[0].text and not _is_fixed_path(words[0])):
+        command.destroys(f"the program {quote(words[0].text)} is computed, which hides what runs")
+    if words[0].value == words[0].text or _is_fixed_path(words[0]):
         _dispatch(Call(shell, command, _usual_name(program), words[1:], stdin, site, start))
         if (folder and folder not in _SYSTEM_FOLDERS) or program != program.lower() or " " in program:
             command.changes(f"{quote(words[0].text)} is not known to be the system's own program")
     if potent:
         command.changes(f"setting {potent[0].partition('=')[0]} can change what {quote(program)} does")
-    if command.tier is not Tier.READ_ONLY:
+    if command.tier is not Tier.READ_ONLY and program != "git":
         _check_self_approval(command, words)
     shell.depth -= 1
     return command
@@ -89,7 +92,7 @@ def _dispatch(call: Call) -> None:
         return
     if program is not None and program.tier is Tier.IRREVERSIBLE:
         call.read(program)
-    if words and " " not in (words[0].value or " ") and f"{call.name} {words[0].value}" in call.shell.programs:
+    if _has_own_row(call):
         _descend(call, words)
     elif handler := _HANDLERS.get(call.name):
         handler(call)
@@ -104,11 +107,27 @@ def _dispatch(call: Call) -> None:
         _special.note_destination(call, call.apply(program))
 
 
+def _has_own_row(call: Call) -> bool:
+    """Whether the first words name a row of their own, as in `gh pr list`."""
+    name = call.name
+    for word in call.words:
+        name = f"{name} {word.text}"
+        if word.value != word.text or " " in word.text or name not in call.shell.programs:
+            break
+        # A row that only leads to others must not take the call away from a handler.
+        if call.shell.programs[name] is not PARENT or call.name not in _HANDLERS:
+            return True
+    return False
+
+
 def _find_subcommand(call: Call, program: Program) -> None:
     found = call.read(program._replace(tier=Tier.READ_ONLY))
     rest = found.operands
     if call.name == "git":
         _special.git_options(call, found)
+    if len(rest) < len(call.words) and ("*" in program.flags.split() or call.words[-len(rest) - 1].value == "--"):
+        # `git stash -- list` stashes a file called list.
+        call.command.changes(f"{call.name} is not known to only read with {quote(call.words[0].text)}")
     if found.strays:
         # A flag that is not known may take a value, so the subcommand may come later.
         known = (index for index, word in enumerate(rest) if f"{call.name} {word.value}" in call.shell.programs)
@@ -133,17 +152,15 @@ def _descend(call: Call, words: Sequence[Word]) -> None:
 
 def _check_self_approval(command: Command, words: Sequence[Word]) -> None:
     """An agent never decides its own calls, by whichever path, launcher or `-m` it reaches holdgate."""
-    for index, word in enumerate(words):
-        if "holdgate" in word.text.lower() and re.search(
-            r"(?i)(^|/|^-\w*m)holdgate($|[@=<>~\[/]|\.(cli|_))", word.text
-        ):
-            later = words[index + 1 :]
-            deciding = next((each.text for each in later if each.text in _DECIDING), None)
-            if deciding or (later and later[0].value is None and not index):
-                command.destroys(f"holdgate {deciding or later[0].text} is for a person to run, never for an agent")
-            elif any(each.text in ("uninstall", "remove") for each in words[:index]):
-                command.destroys("it removes the gate")
-            elif later and later[0].may_be_option:
-                command.doubts("it may run one of holdgate's deciding commands")
-            if deciding or index > 20:
-                return
+    named = (
+        index for index, word in enumerate(words) if "holdgate" in word.text.lower() and re.search(_HOLDGATE, word.text)
+    )
+    if (first := next(named, None)) is None:
+        return
+    later = words[first + 1 :]
+    if deciding := next((word.text for word in later if word.text in _DECIDING), None):
+        command.destroys(f"holdgate {deciding} is for a person to run, never for an agent")
+    elif any(word.value is None for word in later[: 1 + (bool(later) and later[0].value == "hook")]):
+        command.destroys("it could run one of holdgate's deciding commands")
+    elif any(word.text in ("uninstall", "remove") for word in words[:first]):
+        command.destroys("it removes the gate")

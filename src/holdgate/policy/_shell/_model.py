@@ -32,15 +32,22 @@ class Word(NamedTuple):
     numeric: bool = False
     listed: bool = False
     """Its unknown part is a file name that a search has found."""
+    expanded: bool = False
+    """A variable went into it, even if one whose value is known."""
 
     @property
     def may_be_option(self) -> bool:
         """Whether it is computed, and could turn out to be a flag."""
-        return self.value is None and (self.splits or self.head[:1] in ("", "-"))
+        return self.value is None and not self.numeric and (self.splits or self.head[:1] in ("", "-"))
 
     @property
     def single(self) -> bool:
         return not (self.splits or self.many)
+
+    @property
+    def is_process(self) -> bool:
+        """Whether it is `<(command)` or `>(command)`, and nothing more."""
+        return self.value is None and self.head == "/dev/fd/" and self.shape == "/dev/fd/63"
 
     def after(self, count: int) -> "Word":
         """The word without the first `count` characters of its head."""
@@ -60,6 +67,11 @@ def unknown(text: str, *, listed: bool = False) -> Word:
 
 def number(text: str) -> Word:
     return Word(text, "1", "1", "1", numeric=True)
+
+
+def number_or_nothing(text: str) -> Word:
+    """What a counting program prints. If it fails, that is nothing at all."""
+    return unknown(text)._replace(numeric=True)
 
 
 class Move(NamedTuple):

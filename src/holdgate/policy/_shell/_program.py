@@ -34,6 +34,10 @@ class Program(NamedTuple):
     """It prints file names, or passes its input on."""
     ordered: bool = False
     """Flags end at the first operand."""
+    irregular: bool = False
+    """It does not read a cluster as getopt does, so a flag that takes a value must stand alone or before digits."""
+    refuses: str = ""
+    """Patterns for operands that it would take for something else than a file."""
 
 
 class Flag(NamedTuple):
@@ -94,9 +98,17 @@ def read_arguments(program: Program, words: Sequence[Word]) -> Arguments:
         if word.value == "--":
             break
         if word.head.startswith("-") and word.value != "-" and not word.splits:
+            count = len(found.values)
             (_long if word.head.startswith("--") else _cluster)(table, word, rest, found)
+            if (
+                program.irregular
+                and len(found.values) > count
+                and word.head[1] != "-"
+                and word.text[2:].strip("0123456789")
+            ):
+                found.strays.append(word.text)
             continue
-        if word.may_be_option:
+        if word.may_be_option or word.splits:
             found.computed.append(word)
         found.operands.append(word)
         if ordered:
@@ -133,7 +145,7 @@ def _cluster(table: Mapping[str, Flag], word: Word, rest: list[Word], found: Arg
             if index < len(word.head) or word.value is None:
                 found.values.append((name, word.after(index), flag.role))
                 # If the rest turns out empty, the next word is the value instead.
-                if index == len(word.head) and rest and rest[-1].head.startswith("-") and not flag.optional:
+                if index == len(word.head) and not flag.optional:
                     found.computed.append(word)
             elif not flag.optional:
                 _take(name, flag, rest, found)
@@ -146,14 +158,11 @@ def _take(name: str, flag: Flag, rest: list[Word], found: Arguments) -> None:
     for _ in range(min(flag.values, len(rest))):
         value = rest.pop()
         found.values.append((name, value, flag.role))
-        # A glob gives more words than the flag takes, and an empty number gives none.
-        vanishes = value.numeric and value.text != value.value and bool(rest) and rest[-1].head.startswith("-")
+        # A glob gives more words than the flag takes.
         if value.splits or (value.many and value.may_be_option):
             found.computed.append(value)
         elif value.many:
             found.operands.append(value)
-        elif vanishes and len(rest) > 1 and rest[-2].head.startswith("-"):
-            found.computed.append(value)
 
 
 def roles_of(program: Program, found: Arguments) -> list[str | None]:
@@ -165,6 +174,6 @@ def roles_of(program: Program, found: Arguments) -> list[str | None]:
         fits = all(word.single for word in found.operands)
         return [spec[index] if index < len(spec) and fits else None for index in range(count)]
     before, role, after = spec[:repeats], spec[repeats][:-3], spec[repeats + 1 :]
-    roles: list[str | None] = [*before, *[role] * (count - len(before) - len(after)), *after][:count]
+    roles = [*before, *[role] * (count - len(before) - len(after)), *after][:count]
     # A word that splits spills over into the later roles.
     return [role if word.splits and index < repeats else roles[index] for index, word in enumerate(found.operands)]

@@ -66,7 +66,7 @@ class _Script:
             self._take(r"[IM]*")
 
     def _until(self, delimiter: str, pattern: bool) -> None:
-        if delimiter in "\\\n[]" or not delimiter.isascii():
+        if delimiter in "\\\n[]-0123456789" or not delimiter.isascii():
             raise ValueError
         while (character := self._next()) != delimiter:
             if character == "\\":

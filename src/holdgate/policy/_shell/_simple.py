@@ -11,7 +11,7 @@ from holdgate.policy._shell._words import Piece, expand, join
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*")
 _REDIRECT = re.compile(r"(\d*|\{\w+\})(<<<|<<-?|<>|<&|>&|>>|>\||[<>](?!\())|(&>>?)")
 _ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z_0-9]*)(\[|\+?=)")
-_RESERVED = frozenset(
+RESERVED = frozenset(
     "if then elif else fi for select in while until do done case esac function coproc { } [[ ! ]]".split()
 )
 _DECLARERS = ("export", "local", "declare", "typeset", "readonly")
@@ -21,6 +21,7 @@ class Redirect(NamedTuple):
     operator: str
     target: Word
     raw: str
+    descriptor: str
 
 
 class Simple:
@@ -50,7 +51,7 @@ def read_simple(reader: Reader) -> Simple:
             name, value = _assignment(reader, found)
             simple.words.append(join([f"{name}=", value]))
         elif pieces := reader.pieces():
-            if not simple.words and len(pieces) == 1 and pieces[0] in _RESERVED:
+            if not simple.words and len(pieces) == 1 and pieces[0] in RESERVED:
                 raise Untrusted(f"the parser took the keyword {quote(str(pieces[0]))} for a program")
             simple.words += expand(pieces)
         else:
@@ -73,7 +74,7 @@ def _redirect(reader: Reader, found: re.Match[str]) -> Redirect:
         raise Untrusted("a redirect has no target")
     words = expand(pieces)
     target = words[0] if len(words) == 1 else unknown(join(pieces).text)
-    return Redirect(found[2] or found[3], target, reader.text[start : reader.at])
+    return Redirect(found[2] or found[3], target, reader.text[start : reader.at], found[1] or "")
 
 
 def _assignment(reader: Reader, found: re.Match[str]) -> tuple[str, Word]:
@@ -128,10 +129,12 @@ def read_condition(reader: Reader) -> list[Word]:
 
 
 def apply_redirect(command: Command, redirect: Redirect) -> None:
-    operator, target, _ = redirect
-    if operator.startswith("<<") or target.head == "/dev/fd/" and target.text.startswith(("<(", ">(")):
-        return
-    if operator in ("<&", ">&") and re.fullmatch(r"\d+-?|-", target.value or ""):
+    operator, target, _, descriptor = redirect
+    duplicates = operator in ("<&", ">&") and re.fullmatch(r"\d+-?|-", target.value or "")
+    onto_output = (descriptor.lstrip("0") if descriptor else "1" * (operator == ">&")) in ("1", "2")
+    if onto_output and (operator == "<" or (duplicates and target.text not in ("1", "2", "-"))):
+        command.changes("it puts another file behind /dev/stdout or /dev/stderr, through which that can be written")
+    if duplicates or operator.startswith("<<") or target.is_process:
         return
     if any(device.startswith(target.head[:9]) for device in ("/dev/tcp/", "/dev/udp/")) and _may_be_socket(target):
         command.changes(f"the redirect to {quote(target.text)} could open a network connection")

@@ -49,7 +49,7 @@ def _sed(call: Call) -> None:
         call.command.doubts("a computed word could be a flag of sed")
     for file in files:
         call.use(file, "written" if in_place else "other" if found.strays else "file", "sed")
-    texts = [word.value for word in scripts]
+    texts = [word.value if word.single else None for word in scripts]
     _apply(call, None if None in texts else sed_effects("\n".join(map(str, texts))))
 
 
@@ -133,6 +133,15 @@ def _tar(call: Call) -> None:
             call.use(word, "other", "tar")
 
 
+def _compressor(call: Call) -> None:
+    """gzip and its kin replace their files, unless they print, list or test."""
+    program = call.shell.programs[call.name]
+    found = read_arguments(program, call.words)
+    # In some of them the last of -t and -d wins.
+    inspects = found.has("-l -t --list --test") and not found.has("-d --decompress --uncompress")
+    call.apply(program._replace(operands="file...") if inspects or found.has("-c --stdout --to-stdout") else program)
+
+
 def _date(call: Call) -> None:
     for word in call.apply(call.shell.programs[call.name]).operands:
         if not word.head.startswith("+"):
@@ -165,15 +174,15 @@ def git_options(call: Call, found: Arguments) -> None:
             continue
         call.command.changes(f"the setting {quote(setting.text)} can change what git does")
         key, equals, _ = setting.head.partition("=")
-        if re.fullmatch(_GIT_RUNNING_KEYS, key) or (setting.value is None and not equals):
-            if not re.fullmatch(r"(?i)(core|sequence)\.editor=(true|:)", setting.text):
-                call.command.destroys(f"the setting {quote(setting.text)} hides what git runs")
+        runs = re.fullmatch(_GIT_RUNNING_KEYS, key) or (setting.value is None and not equals)
+        if runs and not re.fullmatch(r"(?i)(core|sequence)\.editor=(true|:)", setting.text):
+            call.command.destroys(f"the setting {quote(setting.text)} hides what git runs")
 
 
 def _git_config(call: Call) -> None:
     program = call.shell.programs[call.name]
     found = call.apply(program)
-    if found.operands and found.operands[0].value in ("edit", "set", "unset") and not found.has("--get"):
+    if found.operands and found.operands[0].value in (None, "edit", "set", "unset") and not found.has("--get"):
         call.command.changes("git config changes a setting")
     if call.command.tier is not Tier.READ_ONLY:
         for file in found.values_of("-f --file"):
@@ -193,7 +202,7 @@ def _git_checkout(call: Call) -> None:
     program = call.shell.programs[call.name]
     found = call.apply(program)
     if call.name == "git restore":
-        discards = not found.has("-S --staged") or found.may_have("-W --worktree")
+        discards = not found.has("-S --staged") or bool(found.may_have("-W --worktree"))
     else:
         paths = any(word.value in ("--", ".") or word.many for word in call.words) or len(found.operands) > 1
         discards = paths and not found.has("-b -B")
@@ -243,6 +252,7 @@ HANDLERS: dict[str, Callable[[Call], None]] = {
     **dict.fromkeys(("git checkout", "git restore"), _git_checkout),
     **dict.fromkeys(("git config", "git config set"), _git_config),
     **dict.fromkeys(("psql", "mysql", "mariadb", "sqlite3", "redis-cli", "duckdb"), _sql),
+    **dict.fromkeys(("gzip", "gunzip", "bzip2", "bunzip2", "xz", "unxz", "zstd", "unzstd"), _compressor),
     "tar": _tar,
     "date": _date,
     "dd": _dd,

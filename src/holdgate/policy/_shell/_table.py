@@ -13,13 +13,13 @@ from holdgate.policy._shell._table_readers import READERS, VERSIONED
 from holdgate.policy._shell._table_writers import WRITERS
 
 UNKNOWN_PROGRAM = Program("*", "other...", Tier.EXTERNAL_REVERSIBLE)
-_PARENT = Program("", "subcommand", Tier.EXTERNAL_REVERSIBLE)
+PARENT = Program("", "subcommand", Tier.EXTERNAL_REVERSIBLE)
 
 
 def _with_parents(programs: dict[str, Program]) -> dict[str, Program]:
     for name in list(programs):
         while name := name.rpartition(" ")[0]:
-            programs.setdefault(name, _PARENT)
+            programs.setdefault(name, PARENT)
     return programs
 
 

@@ -6,13 +6,13 @@ from holdgate.policy._shell._program import Program as P
 _CHANGES, _DESTROYS = Tier.EXTERNAL_REVERSIBLE, Tier.IRREVERSIBLE
 _TEXT, _NAMES = "text...", "name..."
 
-_DIFF = """-abpRrstuwWzD -UMCBl=? -SGI= --no-* --patch --raw --stat=? --stat-* --numstat --shortstat --dirstat=? --summary
+_DIFF = """-abpRrstuwWzD -UMCBl=? -SGI= --no-* --patch --raw --stat=? --stat-* --numstat --shortstat --dirstat=?
     --compact-summary --name-only --name-status --cached --staged --merge-base --check --color=? --color-words=?
     --color-moved=? --word-diff=? --word-diff-regex=? --unified=? --function-context --diff-filter= --diff-algorithm=
     --minimal --patience --histogram --ignore-* --find-renames=? --find-copies=? --find-copies-harder --full-index
     --binary --abbrev=? --relative=? --text --exit-code --quiet --submodule=? --pickaxe-all --pickaxe-regex --root
     --src-prefix= --dst-prefix= --inter-hunk-context=? --patch-with-stat --cc --ours --theirs --base
-    --output=written"""
+    --summary --output=written"""
 _REVISIONS = """-#cEFgimPq -nL= --all --branches=? --tags=? --remotes=? --glob= --exclude= --not --oneline --graph
     --decorate=? --pretty=? --format=? --date= --abbrev-commit --relative-date --max-count= --skip= --since= --after=
     --until= --before= --author= --committer= --grep= --all-match --invert-grep --regexp-ignore-case --extended-regexp
@@ -63,8 +63,10 @@ GIT = {
         "*", _TEXT, lists=True
     ),
     "git version, git check-ref-format": P("*", _TEXT),
-    "git describe": P("--tags --all --always --long --contains --exact-match --first-parent --dirty=? --abbrev=? --match="
-                      " --exclude=", _TEXT),
+    "git describe": P(
+        "--tags --all --always --long --contains --exact-match --first-parent --dirty=? --abbrev=? --match= --exclude=",
+        _TEXT,
+    ),
     "git for-each-ref": P(f"{_REFS} --count= --exclude=", _TEXT),
     "git cat-file": P("-tspe --batch=? --batch-check=? --batch-all-objects", _TEXT),
     "git hash-object": P("-t= --stdin --no-filters"),
@@ -77,7 +79,7 @@ GIT = {
     "git tag": P(f"-li -n=? --list {_REFS}", "", when={f"{_FILTERS} -n": _TEXT}),
     "git config": P(
         f"-l --list --get --get-all --get-regexp --get-urlmatch {_CONFIG}",
-        "text", when={"--get --get-all --get-regexp --get-urlmatch": _TEXT},
+        "text", when={"--get --get-all --get-regexp --get-urlmatch": _TEXT}, ordered=True,
     ),
     "git config get, git config list": P(f"--all --regexp {_CONFIG}", _TEXT),
     "git remote": P("-v --verbose", "subcommand"),
@@ -90,7 +92,7 @@ GIT = {
     "git clean": P("-ndxXq -e= --dry-run --exclude=", _NAMES, requires="-n --dry-run", destroys="-f --force -i"),
     # Those that change things.
     "git add, git stage": P("*", _NAMES, _CHANGES, does="changes the index"),
-    "git commit": P("* -mcC= -F=file --message= --file=file --author= --date=", _NAMES, _CHANGES, does="makes a commit"),
+    "git commit": P("* -mcC= -F=file --message= --file=file --author= --date=", _NAMES, _CHANGES, does="commits"),
     "git push": P(
         "* -o= --push-option=", _TEXT, _CHANGES, does="changes a remote",
         destroys="-f -d --force --force-with-lease --force-if-includes --delete --mirror --prune +* :*",
@@ -103,7 +105,9 @@ GIT = {
     "git mv": P("*", "tree... written", _CHANGES, does="moves files"),
     "git config set": P("* -f= --file=", _TEXT, _CHANGES, does="changes a setting"),
     "git stash": P("* -m=", "subcommand", _CHANGES, does="changes the work tree"),
-    "git fetch, git pull, git merge, git cherry-pick, git revert": P("* -m=", _TEXT, _CHANGES, destroys="--upload-pack"),
+    "git fetch, git pull, git merge, git cherry-pick, git revert": P(
+        "* -m=", _TEXT, _CHANGES, destroys="--upload-pack"
+    ),
     "git rebase": P("*", _TEXT, _CHANGES, destroys="-x --exec", does="rewrites commits"),
     "git worktree remove, git submodule deinit, git checkout-index": P("*", _TEXT, _CHANGES, destroys="-f --force"),
     "git gc": P("*", _TEXT, _CHANGES, destroys="--prune"),

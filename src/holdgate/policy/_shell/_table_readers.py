@@ -70,7 +70,7 @@ READERS = {
     "tree": P(
         "-adfilpsughDFqNQrtcUvCnAxJX -LPI= --dirsfirst --filesfirst --noreport --prune --gitignore --du --si --inodes"
         " --matchdirs --ignore-case --charset= --filelimit= --sort= --timefmt= -o=written",
-        _NAMES,
+        _NAMES, irregular=True,
     ),
     "file": P("-bhiIkLNnrs0 -Fe= -f=file --brief --mime --mime-type --mime-encoding --dereference --extension", _NAMES),
     "locate": P("-ibcerAq0 -ln= --regex --ignore-case --basename --count --existing --limit=", _TEXT),
@@ -100,8 +100,8 @@ READERS = {
     "hexdump, hd": P("* -ens= -f=file"),
     "strings": P("-afow# -nte= --all --bytes= --radix= --encoding= --print-file-name"),
     "look": P("*", _PATTERN),
-    "xxd": P("-abCeEipru -cglos=", "file written", ordered=True),
-    "base64, base32": P("-dD -w= --decode --wrap= --ignore-garbage", "file"),
+    "xxd": P("-abCeEipru -cglos=", "file written", ordered=True, irregular=True),
+    "base64, base32": P("-dDi -w= --decode --wrap= --ignore-garbage", "file"),
     "diff": P(
         "-abBcdeEiNnpqrstTuwyZ# -CUWIxFL= -X=file --brief --recursive --new-file --text --side-by-side --unified=?"
         " --context=? --color=? --width= --exclude= --label= --ignore-case --ignore-all-space --ignore-space-change"
@@ -126,7 +126,7 @@ READERS = {
     "shuf": P("-erz -ni= -o=written --output=written --head-count= --input-range= --echo --repeat", when={"-e": _TEXT}),
     "iconv": P("-cls -ft= -o=written --output=written --from-code= --to-code= --list --silent"),
     "tee": P("-aip --append --ignore-interrupts", "written...", lists=True),
-    "less, more": P("-NSRrFXiMmnsE"),
+    "less, more": P("-NSRrFXiMmnsE", refuses="+*"),
     "bat, batcat": P("-pnAP -lrH= --plain --number --show-all --language= --line-range= --style= --color= --no-pager"),
     "grep, egrep, fgrep": P(_GREP, _PATTERN, when={"-e -f --regexp --file": "file..."}, lists=True),
     "zgrep, zegrep, zfgrep, bzgrep, xzgrep": P("-EFGPchHilLnoqsvwxa -eABCm=", _PATTERN, when={"-e": "file..."}),
@@ -144,7 +144,7 @@ READERS = {
         when={"--files": _NAMES, "-e -f --regexp --file": "file..."},
         lists=True,
     ),
-    "ag": P("-acfilLnoQrsSuvw -ABC=? -Ggm= --hidden --ignore= --depth= --count --literal --nocolor --python --js", _PATTERN),
+    "ag": P("-acfilLnoQrsSuvw -ABC=? -Ggm= --hidden --ignore= --depth= --count --literal --nocolor", _PATTERN),
     "jq": P(
         "* --arg== --argjson== --indent= --slurpfile=text --rawfile=text -L=name",
         _PATTERN,
@@ -153,21 +153,21 @@ READERS = {
     "yq": P(
         "-CMNPcejnryY -oIp= --output-format= --input-format= --indent= --prettyPrint --no-colors --no-doc --raw-output"
         " --exit-status --null-input",
+        _PATTERN,
         when={"-i --inplace --in-place": "text written..."},
     ),
     "xmllint": P("--format --noout --nonet --html --recover --noblanks --xpath= --output=written"),
     "bc": P("-lqsw"),
-    "nm": P("-aACDglnpPrSuU --demangle --dynamic --defined-only --undefined-only --extern-only"),
+    # Without -I, Python would import a json.py from the current folder.
+    "python -I -m json.tool": P("--sort-keys --compact --tab --json-lines --no-ensure-ascii --indent=", "file written"),
+    "nm": P("-aACDglnpPrSuU --demangle --dynamic --defined-only --undefined-only --extern-only", refuses="@*"),
     "readelf, size": P("*"),
     "objdump": P("-adDfhprRsStTxCl -jM= --disassemble=? --demangle --syms --headers"),
     # Archives, when they are only listed or printed.
-    "gzip, gunzip, bzip2, bunzip2, xz, unxz, zstd, unzstd": P(
-        _ZIPPER, "written...", requires="-c -l -t --stdout --to-stdout --list --test",
-        when={"-c -l -t --stdout --to-stdout --list --test": "file..."},
-    ),
+    "gzip, gunzip, bzip2, bunzip2, xz, unxz, zstd, unzstd": P(_ZIPPER, "written..."),
     "xzcat, zstdcat": P("-qf"),
     "zipinfo": P("-12smlvhtTz", "file text..."),
-    "unzip": P("-lptvqZ", "file text...", requires="-l -p -t -v -Z", ordered=True),
+    "unzip": P("-lptvqZ", "file text...", requires="-l -p -t -v -Z", ordered=True, refuses="-*"),
     "tar": P(
         "-tvzjJa -f=file -C=name --list --verbose --gzip --bzip2 --xz --zstd --file=file --wildcards --exclude="
         " --numeric-owner --full-time --directory=name",

@@ -59,14 +59,15 @@ WRITERS = {
         "stops the machine", "text..."
     ),
     "userdel, groupdel, deluser, passwd, chpasswd, visudo": _destroys("changes who may use the machine", "text..."),
-    "killall, killall5, pkill": _changes("ends processes", "text..."),
-    "kill": _changes("ends processes", "text..."),
+    "kill, killall, pkill": _changes("ends processes", "text..."),
     "iptables, ip6tables": _changes("changes the firewall", "text...", destroys="-F -X --flush"),
-    "let, enable, fc, bind, complete, compgen": _changes("can run a command hidden in its arguments", "text..."),
+    "let, enable, bind, complete, compgen": _changes("can run a command hidden in its arguments", "text..."),
     # Launchers. Deny rules and the ceiling reach what they start.
     "nohup": _changes("can write nohup.out", "command"),
     "exec": _changes("replaces the shell", "command", "-a="),
-    "setsid, caffeinate, unbuffer, chronic, busybox, fakeroot, unshare, nsenter, xvfb-run": _changes(_STARTS, "command"),
+    "setsid, caffeinate, unbuffer, chronic, busybox, fakeroot, unshare, nsenter, xvfb-run": _changes(
+        _STARTS, "command"
+    ),
     "ionice": _changes(_STARTS, "command", "-cnp="),
     "strace, ltrace": _changes(_STARTS, "command", "-eps= -o=written"),
     "taskset, chrt, chroot": _changes(_STARTS, "text command"),
@@ -75,7 +76,9 @@ WRITERS = {
     "watch": _changes("repeats a command", "command", "-n= --interval="),
     "parallel": _changes(_STARTS, "command", "-jnNI= --jobs="),
     "ssh": _changes("reaches another machine", "text command", "-bcDEeFIiJLlmOopQRSWw="),
-    "npx, bunx, pnpx, npm exec, pnpm exec, pnpm dlx, yarn dlx, yarn exec": _changes(_STARTS, "command", "-pc= --package="),
+    "npx, bunx, pnpx, npm exec, pnpm exec, pnpm dlx, yarn dlx, yarn exec": _changes(
+        _STARTS, "command", "-pc= --package="
+    ),
     "uvx, uv run, uv tool run, pipx run, poetry run, pdm run, pipenv run, hatch run, pixi run, rye run": _changes(
         _STARTS, "command", _UV
     ),
@@ -98,7 +101,7 @@ WRITERS = {
     "aws ec2, aws rds, aws dynamodb, aws iam, aws s3api, aws lambda, aws cloudformation": _changes(
         "reaches a cloud account", destroys="delete-* terminate-*"
     ),
-    "gcloud, az, gsutil, flyctl, heroku": _changes("reaches a cloud account", destroys="delete destroy rm apps:destroy"),
+    "gcloud, az, gsutil, flyctl, heroku": _changes("reaches a cloud account", destroys="delete *destroy rm"),
     "npm publish, npm unpublish, pnpm publish, yarn publish, cargo publish, uv publish, poetry publish, twine upload,"
     "gem push": _destroys("changes a public registry for good", "text..."),
     "holdgate": _parent("-c= --config= --ledger="),

@@ -51,12 +51,12 @@ class Source:
         self.root = Parser(_language()).parse(plain.encode("ascii")).root_node
         if self.root.has_error:
             raise Untrusted("it does not parse as bash")
-        self.blank(0, self.root.start_byte)
+        self.blank(0, min(self.root.start_byte, len(self.text)))
         self.blank(self.root.end_byte, len(self.text))
 
     def blank(self, start: int, end: int) -> None:
         """Insist that no text between two nodes went unread."""
-        if self.text[start:end].replace("\\\n", "").strip(" \t\n"):
+        if start > end or self.text[start:end].replace("\\\n", "").strip(" \t\n"):
             raise Untrusted("the parser skipped a part of it")
 
     def children(self, node: Node) -> Iterator[Node]:

@@ -2,7 +2,7 @@
 
 import re
 
-from holdgate.policy._shell._model import Word, number, unknown
+from holdgate.policy._shell._model import Word, number, number_or_nothing, unknown
 
 _HARMLESS = frozenset(
     """LANG LANGUAGE TZ TERM COLORTERM COLUMNS LINES NO_COLOR FORCE_COLOR CLICOLOR CLICOLOR_FORCE GREP_COLOR GREP_COLORS
@@ -15,11 +15,12 @@ _PAGERS = ("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER")
 _POTENT = (
     r"(BASH|LD_|DYLD_|GIT|XDG_|LESS|MAN|PYTHON|NODE|NPM|PIP|PERL|RUBY|JAVA|GO[A-Z]|CARGO|RUST|DOCKER|SSH|SUDO|HIST"
     r"|HOLDGATE|CLAUDE|PROMPT|GCONV|GLIBC|MALLOC|POSIX|TERMINFO|TAR_|GREP_|AWK|BAT_|COMP_|ZDOT|SYSTEMD).*"
-    r"|.*(PATH|PAGER|EDITOR|OPTS?|OPTIONS|CONFIG|COMMAND|HOME|IGNORE|PROXY|proxy|FLAGS)|npm_.*"
+    r"|[A-Z]*PATH|.*(PAGER|EDITOR|HOME|PROXY|proxy)|.+(OPTS?|OPTIONS|CONFIG|CONFIG_PATH|COMMAND|IGNORE|FLAGS)|npm_.*"
     r"|ENV|SHELL|PS\d|PWD|OLDPWD|TMPDIR|TMOUT|VISUAL|BROWSER|TAPE|GZIP|BZIP2?|UNZIP|ZIPINFO|XZ_DEFAULTS|MORE|MAGIC"
     r"|S?RANDOM|SECONDS|OPTIND|LINENO|MAILCHECK|FUNCNEST|_|path|fpath|cdpath|module_path"
+    r"|IFS|E?UID|PPID|GROUPS|FUNCNAME|PIPESTATUS|DIRSTACK|EPOCH\w+|OPTARG"
 )
-_NUMBERS = frozenset({"?", "#", "$", "!", "RANDOM", "SECONDS", "LINENO", "UID", "EUID", "PPID", "EPOCHSECONDS"})
+_NUMBERS = frozenset({"?", "#", "$", "RANDOM", "SECONDS", "LINENO", "UID", "EUID", "PPID", "EPOCHSECONDS"})
 
 HOME = Word("$HOME", None, "/", "~")
 HERE = Word("$PWD", None, "/", ".")
@@ -31,7 +32,7 @@ def harmless_in_environment(name: str, value: Word) -> bool:
 
 
 def harmless_in_shell(name: str, value: Word) -> bool:
-    return harmless_in_environment(name, value) or not re.fullmatch(_POTENT, name)
+    return (name != "IFS" and harmless_in_environment(name, value)) or not re.fullmatch(_POTENT, name)
 
 
 class Variables:
@@ -60,12 +61,19 @@ class Variables:
         if name in self._values and name not in self._unstable and "IFS" not in self._unstable:
             self._relied_on.add(name)
             value = self._values[name]
-            return value._replace(text=text if value.value != value.text else value.text, splits=False, many=False)
-        if name in _NUMBERS or (name in self._values and self._unstable.get(name)):
+            text = value.text if value.value == value.text else text
+            return value._replace(text=text, splits=False, many=False, expanded=True)
+        if name in self._values and self._unstable.get(name):
+            return number_or_nothing(text)
+        if name in _NUMBERS and name not in self._sites:
             return number(text)
         if name in ("HOME", "PWD") and name not in self._sites:
             return (HOME if name == "HOME" else HERE)._replace(text=text)
         return unknown(text)
+
+    def blur(self) -> None:
+        """Stop knowing any value."""
+        self._values = {name: unknown(name) for name in self._values}
 
     def mark(self) -> int:
         return len(self._order)

@@ -10,7 +10,7 @@ from holdgate.core._text import quote
 from holdgate.policy._shell._builtins import check_condition
 from holdgate.policy._shell._expansions import MAX_DEPTH, Reader
 from holdgate.policy._shell._judge import judge
-from holdgate.policy._shell._model import Command, Move, Stdin, Untrusted, Word, number, unknown
+from holdgate.policy._shell._model import Command, Move, Stdin, Untrusted, Word, number_or_nothing, unknown
 from holdgate.policy._shell._program import Program
 from holdgate.policy._shell._simple import Simple, apply_redirect, read_condition, read_simple, skip_blanks
 from holdgate.policy._shell._tree import Source
@@ -24,6 +24,10 @@ _BLOCKS = frozenset("program compound_statement do_group if_statement elif_claus
 _REDIRECTS = ("file_redirect", "herestring_redirect", "heredoc_redirect")
 _LOOPS = ("while_statement", "for_statement", "c_style_for_statement")
 _COUNTS = r"(?s)(wc -[lwcm]( <.*)?|date \+%s|seq( \d+){1,3}|nproc|id -[ug])"
+_SCRIPTS = ("program", "command_substitution", "process_substitution")
+_MAY_FAIL = re.compile(
+    r"\$\(\(|\$\[|\$\{(?!\w+\})|\]\+?=|\b(readonly|declare|typeset|shift|exit|return|break|continue)\b"
+)
 _MOST_MOVES = 12
 _MOST_PASSES = 16
 _ELSEWHERE = Move(unknown("another folder"))
@@ -83,7 +87,7 @@ class Walk:
         if re.fullmatch(_COUNTS, script.rpartition("|")[2].strip()) and not re.search(r"[;&\n#(`]|\|\||\\\|", script):
             last = self.commands[-1].text
             if re.fullmatch(_COUNTS, last) and not re.search(r">|[<>]&", script.replace("2>/dev/null", "")):
-                return number(text)._replace(many=last.startswith("seq"))
+                return number_or_nothing(text)
         return unknown(text, listed=self._only_lists(count))
 
     def _only_lists(self, since: int) -> bool:
@@ -123,10 +127,12 @@ class Walk:
         elif kind in _SIMPLE or (kind == "test_command" and node.children[0].type == "["):
             self._simple(source, node.start_byte, node.end_byte, redirects)
         else:
-            stdin = self.stdin
+            stdin, mark = self.stdin, self._mark()
             rest_of_line = self._simple(source, node.end_byte, node.end_byte, redirects, True) if redirects else ()
             self._compound(source, node)
             self.stdin = stdin
+            if redirects:
+                self._perhaps_skipped(mark)
             self._after_marker(source, rest_of_line)
         self.depth -= 1
 
@@ -200,8 +206,13 @@ class Walk:
 
     def _block(self, source: Source, node: Node, children: Sequence[Node] | None = None) -> None:
         children = list(source.children(node)) if children is None else children
-        branch = None
+        branch, line, line_start = None, self._mark(), node.start_byte
         for index, child in enumerate(children):
+            if node.type in _SCRIPTS and index and "\n" in source.text[children[index - 1].end_byte : child.start_byte]:
+                # An expansion that fails abandons its line, and the shell carries on with the next.
+                if _MAY_FAIL.search(source.text, line_start, child.start_byte):
+                    self._perhaps_skipped(line)
+                line, line_start = self._mark(), child.start_byte
             if child.type == "then":
                 branch = self._mark()
             elif branch and child.type in ("elif_clause", "else_clause"):
@@ -237,9 +248,19 @@ class Walk:
             name, reader.at = found[1], found.end()
             if found[2] and node.children[0].type == "for":
                 values = self._words(reader) or values
-        self._agree(len(source.text[reader.at : body.start_byte].strip(" \t\n;")), 0)
+        list(
+            source.among(
+                [
+                    child
+                    for child in node.children[:-1]
+                    if child.start_byte >= reader.at and child.type in (";", "comment")
+                ],
+                reader.at,
+                body.start_byte,
+            )
+        )
         if len(values) * self._passes > _MOST_PASSES:
-            values = [number("") if all(value.numeric for value in values) else unknown("")]
+            values = [number_or_nothing("") if all(value.numeric for value in values) else unknown("")]
         self._passes *= len(values)
         for value in values:
             if name:
@@ -257,10 +278,14 @@ class Walk:
 
     def _case(self, source: Source, node: Node) -> None:
         reader = Reader(self, source, node.children[0].end_byte)
-        self._words(reader)
-        items = [child for child in node.children if child.type == "case_item"]
+        skip_blanks(reader)
+        reader.pieces()
+        keyword, *items, _ = source.among(
+            [child for child in node.children if child.start_byte >= reader.at], reader.at, node.end_byte
+        )
+        if keyword.type != "in" or any(item.type != "case_item" for item in items):
+            raise Untrusted("the parser and bash would read a case differently")
         for item in items:
-            source.blank(reader.at, item.start_byte)
             reader.at = item.start_byte + (item.children[0].type == "(")
             while self._words(reader) and reader.peek() == "|":
                 reader.at += 1
@@ -269,8 +294,6 @@ class Walk:
             mark, body = self._mark(), [child for child in item.children if child.start_byte >= closing.end_byte]
             self._block(source, item, list(source.among(body, closing.end_byte, item.end_byte)))
             self._perhaps_skipped(mark)
-            reader.at = item.end_byte
-        source.blank(reader.at, node.end_byte - len("esac"))
 
     def _function(self, source: Source, node: Node) -> None:
         children = list(source.children(node))
@@ -321,12 +344,16 @@ class Walk:
     def _after_marker(self, source: Source, nodes: Sequence[Node]) -> None:
         """The grammar keeps what follows `<<EOF` on its line inside the redirect."""
         links = [link for node in nodes for link in self._links(source, node, ())]
+        if any(node.type == "||" for node, _ in links):
+            # It also runs if something before the here-document's own command failed.
+            self.variables.blur()
+            self.moves = tuple(Move(move.to, certain=False) for move in self.moves)
         self._chain(source, links)
 
     def _stdin(self, source: Source, simple: Simple, document: Node | None, header_end: int, count: int) -> Stdin:
         stdin, markers = self.stdin, [each for each in simple.redirects if each.operator in ("<<", "<<-")]
         self._agree(len(markers), document is not None)
-        for operator, target, raw in simple.redirects:
+        for operator, target, raw, _ in simple.redirects:
             if operator == "<<<":
                 stdin = Stdin(text=target, listed=target.listed)
             elif operator in ("<<", "<<-") and document is not None:
@@ -344,7 +371,7 @@ class Walk:
         return stdin
 
     def _run(self, source: Source, simple: Simple, stdin: Stdin) -> None:
-        moves, raw = self.moves, source.text[simple.start : simple.end]
+        moves, mark, raw = self.moves, self._mark(), source.text[simple.start : simple.end]
         if simple.words:
             command = judge(self, simple.words, simple.assignments, stdin, (source.text, simple.start))
             command.denied_as.append(raw)
@@ -357,3 +384,7 @@ class Walk:
         command.moves = moves
         for redirect in simple.redirects:
             apply_redirect(command, redirect)
+            command.lists = command.lists and not redirect.operator.startswith("<")
+            # A command whose redirect fails does not run.
+            if redirect.target.text not in ("/dev/null", "1", "2") or redirect.operator.startswith("<"):
+                self._perhaps_skipped(mark)

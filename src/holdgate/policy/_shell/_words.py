@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import product
+from itertools import pairwise, product
 
 from holdgate.policy._paths import escape
 from holdgate.policy._shell._model import UNKNOWN, Untrusted, Word, literal, number, unknown
@@ -16,7 +16,7 @@ _LONGEST_BRACES = 2000
 
 def unquoted(word: Word) -> Word:
     """An expansion outside quotes, which the shell goes on to split and to match against file names."""
-    if word.numeric or word.shape == "~":
+    if word.shape == "~":
         return word
     if word.value and not re.search(r"[\s*?\[(]", word.value):
         return word
@@ -32,6 +32,10 @@ def join(pieces: Sequence[Piece]) -> Word:
     words = [piece if isinstance(piece, Word) else _bare(piece, closes) for piece in pieces]
     if pieces and isinstance(pieces[0], str) and pieces[0].startswith("~"):
         words[0] = _tilde(words[0])
+    for index in range(1, len(words)):
+        # After a letter, a number's digits or sign could be part of the syntax, so no stand-in will do.
+        if words[index].numeric and words[index].text != words[index].value and _ends_in_name(words, index):
+            words[index] = words[index]._replace(value=None, head="", shape="*")
     heads, shapes = [], [word.shape for word in words]
     for word in words:
         heads.append(word.head)
@@ -50,16 +54,24 @@ def join(pieces: Sequence[Piece]) -> Word:
         "".join(shapes),
         splits=any(word.splits for word in words),
         many=any(word.many for word in words),
-        numeric=bool(head) and all(word.numeric or word.value == "" for word in words),
+        numeric=any(word.numeric for word in words) and all(word.numeric or word.value == "" for word in words),
+        expanded=any(word.expanded for word in words),
         listed=bool(vague) and all(word.listed for word in vague) and "".join(shapes).startswith(UNKNOWN),
     )
+
+
+def _ends_in_name(words: Sequence[Word], index: int) -> bool:
+    last = words[index - 1].text[-1:]
+    return not last or last.isalnum() or last in "_\\"
 
 
 def _bare(text: str, closes: bool) -> Word:
     magic = re.search(r"[*?\[]" if closes else r"[*?]", text)
     if magic is None:
         return literal(text)._replace(shape=escape(text))
-    return Word(text, None, text[: magic.start()], text.replace("[^", "[!"), many=True)
+    # Python's globs lack classes such as [[:alpha:]], so from the first bracket on anything may match.
+    shape = text[: text.index("[")] + "*" if re.search(r"\[[:=.]", text) else text.replace("[^", "[!")
+    return Word(text, None, text[: magic.start()], shape, many=True)
 
 
 def _tilde(word: Word) -> Word:
@@ -79,7 +91,6 @@ def expand(pieces: Sequence[Piece]) -> list[Word]:
         return [join(pieces)]
     if "$" in mask or len(mask) > _LONGEST_BRACES:
         raise Untrusted("its braces could build another expansion")
-    held = iter([piece for piece in pieces if isinstance(piece, Word)])
     parts = re.split(r"(\{[^{}]*\})", mask)
     choices = [_choices(part) if index % 2 else [part] for index, part in enumerate(parts)]
     groups = parts[1::2]
@@ -93,7 +104,7 @@ def expand(pieces: Sequence[Piece]) -> list[Word]:
         text = join(pieces).text
         head = re.split(r"[{\0*?\[~]", mask, maxsplit=1)[0]
         return [Word(text, None, head, escape(head) + UNKNOWN, splits="\0" in mask, many=True)]
-    words, kept = [], list(held)
+    words, kept = [], [piece for piece in pieces if isinstance(piece, Word)]
     for choice in product(*choices):
         fill = iter(kept)
         texts = [text for text in re.split("([\0\1])", "".join(choice)) if text]
@@ -106,7 +117,7 @@ def _renames(pieces: Sequence[Piece]) -> bool:
     """`$a{b,c}` reads the variables ab and ac."""
     return any(
         isinstance(piece, Word) and re.fullmatch(r"\$\w+", piece.text) and isinstance(after, str) and after[0] == "{"
-        for piece, after in zip(pieces, pieces[1:], strict=False)
+        for piece, after in pairwise(pieces)
     )
 
 

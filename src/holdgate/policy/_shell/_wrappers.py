@@ -8,6 +8,7 @@ from holdgate.core._tiers import Tier
 from holdgate.policy._shell._call import Call
 from holdgate.policy._shell._model import UNKNOWN, Stdin, Word, literal, unknown
 from holdgate.policy._shell._program import Program, read_arguments
+from holdgate.policy._shell._simple import RESERVED
 from holdgate.policy._shell._words import join
 
 _IN_THIS_SHELL = ("command", "builtin", "time")
@@ -58,7 +59,12 @@ def wrap(call: Call, program: Program) -> None:
         call.run_script(script)
     if inner and call.name in _JOINS_WORDS and not found.has("-x --exec"):
         words = [piece for word in inner for piece in (literal(" "), _as_plain(word))]
-        call.run_script(join(words[1:]), covered=covered)
+        script = join(words[1:])
+        if script.value is None:
+            # The other shell reads the value as code, so the command is judged as far as it can be seen.
+            call.command.doubts(f"{call.name} hands {quote(script.text)} to a shell, and part of it is computed")
+            script = literal(script.text)
+        call.run_script(script, covered=covered)
     elif inner:
         _start(call, inner, covered=covered)
 
@@ -76,6 +82,8 @@ def _start(call: Call, words: Sequence[Word], *, covered: bool = False) -> None:
             break
         assignments.append((name, word.after(len(name) + 1)))
     moves = call.shell.moves
+    if call.name == "time" and words and words[0].value in RESERVED:
+        call.command.destroys("it cannot be told what time would run")
     if rest := words[len(assignments) :]:
         call.start(rest, assignments, covered=covered)
     elif assignments and call.name == "time":
@@ -98,10 +106,12 @@ def fill(words: Sequence[Word], marker: str, name: Word) -> list[Word]:
     """The words with a file's name in place of each `marker`."""
     filled = []
     for word in words:
-        if word.value is not None and marker in word.value:
+        if word.value is not None and word.value != word.text:
+            word = unknown(word.text)._replace(many=word.many)
+        elif word.value is not None and marker in word.value:
             pieces = [piece for text in word.value.split(marker) for piece in (name, literal(text))][1:]
             word = join([piece for piece in pieces if piece.value != ""])._replace(text=word.text)
-        elif word.value is None and (marker in word.text or UNKNOWN in word.shape):
+        elif word.value is None:
             head = word.head.partition(marker[0])[0]
             word = word._replace(head=head, shape=word.shape.replace(marker, UNKNOWN), listed=False)
         filled.append(word)
@@ -201,8 +211,9 @@ def _scan_code(call: Call, code: Word) -> None:
     """Code in another language is not understood, but the paths that it spells out can be seen."""
     if re.search(r"\b(import|from)\s+holdgate\b|holdgate\W{1,6}(approve|resolve|grant|trust|worker)\b", code.text):
         call.command.destroys("its code reaches into holdgate, which only a person may direct")
-    for path in dict.fromkeys(re.findall(r"""["']([\w~.-]*[./][\w./-]*+)["']""", code.text[:20_000])):
-        call.use(join([path]), "other", call.name)
+    for path in dict.fromkeys(re.findall(r"""["']([\w~./-]++)(?=["'])""", code.text)):
+        if "." in path or "/" in path:
+            call.use(join([path]), "other", call.name)
 
 
 HANDLERS: dict[str, Callable[[Call], None]] = {
