@@ -25,11 +25,11 @@ def ask(capsys):
 
 def test_a_person_sees_the_command_and_then_its_output(repo):
     done = holdgate("ask", "--profile", "git", "what branch am I on?")
-    assert (done.returncode, done.stdout, done.stderr) == (0, "$ git branch --show-current\nmain\n", "")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "+ git branch --show-current\nmain\n", "")
 
 
 def test_the_request_may_be_several_arguments(repo, ask):
-    assert ask("--dry-run", "commits", "by", "Bob Stone")[1].startswith("$ git log '--author=Bob Stone'")
+    assert ask("--dry-run", "commits", "by", "Bob Stone")[1].startswith("+ git log '--author=Bob Stone'")
 
 
 def test_a_refusal_says_what_to_do_and_changes_nothing(repo, ask):

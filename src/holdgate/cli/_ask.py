@@ -50,7 +50,7 @@ def _show(profile: Profile, answer: Answer) -> None:
     if answer.error_code:
         complain(f"{answer.error_code}: {answer.explanation}")
         return
-    say(Styled("$ " + shlex.join([profile.program, *answer.argv]), bold=True))
+    say(Styled("+ " + shlex.join([profile.program, *answer.argv]), bold=True))
     # What a program prints may quote anyone, such as the author of a commit.
     for text, is_error in ((answer.stdout_text, False), (answer.stderr, True)):
         if text:
