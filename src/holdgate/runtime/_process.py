@@ -1,7 +1,7 @@
 """The one child-process runner: no shell, no stdin, bounded output, and nothing left running afterwards.
 
-The child leads a session of its own, and its whole process group ends with it. A descendant that starts yet another
-session is out of reach, though it cannot keep the caller waiting.
+The child leads a session of its own, and its descendants end with it. One that both leaves the session and closes
+what it inherited is out of reach, though it cannot keep the caller waiting.
 """
 
 import atexit
@@ -11,9 +11,12 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from operator import call
 from typing import NamedTuple, Self
+
+from holdgate.runtime._process_family import Family
 
 DEFAULT_LIMIT = 1024 * 1024
 GRACE = 0.5
@@ -22,12 +25,16 @@ GRACE = 0.5
 _CHUNK = 1 << 16
 _LONGEST_POLL = 3600.0
 
+Child = subprocess.Popen[bytes]
+Spawner = Callable[[Callable[[], Child]], Child]
+
 
 class Output(NamedTuple):
-    """The start of a stream, and how many further bytes were thrown away."""
+    """The start of a stream, how many further bytes were thrown away, and the last of those if they were asked for."""
 
     data: bytes = b""
     cut: int = 0
+    tail: bytes = b""
 
     @property
     def text(self) -> str:
@@ -48,8 +55,9 @@ class Finished(NamedTuple):
 
 
 class _Buffer:
-    def __init__(self, limit: int) -> None:
-        self._limit, self._data, self._cut = limit, bytearray(), 0
+    def __init__(self, limit: int, tail: int) -> None:
+        self._limit, self._tail_limit = limit, tail
+        self._data, self._cut, self._tail = bytearray(), 0, b""
         self._lock = threading.Lock()
 
     def add(self, chunk: bytes) -> None:
@@ -57,17 +65,19 @@ class _Buffer:
             room = self._limit - len(self._data)
             self._data += chunk[:room]
             self._cut += max(0, len(chunk) - room)
+            if self._tail_limit:
+                self._tail = (self._tail + chunk[room:])[-self._tail_limit :]
 
     def get(self, clear: bool = False) -> Output:
         with self._lock:
-            output = Output(bytes(self._data), self._cut)
+            output = Output(bytes(self._data), self._cut, self._tail)
             if clear:
-                self._data, self._cut = bytearray(), 0
+                self._data, self._cut, self._tail = bytearray(), 0, b""
         return output
 
 
 class Process:
-    """A child, spawned in the calling thread. Get one from `start`."""
+    """A child. Get one from `start`."""
 
     def __init__(
         self,
@@ -76,28 +86,47 @@ class Process:
         env: Mapping[str, str] | None,
         timeout: float | None,
         limit: int,
+        tail: int = 0,
+        through: Spawner = call,
     ) -> None:
         self.pid: int | None = None
         """Also the id of the process group. None if the child could not be spawned."""
         self._began = time.monotonic()
         self._deadline = float("inf") if timeout is None else self._began + timeout
-        self._buffers = (_Buffer(limit), _Buffer(limit))
+        self._buffers = (_Buffer(limit, tail), _Buffer(limit, tail))
         self._end = Finished()
         self._done = threading.Event()
         self._lock = threading.Lock()
         self._wake: int | None = None
-        pipe = subprocess.PIPE
+
+        def spawn() -> Child:
+            return subprocess.Popen(
+                argv,
+                bufsize=0,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=cwd,
+                env=env,
+                start_new_session=True,
+                pass_fds=[self._family.token],
+            )
+
         try:
             if not argv:
                 raise ValueError("the command is empty")
-            self._child = subprocess.Popen(
-                argv, 0, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, cwd=cwd, env=env, start_new_session=True
-            )
+            self._family = Family()
+            try:
+                self._child = through(spawn)
+            except BaseException:
+                self._family.close()
+                raise
         except (OSError, ValueError) as error:  # ValueError: a NUL byte, or text that cannot be encoded.
             self._end = Finished(spawn_error=str(error))
             self._done.set()
         else:
             self.pid = self._child.pid
+            self._family.found(self.pid)
             _RUNNING.add(self)
 
     def read(self, *, clear: bool = False) -> tuple[Output, Output]:
@@ -108,12 +137,18 @@ class Process:
         """How the child ended, with the output not yet cleared; None if it is still running after `seconds`."""
         return self._result() if self._done.wait(seconds) else None
 
-    def stop(self) -> Finished:
-        """End the process group, from any thread. A child that has ended already keeps its result."""
+    def ask_to_stop(self) -> None:
+        """Like `stop`, without waiting."""
         with self._lock:
             if self._wake is not None:
+                # Closing it would go unnoticed while a fork of this process holds a copy.
+                os.write(self._wake, b".")
                 os.close(self._wake)
                 self._wake = None
+
+    def stop(self) -> Finished:
+        """End the child and its descendants, from any thread. A child that has ended already keeps its result."""
+        self.ask_to_stop()
         self._done.wait()
         return self._result()
 
@@ -127,13 +162,9 @@ class Process:
         stdout, stderr = self.read()
         return self._end._replace(stdout=stdout, stderr=stderr)
 
-    def _signal(self, number: int) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._child.pid, number)
-
     def _supervise(self, woken: int | None = None) -> None:
         """Collect output until the child ends, is out of time, or `woken` becomes readable; then clean up."""
-        child, exited, cause = self._child, None, None
+        child, family, exited, cause = self._child, self._family, None, None
         assert child.stdout
         assert child.stderr
         streams = {child.stdout.fileno(): self._buffers[0], child.stderr.fileno(): self._buffers[1]}
@@ -141,14 +172,20 @@ class Process:
             exited = _exit_descriptor(child)
             cause = _pump(streams, [exited] if woken is None else [exited, woken], self._deadline)
             if cause != exited:
-                self._signal(signal.SIGTERM)
+                family.signal(signal.SIGTERM, search=True)
                 _pump(streams, [exited], time.monotonic() + GRACE)
             _pump(streams, [], time.monotonic() + GRACE)
+            if cause == exited and not family.wait(0):
+                # SIGTERM comes first, so that the likes of git's maintenance can remove their locks.
+                family.signal(signal.SIGTERM, search=True)
+                family.wait(GRACE)
         finally:
             # The group is killed before the child is reaped, while its id cannot belong to anyone else.
-            self._signal(signal.SIGKILL)
+            family.signal(signal.SIGKILL, search=exited is None or cause != exited or not family.wait(0))
             _RUNNING.discard(self)
             code = child.wait()
+            family.wait(GRACE)
+            family.close()
             child.stdout.close()
             child.stderr.close()
             with self._lock:
@@ -188,7 +225,7 @@ def _pump(streams: dict[int, _Buffer], events: list[int], deadline: float) -> in
     return None
 
 
-def _exit_descriptor(child: "subprocess.Popen[bytes]") -> int:
+def _exit_descriptor(child: Child) -> int:
     """A descriptor that becomes readable when the child exits. Its streams may close sooner, or much later."""
     with suppress(AttributeError, OSError):
         return os.pidfd_open(child.pid)
@@ -213,9 +250,18 @@ def start(
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
     limit: int = DEFAULT_LIMIT,
+    tail: int = 0,
+    through: Spawner = call,
 ) -> Process:
-    """Start a child in the background. `env` replaces the environment; `limit` is the bytes kept of each stream."""
-    process = Process(argv, cwd, env, timeout, limit)
+    """Start a child in the background.
+
+    Args:
+        env: Replaces the environment.
+        limit: The bytes kept from the start of each stream.
+        tail: The bytes kept from its end besides.
+        through: Does the spawning, as a sandbox must.
+    """
+    process = Process(argv, cwd, env, timeout, limit, tail, through)
     if process.pid is not None:
         woken, process._wake = os.pipe()
         threading.Thread(target=process._supervise, args=(woken,), name=f"holdgate-{process.pid}", daemon=True).start()
@@ -244,4 +290,4 @@ os.register_at_fork(after_in_child=_RUNNING.clear)
 @atexit.register
 def _kill_running() -> None:
     for process in list(_RUNNING):
-        process._signal(signal.SIGKILL)
+        process._family.signal(signal.SIGKILL, search=True)
