@@ -2,4 +2,10 @@
 
 from holdgate.config._shape import Shape
 
-BUILTIN: Shape = (bool, [str])
+CONFINE = frozenset({"auto", "required", "off"})
+
+BUILTIN: Shape = (
+    bool,
+    [str],
+    {"tools": [str], "confine": CONFINE, "hidden_env": [str], "private_hosts": [str], "skill_folders": [str]},
+)

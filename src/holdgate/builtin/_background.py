@@ -1,0 +1,145 @@
+"""The commands that a gate has running, and the tools that read and stop those in the background."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from holdgate.builtin._declare import contract, filled, flag, whole
+from holdgate.builtin._shell import Cancellation, Command, add_line, cancellable
+from holdgate.core._call import ToolCall
+from holdgate.core._context import Context
+from holdgate.core._errors import ToolError
+from holdgate.core._ids import new_id
+from holdgate.core._result import Report
+from holdgate.core._text import listing, quote
+from holdgate.core._tiers import Tier
+from holdgate.core._tool import Tool
+from holdgate.runtime._session import session_of
+
+MOST_RUNNING, MOST_REMEMBERED = 64, 256
+_DEFAULT_WAIT = 30_000
+_KEY = "commands"
+
+
+class Commands:
+    """One gate's commands. They end when it closes."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._foreground: set[Command] = set()
+        self._background: dict[tuple[str | None, str], Command] = {}
+
+    @contextmanager
+    def foreground(self, command: Command) -> Iterator[Command]:
+        try:
+            self._foreground.add(command)
+            yield command
+        finally:
+            self._foreground.discard(command)
+            command.close()
+
+    def start(self, ctx: Context[Any], launch: Callable[[], Command]) -> Report:
+        with self._lock:
+            ended = [key for key, command in self._background.items() if command.process.wait(0)]
+            if len(self._background) - len(ended) >= MOST_RUNNING:
+                raise ToolError(f"{MOST_RUNNING} commands are in the background already; end one with TaskStop")
+            if len(self._background) >= MOST_REMEMBERED:
+                self._background.pop(ended[0]).close()
+            command, id = launch(), new_id()
+            if (pid := command.process.pid) is None:
+                command.close()
+                raise ToolError(f"the command {command.ending(command.process.stop())}")
+            self._background[ctx.thread, id] = command
+        handle = {"task_id": id, "pid": pid}
+        ctx.emit({"kind": "background", **handle})
+        told = f"Started in the background with task_id {id}. Read it with TaskOutput; end it with TaskStop."
+        return Report(told, audit={**handle, "confined": command.confined})
+
+    def find(self, ctx: Context[Any]) -> Command:
+        id = ctx.call.arg_str("task_id")
+        with self._lock:
+            own = {key[1]: command for key, command in self._background.items() if key[0] == ctx.thread}
+        if id not in own:
+            known = f"this thread has {listing(own)}" if own else "each ends with the gate that started it"
+            raise ToolError(f"there is no background command {quote(id)}; {known}")
+        return own[id]
+
+    def close(self) -> None:
+        with self._lock:
+            commands = [*self._foreground, *self._background.values()]
+            self._background.clear()
+        for command in commands:
+            command.process.ask_to_stop()
+        for command in commands:
+            command.close()
+
+
+def commands_of(ctx: Context[Any]) -> Commands:
+    """They are processes of this machine, so they stay in the gate's own memory, even for a thread."""
+    memory = session_of(ctx).setup.memory
+
+    def forget_and_close(commands: Commands) -> None:
+        memory.update(_KEY, lambda _: None)
+        commands.close()
+
+    def create(present: Commands | None) -> Commands:
+        if present is None:
+            present = Commands()
+            memory.on_close(partial(forget_and_close, present))
+        return present
+
+    commands: Commands = memory.update(_KEY, create)
+    return commands
+
+
+def _news(command: Command) -> Report:
+    """What the command has printed since it was last read, and how it stands."""
+    # Its state is taken first, so that a command reported as ended has no output still to come.
+    end = command.process.wait(0)
+    report = command.report(*command.process.read(clear=True), end)
+    if end is not None:
+        command.close()
+    state = "[the command is still running]" if end is None else f"[the command {command.ending(end)}]"
+    return Report(add_line(report.output, state), audit={**report.audit, "running": end is None})
+
+
+def _output(ctx: Context[Any], cancellation: Cancellation) -> Report:
+    command, args = commands_of(ctx).find(ctx), ctx.call.args
+    if args.get("block", "timeout" in args):
+        give_up = time.monotonic() + args.get("timeout", _DEFAULT_WAIT) / 1000
+        while (left := give_up - time.monotonic()) > 0 and not command.process.wait(min(left, 0.1)):
+            if cancellation.requested.is_set():
+                raise ToolError("the call was cancelled")
+    return _news(command)
+
+
+def _stop(ctx: Context[Any], call: ToolCall) -> Report:
+    command = commands_of(ctx).find(ctx)
+    command.close()
+    return _news(command)
+
+
+_TASK_ID = filled("The id that Bash gave for the background command.")
+
+TASK_OUTPUT = Tool(
+    contract(
+        "TaskOutput",
+        "Get what a background Bash command has printed since the last look, and whether it is still running.",
+        Tier.READ_ONLY,
+        {
+            "task_id": _TASK_ID,
+            "block?": flag("Wait for it to end. By default only if a timeout is given."),
+            "timeout?": whole(f"Milliseconds to wait at most; by default {_DEFAULT_WAIT}.", minimum=0, maximum=600_000),
+        },
+    ),
+    lambda ctx, call: cancellable(ctx, partial(_output, ctx)),
+).evolve(sessional=True, is_async=True)
+
+# It can end only what its own thread was allowed to start, so it needs nobody's leave.
+TASK_STOP = Tool(
+    contract("TaskStop", "Stop a background Bash command, with all it started.", Tier.READ_ONLY, {"task_id": _TASK_ID}),
+    _stop,
+).evolve(sessional=True)

@@ -1,0 +1,113 @@
+"""The Bash tool."""
+
+import os
+import re
+from collections.abc import Sequence
+from fnmatch import translate
+from functools import partial
+from typing import Any
+
+from holdgate.builtin._background import commands_of
+from holdgate.builtin._declare import contract, filled, flag, text, whole
+from holdgate.builtin._shell import MOST_OUTPUT, Cancellation, Command, cancellable
+from holdgate.core._call import ToolCall
+from holdgate.core._context import Context
+from holdgate.core._errors import ToolError
+from holdgate.core._result import Report, Status
+from holdgate.core._text import shorten, visible
+from holdgate.core._tiers import Tier
+from holdgate.core._tool import Tool
+from holdgate.runtime._session import session_of
+
+DEFAULT_TIMEOUT, LONGEST_TIMEOUT = 120_000, 600_000
+
+# The gate's own secrets, then whatever would make bash read a command otherwise than the policy did.
+_HIDDEN = [
+    "HOLDGATE_*",
+    "BASH_FUNC_*",
+    "BASH_COMPAT",
+    "BASHOPTS",
+    "SHELLOPTS",
+    "POSIXLY_CORRECT",
+    "CDPATH",
+    "GLOBIGNORE",
+    "OLDPWD",
+]
+_DEFAULTS = {"GIT_TERMINAL_PROMPT": "0", "DEBIAN_FRONTEND": "noninteractive"}
+_REFUSAL = re.compile(rb"permission denied|operation not permitted|EACCES", re.IGNORECASE)
+_UNCONFINE = "dangerouslyDisableSandbox"
+
+_CONTRACT = contract(
+    "Bash",
+    "Run a bash command. Each call is a fresh shell without stdin; only the working folder carries over, and nothing "
+    f"keeps running unless run_in_background is set. Output is cut to {MOST_OUTPUT:,} bytes. A command that only "
+    "reads runs at once, and others may wait for a person, so read and change files with Read, Edit and Write.",
+    Tier.EXTERNAL_REVERSIBLE,
+    {
+        "command": filled("The command."),
+        "description?": text("What it does, in a few words."),
+        "timeout?": whole(
+            f"Milliseconds until it is stopped. By default {DEFAULT_TIMEOUT}, and in the background no limit.",
+            minimum=1,
+            maximum=LONGEST_TIMEOUT,
+        ),
+        "run_in_background?": flag("Return at once, with a task id for TaskOutput and TaskStop."),
+        f"{_UNCONFINE}?": flag("Ask to run a read-only command unconfined, after confinement has made it fail."),
+    },
+)
+
+
+def bash_tool(confine: str, hidden_env: Sequence[str]) -> Tool:
+    hidden = re.compile("|".join(map(translate, [*_HIDDEN, *hidden_env])))
+
+    def handler(ctx: Context[Any], call: ToolCall) -> Any:
+        return cancellable(ctx, partial(_run, ctx, confine, hidden))
+
+    return Tool(_CONTRACT, handler, check=_check, ask=_ask).evolve(kind="shell", is_async=True)
+
+
+def _check(call: ToolCall) -> None:
+    if "\0" in call.arg_str("command"):
+        raise ValueError("command holds a NUL character, which bash cannot be given; write it as an escape")
+
+
+def _ask(call: ToolCall) -> str:
+    # The model's description is left to the arguments: the question shows what runs, not what is claimed.
+    how = " in the background" * bool(call.args.get("run_in_background"))
+    how += ", unconfined" * bool(call.args.get(_UNCONFINE))
+    return f"Run `{visible(shorten(call.arg_str('command'), 200))}`{how}?"
+
+
+def _run(ctx: Context[Any], confine: str, hidden: re.Pattern[str], cancellation: Cancellation) -> Report:
+    assert ctx.decision
+    call, cwd, confined = ctx.call, ctx.cwd, False
+    if ctx.decision.tier is Tier.READ_ONLY and confine != "off":
+        from holdgate.runtime._sandbox import landlock_version
+
+        confined = landlock_version() > 0
+        if confine == "required" and not confined:
+            why = 'not run: confine is "required", and this system has no Landlock; use Linux 5.13 or later, or "auto"'
+            return Report(error=why, status=Status.DENIED, audit={"confined": False})
+    if not os.path.isdir(cwd):
+        raise ToolError(f"the working folder {visible(cwd)} does not exist")
+    background = bool(call.args.get("run_in_background"))
+    timeout = call.arg_int("timeout") or (None if background else DEFAULT_TIMEOUT)
+    env = _DEFAULTS | {name: value for name, value in os.environ.items() if not hidden.match(name)}
+    make = partial(Command, call.arg_str("command"), cwd, env, timeout and timeout / 1000, confine=confined)
+    commands = commands_of(ctx)
+    if background:
+        return commands.start(ctx, partial(cancellation.launch, make))
+    with commands.foreground(cancellation.launch(make)) as command:
+        end = command.process.wait()
+        folder = command.last_folder()
+    assert end
+    if folder not in (None, cwd) and folder != os.path.realpath(cwd):
+        session_of(ctx).move(str(folder))
+        ctx.emit({"kind": "cwd", "cwd": folder})
+    report = command.report(end.stdout, end.stderr, end)
+    if end.exit_code == 0:
+        return report
+    error = f"the command {command.ending(end)}"
+    if confined and _REFUSAL.search(end.stderr.data):
+        error += f"; judged read-only, it ran with no writes and no network; if it needs them, set {_UNCONFINE}"
+    return report._replace(error=error)

@@ -1,0 +1,40 @@
+"""Shorthand for the built-in tools' contracts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from holdgate.core._capability import Capability, object_schema
+from holdgate.core._faults import NOT_BLANK
+from holdgate.core._tiers import Tier
+
+Schema = Mapping[str, Any]
+
+
+def contract(name: str, description: str, tier: Tier, arguments: Mapping[str, Schema]) -> Capability:
+    """A capability. An argument whose name ends in `?` is optional."""
+    return Capability(name, description, tier=tier, schema=record(arguments))
+
+
+def record(fields: Mapping[str, Schema]) -> Schema:
+    required = [name for name in fields if not name.endswith("?")]
+    return object_schema({name.removesuffix("?"): schema for name, schema in fields.items()}, required)
+
+
+def text(description: str, **keywords: Any) -> Schema:
+    return {"type": "string", **keywords, "description": description}
+
+
+def filled(description: str) -> Schema:
+    return text(description, pattern=NOT_BLANK)
+
+
+def whole(description: str, **keywords: Any) -> Schema:
+    return {"type": "integer", **keywords, "description": description}
+
+
+def flag(description: str) -> Schema:
+    return {"type": "boolean", "description": description}
+
+
+def several(items: Schema, description: str, **keywords: Any) -> Schema:
+    return {"type": "array", "items": items, **keywords, "description": description}

@@ -1,0 +1,225 @@
+"""The Edit and Write tools.
+
+The premise works out the whole change, so that the ledger has the prior bytes and the approver a diff. The handler
+only puts those very bytes in place, and the undo puts the prior ones back.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from holdgate.builtin._declare import contract, flag, text
+from holdgate.builtin._diff import Diff, diff_of
+from holdgate.builtin._disk import LARGEST, Moved, content, first_missing_folder, remove_empty_folders, replace
+from holdgate.builtin._encoding import decode, is_binary, printable, with_endings
+from holdgate.builtin._files import FILE_PATH, check_path, failure, judge_again, last_read, mark_read, resolve, shown
+from holdgate.builtin._match import substitute
+from holdgate.core._call import ToolCall
+from holdgate.core._context import Context
+from holdgate.core._errors import LedgerError, ToolError
+from holdgate.core._pace import Pace
+from holdgate.core._premises import Premise, Reading
+from holdgate.core._result import Report
+from holdgate.core._text import plural, quote
+from holdgate.core._tiers import Tier
+from holdgate.core._tool import Tool
+
+Rewrite = Callable[[bytes | None, ToolCall], tuple[bytes, str]]
+"""From a file's bytes, or None if there is no file, to its new bytes and a remark for the model."""
+
+
+class _Change(NamedTuple):
+    path: str
+    old: bytes | None
+    new: bytes
+    remark: str
+    diff: Diff
+    new_folder: str
+    """The outermost folder that it creates, if any."""
+
+
+class _FileChange(Premise):
+    """The premise, handler and undo of a tool that rewrites one file."""
+
+    keys = ()
+
+    def __init__(self, verb: str, rewrite: Rewrite, inputs: tuple[str, ...], *, blind: bool) -> None:
+        self.verb = verb
+        self.rewrite = rewrite
+        self.inputs = inputs
+        self.blind = blind
+        """It replaces the file whatever that holds, so it needs to have seen the latest of it."""
+
+    async def observe(self, pace: Pace, tool: Tool, ctx: Context[Any]) -> Any:
+        if isinstance(change := ctx.checked, _Change):
+            # What this call wrote. Another look might take in a later writer's work, which an undo would then destroy.
+            return _state(change.path, change.new)
+        return await pace.block(lambda: _state(path := resolve(ctx), content(path)))
+
+    async def read(self, pace: Pace, tool: Tool, ctx: Context[Any]) -> Reading:
+        return await pace.block(self._plan, ctx)
+
+    def _plan(self, ctx: Context[Any]) -> Reading:
+        call, path, before = ctx.call, resolve(ctx), None
+        try:
+            old = content(path)
+            before = _state(path, old)
+            # A miss shows lines of the file, so Edit asks for a Read before it even looks.
+            if not self.blind:
+                self._check_seen(ctx, path, old)
+            new, remark = self.rewrite(old, call)
+            if self.blind and new != old:
+                self._check_seen(ctx, path, old)
+            if new != old:
+                _check_writable(call, path, old, new)
+        except (OSError, ToolError) as error:
+            return Reading(True, before, known=before is not None, refusal=str(failure(self.verb, call, error).error))
+        folder = first_missing_folder(path)
+        diff = diff_of(printable(path.removeprefix(os.path.join(ctx.cwd, ""))), old, new)
+        ctx.checked = _Change(path, old, new, remark, diff, folder)
+        # To take back a new file, an undo needs no bytes, but has to know which folders came with it.
+        kept = os.fsencode(folder) if old is None else old
+        return Reading(new != old, before, _state(path, new), diff=diff.text, kept=kept)
+
+    def _check_seen(self, ctx: Context[Any], path: str, old: bytes | None) -> None:
+        # An approved call carries the hash that the approver saw, and may run far from its thread's marks.
+        if old is None or ctx.approved:
+            return
+        if (seen := last_read(ctx, path)) is None:
+            hint = "" if ctx.thread else " (without a thread, only a Read through this same gate counts)"
+            raise ToolError(f"it has not been read yet; Read it first{hint}")
+        if self.blind and seen != _hash(old):
+            raise ToolError("it has changed since it was read; Read it again")
+
+    def apply(self, ctx: Context[Any], call: ToolCall) -> Report:
+        if not isinstance(ctx.checked, _Change):
+            return failure(self.verb, call, ToolError("its present content could not be read"))
+        path, old, new, remark, diff, new_folder = ctx.checked
+        try:
+            judge_again(ctx, path)
+            if new != old:
+                replace(path, old, new)
+        except (OSError, ToolError) as error:
+            remove_empty_folders(path, new_folder)
+            return failure(self.verb, call, error)
+        ctx.emit({"kind": "diff", "file_path": printable(path), "diff": diff.text})
+        with suppress(LedgerError):  # The file is written, and a lost mark costs only another Read.
+            seen = last_read(ctx, path)
+            if old is None or self.blind or seen == _hash(old):
+                mark_read(ctx, path, sha256(new).hexdigest())
+            elif seen is not None:
+                remark += "\nWarning: the file had changed since it was read. Read it again to see the rest."
+        done = "Created" if old is None else "Wrote" if self.blind else "Edited"
+        facts = {"added": diff.added, "removed": diff.removed, "file_size": len(new), "created": old is None}
+        return Report(f"{done} {shown(call)}: {remark}", audit=facts)
+
+    def undo(self, ctx: Context[Any], call: ToolCall) -> Report:
+        path, created, kept = resolve(ctx), ctx.before["sha256"] is None, ctx.kept or b""
+        old = None if created else kept
+        try:
+            if printable(path) != ctx.before["path"]:
+                raise Moved("its path leads elsewhere now")
+            if _hash(old) != ctx.before["sha256"]:
+                raise ToolError("the ledger no longer has its prior bytes")
+            written = self.rewrite(old, call)[0]
+            if written != old:
+                replace(path, written, old)
+        except (OSError, ToolError) as error:
+            return failure("restore", call, error)
+        if created:
+            remove_empty_folders(path, os.fsdecode(kept))
+        ctx.emit({"kind": "diff", "file_path": printable(path), "diff": diff_of(shown(call), written, old).text})
+        return Report(f"{'Removed' if created else 'Restored'} {shown(call)}")
+
+
+def _hash(data: bytes | None) -> str | None:
+    return None if data is None else sha256(data).hexdigest()
+
+
+def _state(path: str, data: bytes | None) -> dict[str, str | None]:
+    return {"path": printable(path), "sha256": _hash(data)}
+
+
+def _check_writable(call: ToolCall, path: str, old: bytes | None, new: bytes) -> None:
+    if call.arg_str("file_path").endswith("/"):
+        raise ToolError("the path ends in a slash, so it names a folder")
+    if len(new) > LARGEST:
+        raise ToolError(f"it would grow past {LARGEST >> 20} MiB")
+    # Replacing a file needs only the folder's permission, which would get round the file's own.
+    if old is not None and not os.access(path, os.W_OK):
+        raise ToolError("it is read-only")
+
+
+def _edited(old: bytes | None, call: ToolCall) -> tuple[bytes, str]:
+    if old is None:
+        raise ToolError("there is no such file; to create one, use Write")
+    before, encoding = decode(old)
+    strings = call.arg_str("old_string"), call.arg_str("new_string")
+    after, count = substitute(before, *strings, bool(call.args.get("replace_all")))
+    try:
+        return encoding.encode(after), plural(count, "replacement")
+    except UnicodeEncodeError as error:
+        raise ToolError(
+            f"it is not UTF-8, and its encoding is taken to be Windows-1252, which has no {quote(after[error.start])}; "
+            "use an escape for that character, or convert the file first"
+        ) from None
+
+
+def _written(old: bytes | None, call: ToolCall) -> tuple[bytes, str]:
+    new = call.arg_str("content")
+    remark = plural(new.count("\n") + (new[-1:] not in ("", "\n")), "line")
+    if old is None or is_binary(old):
+        return new.encode(), remark
+    before, encoding = decode(old)
+    new = with_endings(new.removeprefix("\ufeff") if encoding.mark else new, before, "\n")
+    try:
+        return encoding.encode(new), remark
+    except UnicodeEncodeError:
+        return new.encode(), f"{remark}, now in UTF-8, since the file's old encoding cannot hold them"
+
+
+def _check_edit(call: ToolCall) -> None:
+    check_path(call)
+    if call.args["old_string"] == call.args["new_string"]:
+        raise ValueError("old_string and new_string are the same; put the changed text in new_string")
+
+
+_editing = _FileChange("edit", _edited, ("old_string", "new_string", "replace_all"), blind=False)
+_writing = _FileChange("write", _written, ("content",), blind=True)
+
+EDIT = Tool(
+    contract(
+        "Edit",
+        "Replace text in a file. Read the file first. old_string must match the file exactly, indentation included, "
+        "without Read's line numbers, and in one place only unless replace_all is set.",
+        Tier.REVERSIBLE,
+        {
+            "file_path": FILE_PATH,
+            "old_string": text("The text to replace.", minLength=1),
+            "new_string": text("What to put in its place."),
+            "replace_all?": flag("Replace every occurrence."),
+        },
+    ),
+    _editing.apply,
+    premise=_editing,
+    undo=_editing.undo,
+    check=_check_edit,
+    ask=lambda call: f"Edit {shown(call)}?",
+).evolve(kind="edit")
+
+WRITE = Tool(
+    contract(
+        "Write",
+        "Create a file and its folders, or replace all of a file. An existing file must be Read first, and keeps its "
+        "line endings and encoding. To change part of a file, use Edit.",
+        Tier.REVERSIBLE,
+        {"file_path": FILE_PATH, "content": text("The file's whole content.")},
+    ),
+    _writing.apply,
+    premise=_writing,
+    undo=_writing.undo,
+    check=check_path,
+    ask=lambda call: f"Write {shown(call)}?",
+).evolve(kind="edit")
