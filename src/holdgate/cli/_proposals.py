@@ -18,7 +18,7 @@ from holdgate.core._result import Result, Status
 from holdgate.core._text import plural
 from holdgate.runtime._approvals import Approvals, Resolution, UnknownId
 from holdgate.runtime._gate import Gate
-from holdgate.runtime._proposal import Proposal, result_of
+from holdgate.runtime._proposal import Proposal, result_of, who_runs
 
 IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The proposal's id, or its first few digits.")]
 
@@ -55,7 +55,7 @@ def pending(
         show_next(next_steps(doubtful[0]))
     if approved:
         say()
-        say(f"{plural(len(approved[:limit]), 'approved call')} still to run. {_who_runs(approved[0])}")
+        say(f"{plural(len(approved[:limit]), 'approved call')} still to run. {who_runs(approved[0])}")
 
 
 def show(
@@ -211,13 +211,7 @@ def _report(approvals: Approvals, results: list[Result], format: Format, *, many
         show_result(result)
     if waiting := next((result.proposal_id for result in results if result.status is Status.APPROVED), None):
         say()
-        say(f"It has not run yet. {_who_runs(approvals.proposal(waiting))}")
-
-
-def _who_runs(proposal: Proposal) -> str:
-    if os.path.isabs(proposal.gate) and os.path.isfile(os.path.join(proposal.gate, "holdgate.toml")):
-        return f"In {proposal.gate}, `holdgate worker --once` runs it."
-    return f"The gate {proposal.gate} runs it when it next looks: a gateway, a worker, or gate.run_approved()."
+        say(f"It has not run yet. {who_runs(approvals.proposal(waiting))}")
 
 
 def _list_runs(proposals: list[Proposal]) -> None:

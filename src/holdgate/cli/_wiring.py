@@ -2,8 +2,7 @@
 
 import os
 import sys
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
@@ -14,9 +13,12 @@ from holdgate.core._limits import Limits
 from holdgate.core._registry import Registry
 from holdgate.policy._policy import Policy
 from holdgate.runtime._approvals import Approvals, seconds
-from holdgate.runtime._gate import Gate
+from holdgate.runtime._gate import Gate, warn_of_idle_rules
 from holdgate.runtime._setup import LocalMemory, Setup
 from holdgate.runtime._webhook import Webhook
+
+BindSources = Callable[[Config, Registry], Callable[[], None]]
+"""Adds the backends' tools to a registry, and returns what closes the backends."""
 
 _SOURCES = ("tools", "builtin", "profiles", "mcp", "openapi")
 
@@ -42,9 +44,11 @@ def opened_gate(config: Config, ledger: str | None = None) -> Iterator[Gate]:
         yield gate
 
 
-def gate_from(config: Config, ledger: str | None = None, *, name: str | None = None) -> Gate:
-    """Wire the configured gate. `name` stands in for the project folder as the default name."""
-    if not names_tools(config):
+def gate_from(
+    config: Config, ledger: str | None = None, *, name: str | None = None, bind_sources: BindSources | None = None
+) -> Gate:
+    """Wire the configured gate. A gateway brings its own default `name`, and binds the backends itself."""
+    if not names_tools(config) and bind_sources is None:
         where = config.path or f"there is no {FILE_NAME} in or above {config.folder}"
         raise ConfigError(f'{where}: no tools are named; put tools = ["FILE.py:NAME"] or builtin = true in {FILE_NAME}')
     named = [import_tools(config, entry) for entry in config.values.get("tools", ())]
@@ -56,7 +60,9 @@ def gate_from(config: Config, ledger: str | None = None, *, name: str | None = N
         tools |= registry
     memory = LocalMemory()
     try:
-        if config.values.get("mcp") or config.values.get("openapi"):
+        if bind_sources is not None:
+            memory.on_close(bind_sources(config, tools))
+        elif config.values.get("mcp") or config.values.get("openapi"):
             from holdgate.backends._config import register_sources
 
             memory.on_close(register_sources(config, tools))
@@ -66,8 +72,7 @@ def gate_from(config: Config, ledger: str | None = None, *, name: str | None = N
         for cleanup in memory.take_cleanups():
             cleanup()
         raise
-    for message in setup.policy.unknown_rules(entry.subject for entry in tools.catalog.entries):
-        warnings.warn(message, stacklevel=2)
+    warn_of_idle_rules(setup)
     return Gate._of(setup)
 
 

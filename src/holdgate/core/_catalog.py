@@ -31,6 +31,11 @@ class Catalog:
         self.lone_reads = {} if self.sessional else {n: e for n, e in self.exact.items() if _is_plain_read(e.tool)}
         """The tools whose calls need neither a thread's memory nor a record."""
 
+    def arguments(self) -> dict[str, tuple[str, ...]]:
+        """The argument names of each tool that takes no others."""
+        tools = (entry.tool for entry in self.entries)
+        return {tool.name: tool.arguments for tool in tools if not tool.capability._contract.admits_extra(None)}
+
     def find(self, name: object) -> Entry | None:
         if not isinstance(name, str):
             return None

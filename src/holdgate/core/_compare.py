@@ -1,7 +1,5 @@
 """Whether two JSON values are the same, going by the argument's declared type."""
 
-from datetime import UTC, datetime, time
-from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from holdgate.core._schema import View
@@ -40,6 +38,8 @@ def _canonical(view: View, value: Any) -> Any:
 
 
 def _moment(text: str) -> Any:
+    from datetime import UTC, datetime, time
+
     try:
         moment = datetime.fromisoformat(text.strip().upper())
     except ValueError:
@@ -49,6 +49,8 @@ def _moment(text: str) -> Any:
 
 
 def _number(value: Any) -> Any:
+    from decimal import Decimal, InvalidOperation
+
     try:
         number = Decimal(str(value))
     except InvalidOperation:

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Decision
+from holdgate.core._pace import BLOCKING, Pace
 
 State = TypeVar("State")
 
@@ -25,6 +26,8 @@ class Context(Generic[State]):
     # The rest is holdgate's own, and may change.
     checked: Any = None
     decision: Decision | None = None
+    approved: bool = False
+    pace: Pace = BLOCKING
     session: Any = None
     kept: bytes | None = None
     emitted: tuple[Any, ...] = ()

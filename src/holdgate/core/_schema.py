@@ -60,12 +60,12 @@ class Schema:
         text = repr(self.document)
         return "writeOnly" in text or "password" in text
 
-    def admits_extra(self, name: str) -> bool:
-        """Whether the schema says in so many words that an undeclared top-level argument is welcome."""
+    def admits_extra(self, name: str | None) -> bool:
+        """Whether the schema says in so many words that this undeclared argument, or with None any, is welcome."""
         return any(
             node.get("additionalProperties", False) is not False
             or node.get("unevaluatedProperties", False) is not False
-            or any(_matches(pattern, name) for pattern in node.get("patternProperties", ()))
+            or any(name is None or _matches(pattern, name) for pattern in node.get("patternProperties", ()))
             for node in self.root.flatten()
         )
 

@@ -78,7 +78,8 @@ class Record(NamedTuple):
         return ToolCall(self.tool, self.request["args"], self.request.get("call_id"))
 
     def shown_args(self) -> Any:
-        return self.scrub(masked(self.request["args"], self.request.get("secrets", ())))
+        """Only the marked arguments are masked: else a model could hide any other by repeating it as a secret."""
+        return masked(self.request["args"], self.request.get("secrets", ()))
 
     def scrub(self, value: Any) -> Any:
         request = self.request

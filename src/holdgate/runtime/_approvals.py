@@ -121,6 +121,12 @@ class Approvals:
         """Allow what `rule` matches from now on, in one thread of one gate."""
         self._change_grant(LocalMemory(), gate, str(thread), rule, by, granted=True)
 
+    def revoke(self, gate: str, thread: str, rule: str, *, by: str | None = None) -> None:
+        self._change_grant(LocalMemory(), gate, str(thread), rule, by, granted=False)
+
+    def grants(self, gate: str, thread: str) -> list[str]:
+        return list(self._open().memory.get(memory_key(gate, visible(thread), GRANTS)) or ())
+
     def log(
         self,
         *,

@@ -13,7 +13,7 @@ from holdgate.core._dispatch import could_undo, dropped, read_premise
 from holdgate.core._errors import InvalidProgram, Problem
 from holdgate.core._limits import Scan
 from holdgate.core._pace import Pace
-from holdgate.core._premises import Reading
+from holdgate.core._premises import UNREAD, Reading
 from holdgate.core._result import ON_ITS_WAY, SUCCESSES, Result, Status
 from holdgate.core._tiers import Tier
 from holdgate.core._tool import Tool
@@ -66,10 +66,8 @@ async def carry_out(setup: Setup, pace: Pace, record: Record, state: Any = UNSET
     if (entry := entry_for(setup, record)) is None:
         return result_of(record, f"it runs when a gate named {record.gate!r} that has {record.tool} takes it up"), False
     ledger, session = setup.ledger, Session.of_record(setup, record, state)
-    siblings = await pace.block(ledger.find, run_id=record.run_id) if record.position else []
-    earlier = [other for other in siblings if other.position < record.position and not other.undoes]
     try:
-        if (first := next((other for other in earlier if other.id == record.follows), None)) is not None:
+        if record.follows and (first := await pace.block(ledger.get, record.follows)):
             if first.status in ON_ITS_WAY:
                 return result_of(record, f"it runs after {first.id}"), False
             if first.status not in SUCCESSES:
@@ -78,7 +76,7 @@ async def carry_out(setup: Setup, pace: Pace, record: Record, state: Any = UNSET
         decision = decision._replace(reason=record.ending["reason"])
         ctx = await session.context(pace, call, record.id, decision, checked)
         reading = await read_premise(pace, entry.tool, ctx)
-        await _check_unchanged(pace, entry.tool, ctx, record, reading, earlier)
+        await _check_unchanged(pace, entry.tool, ctx, record, reading)
         change = Change(record, Step.START, ending=as_read(reading), kept=reading.kept)
     except StateMissing as error:
         return result_of(record, f"not started: {error}"), False
@@ -131,46 +129,46 @@ def _check_contract(tool: Tool, record: Record) -> None:
         raise NotStarted(Step.GO_STALE, f"the contract of {tool.name} has changed since it was proposed; ask again")
 
 
-async def _check_unchanged(
-    pace: Pace, tool: Tool, ctx: Context[Any], record: Record, reading: Reading, earlier: list[Record]
-) -> None:
-    catalog, request = ctx.session.setup.tools.catalog, record.request
-    waiting = [
-        (entry.tool if (entry := catalog.find(other.tool)) else None, other.call)
-        for other in earlier
-        if other.status in ON_ITS_WAY
-    ]
-    if not reading.changes and not reading.refusal and not could_undo(waiting, tool, ctx.call):
-        raise NotStarted(Step.DROP, dropped(ctx.call).reason)
+async def _check_unchanged(pace: Pace, tool: Tool, ctx: Context[Any], record: Record, reading: Reading) -> None:
+    """Raise `NotStarted` unless the call is still needed, and still what the approver saw."""
+    setup, request = ctx.session.setup, record.request
+    if not reading.changes and not reading.refusal:
+        waiting = [other for other in await pace.block(_earlier, setup, record) if other.status in ON_ITS_WAY]
+        if not could_undo([(setup.tools.get(other.tool), other.call) for other in waiting], tool, ctx.call):
+            raise NotStarted(Step.DROP, dropped(ctx.call).reason)
     _check_contract(tool, record)
     shown = Tier(request["decision"]["tier"])
     if "asked" not in request and ctx.decision is not None and ctx.decision.tier > shown:
         raise NotStarted(Step.GO_STALE, f"it was shown as {shown}, and is now {ctx.decision.tier}; ask again")
     if reading.known and "reading" in request and tool.premise is not None:
+        seen, target = request["reading"]["before"], tool.premise.target(tool, ctx.call)
         present = reading.before
         if "asked" in request:
             # The approver saw the state as the model's call reads it, unless the edit chose another object.
             asked = await ctx.session.context(pace, ToolCall(tool.name, request["asked"]), record.id, ctx.decision)
-            same_object = tool.premise.target(tool, asked.call) == tool.premise.target(tool, ctx.call)
-            again = await read_premise(pace, tool, asked) if same_object else None
-            present = again.before if again and again.known else request["reading"]["before"]
-        # The approver also saw the calls before this one, so what they did is no surprise.
-        if present != request["reading"]["before"] and not _explained(tool, ctx.call, present, earlier, request):
+            again = await read_premise(pace, tool, asked) if tool.premise.target(tool, asked.call) == target else UNREAD
+            present = again.before if again.known else seen
+        if present != seen and not _explained(seen, present, target, await pace.block(_earlier, setup, record)):
             raise NotStarted(Step.GO_STALE, "the state that the approver saw has changed since; ask again")
     if reading.refusal:
         raise NotStarted(Step.FAIL, reading.refusal)
 
 
-def _explained(tool: Tool, call: ToolCall, present: Any, earlier: list[Record], request: Any) -> bool:
-    """Whether earlier proposals of the same run, on the same object, left the state as it is now."""
-    target = tool.premise.target(tool, call) if tool.premise else {}
-    expected = request["reading"]["before"]
+def _earlier(setup: Setup, record: Record) -> list[Record]:
+    """The proposals before this one in its program."""
+    proposals = setup.ledger.find(run_id=record.run_id, proposal=True) if record.position else []
+    return [other for other in proposals if other.position < record.position]
+
+
+def _explained(seen: Any, present: Any, target: dict[str, Any], earlier: list[Record]) -> bool:
+    """Whether earlier proposals for the same object left the state as it is now. The approver saw those too."""
+    expected = seen
     for other in earlier:
         args = other.request["args"]
-        if other.proposal and "observed" in other.ending and all(args.get(k, v) == v for k, v in target.items()):
+        if "observed" in other.ending and all(args.get(name, value) == value for name, value in target.items()):
             observed = other.ending["observed"]
-            if isinstance(observed, dict) and isinstance(expected, dict) and observed != present:
-                expected = {key: observed.get(key, value) for key, value in expected.items()}
-            elif observed == present:
+            if observed == present:
                 expected = observed
+            elif isinstance(observed, dict) and isinstance(expected, dict):
+                expected = {key: observed.get(key, value) for key, value in expected.items()}
     return bool(expected == present)

@@ -24,6 +24,7 @@ from holdgate.core._result import ON_ITS_WAY, Outcome, Result, Status
 from holdgate.core._tiers import Tier
 from holdgate.core._verifiers import Verifier, VerifierChain
 from holdgate.core._verify import verify
+from holdgate.ledger._records import Record
 from holdgate.policy._policy import Policy
 from holdgate.runtime._approvals import DEFAULT_LEASE, Approvals, Resolution, label, person, refused_edit, seconds
 from holdgate.runtime._approved import NotStarted, carry_out, entry_for, recheck, run_approved
@@ -100,8 +101,7 @@ class Gate:
             )
         )
         if policy is not None:
-            for message in policy.unknown_rules(entry.subject for entry in tools.catalog.entries):
-                warnings.warn(message, stacklevel=2)
+            warn_of_idle_rules(self._setup)
 
     @property
     def tools(self) -> Registry:
@@ -356,6 +356,12 @@ class Gate:
     async def _approve(
         self, pace: Pace, id: str, by: str | None, args: Args, state: Any, version: int | None
     ) -> Result:
+        record = await self._record_approval(pace, id, by, args, state, version)
+        return (await carry_out(self._setup, pace, record, state))[0]
+
+    async def _record_approval(
+        self, pace: Pace, id: str, by: str | None, args: Args, state: Any, version: int | None
+    ) -> Record:
         setup, record = self._setup, await pace.block(self.approvals._record, id)
         # Bringing the state that an approved call waits for is no second decision.
         waits_for_state = record.status is Status.APPROVED and record.request.get("own_state")
@@ -368,7 +374,7 @@ class Gate:
                 except NotStarted as refusal:
                     raise refused_edit(record, [str(refusal)]) from None
             [record] = await pace.block(self.approvals._commit, change)
-        return (await carry_out(setup, pace, record, state))[0]
+        return record
 
     async def _approve_run(
         self, pace: Pace, run: str, by: str | None, state: Any, versions: Mapping[str, int] | None
@@ -398,6 +404,13 @@ class Gate:
         run_id = run if is_id(run) else await pace.block(self.approvals._run_id, run)
         await pace.block(self.approvals._open)
         return Undone(run_id, (await undo_run(self._setup, pace, run_id, state, person(by))).values())
+
+
+def warn_of_idle_rules(setup: Setup) -> None:
+    """A rule that names no known tool or argument protects nothing, so its author is told."""
+    catalog = setup.tools.catalog
+    for message in setup.policy.unknown_rules([entry.subject for entry in catalog.entries], catalog.arguments()):
+        warnings.warn(message, stacklevel=3)
 
 
 def _check_tools(tools: Registry) -> None:

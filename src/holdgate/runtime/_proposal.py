@@ -1,9 +1,11 @@
 """Records as people and agents see them."""
 
+import os
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any
 
+from holdgate.config._load import FILE_NAME
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Decision, Verdict
 from holdgate.core._json import is_empty, thaw, to_text
@@ -85,7 +87,7 @@ def proposal_of(record: Record) -> Proposal:
         asked_by=request.get("by"),
         decided_by=record.decided_by,
         note=scrub(ending.get("note", "")),
-        asked_args=None if asked is None else scrub(thaw(masked(asked, request.get("asked_secrets", ())))),
+        asked_args=None if asked is None else thaw(masked(asked, request.get("asked_secrets", ()))),
         missing=fill if fill and is_empty(request["args"].get(fill)) else None,
         schema=request.get("schema", {}),
         before=None if hide else reading.get("before"),
@@ -116,3 +118,10 @@ def result_of(record: Record, remark: str = "") -> Result:
     result._facts = {**ending.get("audit", {}), **({"by": record.decided_by} if record.decided_by else {})}
     result._secrets = request.get("secrets", ())
     return result
+
+
+def who_runs(proposal: Proposal) -> str:
+    """What is still to come for a proposal that is approved and has not run."""
+    if os.path.isabs(proposal.gate) and os.path.isfile(os.path.join(proposal.gate, FILE_NAME)):
+        return f"In {proposal.gate}, `holdgate worker --once` runs it."
+    return f"The gate {proposal.gate} runs it when it next looks: a gateway, a worker, or gate.run_approved()."

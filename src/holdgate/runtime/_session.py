@@ -28,7 +28,7 @@ class Session:
         self.thread = thread
         self.own_state = state is not UNSET
         self._state = state
-        self._needs_own_state = False
+        self._needs_own_state = self._approved = False
         self.given_cwd = cwd
         self._has_grants = False
         here = cwd or os.getcwd()
@@ -41,6 +41,7 @@ class Session:
         session = cls(setup, record.thread, record.request["cwd"], state)
         session.scope = session.scope._replace(folders=tuple(record.request["folders"]))
         session._needs_own_state = record.request.get("own_state", False)
+        session._approved = record.proposal
         return session
 
     def recall(self, key: str) -> Any:
@@ -104,7 +105,7 @@ class Session:
     ) -> Context[Any]:
         ctx = Context(await self.state(pace), call, key)
         ctx.thread, ctx.decision, ctx.checked, ctx.session = self.thread, decision, checked, self
-        ctx._cwd = self.scope.cwd
+        ctx._cwd, ctx.pace, ctx.approved = self.scope.cwd, pace, self._approved
         return ctx
 
 
