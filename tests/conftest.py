@@ -1,7 +1,13 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from holdgate import Gate
+from tests.desk import Desk, desk_tools
+from tests.postgres import Postgres, binaries
+from tests.support import unavailable
 
 settings.register_profile(
     "seeded",
@@ -30,3 +36,40 @@ def sandbox(tmp_path, tmp_path_factory, monkeypatch):
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if binaries() is None:
+        unavailable("no PostgreSQL server: set HOLDGATE_TEST_POSTGRES_BIN to the folder that holds pg_ctl")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def ledger(request, tmp_path):
+    """The URL of an empty ledger. A test that takes it runs on both databases."""
+    if request.param == "postgresql":
+        return request.getfixturevalue("postgres").new_ledger()
+    return f"sqlite:///{tmp_path}/ledger.db"
+
+
+@pytest.fixture
+def desk():
+    return Desk()
+
+
+@pytest.fixture
+def make_gate(desk, ledger):
+    """Makes gates over one desk and one ledger, as several processes would."""
+    with ExitStack() as gates:
+
+        def make(tools=None, **options):
+            return gates.enter_context(Gate(tools or desk_tools(), **{"ledger": ledger, "state": desk, **options}))
+
+        yield make
+
+
+@pytest.fixture
+def gate(make_gate):
+    return make_gate()

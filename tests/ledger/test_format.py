@@ -1,0 +1,87 @@
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from holdgate import Approvals, Gate, LedgerError
+from holdgate.ledger._database import Database
+from holdgate.ledger._tables import VERSION_TABLE, events, metadata
+from tests.desk import desk_tools, email
+
+
+def test_the_migrations_build_the_tables_that_the_code_expects(ledger):
+    with Database(ledger).reading() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+
+        assert compare_metadata(context, metadata) == []
+
+
+def test_processes_that_start_together_migrate_once(ledger):
+    script = "import sys, alembic.command, holdgate.ledger._ledger as it; print(flush=True); input(); it.Ledger(sys.argv[1], 1)"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    processes = [subprocess.Popen([sys.executable, "-c", script, ledger], bufsize=0, **pipes) for _ in range(5)]
+    for process in processes:
+        process.stdout.readline()
+
+    for process in processes:
+        process.stdin.write(b"\n")
+
+    assert [process.communicate()[1] for process in processes] == [b""] * 5
+    with Database(ledger).reading() as connection:
+        assert len(connection.exec_driver_sql(f"SELECT * FROM {VERSION_TABLE}").all()) == 1
+
+
+def test_a_ledger_from_a_newer_release_is_refused(ledger, make_gate, desk):
+    with Database(ledger).writing() as connection:
+        connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
+
+    result = make_gate().execute("note", {"text": "a"})
+
+    assert (result.status, desk.writes) == ("failed", [])
+    assert "from a newer release" in result.error
+
+
+def test_a_refused_ledger_is_untouched(tmp_path):
+    path = tmp_path / "newer.db"
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(f"CREATE TABLE {VERSION_TABLE} (version_num); INSERT INTO {VERSION_TABLE} VALUES ('0002')")
+    before = path.read_bytes()
+
+    with pytest.raises(LedgerError, match="upgrade holdgate"):
+        Approvals(path).pending()
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
+
+
+def test_the_database_itself_refuses_to_alter_the_audit_trail(gate, ledger):
+    gate.run([email()])
+
+    with pytest.raises(LedgerError, match="append-only"), Database(ledger).writing() as connection:
+        connection.execute(sa.update(events).values(actor="someone else"))
+
+
+def test_sqlite_commits_are_fully_durable(tmp_path):
+    with Database(f"sqlite:///{tmp_path}/ledger.db").reading() as connection:
+        modes = [connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in ("journal_mode", "synchronous")]
+
+    assert modes == ["wal", 2]
+
+
+def test_an_error_never_shows_the_ledgers_password(postgres):
+    with pytest.raises(LedgerError) as refusal:
+        Approvals(postgres.url.replace("holdgate@", "nobody:hunter2@")).pending()
+
+    assert "nobody:***@" in str(refusal.value)
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("url", ["sqlite://", "sqlite:///:memory:", "odd name?%20#.db"])
+def test_a_ledger_may_be_in_memory_or_at_any_path(url, desk, tmp_path):
+    with Gate(desk_tools(), state=desk, ledger=url) as gate:
+        assert gate.approve(gate.run([email()]).results[0].proposal_id).status == "applied"
+
+    assert [path.name for path in tmp_path.iterdir()] == ([] if "://" in url else [url])
