@@ -56,7 +56,7 @@ class Tokens:
     def parse(cls, entries: Iterable[str]) -> Self:
         """Read `NAME=TOKEN` and `TOKEN` entries, each of which may hold several with commas. With none, make one."""
         named: dict[str, str] = {}
-        for entry in (part.strip() for entry in entries for part in entry.split(",") if part.strip()):
+        for entry in filter(None, map(str.strip, ",".join(entries).split(","))):
             name, _, token = entry.partition("=")
             # The padding at the end of a base64 token makes no name of it.
             if not token.strip("="):
@@ -184,7 +184,7 @@ class Listener:
     def __init__(self, host: str = LOOPBACK, port: int = 0) -> None:
         try:
             family, kind, protocol, _, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
-            bound = socket.create_server(address[:2], family=family, backlog=1024)  # type: ignore[arg-type]
+            bound = socket.create_server(address[:2], family=family, backlog=1024)
         except (OSError, OverflowError, UnicodeError) as error:
             why = getattr(error, "strerror", None) or error
             raise WiringError(f"cannot listen on {host}:{port}: {why}; choose another --host or --port") from None
@@ -200,13 +200,13 @@ class Listener:
         self._server: Any = None
         self._stopped = False
 
-    def serve(self, app: App) -> None:
-        """Serve until `stop`, SIGINT or SIGTERM, and then return. Requests are not logged."""
+    def serve(self, app: App, *, grace: int | None = 5) -> None:
+        """Serve until `stop`, SIGINT or SIGTERM. Requests under way then get `grace` seconds. No request is logged."""
         require("web", "uvicorn")
         import uvicorn
 
         config = uvicorn.Config(
-            app, log_level="warning", access_log=False, server_header=False, ws="none", timeout_graceful_shutdown=5
+            app, log_level="warning", access_log=False, server_header=False, ws="none", timeout_graceful_shutdown=grace
         )
         self._server = uvicorn.Server(config)
         self._server.should_exit = self._stopped

@@ -1,0 +1,25 @@
+"""The web inbox: pages and a JSON API over a ledger's proposals."""
+
+from collections.abc import Iterable, Mapping
+
+from holdgate._lazy import require
+from holdgate.core._errors import WiringError
+from holdgate.runtime._approvals import Approvals
+from holdgate.runtime._gate import Gate
+from holdgate.serve._access import App, Tokens
+
+
+def inbox_app(source: Gate | Approvals, /, *, tokens: str | Mapping[str, str], hosts: Iterable[str] = ()) -> App:
+    """The inbox as an ASGI application, which may be mounted under a prefix. It shows all of the ledger's gates.
+
+    Args:
+        source: With `Approvals` the inbox only decides. With a `Gate` it also runs and undoes that gate's calls.
+        tokens: One token, or a mapping from each reviewer's name to theirs. The name goes into the audit trail.
+        hosts: The public names under which it is reached, each with its port if it has one.
+    """
+    if not isinstance(source, Gate | Approvals):
+        raise WiringError(f"{type(source).__name__} has no proposals; give inbox_app a Gate, or Approvals(ledger)")
+    require("web", "starlette", "jinja2")
+    from holdgate.serve._inbox._app import build
+
+    return build(source, Tokens(tokens), hosts)
