@@ -2,6 +2,28 @@
 
 from holdgate.config._shape import Shape
 
-MCP: Shape = {"command": (str, [str]), "url": str, "trust": bool, "tiers": {"*": str}}
-OPENAPI: Shape = {"spec": str, "base_url": str, "tiers": {"*": str}}
+_TIERS: Shape = {"*": frozenset({"read_only", "reversible", "external_reversible", "irreversible"})}
+_TEXTS: Shape = {"*": str}
+
+MCP: Shape = {
+    "command": (str, [str]),
+    "url": str,
+    "trust": bool,
+    "tiers": _TIERS,
+    "cwd": str,
+    "env": _TEXTS,
+    "pass_env": [str],
+    "token_env": str,
+    "headers_env": _TEXTS,
+    "timeout": float,
+}
+OPENAPI: Shape = {
+    "spec": str,
+    "base_url": str,
+    "tiers": _TIERS,
+    "only": [str],
+    "credentials": _TEXTS,
+    "headers_env": _TEXTS,
+    "timeout": float,
+}
 GATEWAY: Shape = {"wait": float}

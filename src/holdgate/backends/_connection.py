@@ -1,0 +1,277 @@
+"""One MCP server's connection, in either protocol era. It is opened on need, and again after it is lost.
+
+Everything here runs on the home loop.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Any, Self, TypeVar
+
+import anyio
+from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, types
+from mcp.shared.subscriptions import ServerEvent, ToolsListChanged, event_from_wire
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from holdgate import __version__
+from holdgate.core._errors import ContractError, describe
+
+T = TypeVar("T")
+Opener = Callable[[], AbstractAsyncContextManager[Any]]
+
+START_TIMEOUT = 60.0
+_MOST_PAGES = 1000
+_log = logging.getLogger("holdgate.backends")
+
+
+class Connection:
+    def __init__(
+        self,
+        open: Opener,
+        explain: Callable[[BaseException], str],
+        on_tools: Callable[[Client, list[types.Tool]], None],
+    ) -> None:
+        self._open = open
+        self._explain = explain
+        self._on_tools = on_tools
+        self.listeners: list[Callable[[ServerEvent], object]] = []
+        self.capabilities = types.ServerCapabilities()
+        self.instructions: str | None = None
+        self._link: _Link | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._turn = asyncio.Lock()
+        self._changes = 0  # How often the tool list may have changed,
+        self._listed = -1  # and how many of those the last listing covered.
+        self._watched: set[str] = set()
+
+    async def ready(self, *, relist: bool = False) -> Client:
+        """A live client whose present tools have been published. Raises `ContractError`."""
+        self._changes += relist
+        if (link := self._link) is not None and link.client is not None and self._listed == self._changes:
+            return link.client
+        async with self._turn:
+            try:
+                with anyio.fail_after(START_TIMEOUT):
+                    try:
+                        return await self._make_ready()
+                    except SessionNotFoundError:
+                        self._drop()
+                        return await self._make_ready()
+            except Exception as error:
+                raise ContractError(self._explain(root_of(error))) from error
+
+    async def ask(self, request: Callable[[Client], Awaitable[T]]) -> T:
+        """Make a request. It is repeated only if the server turned it away unread, having forgotten the session."""
+        client = await self.ready()
+        try:
+            return await request(client)
+        except SessionNotFoundError:
+            if self._link is not None and self._link.client is client:
+                self._drop()
+            return await request(await self.ready())
+        except ConnectionClosedError:
+            self._changes += 1  # What answers next may be another version of the server.
+            raise
+
+    async def watch(self, uri: str) -> None:
+        """Have updates of a resource reach the listeners, also after a restart."""
+        await self.ready()
+        if uri not in self._watched and self._link is not None:
+            self._watched.add(uri)
+            await self._subscribe(self._link, uri)
+
+    async def close(self) -> None:
+        self._drop()
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def _make_ready(self) -> Client:
+        if self._link is None or self._link.client is None:
+            try:
+                await self._connect("auto")
+            except Exception as error:
+                # Some servers of the handshake era exit at a request that they do not know.
+                if not isinstance(root_of(error), ConnectionClosedError) or root_of(error).__cause__:
+                    raise
+                await self._connect("legacy")
+        if self._link is None or (client := self._link.client) is None:
+            raise ConnectionClosedError(types.CONNECTION_CLOSED, "Connection closed")
+        if (changes := self._changes) != self._listed:
+            tools = await every(client.list_tools, "tools") if self.capabilities.tools else []
+            self._on_tools(client, tools)
+            self._listed = changes
+        return client
+
+    async def _connect(self, mode: str) -> None:
+        self._changes += 1
+        link = self._link = _Link()
+        self._spawn(self._keep(link, mode))
+        try:
+            await link.opened.wait()
+        except BaseException:
+            link.end()
+            raise
+        if link.error is not None:
+            raise link.error
+
+    async def _keep(self, link: "_Link", mode: str) -> None:
+        """Hold a connection open. The SDK's scopes must be entered and left by one task, so it has its own."""
+
+        @asynccontextmanager
+        async def transport() -> AsyncIterator[Any]:
+            async with self._open() as (read, write):
+                yield _Watched(read, link.lose), write
+
+        identity = types.Implementation(name="holdgate", version=__version__)
+        options: dict[str, Any] = {"cache": None, "validate_tool_results": False, "message_handler": self._on_message}
+        try:
+            with link.scope:
+                async with Client(transport(), mode=mode, client_info=identity, **options) as client:
+                    self.capabilities, self.instructions = client.server_capabilities, client.instructions
+                    async with anyio.create_task_group() as link.tasks:
+                        link.client = client
+                        await self._follow(link, client)
+                        link.opened.set()
+                        await link.ended.wait()
+                        link.tasks.cancel_scope.cancel()
+        except Exception as error:
+            link.error = error
+        finally:
+            link.client = None
+            link.opened.set()
+
+    async def _follow(self, link: "_Link", client: Client) -> None:
+        offers = self.capabilities
+        kinds = {"tools": offers.tools, "prompts": offers.prompts, "resources": offers.resources}
+        wanted = {f"{kind}_list_changed": True for kind, offer in kinds.items() if offer and offer.list_changed}
+        if wanted and client.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            await self._listen(link, client, wanted)
+        for uri in list(self._watched):
+            await self._subscribe(link, uri)
+
+    async def _subscribe(self, link: "_Link", uri: str) -> None:
+        if (client := link.client) is None:
+            return
+        if client.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            await self._listen(link, client, {"resource_subscriptions": [uri]})
+        else:
+            with suppress(MCPError):
+                request = types.SubscribeRequest(params=types.SubscribeRequestParams(uri=uri))
+                await client.session.send_request(request, types.EmptyResult)
+
+    async def _listen(self, link: "_Link", client: Client, wanted: dict[str, Any]) -> None:
+        """The stateless era sends changes only on request. They then arrive at `_on_message`, as in the other."""
+        listening = asyncio.Event()
+
+        async def listen() -> None:
+            pause = 1.0
+            while True:
+                try:
+                    async with client.listen(**wanted) as events:
+                        if listening.is_set():
+                            self._tools_changed()
+                        listening.set()
+                        async for _ in events:
+                            pause = 1.0
+                except Exception as error:
+                    _log.debug("not listening for changes: %s", describe(error))
+                self._changes += listening.is_set()
+                listening.set()
+                await anyio.sleep(pause)
+                pause = min(pause * 2, 60)
+
+        link.tasks.start_soon(listen)
+        with anyio.move_on_after(5):
+            await listening.wait()
+
+    async def _on_message(self, message: Any) -> None:
+        if isinstance(message, Exception):
+            return
+        event = event_from_wire(message.method, {"uri": getattr(message.params, "uri", None)})
+        if isinstance(event, ToolsListChanged):
+            self._tools_changed()
+        elif event is not None:
+            for listener in self.listeners:
+                listener(event)
+
+    def _tools_changed(self) -> None:
+        async def relist() -> None:
+            if self._link is not None and self._link.client is not None:
+                with suppress(ContractError):  # The next call meets the same trouble, and reports it.
+                    await self.ready()
+
+        self._changes += 1
+        if self._link is not None and self._link.client is not None and not self._link.ended.is_set():
+            self._link.tasks.start_soon(relist)
+
+    def _spawn(self, work: Any) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _drop(self) -> None:
+        if self._link is not None:
+            self._link.end()
+
+
+class _Link:
+    """One life of a connection."""
+
+    tasks: Any
+
+    def __init__(self) -> None:
+        self.client: Client | None = None
+        self.error: Exception | None = None
+        self.opened, self.ended = asyncio.Event(), asyncio.Event()
+        self.scope = anyio.CancelScope()
+
+    def lose(self) -> None:
+        self.client = None
+        self.ended.set()
+
+    def end(self) -> None:
+        self.lose()
+        if not self.opened.is_set():
+            self.scope.cancel()
+
+
+class _Watched:
+    """A transport's read stream that tells when it ends. The SDK only fails the requests that are then open."""
+
+    def __init__(self, stream: Any, on_end: Callable[[], None]) -> None:
+        self._stream = stream
+        self._on_end = on_end
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def __aiter__(self) -> Any:
+        return self._stream.__aiter__()
+
+    async def __aenter__(self) -> Self:
+        await self._stream.__aenter__()
+        return self
+
+    async def __aexit__(self, *error: Any) -> None:
+        self._on_end()
+        await self._stream.__aexit__(*error)
+
+
+async def every(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
+    """The items of all pages. An empty string is a cursor like any other."""
+    items: list[Any] = []
+    cursor = None
+    for _ in range(_MOST_PAGES):
+        page = await fetch(cursor=cursor)
+        items += getattr(page, field)
+        if (cursor := page.next_cursor) is None:
+            return items
+    raise ContractError(f"its list of {field} has not ended after {_MOST_PAGES:,} pages")
+
+
+def root_of(error: BaseException) -> BaseException:
+    """The first real error inside the groups that nested task groups wrap round it."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

@@ -1,0 +1,124 @@
+"""An OpenAPI document's operations, as contracts with handlers."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from holdgate.backends._openapi._credentials import Credentials
+from holdgate.backends._openapi._document import Document, Inexpressible, fetch
+from holdgate.backends._openapi._http import Sender
+from holdgate.backends._openapi._operations import Operation, Reader, Recipe, operations_of
+from holdgate.backends._openapi._requests import Request, Routes, build
+from holdgate.backends._remote import checked_headers, checked_url, checked_variables, is_url, public_url
+from holdgate.backends._source import Source, Tiers, matches, slug, unmatched
+from holdgate.core._call import ToolCall
+from holdgate.core._capability import with_contract
+from holdgate.core._context import Context
+from holdgate.core._errors import ConfigError, WiringError
+from holdgate.core._result import Report
+from holdgate.core._schema import Schema
+from holdgate.core._tiers import Tier
+from holdgate.core._tool import Tool
+from holdgate.runtime._approvals import seconds
+
+
+class OpenAPI(Source):
+    """An OpenAPI 3.0 or 3.1 document, in JSON or YAML, as a contract source.
+
+    Each operation is a tool named by its id. Its parameters are the arguments, and its request body is the argument
+    `body`. A call's output is the answer's JSON or text. `skipped` says why any operation is left out.
+
+    Args:
+        path_or_url: Where the document is.
+        base_url: Where requests go, in place of the document's first server.
+        tiers: Your own word on operations, by name or by a pattern with stars. It beats the method and the document.
+        only: Names or patterns of the operations to bind. By default, all.
+        credentials: For each of the document's security schemes, the environment variable that holds its secret.
+        headers_env: For each further header, the variable that holds its value.
+        timeout: How many seconds a request may take.
+        name: What messages call this source. By default, the document's file name.
+    """
+
+    def __init__(
+        self,
+        path_or_url: str | os.PathLike[str],
+        *,
+        base_url: str | None = None,
+        tiers: Mapping[str, Tier | str] | None = None,
+        only: Sequence[str] | None = None,
+        credentials: Mapping[str, str] | None = None,
+        headers_env: Mapping[str, str] | None = None,
+        timeout: float = 30,
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        origin = os.fspath(path_or_url)
+        self._origin = checked_url(origin, "the document's URL") if is_url(origin) else os.path.abspath(origin)
+        self.name = slug(name or os.path.splitext(os.path.basename(public_url(origin)))[0]) or "api"
+        self._base_url = None if base_url is None else checked_url(base_url, "base_url")
+        self._tiers = Tiers(tiers)
+        self._only = [only] if isinstance(only, str) else only
+        self._variables = checked_variables("credentials", credentials)
+        self._headers_env = checked_headers(headers_env)
+        self._timeout = seconds(timeout, "timeout")
+        self._sender = Sender(self._timeout)
+        self._text: str | None = None
+        if not is_url(origin):  # A mistake in a file shows where it is declared. A URL may only be down for now.
+            self._refresh()
+
+    def close(self) -> None:
+        self._sender.close()
+
+    def __repr__(self) -> str:
+        return f"<OpenAPI {self.name}>"
+
+    def _refresh(self) -> None:
+        text = fetch(self._origin, self._timeout)
+        with self._lock:
+            if text != self._text:
+                self._bind_all(Document(self._origin, text))
+                self._text = text
+
+    def _bind_all(self, document: Document) -> None:
+        try:
+            credentials = Credentials(document, self._variables, self._headers_env)
+        except Inexpressible as reason:
+            raise ConfigError(f"{self.name}: a security scheme cannot be read: {reason}") from None
+        tools, skipped = [], dict[str, str]()
+        operations = operations_of(document, skipped)
+        names = [operation.name for operation in operations]
+        if self._first is None and (faults := self._tiers.unused(names) + unmatched("only", self._only or (), names)):
+            raise WiringError("\n".join(faults))
+        reader, routes = Reader(document, credentials, self._base_url), Routes(operations)
+        for operation in operations:
+            if self._only is None or any(matches(pattern, operation.name) for pattern in self._only):
+                try:
+                    tools.append(self._bind(operation, reader, routes, credentials))
+                except Inexpressible as reason:
+                    skipped[operation.name] = str(reason)
+                except RecursionError:
+                    skipped[operation.name] = "a schema is nested too deeply"
+        self._publish(tools, skipped)
+
+    def _bind(self, operation: Operation, reader: Reader, routes: Routes, credentials: Credentials) -> Tool:
+        tier = self._tiers.of(operation.name) or operation.tier
+        schema, recipe = reader.read(operation)
+
+        def check(call: ToolCall) -> Request:
+            return build(recipe, call.args, routes, credentials.filled)
+
+        def handler(ctx: Context[Any], call: ToolCall) -> Report:
+            return self._send(recipe, check(call), credentials, changes=tier is not Tier.READ_ONLY)
+
+        return Tool(with_contract(operation.name, operation.description, tier, Schema(schema)), handler, check=check)
+
+    def _send(self, recipe: Recipe, request: Request, credentials: Credentials, *, changes: bool) -> Report:
+        if not recipe.server:
+            return Report(error=f"not sent: the document of {self.name} gives no server's address; set base_url")
+        given = credentials.for_request(recipe.security, recipe.credential_places)
+        url, headers = request.addressed(recipe.server, given)
+        secrets = [spelling for credential in given for spelling in credential.spellings]
+        report = self._sender.send(recipe.method, url, headers, request.content, changes, secrets)
+        if report.audit.get("http_status") in (401, 403) and not given:
+            return report._replace(error=f"{report.error} ({credentials.advice()})")
+        return report

@@ -1,0 +1,166 @@
+"""Reading an OpenAPI document, in JSON or YAML, and following its references."""
+
+import json
+import os
+import re
+from functools import cache
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from holdgate.backends._remote import is_url, public_url
+from holdgate.config._files import MAX_FILE_BYTES, decode, read_text
+from holdgate.core._errors import ConfigError, ContractError, describe
+from holdgate.core._text import quote
+
+# YAML 1.2, which OpenAPI prescribes. PyYAML's 1.1 would make `no` a boolean, `12:30` a number and `2024-01-01` a date.
+_SCALARS = {
+    "null": (r"~|null|Null|NULL|", ["~", "n", "N", ""]),
+    "bool": (r"true|True|TRUE|false|False|FALSE", "tTfF"),
+    "int": (r"[-+]?(?:0|[1-9][0-9]*)", "-+0123456789"),
+    "float": (r"[-+]?(?:(?:[0-9]+\.[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)", "-+.0123456789"),
+    "merge": (r"<<", "<"),
+}
+
+
+class Inexpressible(Exception):
+    """An operation cannot become a tool. The message is the reason."""
+
+
+class Found(NamedTuple):
+    """A part of a document, with the file from which its own references start."""
+
+    node: Any
+    file: str
+
+    def get(self, key: str) -> "Found":
+        return Found(self.table.get(key), self.file)
+
+    @property
+    def table(self) -> dict[str, Any]:
+        return self.node if isinstance(self.node, dict) else {}
+
+    @property
+    def members(self) -> list["Found"]:
+        return [Found(item, self.file) for item in self.node] if isinstance(self.node, list) else []
+
+    def text(self, key: str) -> str:
+        value = self.table.get(key)
+        return "" if isinstance(value, dict | list | None) else str(value).strip()
+
+
+class Document:
+    def __init__(self, origin: str, text: str) -> None:
+        self.origin = origin
+        shown = public_url(origin) if is_url(origin) else origin
+        self.root = Found(_parse(text, shown), origin)
+        version = self.root.text("openapi")
+        if "swagger" in self.root.table:
+            raise ConfigError(f"{shown}: this is Swagger 2; convert it to OpenAPI 3, as with swagger2openapi")
+        if not version.startswith("3"):
+            raise ConfigError(f'{shown}: not an OpenAPI 3 document: it has no "openapi: 3.x"; check that it is the one')
+        self.is_30 = version.startswith("3.0") or version == "3"
+        self._files = {origin: self.root.node}
+
+    def follow(self, found: Found) -> Found:
+        """What a part stands for, after any chain of references. Keys beside a reference are laid over its target."""
+        beside: dict[str, Any] = {}
+        for _ in range(50):
+            if not isinstance(reference := found.table.get("$ref"), str):
+                return Found({**found.table, **beside}, found.file) if beside else found
+            beside = {key: value for key, value in found.table.items() if key != "$ref"} | beside
+            found = self.at(*self.address(reference, found.file))
+        raise Inexpressible("its references go round in a circle")
+
+    def address(self, reference: str, base: str) -> tuple[str, str]:
+        """The file and JSON pointer that a reference names."""
+        file, _, pointer = reference.partition("#")
+        if file and ("://" in file or is_url(base)):
+            raise Inexpressible(f"it refers to {quote(reference)}, and remote references are never fetched")
+        return os.path.normpath(os.path.join(os.path.dirname(base), unquote(file))) if file else base, unquote(pointer)
+
+    def at(self, file: str, pointer: str) -> Found:
+        if file not in self._files:
+            if not file.lower().endswith((".json", ".yaml", ".yml")):
+                raise Inexpressible(f"it refers to {quote(file)}, which is neither a JSON nor a YAML file")
+            try:
+                self._files[file] = _parse(read_text(file), file)
+            except ConfigError as error:
+                raise Inexpressible(str(error)) from None
+        node = self._files[file]
+        try:
+            if pointer and not pointer.startswith("/"):
+                return Found(_anchored(node, pointer), file)
+            for token in pointer.split("/")[1:]:
+                node = node[int(token) if isinstance(node, list) else token.replace("~1", "/").replace("~0", "~")]
+        except (LookupError, TypeError, ValueError):
+            raise Inexpressible(f"it refers to {quote('#' + pointer)}, which the document does not have") from None
+        return Found(node, file)
+
+
+def fetch(origin: str, timeout: float) -> str:
+    """The text of the document at a path or URL."""
+    if not is_url(origin):
+        return read_text(origin)
+    import httpx2
+
+    try:
+        with httpx2.stream("GET", origin, timeout=timeout, follow_redirects=True) as response:
+            if not response.is_success:
+                raise ContractError(f"{public_url(origin)} answers HTTP {response.status_code}; check the URL")
+            data = bytearray()
+            for chunk in response.iter_bytes():
+                data += chunk
+                if len(data) > MAX_FILE_BYTES:
+                    raise ContractError(f"{public_url(origin)} is larger than {MAX_FILE_BYTES:,} bytes; check the URL")
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        raise ContractError(f"{public_url(origin)} cannot be fetched: {describe(error)}; check that it is up") from None
+    return decode(bytes(data), public_url(origin))
+
+
+def _anchored(root: Any, anchor: str) -> Any:
+    stack, seen = [root], set()
+    while True:
+        node = stack.pop()  # An anchor that is not there ends in a LookupError.
+        if isinstance(node, dict) and node.get("$anchor") == anchor:
+            return node
+        if isinstance(node, dict | list) and id(node) not in seen:
+            seen.add(id(node))
+            stack += node.values() if isinstance(node, dict) else node
+
+
+def _parse(text: str, origin: str) -> Any:
+    json_fault = None
+    if text.lstrip().startswith("{"):
+        try:
+            return json.loads(text, strict=False)
+        except (ValueError, RecursionError) as error:
+            json_fault = error  # It may still be YAML, which has braces too.
+    import yaml
+
+    try:
+        # Real documents have stray control characters in their descriptions, and YAML refuses those.
+        return yaml.load(re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]", " ", text), _loader())
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        if json_fault is not None:
+            raise ConfigError(f"{origin}: not valid JSON: {json_fault}; mend the file") from None
+        mark = getattr(error, "problem_mark", None)
+        place = f"{origin}:{mark.line + 1}" if mark else origin
+        raise ConfigError(f"{place}: not valid YAML: {getattr(error, 'problem', error)}; mend the file") from None
+
+
+@cache
+def _loader() -> Any:
+    import yaml
+
+    def mapping(loader: Any, node: Any) -> dict[str, Any]:
+        loader.flatten_mapping(node)
+        return {str(key.value): loader.construct_object(value, deep=True) for key, value in node.value}
+
+    safe = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    loader: Any = type("Loader", (safe,), {"yaml_implicit_resolvers": {}})
+    for tag, (pattern, starts) in _SCALARS.items():
+        loader.add_implicit_resolver(f"tag:yaml.org,2002:{tag}", re.compile(f"(?:{pattern})$"), list(starts))
+    loader.add_constructor("tag:yaml.org,2002:map", mapping)
+    for tag in ("timestamp", "binary"):
+        loader.add_constructor(f"tag:yaml.org,2002:{tag}", safe.construct_yaml_str)
+    return loader

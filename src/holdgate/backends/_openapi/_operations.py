@@ -1,0 +1,202 @@
+"""Finding a document's operations, and reading each into a contract and a recipe for its requests."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from urllib.parse import urljoin
+
+from holdgate.backends._openapi._bodies import Body, body_of, is_json
+from holdgate.backends._openapi._credentials import Credentials, Slot
+from holdgate.backends._openapi._document import Document, Found, Inexpressible
+from holdgate.backends._openapi._schemas import Schemas
+from holdgate.backends._openapi._styles import STYLES, Parameter, styled
+from holdgate.backends._remote import HEADER_NAME, is_url
+from holdgate.backends._source import in_words
+from holdgate.core._capability import object_schema
+from holdgate.core._text import quote
+from holdgate.core._tiers import Tier
+
+METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
+VARIABLE = re.compile(r"\{([^{}]+)\}")
+BODY = "body"
+
+# The specification ignores parameters for the first three. The rest would reroute or reframe the request.
+_NOT_FOR_ARGUMENTS = frozenset(
+    {"accept", "content-type", "authorization", "host", "content-length", "transfer-encoding", "connection", "upgrade"}
+    | {"x-http-method-override", "x-http-method", "x-method-override"}
+)
+
+
+class Operation(NamedTuple):
+    """An operation as the document has it."""
+
+    name: str
+    method: str
+    path: str
+    found: Found
+    item: Found
+    """Its path's item, which has the parameters and servers that the path's operations share."""
+
+    @property
+    def route(self) -> str:
+        return f"{self.method} {self.path}"
+
+    @property
+    def description(self) -> str:
+        own = [self.found.text("summary"), self.found.text("description")]
+        summary, text = own if any(own) else [self.item.text("summary"), self.item.text("description")]
+        said = text if text.startswith(summary.rstrip(".")) else f"{summary}\n\n{text}".strip()
+        said = said or f"{in_words(self.name)} ({self.route})."
+        return f"{said}\n\nDeprecated." if self.found.table.get("deprecated") is True else said
+
+    @property
+    def tier(self) -> Tier:
+        if not (word := self.found.text("x-holdgate-tier") or self.item.text("x-holdgate-tier")):
+            return Tier.READ_ONLY if self.method in ("GET", "HEAD") else Tier.IRREVERSIBLE
+        if word.lower() not in tuple(Tier):
+            raise Inexpressible(f"its x-holdgate-tier is {quote(word)}; choose one of {', '.join(Tier)}")
+        return Tier(word.lower())
+
+
+class Recipe(NamedTuple):
+    """How to make an operation's request from a call's arguments."""
+
+    method: str
+    path: str
+    server: str
+    parameters: list[Parameter]
+    body: Body | None
+    accept: str
+    security: Found
+    credential_places: set[tuple[str, str]]
+    """Its declared parameters that a configured credential fills."""
+
+
+def operations_of(document: Document, skipped: dict[str, str]) -> list[Operation]:
+    """Every operation, under a name of its own. A path that cannot be read is added to `skipped`."""
+    found, paths = [], document.root.get("paths")
+    for path in (path for path in paths.table if not path.startswith("x-")):
+        try:
+            item = document.follow(paths.get(path))
+            members = [(key, document.follow(item.get(key))) for key in item.table if key.lower() in METHODS]
+        except Inexpressible as reason:
+            skipped[path] = str(reason)
+            continue
+        for method, member in members:
+            name = re.sub(r"[^\w./:-]+", "_", member.text("operationId"))
+            found.append(Operation(name if name.strip("_") else "", method.upper(), path, member, item))
+    return list(_named(found))
+
+
+def _named(operations: list[Operation]) -> Iterator[Operation]:
+    """An id that two operations share names neither alone, so their order in the document cannot swap them."""
+    counts: dict[str, int] = {}
+    for operation in operations:
+        counts[operation.name.casefold()] = counts.get(operation.name.casefold(), 0) + 1
+    taken = {name for name, count in counts.items() if name and count == 1}
+    for operation in operations:
+        name = operation.name
+        if not name or counts[name.casefold()] > 1:
+            route = f"{name}_{operation.method.lower()}_{operation.path}"
+            name = _free(re.sub(r"[\W_]+", "_", route).strip("_"), taken)
+        yield operation._replace(name=name)
+
+
+def _free(stem: str, taken: set[str]) -> str:
+    name, count = stem, 1
+    while name.casefold() in taken:
+        name = f"{stem}_{(count := count + 1)}"
+    taken.add(name.casefold())
+    return name
+
+
+class Reader:
+    """Reads the operations of one document."""
+
+    def __init__(self, document: Document, credentials: Credentials, base_url: str | None) -> None:
+        self._document = document
+        self._schemas = Schemas(document)
+        self._credentials = credentials
+        self._base_url = base_url
+
+    def read(self, operation: Operation) -> tuple[dict[str, Any], Recipe]:
+        """The schema of the arguments, and the recipe. Raises `Inexpressible`."""
+        request = self._document.follow(operation.found.get("requestBody"))
+        has_body = bool(request.get("content").table)
+        declared = self._declared(operation)
+        filled = declared.keys() & self._credentials.filled
+        properties: dict[str, Any] = {}
+        parameters, required, reached, body = [], [], set[str](), None
+        names = {BODY} if has_body else set()
+        for place, found in declared.items():
+            if place in filled or (place[0] == "header" and place[1] in _NOT_FOR_ARGUMENTS):
+                continue
+            parameter, schema = self._parameter(found, place[0], reached)
+            argument = parameter.name
+            while argument in names:
+                argument = f"{argument}_{parameter.location}"
+            names.add(argument)
+            properties[argument] = schema | ({"writeOnly": True} if place in self._credentials.places else {})
+            parameters.append(parameter._replace(argument=argument))
+            required += [argument] if place[0] == "path" or found.table.get("required") is True else []
+        if has_body:
+            body, schema = body_of(request, self._schemas, reached)
+            properties[BODY] = _described(schema, request)
+            required += [BODY] if request.table.get("required") is True else []
+        # The route is part of the contract: a pin and an approval must not outlive a change of it.
+        schema = {"description": operation.route, **object_schema(properties, required)}
+        if reached:
+            schema["$defs"] = self._schemas.definitions(reached)
+        security = (operation.found if "security" in operation.found.table else self._document.root).get("security")
+        server, accept = self._server(operation), self._accept(operation)
+        return schema, Recipe(operation.method, operation.path, server, parameters, body, accept, security, filled)
+
+    def _declared(self, operation: Operation) -> dict[tuple[str, str], Found]:
+        """The parameters by place, the path's first. The operation's own replace those that it shares."""
+        variables = VARIABLE.findall(operation.path)
+        declared = {("path", name): Found({"name": name, "schema": {"type": "string"}}, "") for name in variables}
+        for member in operation.item.get("parameters").members + operation.found.get("parameters").members:
+            found = self._document.follow(member)
+            location, name = found.text("in").lower(), found.text("name")
+            if location not in STYLES or not name:
+                raise Inexpressible(f"it has a parameter {quote(name)} in {quote(location)}, which OpenAPI 3 has not")
+            if location in ("header", "cookie") and not HEADER_NAME.fullmatch(name):
+                raise Inexpressible(f"{quote(name)} cannot be the name of a {location}")
+            if location != "path" or name in variables:  # One that the path lacks would be silently ignored.
+                declared[Slot(location, name).place] = found
+        return declared
+
+    def _parameter(self, found: Found, location: str, reached: set[str]) -> tuple[Parameter, dict[str, Any]]:
+        parameter, declared = styled(found.text("name"), location, found.table), found.get("schema")
+        if media := next(iter(found.get("content").table), None):
+            parameter = styled(parameter.name, location, {})._replace(as_json=is_json(media))
+            declared = found.get("content").get(media).get("schema")
+        elif declared.node is None and "type" in found.table:  # As Swagger 2 wrote it.
+            declared = found
+        return parameter, _described(self._schemas.convert(declared, reached), found)
+
+    def _server(self, operation: Operation) -> str:
+        """The address before the path, or `""` if the document gives none that can be used."""
+        if self._base_url:
+            return self._base_url
+        holders = (operation.found, operation.item, self._document.root)
+        server = next((member for holder in holders for member in holder.get("servers").members), Found({}, ""))
+        defaults = server.get("variables")
+        url = VARIABLE.sub(lambda name: defaults.get(name[1]).text("default") or name[0], server.text("url") or "/")
+        url = urljoin(self._document.origin, url) if is_url(self._document.origin) else url
+        return url if is_url(url) and "{" not in url else ""
+
+    def _accept(self, operation: Operation) -> str:
+        responses, offered = operation.found.get("responses"), list[str]()
+        for code in (code for code in responses.table if code.startswith("2")):
+            try:
+                offered += self._document.follow(responses.get(code)).get("content").table
+            except Inexpressible:  # A request does not depend on how its answer is described.
+                continue
+        usable = [media for media in dict.fromkeys(offered) if media.isascii() and media.isprintable()]
+        return ", ".join([media for media in usable if is_json(media)] or usable) or "application/json, */*;q=0.5"
+
+
+def _described(schema: dict[str, Any], holder: Found) -> dict[str, Any]:
+    texts = dict.fromkeys(filter(None, [holder.text("description"), schema.get("description", "").strip()]))
+    return schema | {"description": "\n".join(texts)} if texts else schema

@@ -1,0 +1,270 @@
+"""OpenAPI's schemas as JSON Schema 2020-12, for requests. Each definition is converted and checked once."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from jsonschema_rs import validator_for
+
+from holdgate.backends._openapi._document import Document, Found, Inexpressible
+from holdgate.core._json import plain, to_text
+from holdgate.core._text import shorten
+
+_DEFS = "#/$defs/"
+_MOST_PARTS = 200_000  # YAML aliases can make a small file stand for a huge tree.
+_TYPES = {name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")} | {
+    "int": "integer",
+    "long": "integer",
+    "float": "number",
+    "double": "number",
+    "bool": "boolean",
+    "file": "string",
+}
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) is int or (type(value) is float and math.isfinite(value))
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and 0 <= value < 2**63
+
+
+def _keywords(names: str, fits: Callable[[Any], bool]) -> dict[str, Callable[[Any], bool]]:
+    return dict.fromkeys(names.split(), fits)
+
+
+# Keywords that are copied if their value makes sense. Documents are full of slips, and a slip should cost no tool.
+_PLAIN = {
+    **_keywords("description title format contentEncoding contentMediaType", lambda value: isinstance(value, str)),
+    **_keywords("minimum maximum exclusiveMinimum exclusiveMaximum", _is_number),
+    **_keywords("minLength maxLength minItems maxItems minProperties maxProperties minContains maxContains", _is_count),
+    **_keywords("uniqueItems deprecated readOnly writeOnly", lambda value: value is True),
+    **_keywords("multipleOf", lambda value: _is_number(value) and value > 0),
+    **_keywords("enum", lambda value: isinstance(value, list) and bool(value)),
+    **_keywords("dependentRequired", lambda value: isinstance(value, dict)),
+    **_keywords("const default", lambda value: True),
+}
+_ONE = frozenset(
+    {"items", "additionalProperties", "unevaluatedProperties", "unevaluatedItems", "propertyNames", "contains"}
+    | {"not", "if", "then", "else"}
+)
+_MANY = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
+_NAMED = frozenset({"properties", "patternProperties", "dependentSchemas"})
+_NOTES = frozenset({"description", "title", "default", "deprecated", "readOnly", "writeOnly"})
+_BESIDE_A_30_REFERENCE = _NOTES | {"$ref", "nullable", "x-nullable"}
+
+
+class _Target(NamedTuple):
+    file: str
+    pointer: str
+    as_base: bool = False
+    """Without its `oneOf`: how a parent looks to the children that it lists, and that extend it in turn."""
+
+
+class _Walk:
+    """The conversion of one schema."""
+
+    def __init__(self, target: _Target | None = None) -> None:
+        self.target = target
+        self.reaches: set[str] = set()
+        self.parts = 0
+
+
+class Schemas:
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._names: dict[_Target, str] = {}
+        self._targets: dict[str, _Target] = {}
+        self._done: dict[str, tuple[Any, set[str]]] = {}
+
+    def convert(self, found: Found, reached: set[str]) -> dict[str, Any]:
+        """An argument's schema. The names of the definitions that it uses are added to `reached`."""
+        walk = _Walk()
+        schema = _checked(self._convert(found, walk), walk.reaches)
+        if isinstance(schema, dict) and "$ref" in schema and schema.keys() <= _NOTES | {"$ref"}:
+            # Models read an argument best where it stands, so only a recursive definition stays behind its reference.
+            name = schema["$ref"].removeprefix(_DEFS)
+            body, reaches = self._definition(name)
+            if isinstance(body, dict) and name not in self.definitions(reaches):
+                schema, walk.reaches = body | {key: schema[key] for key in schema if key != "$ref"}, reaches
+        reached |= walk.reaches
+        return dict(schema) if isinstance(schema, dict) else {} if schema else {"not": {}}
+
+    def definitions(self, names: Iterable[str]) -> dict[str, Any]:
+        """These definitions, and all that they reach."""
+        found: dict[str, Any] = {}
+        stack = list(names)
+        while stack:
+            if (name := stack.pop()) not in found:
+                found[name], reaches = self._definition(name)
+                stack += reaches
+        return dict(sorted(found.items()))
+
+    def parts(self, found: Found, words: Iterable[str] = ("allOf",)) -> Iterator[Found]:
+        """A schema and those that it is composed of, as the document has them."""
+        stack, seen = [found], set()
+        while stack:
+            part = stack.pop()
+            if isinstance(part.node, dict) and id(part.node) not in seen:
+                seen.add(id(part.node))
+                yield part
+                stack += [member for word in words for member in part.get(word).members]
+                if isinstance(reference := part.node.get("$ref"), str):
+                    stack.append(self._document.at(*self._document.address(reference, part.file)))
+
+    def _definition(self, name: str) -> tuple[Any, set[str]]:
+        if name not in self._done:
+            target = self._targets[name]
+            found, walk = self._document.at(target.file, target.pointer), _Walk(target)
+            self._document.follow(found)  # A circle of bare references defines nothing.
+            if target.as_base:
+                found = found._replace(node={k: v for k, v in found.table.items() if k not in ("oneOf", "anyOf")})
+            self._done[name] = _checked(self._convert(found, walk), walk.reaches), walk.reaches
+        return self._done[name]
+
+    def _refer(self, target: _Target, walk: _Walk) -> str:
+        if target not in self._names:
+            last = target.pointer.rpartition("/")[2] or target.file.rpartition("/")[2].rpartition(".")[0]
+            name = stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", last) + "_base" * target.as_base
+            count = 1
+            while name in self._targets:
+                name = f"{stem}_{(count := count + 1)}"
+            self._names[target], self._targets[name] = name, target
+        walk.reaches.add(self._names[target])
+        return _DEFS + self._names[target]
+
+    def _target(self, found: Found) -> _Target | None:
+        reference = found.table.get("$ref")
+        return _Target(*self._document.address(reference, found.file)) if isinstance(reference, str) else None
+
+    def _convert(self, found: Found, walk: _Walk, *, extended: bool = False) -> Any:
+        node = found.node
+        if not isinstance(node, dict):
+            return node if isinstance(node, bool) else {}
+        walk.parts += 1
+        if walk.parts > _MOST_PARTS:
+            raise Inexpressible(f"a schema has over {_MOST_PARTS:,} parts")
+        schema: dict[str, Any] = {}
+        if (target := self._target(found)) is not None:
+            if extended and walk.target is not None and self._lists(target, walk.target):
+                target = target._replace(as_base=True)
+            schema["$ref"] = self._refer(target, walk)
+            if self._document.is_30:
+                node = {key: value for key, value in node.items() if key in _BESIDE_A_30_REFERENCE}
+                found = found._replace(node=node)
+        if types := _types(node.get("type")):
+            schema["type"] = types[0] if len(types) == 1 else types
+        schema |= {key: plain(value) for key, value in node.items() if key in _PLAIN and _PLAIN[key](value)}
+        self._add_subschemas(found, schema, walk)
+        self._add_required(found, schema)
+        _mend_values(node, schema)
+        return _or_null(schema) if True in (node.get("nullable"), node.get("x-nullable")) else schema
+
+    def _lists(self, parent: _Target, child: _Target) -> bool:
+        found = self._document.at(parent.file, parent.pointer)
+        branches = found.get("oneOf").members + found.get("anyOf").members
+        return any(self._target(branch) == child._replace(as_base=False) for branch in branches)
+
+    def _add_subschemas(self, found: Found, schema: dict[str, Any], walk: _Walk) -> None:
+        for key, value in found.table.items():
+            part = found.get(key)
+            if key in _ONE and isinstance(value, dict | bool):
+                schema[key] = self._convert(part, walk)
+            elif key in ("anyOf", "oneOf") and part.members:
+                branches = [self._branch(member, found.get("discriminator"), walk) for member in part.members]
+                # A discriminator picks the branch, so branches may overlap.
+                schema["anyOf" if "discriminator" in found.table and "anyOf" not in found.table else key] = branches
+            elif (key in _MANY or key == "items") and part.members:
+                members = [self._convert(member, walk, extended=key == "allOf") for member in part.members]
+                schema["prefixItems" if key == "items" else key] = members
+            elif key in _NAMED and isinstance(value, dict):
+                names = [name for name in value if key != "patternProperties" or _is_pattern(name)]
+                schema[key] = {name: self._convert(part.get(name), walk) for name in names}
+
+    def _branch(self, member: Found, discriminator: Found, walk: _Walk) -> Any:
+        if member.node == {"nullable": True}:  # How generators for 3.0 write "or null".
+            return {"type": "null"}
+        schema, target = self._convert(member, walk), self._target(member)
+        if target is None or not (field := discriminator.text("propertyName")):
+            return schema
+        values = [
+            value
+            for value, named in discriminator.get("mapping").table.items()
+            if named in (member.node["$ref"], target.pointer.rpartition("/")[2])
+        ]
+        told_apart = {"properties": {field: {"anyOf": [{"enum": values}, {"not": {"type": "string"}}]}}}
+        return schema | told_apart if values and "properties" not in schema else schema
+
+    def _add_required(self, found: Found, schema: dict[str, Any]) -> None:
+        """What the server fills in is never required of a request, whichever part of an `allOf` says which."""
+        if "required" not in found.table and "allOf" not in found.table:
+            return
+        filled = {
+            name
+            for part in self.parts(found)
+            for name in part.get("properties").table
+            if any(each.table.get("readOnly") is True for each in self.parts(part.get("properties").get(name)))
+        }
+        listed = [str(member.node) for member in found.get("required").members]
+        for part in [schema, *(member for member in schema.get("allOf", ()) if isinstance(member, dict))]:
+            names = listed if part is schema else part.pop("required", [])
+            if names := [name for name in dict.fromkeys(names) if name not in filled]:
+                part["required"] = names
+
+
+def _types(declared: Any) -> list[str]:
+    names = ["null" if name is None else str(name).lower() for name in declared] if isinstance(declared, list) else []
+    names += [declared.lower()] if isinstance(declared, str) else []
+    return list(dict.fromkeys(_TYPES[name] for name in names)) if all(name in _TYPES for name in names) else []
+
+
+def _mend_values(node: dict[str, Any], schema: dict[str, Any]) -> None:
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if node.get(flag) is True and bound in schema:
+            schema[flag] = schema.pop(bound)
+    if "enum" in schema and schema.get("type") == "string":  # Unquoted in YAML, as in `enum: [1.0, true]`.
+        schema["enum"] = [to_text(item) if isinstance(item, int | float) else item for item in schema["enum"]]
+    elif "enum" in schema and schema.get("type") == "array" and not any(isinstance(v, list) for v in schema["enum"]):
+        items = schema.get("items")  # Meant for the items: as written, nothing would be valid.
+        schema["items"] = {"enum": schema.pop("enum"), **(items if isinstance(items, dict) else {})}
+    if isinstance(pattern := node.get("pattern"), str):
+        if literal := re.fullmatch(r"/(\^.*)/(i?)[gmu]*", pattern):  # A JavaScript literal, slashes and all.
+            pattern = "(?i)" * bool(literal[2]) + literal[1]
+        if _is_pattern(pattern):
+            schema["pattern"] = pattern
+        else:  # It cannot be checked, yet the model can still read it.
+            schema["description"] = f"{schema.get('description', '')} It should match {pattern}".strip()
+
+
+def _or_null(schema: dict[str, Any]) -> dict[str, Any]:
+    if schema.keys() & {"$ref", "allOf", "anyOf", "oneOf", "not", "const"}:
+        rest = {key: value for key, value in schema.items() if key not in _NOTES}
+        branches = rest["anyOf"] if rest.keys() == {"anyOf"} else [rest]
+        return {key: value for key, value in schema.items() if key in _NOTES} | {"anyOf": [*branches, {"type": "null"}]}
+    if "type" in schema:
+        schema["type"] = list(dict.fromkeys([*_types(schema["type"]), "null"]))
+    if None not in schema.get("enum", [None]):
+        schema["enum"].append(None)
+    return schema
+
+
+@lru_cache(maxsize=4096)
+def _is_pattern(pattern: str) -> bool:
+    try:
+        validator_for({"pattern": pattern}, validate_formats=True)
+    except ValueError:
+        return False
+    return True
+
+
+def _checked(schema: Any, reaches: set[str]) -> Any:
+    """Compile a schema alone. Compiling each tool with all that it reaches would take a large document minutes."""
+    if isinstance(schema, dict) and not schema.keys() <= {"type", "description", "format", "$ref"}:
+        try:
+            validator_for({**schema, "$defs": dict.fromkeys(reaches, True)}, validate_formats=True, offline=True)
+        except ValueError as error:
+            raise Inexpressible(f"a schema is not valid: {shorten(str(error).splitlines()[0], 200)}") from None
+    return schema

@@ -1,0 +1,131 @@
+"""`holdgate gateway`."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from holdgate._lazy import require
+from holdgate.backends._config import KINDS, Sources, open_sources
+from holdgate.backends._upstream import Upstream, configured_gate_name
+from holdgate.cli._options import ConfigOption, LedgerOption
+from holdgate.cli._output import complain
+from holdgate.cli._pin import (
+    CommandArgument,
+    LockOption,
+    NameOption,
+    TierOption,
+    TrustOption,
+    settings_for,
+    upstream_of,
+)
+from holdgate.cli._wiring import gate_from, names_tools
+from holdgate.config._load import FILE_NAME, Config, shown_url
+from holdgate.core._errors import ConfigError, describe
+from holdgate.core._registry import Registry
+from holdgate.core._text import plural
+
+if TYPE_CHECKING:
+    from holdgate.serve._gateway._server import Gateway
+
+DEFAULT_WAIT, LONGEST_WAIT = 15.0, 3600.0
+DEFAULT_PORT = 8766
+TOKEN_VARIABLE = "HOLDGATE_GATEWAY_TOKEN"
+_NOT_FOR_ONE_SERVER = ("tools", "builtin", "profiles", "name", *KINDS)
+
+
+def gateway(
+    command: CommandArgument = None,
+    trust: TrustOption = False,
+    tier: TierOption = None,
+    name: NameOption = None,
+    wait: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            max=LONGEST_WAIT,
+            metavar="SECONDS",
+            help=f"How long a held call waits for a decision before it returns a ticket. By default {DEFAULT_WAIT:g}.",
+        ),
+    ] = None,
+    http: Annotated[bool, typer.Option("--http", help="Serve streamable HTTP at /mcp, in place of stdio.")] = False,
+    host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="By default, loopback.")] = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help=f"By default {DEFAULT_PORT}; 0 takes a free one.")
+    ] = None,
+    token: Annotated[
+        str | None, typer.Option(help=f"The clients' bearer token. By default {TOKEN_VARIABLE}, else a new one.")
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="HOST", help="A name by which clients reach it, as behind a proxy.")
+    ] = None,
+    lock: LockOption = None,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Serve the configured tools, or the MCP server after --, as one MCP server behind the gate."""
+    if not http and (host or port is not None or token or allow_host):
+        raise typer.BadParameter("--host, --port, --token and --allow-host go with --http; add it, or leave them out")
+    upstream, settings = upstream_of(command, name, trust, tier), settings_for(config, lock)
+    if upstream is None and not names_tools(settings):
+        raise ConfigError(f"there is nothing to serve; give a server's command after --, or name one in {FILE_NAME}")
+    patience: float = settings.values.get("gateway", {}).get("wait", DEFAULT_WAIT) if wait is None else wait
+    if not 0 <= patience <= LONGEST_WAIT:
+        raise settings.error(("gateway", "wait"), f"must be from 0 to {LONGEST_WAIT:g} seconds")
+    require("mcp", "mcp")
+    from holdgate.serve._access import LOOPBACK, Listener, Tokens
+    from holdgate.serve._gateway._transports import claimed_stdio, serve_http, serve_stdio
+
+    logging.getLogger("mcp").addHandler(_OneLine(logging.WARNING))
+    if not http:
+        with claimed_stdio() as wire, _opened(settings, upstream, ledger, patience) as served:
+            serve_stdio(served, wire)
+        return
+    tokens = Tokens.parse([token or os.environ.get(TOKEN_VARIABLE, "")])
+    listener = Listener(host or LOOPBACK, DEFAULT_PORT if port is None else port)
+    with closing(listener.socket), _opened(settings, upstream, ledger, patience) as served:
+        if tokens.generated:
+            complain(f"the token for this run is {tokens.generated} (set {TOKEN_VARIABLE} to keep one)")
+        if not listener.is_loopback:
+            complain("warning: other machines can connect, and the token travels in the clear; put TLS in front")
+        complain(f"listening on {listener.url}/mcp")
+        serve_http(served, listener, tokens, allow_host or ())
+
+
+@contextmanager
+def _opened(settings: Config, upstream: Upstream | None, ledger: str | None, wait: float) -> Iterator["Gateway"]:
+    from holdgate.serve._gateway._server import Gateway
+    from holdgate.serve._gateway._tickets import STATUS_TOOL
+
+    bound: list[Sources] = []
+
+    def bind_sources(config: Config, tools: Registry) -> Callable[[], None]:
+        tools.register(STATUS_TOOL)
+        bound.append(Sources(config.lock, tools, upstream.open if upstream else lambda: open_sources(config)))
+        return bound[0].close
+
+    if upstream is not None:  # A client wraps each of its servers apart, and none should repeat the project's tools.
+        settings = settings._replace(values={k: v for k, v in settings.values.items() if k not in _NOT_FOR_ONE_SERVER})
+    name = upstream.gate_name if upstream else configured_gate_name(settings)
+    with gate_from(settings, ledger, name=name, bind_sources=bind_sources) as gate:
+        mirrors = list(bound[0].mirrors.values())
+        served = Gateway(gate, mirrors, wait, complain)
+        for mirror in mirrors:
+            for tool, reason in mirror.source.skipped.items():
+                complain(f"{mirror.source.name}: {tool} is left out: {reason}")
+        count = plural(len(served.listing.tools) - 1, "tool")
+        complain(f"serving {count} as {gate.name}; held calls go to {shown_url(gate.approvals.url)}")
+        if upstream is not None and not (upstream.trust or upstream.tiers):
+            complain("every call is held, reads too; add --trust to go by the server's own annotations")
+        yield served
+
+
+class _OneLine(logging.Handler):
+    """The SDK logs a traceback for every stray line that a server prints."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info and record.exc_info[1]
+        complain(record.getMessage() + (f" ({describe(error).splitlines()[0]})" if error else ""))

@@ -1,0 +1,1 @@
+"""The MCP gateway: the tools of one gate, served as one MCP server."""

@@ -1,0 +1,191 @@
+"""Held calls at the gateway: waiting for a decision, running what is approved, and redeeming tickets."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from typing import Any
+
+from holdgate.backends._mcp import PROGRESS, Progress
+from holdgate.core._call import ToolCall
+from holdgate.core._capability import Arg, Capability
+from holdgate.core._errors import InvalidProgram, LedgerError, ToolError, describe
+from holdgate.core._json import digest, to_text
+from holdgate.core._pace import BLOCKING, YIELDING, finish
+from holdgate.core._result import ON_ITS_WAY, Status
+from holdgate.core._text import quote
+from holdgate.core._tiers import Tier
+from holdgate.core._tool import Tool
+from holdgate.ledger._records import Record
+from holdgate.runtime._approved import carry_out, entry_for
+from holdgate.runtime._gate import Gate
+from holdgate.runtime._notify import notify_again
+from holdgate.runtime._proposal import result_of
+from holdgate.runtime._session import memory_key
+from holdgate.serve._gateway._replies import refusal, reply
+
+THREAD = "mcp"
+"""MCP does not say which conversation a call is from, so all of a gateway's share one thread."""
+
+_WHILE_WAITING, _WHILE_IDLE, _BETWEEN_NOTICES = 0.1, 0.5, 30.0
+_MOMENT = 5.0
+_UNTOLD_FOR = 3600.0
+_REPEATED = "This is the outcome of the identical call that was held as ticket {id}. It was not run again."
+
+
+def _only_at_the_gateway(ctx: object, call: object) -> None:
+    raise ToolError("only the gateway itself redeems tickets")
+
+
+STATUS_TOOL = Tool(
+    Capability(
+        "holdgate_status",
+        "Get the outcome of a call that was held for a person's approval: its result once it has run, or why it has "
+        "not. It waits a little for a decision. It cannot approve a call, and never runs one twice.",
+        tier=Tier.READ_ONLY,
+        args=[Arg("ticket", "string", required=True, description="The ticket that the held call returned.")],
+    ),
+    _only_at_the_gateway,
+)
+"""It stands in the gate's registry so that no upstream can take its name."""
+
+
+class Tickets:
+    """Approved calls run in tasks of their own, so a client that stops waiting does not cut one short."""
+
+    def __init__(self, gate: Gate, wait: float, tell: Callable[[str], object]) -> None:
+        self._gate = gate
+        self._setup = gate._setup
+        self._wait = wait
+        self._tell = tell
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._followers: dict[str, list[Progress]] = {}
+
+    async def call(self, name: str, args: dict[str, Any] | None) -> dict[str, Any]:
+        """Gate one call. If it is held, wait a little for the decision."""
+        key = None
+        with suppress(InvalidProgram):  # `aexecute` says what is wrong with it.
+            [(call, decision)] = (await self._gate.acheck([ToolCall(name, args)], thread=THREAD)).decisions
+            if decision.tier is not Tier.READ_ONLY or decision.verdict != "apply":
+                key = self._key(call.name, call.args)
+        if key is not None and (earlier := await YIELDING.block(self._untold, key)) is not None:
+            return await self._outcome(earlier.id, _REPEATED.format(id=earlier.id))
+        result = await self._gate.aexecute(name, args, thread=THREAD)
+        if result.status not in ON_ITS_WAY or (id := result.proposal_id) is None:
+            return reply(result)
+        key = self._key(result.call.name, result.call.args)
+        await YIELDING.settle(self._setup.ledger.memory.update, key, lambda _: id)
+        self._tell(f"{result.call.name} is held as {id}; see `holdgate show {id}`")
+        return await self._outcome(id)
+
+    async def redeem(self, ticket: str) -> dict[str, Any]:
+        id = ticket.strip().lower()
+        record = await YIELDING.block(self._record, id) if id.isascii() and id.isalnum() else None
+        if record is None or not record.proposal:
+            return refusal(f"There is no ticket {quote(ticket)}. Give it whole, as the held call returned it.")
+        if record.gate != self._gate.name:
+            return refusal(
+                f"Ticket {id} belongs to another gateway. Use the holdgate_status of the server that gave it."
+            )
+        return await self._outcome(id)
+
+    async def work(self) -> None:
+        """Run what is approved while no request waits for it, until cancelled."""
+        trouble, next_notices = "", 0.0
+        while True:
+            try:
+                for record in await YIELDING.block(self._approved):
+                    self._start(record)
+                if self._setup.on_hold and time.monotonic() >= next_notices:
+                    next_notices = time.monotonic() + _BETWEEN_NOTICES
+                    await YIELDING.block(lambda: finish(notify_again(self._setup, BLOCKING)))
+                trouble = ""
+            except LedgerError as error:
+                if not trouble:
+                    self._tell(f"{error}; trying again")
+                trouble = str(error)
+            await asyncio.sleep(_WHILE_IDLE)
+
+    async def finish(self, grace: float) -> None:
+        """Let the calls that have started end. Any that take longer are left in doubt."""
+        if tasks := list(self._running.values()):
+            await asyncio.wait(tasks, timeout=grace)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    async def _outcome(self, id: str, *notes: str) -> dict[str, Any]:
+        record = await self._await_end(id)
+        result = result_of(record)
+        if record.status in ON_ITS_WAY:
+            return reply(result)
+        key = self._key(record.tool, record.request.get("asked", record.request["args"]))
+        await YIELDING.block(self._setup.ledger.memory.update, key, lambda held: None if held == id else held)
+        if "asked" in record.request:
+            notes += (f"The approver changed the arguments to {to_text(record.shown_args())}.",)
+        return reply(result, *notes)
+
+    async def _await_end(self, id: str) -> Record:
+        give_up, followers = time.monotonic() + self._wait, self._followers.setdefault(id, [])
+        own = [follower] if (follower := PROGRESS.get()) else []
+        followers += own
+        try:
+            while True:
+                record = await YIELDING.block(self._gate.approvals._record, id)
+                if record.status is Status.APPROVED:
+                    self._start(record)
+                task, left = self._running.get(id), give_up - time.monotonic()
+                if task is not None and record.status in ON_ITS_WAY:
+                    # However short the wait for people is, an approved call gets a moment to run.
+                    await asyncio.wait([task], timeout=max(left, _MOMENT))
+                    record = await YIELDING.block(self._gate.approvals._record, id)
+                if record.status not in ON_ITS_WAY or (left := give_up - time.monotonic()) <= 0:
+                    return record
+                await asyncio.sleep(min(_WHILE_WAITING, left))
+        finally:
+            followers[:] = [other for other in followers if other not in own]
+            if not followers and self._followers.get(id) is followers:
+                del self._followers[id]
+
+    def _start(self, record: Record) -> None:
+        async def tell_followers(progress: float, total: float | None, message: str | None) -> None:
+            for follower in list(self._followers.get(record.id, ())):
+                await follower(progress, total, message)
+
+        async def run() -> None:
+            PROGRESS.set(tell_followers)
+            try:
+                result, settled = await carry_out(self._setup, YIELDING, record)
+                if settled:
+                    self._tell(f"{record.tool} ({record.id}) was approved, and is {result.status}")
+            except Exception as error:
+                self._tell(f"{record.tool} ({record.id}) could not be started: {describe(error)}")
+            finally:
+                del self._running[record.id]
+
+        if record.id not in self._running and entry_for(self._setup, record) is not None:
+            self._running[record.id] = asyncio.create_task(run(), context=Context())
+
+    def _key(self, tool: str, args: Any) -> str:
+        return memory_key(self._gate.name, THREAD, f"untold:{digest([tool, args])}")
+
+    def _untold(self, key: str) -> Record | None:
+        """The proposal for this very call whose end the model has not been told.
+
+        A model often repeats a call in place of redeeming its ticket. If the call has run meanwhile, the repeat must
+        get that result, and not ask for the same effect again.
+        """
+        id = self._setup.ledger.memory.get(key)
+        record = id and self._record(id)
+        if not record or (record.status not in ON_ITS_WAY and time.time() - record.updated_at > _UNTOLD_FOR):
+            return None
+        entry = entry_for(self._setup, record)
+        changed = entry is None or entry.tool.capability.fingerprint != record.request["contract"]
+        return None if changed and record.status is Status.HELD else record
+
+    def _record(self, id: str) -> Record | None:
+        return self._setup.ledger.get(id)
+
+    def _approved(self) -> list[Record]:
+        return self._setup.ledger.find(statuses=[Status.APPROVED], gate=self._gate.name, limit=200)
