@@ -150,7 +150,7 @@ def test_bind_takes_the_contract_from_the_backend_and_may_raise_its_tier():
 
     actions = bind(Backend(), uses)
 
-    assert [(tool.tier, tool.schema) for tool in actions][0] == (Tier.IRREVERSIBLE, SCHEMA)
+    assert (actions.get("t").tier, actions.get("t").schema) == (Tier.IRREVERSIBLE, SCHEMA)
     assert actions.get("wipe").tier is Tier.IRREVERSIBLE
 
 

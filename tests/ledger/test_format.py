@@ -22,7 +22,10 @@ def test_the_migrations_build_the_tables_that_the_code_expects(ledger):
 
 
 def test_processes_that_start_together_migrate_once(ledger):
-    script = "import sys, alembic.command, holdgate.ledger._ledger as it; print(flush=True); input(); it.Ledger(sys.argv[1], 1)"
+    script = (
+        "import sys, alembic.command, holdgate.ledger._ledger as it;"
+        "print(flush=True); input(); it.Ledger(sys.argv[1], 1)"
+    )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     processes = [subprocess.Popen([sys.executable, "-c", script, ledger], bufsize=0, **pipes) for _ in range(5)]
     for process in processes:

@@ -138,3 +138,30 @@ def test_many_threads_lose_no_output_and_leak_no_descriptor():
     with ThreadPoolExecutor(16) as pool:
         assert list(pool.map(echo, range(64))) == [f"{number}\n" for number in range(64)]
     assert len(os.listdir("/dev/fd")) <= before + 2  # A watcher thread may not have closed its end yet.
+
+
+def test_the_end_of_a_long_stream_is_kept_on_request():
+    end = start(["seq", "100000"], limit=4, tail=7).wait()
+    assert end.stdout == Output(b"1\n2\n", 588_891, b"100000\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="strays are found through /proc")
+@pytest.mark.parametrize("escape", ["timeout 60", "setsid"])
+@pytest.mark.parametrize("rest", ["exit", "sleep 60"])
+def test_a_descendant_that_leaves_the_group_ends_too(all_gone, escape, rest):
+    stray = f"{escape} sh -c 'touch up; sleep 60' >/dev/null 2>&1 &"
+    run(sh(f"exec 3>alive; {stray} until [ -e up ]; do sleep 0.01; done; {rest}"), timeout=0.7)
+    assert os.path.exists("up")
+    assert all_gone()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a pipe deliver SIGKILL")
+def test_children_end_even_when_the_interpreter_is_killed(all_gone):
+    code = (
+        "import os; from holdgate.runtime._process import start\n"
+        "process = start(['sh', '-c', 'exec 3>alive; sleep 60 & echo up; wait'])\n"
+        "while not process.read()[0].data: process.wait(0.01)\n"
+        "os.kill(os.getpid(), 9)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], timeout=30).returncode == -signal.SIGKILL
+    assert all_gone()

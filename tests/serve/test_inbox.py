@@ -11,7 +11,7 @@ import pytest
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from holdgate import Gate, ToolCall, WiringError
+from holdgate import Capability, Gate, Tier, ToolCall, ToolSet, WiringError
 from holdgate.policy import Policy
 from holdgate.serve import inbox_app
 from holdgate.serve._inbox import _reading
@@ -149,6 +149,26 @@ def test_an_edit_that_a_deny_rule_refuses_leaves_the_call_held(shop):
         assert (shop.status(proposal), shop.effects) == ("held", [])
         decide(http, proposal, args={"to": "b@example.com"})
     assert shop.effects == [{"to": "b@example.com", "body": "Hello"}]
+
+
+@pytest.mark.parametrize(("typed", "value"), [("8", 8), ("007", 7), ("-.5", -0.5), ("0", 0), ("1e3", 1000.0)])
+def test_an_edited_number_stays_a_number_where_text_would_do_too(typed, value):
+    seen, schema = [], {"type": "object", "properties": {"size": {"type": ["number", "string"]}}}
+    resize = Capability("resize", "Resize.", tier=Tier.IRREVERSIBLE, schema=schema)
+    gate = Gate(ToolSet().add(resize, lambda ctx, call: seen.append(call.args["size"])))
+    with gate, served(inbox_app(gate, tokens=TOKENS)) as url, client(url) as http:
+        id = gate.execute("resize", {"size": 5}).proposal_id
+        http.post(f"/proposals/{id}/approve", data={"version": 1, "arg.0": typed})
+        eventually(lambda: seen)
+    assert seen == [value]
+
+
+def test_a_ledger_out_of_reach_is_said_so(tmp_path):
+    (tmp_path / "broken.db").write_text("not a database" * 100)
+    gate = Gate(tools, ledger=tmp_path / "broken.db")
+    with gate, served(inbox_app(gate, tokens=TOKENS)) as url, client(url) as http:
+        answers = [http.get(path) for path in ("/", "/api/proposals")]
+    assert [(answer.status_code, "broken.db" in answer.text) for answer in answers] == [(503, True)] * 2
 
 
 def test_rejecting_and_redirecting_tell_the_agent_and_run_nothing(shop, http):

@@ -237,6 +237,22 @@ def test_neither_a_key_nor_a_double_click_approves_a_call_unseen(shop, visit):
     assert shop.sent == ["0", "2"]
 
 
+def test_a_button_that_has_just_moved_takes_no_click(shop, visit):
+    first, second = shop.email("first"), shop.email("second")
+    page = visit()
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)
+    button(card(page, first), "Approve").click()
+    expect(card(page, first)).to_contain_text("Applied")
+    button(card(page, second), "Approve").click(force=True)
+    page.clock.resume()
+    button(card(page, second), "Reject").click()
+    button(card(page, second), "Reject this call").click()
+
+    expect(card(page, second)).to_contain_text("Rejected")
+    assert shop.sent == ["first"]
+
+
 def test_a_run_is_approved_as_one_and_a_slow_call_leaves_the_page_alive(shop, visit):
     page = visit()
     unwanted, slow, after = shop.emails("unwanted", "slow", "after")

@@ -28,6 +28,7 @@ from holdgate.serve._hook_answer import answer, host_subject
 from holdgate.runtime._gate import Gate
 
 _BUILT_IN = ("Bash", "Read", "Edit", "Write", "WebFetch")
+_HOST_TOOLS = (*_BUILT_IN, "MultiEdit", "NotebookEdit", "Grep", "Glob", "WebSearch", "Agent", "Skill", "TodoWrite")
 
 
 def check(
@@ -55,6 +56,11 @@ def check(
     with _configured_gate(settings, ledger) as gate:
         entry = gate.tools.catalog.find(tool) if gate else None
         policy = gate.policy if gate else Policy.from_config(settings)
+        if gate is None:
+            # With no tools named, any name may be one of the host's. Only a near miss is sure to be a slip.
+            for message in policy.unknown_rules(map(host_subject, _HOST_TOOLS)):
+                if "did you mean" in message:
+                    complain(f"warning: {message}")
         subject = entry.subject if entry else _stand_in(tool, gate)
         if gate and thread:
             grants = gate.grants(thread)

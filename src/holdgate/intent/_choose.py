@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from holdgate.core._text import listing, quote
 from holdgate.core._tiers import Tier
-from holdgate.intent._grammar import Reading
+from holdgate.intent._grammar import UNKNOWN, Reading
 from holdgate.intent._policy import missing
 from holdgate.intent._profile import CODES, Operation, Profile, Refusal
 from holdgate.intent._roles import assign
@@ -96,8 +96,8 @@ def _faults(fit: _Fit, named: dict[Operation, set[str]], reading: Reading) -> It
         yield fit.role_fault
     else:
         yield from missing(operation, fit.args)
-    if reading.unknown:
-        words = listing([quote(token.text) for token in reading.unknown[:20]], 5)
+    if UNKNOWN in fit.left:
+        words = listing(map(quote, reading.facts[UNKNOWN]), 5)
         cure = f"reword the request, and put any name or text in quotes; {operation.hint}"
         yield Refusal("unsupported_argument", f"{operation.id} does not understand {words}; {cure}")
     for name in fit.left:
@@ -106,7 +106,7 @@ def _faults(fit: _Fit, named: dict[Operation, set[str]], reading: Reading) -> It
             yield Refusal(
                 "unsupported_argument", f"{operation.id} takes one {name}, not {values}; ask for one at a time"
             )
-        else:
+        elif name != UNKNOWN:
             words = quote(reading.wording(name))
             yield Refusal(
                 "unsupported_argument", f"{operation.id} cannot express {words}; leave it out, {operation.hint}"

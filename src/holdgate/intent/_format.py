@@ -29,7 +29,7 @@ SHAPE: Shape = {
     "operands": {
         "*": {
             "pattern": str,
-            "only": frozenset({"quoted", "unknown"}),
+            "only": frozenset({"quoted", "unknown", "proper"}),
             "except": _TEXTS,
             "on_disk": bool,
             "forms": {"*": _TEXTS},

@@ -9,10 +9,13 @@ from holdgate.intent._phrases import Node
 from holdgate.intent._rules import Facts, Outcome, Template
 from holdgate.intent._tokens import Token
 
+UNKNOWN = "unknown"
+"""The fact that holds the tokens which no phrase covers."""
+
 _PHRASE_COST, _ANCHOR_GAIN, _UNKNOWN_COST = 100, 10, 1000
 _MOST_WORDS_IN_A_PATH = 4
 _MOST_WORDS_IN_AN_ASIDE = 12
-_JOINERS = frozenset({"and", "then", "but", "except", "&&", "|"})
+_JOINERS = frozenset({"and", "then", "but", "except", "what", "which", "who", "when", "where", "how", "show"})
 
 Captures: TypeAlias = tuple[tuple[str, str, int], ...]
 """The name, value and first token of each slot."""
@@ -49,7 +52,6 @@ class Reading:
         """The tokens that stated each fact."""
         self.places: dict[str, list[int]] = {}
         """The token at which each value from a slot begins."""
-        self.unknown: list[Token] = []
 
     def wording(self, name: str) -> str:
         start, end = self.spans.get(name, [(0, 0)])[-1]
@@ -79,23 +81,25 @@ class Grammar:
 
     def _without_skipped(self, tokens: list[Token]) -> list[Token]:
         kept: list[Token] = []
-        mark = ""
+        mark, skipped = "", False
         for token in tokens:
             if token.word in self.skip and not (kept and kept[-1].word.startswith("-")):
-                mark = mark or token.mark
+                mark, skipped = mark or token.mark, True
             else:
-                token.mark, mark = token.mark or mark, ""
+                token.mark, token.after_skip = token.mark or mark, skipped
+                mark, skipped = "", False
                 kept.append(token)
         return kept
 
-    def _classify(self, text: str, word: str, on_disk: bool) -> tuple[dict[str, str], frozenset[str]]:
+    def _classify(self, text: str, word: str, after_skip: bool, on_disk: bool) -> tuple[dict[str, str], frozenset[str]]:
         """The operands that this token is by itself, with its value as each, and those that it may begin."""
         values = {}
         for name, operand in self.operands.items():
             if on_disk and operand.on_disk:
                 values[name] = text
-            elif operand.pattern and self._admits(operand, word) and (found := operand.pattern.fullmatch(text)):
-                values[name] = found.groupdict().get("value") or text
+            elif operand.pattern and self._admits(operand, word, after_skip):
+                found = operand.pattern.fullmatch(text)
+                values |= {name: found.groupdict().get("value") or text} if found else {}
         begins = set(values)
         for name, operand in self.operands.items():  # Forms use only the operands declared before them.
             if operand.forms:
@@ -104,10 +108,16 @@ class Grammar:
                     begins.add(name)
         return values, frozenset(begins)
 
-    def _admits(self, operand: Operand, word: str) -> bool:
+    def _admits(self, operand: Operand, word: str, after_skip: bool) -> bool:
         if operand.only is None or not word:
             return word not in operand.excepted
-        return operand.only == "unknown" and word not in self.vocabulary and word not in operand.excepted
+        if operand.only == "quoted" or (operand.only == "proper" and after_skip):
+            return False
+        return word not in self.vocabulary and word not in operand.excepted
+
+
+def _is_chatter(word: str) -> bool:
+    return word.isalpha() and word not in _JOINERS
 
 
 def _exists(cwd: str, path: str) -> bool:
@@ -136,7 +146,9 @@ class _Parse:
         self.grammar = grammar
         self.tokens = tokens
         self.words = [*("" if token.word in ("^", "$", "*") else token.word for token in tokens), ""]
-        self.kinds = [grammar.classify(token.text, token.word, at in on_disk) for at, token in enumerate(tokens)]
+        self.kinds = [
+            grammar.classify(token.text, token.word, token.after_skip, at in on_disk) for at, token in enumerate(tokens)
+        ]
         self.kinds.append(({}, frozenset()))
         self.closes = [*(bool(token.mark) for token in tokens), True]
         self.opens = [True, *self.closes[1:]]
@@ -167,9 +179,10 @@ class _Parse:
                             self.walk(after, end, cost, (*captures, *read), found)  # type: ignore[arg-type]
 
     def clause_end(self, at: int) -> int:
-        """An aside is short, and ends where anything else could be asked for."""
+        """An aside is short, and ends at an operand, or where anything else could be asked for."""
         last = min(at + _MOST_WORDS_IN_AN_ASIDE, len(self.tokens))
-        return next((end for end in range(at, last) if self.closes[end] or self.words[end] in _JOINERS), last)
+        stops = (end for end in range(at, last) if self.closes[end] or not _is_chatter(self.words[end]))
+        return next(stops, last)
 
     def values(self, name: str, at: int) -> dict[int, str]:
         """What the operand reads from token `at`, by where it ends."""
@@ -208,7 +221,7 @@ class _Parse:
             if chosen is not None:
                 _state(reading, at, chosen)
             elif not ignorable[at]:
-                reading.unknown.append(token)
+                reading.facts.setdefault(UNKNOWN, []).append(token.text)
             at = at + 1 if chosen is None else chosen[0]
         return reading
 

@@ -12,7 +12,7 @@ from holdgate.core._errors import ConfigError
 from holdgate.core._text import listing, quote, suggest
 from holdgate.core._tiers import Tier
 from holdgate.intent._format import NEEDED, SHAPE, SIGNALS
-from holdgate.intent._grammar import Meaning, Operand
+from holdgate.intent._grammar import UNKNOWN, Meaning, Operand
 from holdgate.intent._phrases import Node, Notation
 from holdgate.intent._profile import Argument, Operation, Profile, Roles, Rule
 from holdgate.intent._rules import Condition, Lookup, Outcome, Rewrite, Template, Words, parse_outcome
@@ -70,7 +70,7 @@ class _Compiler:
         self.lists: Mapping[str, list[str]] = table.get("lists", {})
         self.notation = Notation(self.lists, self.operand_of)
         self.patterns: dict[str, re.Pattern[str]] = {}
-        self.stated: set[str] = set()
+        self.stated = {UNKNOWN}
         self.tested: list[tuple[Keys, Iterable[str]]] = []
 
     def compile(self) -> Profile:

@@ -29,13 +29,14 @@ _BRACKETS = {")": "(", "]": "["}
 class Token:
     """One word or operand. `word` is what phrases match, and is empty for quoted text, which is never a keyword."""
 
-    __slots__ = ("mark", "text", "word")
+    __slots__ = ("after_skip", "mark", "text", "word")
 
     def __init__(self, text: str, word: str, mark: str = "") -> None:
         self.text = text
         self.word = word
         self.mark = mark
         """The punctuation that stood before it."""
+        self.after_skip = False
 
 
 def fold(word: str) -> str:
@@ -44,7 +45,7 @@ def fold(word: str) -> str:
 
 
 def tokenize(request: str, program: str) -> list[Token]:
-    tokens = _Scanner(request, program).scan()
+    tokens = _Scanner(request.lstrip().removeprefix("$ "), program).scan()
     if len(tokens) == 1 and not tokens[0].word:  # The whole request came in quotes.
         return _Scanner(tokens[0].text, program).scan()
     return tokens
@@ -97,7 +98,7 @@ class _Scanner:
         if rest and rest.group().startswith("'s"):
             self.add("'s")
         elif rest:
-            self.mark = rest.group()[-1].strip(")]")
+            self.mark = rest.group()[-1]
         return rest.end() if rest else closing.end()
 
     def after(self, word: str) -> bool:
@@ -131,4 +132,4 @@ class _Scanner:
             return core, ""
         closers = "".join(closer for closer, opener in _BRACKETS.items() if opener not in core)
         kept = core.rstrip(_PUNCTUATION + closers)
-        return kept, core[len(kept) :].strip(")]")[-1:]
+        return kept, core[len(kept) :][-1:]

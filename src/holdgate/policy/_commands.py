@@ -27,11 +27,16 @@ class CommandReview:
     def __init__(self, rules: Sequence[Rule], files: Files, mode: str, blanket: Finding | None) -> None:
         self._rules, self._files, self._mode, self._blanket = rules, files, mode, blanket
         self._allows = [rule for rule in rules if rule.effect == "allow"]
+        self._alone = False
+        """Whether only one command changes anything, so that it meets the file system as it is now."""
         self._judged: dict[tuple[str, str, str, bool], Finding] = {}
         self._folders_after: dict[tuple[Move, ...], list[str | None]] = {(): [files.cwd]}
 
-    def run(self, text: str, programs: Mapping[str, Program]) -> Finding:
+    def run(self, text: str, programs: Mapping[str, Program], unconfined: bool) -> Finding:
         commands = analyse(text, programs)
+        for command in commands if unconfined else ():
+            command.changes("it asks to run outside the sandbox")
+        self._alone = sum(command.tier is not Tier.READ_ONLY for command in commands) == 1
         tier, reason, part = classify(commands)
         findings = [Finding(tier, None, reason, part=part), *self._restrictions(text, commands)]
         whole = next((rule for rule in self._allows if rule.exact and rule.fits(text.strip())), None)
@@ -46,11 +51,13 @@ class CommandReview:
                 lacking = lacking or Finding(tier, None, command.reason, part=command.text)
             if command.doubt and not exact:
                 findings.append(Finding(tier, "caution", command.doubt, part=command.text))
+            if command.git_at is not None and not exact:
+                findings += self._planted_repositories(command.text, command.git_at)
             everything = bool(whole or self._blanket)
             for access, found in self._places(command, everything, operands=bool(permit or command.covered)):
                 if found.effect == "allow":
                     permits.append(found)
-                elif found.effect == "caution" and exact:
+                elif found.effect == "caution" and exact and not found.rule:
                     continue
                 elif found.effect or found.tier is Tier.IRREVERSIBLE:
                     findings.append(found)
@@ -60,7 +67,18 @@ class CommandReview:
             findings.insert(0, lacking)
         elif permits and not lacking:
             findings.append(permits[0]._replace(tier=tier))
-        return strongest(findings)._replace(volatile=any(command.accesses for command in commands))
+        return strongest(findings)._replace(
+            volatile=any(command.accesses or command.git_at is not None for command in commands)
+        )
+
+    def _planted_repositories(self, text: str, moves: tuple[Move, ...]) -> Iterator[Finding]:
+        """git obeys the config of a bare repository, and ordinary edits are enough to lay one out."""
+        for folder in self._folders(moves):
+            while folder and folder != "/" and not os.path.lexists(f"{folder}/.git") and self._files.holds(folder):
+                if not folder.endswith("/.git") and os.path.isfile(f"{folder}/HEAD"):
+                    reason = f"git could take {quote(folder)} for a bare repository, whose settings can run commands"
+                    yield Finding(Tier.READ_ONLY, "caution", reason, part=text)
+                folder = os.path.dirname(folder)
 
     def _edit_runs(self, found: Finding) -> bool:
         return found.tier is Tier.READ_ONLY or (found.tier is Tier.REVERSIBLE and self._mode in _EDITS_RUN)
@@ -90,6 +108,14 @@ class CommandReview:
         for access in command.accesses:
             word, use, roams = access.word, access.use, everything or (operands and not access.redirect)
             for folder in self._folders(access.moves):
+                if (
+                    self._alone
+                    and folder
+                    and (into := access.within)
+                    and into.value
+                    and not os.path.isdir(os.path.join(folder, into.value))
+                ):
+                    continue
                 vague = UNKNOWN in word.shape or (folder is None and not word.shape.startswith(("/", "~")))
                 for path in self._paths(word, folder or self._files.cwd):
                     key = (path, use, folder or self._files.cwd, roams)

@@ -76,7 +76,7 @@ class Files:
         if rule := self._restriction(spellings, use):
             found = by_rule(rule, usual.tier, path, volatile=True)
             # An unknown program may only read the file, so a rule against editing it asks.
-            return found._replace(effect="ask") if use == "other" and rule.tool != "read" else found
+            return found._replace(effect="caution") if use == "other" and rule.tool != "read" else found
         if usual.tier is Tier.IRREVERSIBLE:
             return usual
         if rule := self._permission(spellings, use):
@@ -95,9 +95,8 @@ class Files:
 
     def _restriction(self, spellings: Sequence[str], use: Use) -> Rule | None:
         """The first deny or ask rule that reaches the link or its target."""
-        for rule in self._rules:
-            if rule.effect == "allow":
-                break
+        rules = [rule for rule in self._rules if rule.effect != "allow"]
+        for rule in sorted(rules, key=lambda rule: rule.tool != "read") if use == "other" else rules:
             if rule.bare:
                 if use in (("file",) if rule.tool == "read" else WRITES):
                     return rule

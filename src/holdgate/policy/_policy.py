@@ -120,7 +120,8 @@ class Policy:
             from holdgate.policy._commands import CommandReview
 
             files = self._files(reach, scope)
-            findings = [CommandReview(reach.patterns, files, self.mode, allowed).run(target, self._programs)]
+            review = CommandReview(reach.patterns, files, self.mode, allowed)
+            findings = [review.run(target, self._programs, bool(args.get("dangerouslyDisableSandbox")))]
             allowed = None
         else:
             files = self._files(reach, scope)

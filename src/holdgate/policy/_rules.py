@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from holdgate.core._decide import Kind
 from holdgate.core._errors import WiringError
-from holdgate.core._text import quote
+from holdgate.core._text import nearest, quote
 from holdgate.policy._conditions import Condition, parse_conditions
 from holdgate.policy._domains import plain_host
 from holdgate.policy._hosts import FAMILY, KINDS, MAIN_ARGUMENT, SELECTORS, SIDE_ARGUMENTS
@@ -104,6 +104,8 @@ def _parse(text: str, effect: Effect, origin: Origin) -> Rule:
         return rule._replace(conditions=conditions)
     if tool in SELECTORS or origin.foreign:
         return rule._replace(pattern=specifier, spellings=_spellings(specifier.casefold()))
+    if near := nearest(name, ("Bash", "Read", "Edit", "Write", "WebFetch", "Agent")):
+        raise ValueError(f"did you mean {near}({specifier})? Any other tool takes {name}(argument:value)")
     raise ValueError(f"name the argument to compare, as in {name}(argument:value) or {name}(argument>100)")
 
 

@@ -45,7 +45,7 @@ def answer(event: dict[str, Any]) -> tuple[str, str] | None:
     """deny, ask or allow, with the reason. None leaves the call to the host."""
     name, args = event["tool_name"], event["tool_input"]
     kind, argument = KINDS.get(name.casefold(), (None, ""))
-    placed = argument in args or name.casefold() in SEARCHES
+    placed = args.get(argument) is not None or name.casefold() in SEARCHES
     if kind and not placed and (kind == "edit" or name.casefold() in FAMILY.values()):
         raise HoldgateError(f"the {name} call has no {argument}, so it cannot be judged")
     cwd = os.path.abspath(event.get("cwd") or os.getcwd())
@@ -60,7 +60,7 @@ def answer(event: dict[str, Any]) -> tuple[str, str] | None:
     decision = decide(host_subject(name), args, policy, scope)
     if decision.forbidden and decision.rule is None:
         raise HoldgateError(decision.reason)
-    word = _word(decision, proven=placed and not args.get("dangerouslyDisableSandbox"))
+    word = _word(decision, proven=placed)
     # What the mode would do is the host's to say.
     reason = decision.reason if decision.rule else decision.reason.rpartition("; ")[0] or decision.reason
     return None if word is None else (word, f"holdgate: {shorten(reason, _LONGEST_REASON)}")

@@ -1,10 +1,11 @@
 """One program being judged, and what a judgement may ask of the shell around it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
+from holdgate.policy._files import Use
 from holdgate.policy._shell._model import UNKNOWN, Command, Move, Stdin, Word, literal
 from holdgate.policy._shell._program import Arguments, Program, flag_table, read_arguments, roles_of
 from holdgate.policy._wildcard import matches, split_stars
@@ -45,12 +46,8 @@ class Call(NamedTuple):
         """Sort the arguments, and judge the flags."""
         command, found = self.command, read_arguments(program, self.words)
         strict = "*" not in flag_table(program.flags)
-        if program.tier is Tier.IRREVERSIBLE:
-            command.destroys(f"{self.name} {program.does or 'cannot be taken back'}")
-        elif program.tier is not Tier.READ_ONLY:
+        if program.tier is not Tier.READ_ONLY:
             command.changes(f"{self.name} {program.does or 'can change things'}")
-        if program.destroys:
-            self._check_destroys(program, found)
         if strict and found.strays:
             command.changes(f"{self.name} is not known to only read with {quote(found.strays[0])}")
         if (strict or program.requires) and found.computed:
@@ -86,9 +83,15 @@ class Call(NamedTuple):
             return
         if role in ("written", "tree") and word.value != "/dev/null":
             self.command.changes(f"{who} writes {quote(word.text)}")
-        self.command.uses(word, role)  # type: ignore[arg-type]
+        self.command.uses(word, cast("Use", role))
 
-    def _check_destroys(self, program: Program, found: Arguments) -> None:
+    def check_destroys(self, program: Program) -> None:
+        if program.tier is Tier.IRREVERSIBLE:
+            self.command.destroys(f"{self.name} {program.does or 'cannot be taken back'}")
+        if not program.destroys:
+            return
+        # Read to the end, also where a subcommand or a command comes first.
+        found = read_arguments(program._replace(operands="", ordered=False), self.words)
         patterns = [split_stars(token) for token in program.destroys.split() if not token.startswith("-")]
         operand = next((w.text for w in found.operands if any(matches(p, w.text) for p in patterns)), None)
         if sign := found.may_have(program.destroys) or operand:

@@ -55,7 +55,7 @@ def classify(commands: list[Command]) -> Classification:
     for command in commands:
         if command.tier > worst.tier:
             worst = Classification(command.tier, command.reason, command.text)
-        for word, use, _, _ in command.accesses:
+        for word, use, *_ in command.accesses:
             if use not in ("written", "tree") or word.value in SINKS:
                 continue
             if word.head.startswith("/dev/") and re.match(

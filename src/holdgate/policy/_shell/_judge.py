@@ -16,6 +16,8 @@ from holdgate.policy._shell._variables import harmless_in_environment
 
 _SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/sbin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin")
 _HANDLERS: dict[str, Callable[[Call], None]] = {**_builtins.HANDLERS, **_special.HANDLERS, **_wrappers.HANDLERS}
+_OPEN_ENDED = frozenset("run exec x dlx api config shell eval".split())
+"""A rule for all uses of such a subcommand would allow anything."""
 _DECIDING = frozenset(
     "approve reject redirect resolve undo grant trust pin prune worker inbox --install --uninstall".split()
 )
@@ -90,8 +92,11 @@ def _dispatch(call: Call) -> None:
     program, words = call.shell.programs.get(call.name), call.words
     if len(words) == 1 and words[0].value in VERSION_FLAGS.get(call.name, ()):
         return
-    if program is not None and program.tier is Tier.IRREVERSIBLE:
-        call.read(program)
+    if program is not None:
+        # No row further down can take this back.
+        call.check_destroys(program)
+    if call.name == "git":
+        call.command.git_at = call.command.moves
     if _has_own_row(call):
         _descend(call, words)
     elif handler := _HANDLERS.get(call.name):
@@ -146,7 +151,11 @@ def _descend(call: Call, words: Sequence[Word]) -> None:
     name = f"{call.name} {words[0].value}"
     call.command.denied_as += _plain_spellings(name, [word.text for word in words[1:]])
     _dispatch(call._replace(name=name, words=words[1:]))
-    if call.command.text.startswith(name) and not call.command.prefix:
+    if (
+        not call.command.prefix
+        and call.command.text.startswith(name)
+        and _OPEN_ENDED.isdisjoint(call.command.text.split()[:4])
+    ):
         call.command.prefix = name
 
 

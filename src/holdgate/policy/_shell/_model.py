@@ -87,6 +87,8 @@ class Access(NamedTuple):
     moves: tuple[Move, ...]
     redirect: bool = False
     """It is the shell that opens the file, so a rule for the program does not cover it."""
+    within: Word | None = None
+    """It happens only if this names a folder."""
 
 
 class Stdin(NamedTuple):
@@ -115,6 +117,8 @@ class Command:
         """Whatever allows the program that starts it allows it too."""
         self.lists = False
         """It prints names of files, or passes on what it is given."""
+        self.git_at: tuple[Move, ...] | None = None
+        """Where git would look for its repository."""
         self.prefix = ""
         """The program and its subcommand, if a rule for all of their uses would be a narrow one."""
 
@@ -131,5 +135,5 @@ class Command:
         self.changes(reason)
         self.doubt = self.doubt or reason
 
-    def uses(self, word: Word, use: Use, *, redirect: bool = False) -> None:
-        self.accesses.append(Access(word, use, self.moves, redirect))
+    def uses(self, word: Word, use: Use, *, redirect: bool = False, within: Word | None = None) -> None:
+        self.accesses.append(Access(word, use, self.moves, redirect, within))

@@ -169,6 +169,9 @@ def _yq(call: Call) -> None:
 def git_options(call: Call, found: Arguments) -> None:
     """`git -C folder -c key=value`, before the subcommand."""
     call.command.moves += tuple(Move(folder) for folder in found.values_of("-C")[:8])
+    if len(found.values_of("-C")) > 8:
+        call.command.doubts("git changes its folder too often to follow")
+    call.command.git_at = call.command.moves
     for setting in found.values_of("-c"):
         if re.fullmatch(_GIT_DISPLAY_KEYS, setting.value or ""):
             continue
@@ -223,7 +226,8 @@ def note_destination(call: Call, found: Arguments) -> None:
             name == "." or found.has("-T --no-target-directory") or (call.name == "rsync" and source.text[-1:] == "/")
         )
         inner = Word(os.path.basename(source.text.rstrip("/")), None, "", name)
-        call.use(folders[0] if merges else join([folders[0], literal("/"), inner]), "tree", call.name)
+        target = folders[0] if merges else join([folders[0], literal("/"), inner])
+        call.command.uses(target, "tree", within=None if merges else folders[0])
 
 
 def _sql(call: Call) -> None:

@@ -7,7 +7,7 @@ from holdgate.config._permission_keys import PROGRAM
 from holdgate.config._shape import Document
 from holdgate.core._errors import WiringError
 from holdgate.core._tiers import Tier
-from holdgate.policy._shell._program import ROLES, Program, flag_table
+from holdgate.policy._shell._program import HANDOVERS, ROLES, Program, flag_table
 from holdgate.policy._shell._table_git import GIT
 from holdgate.policy._shell._table_readers import READERS, VERSIONED
 from holdgate.policy._shell._table_writers import WRITERS
@@ -49,6 +49,8 @@ def _extend(known: Program | None, entry: dict[str, str]) -> Program:
     tier = Tier(entry.get("tier") or (known or UNKNOWN_PROGRAM).tier)
     if known is not None and known.tier is Tier.IRREVERSIBLE and tier is not Tier.IRREVERSIBLE:
         raise ValueError("it is irreversible, and nothing lifts that; remove the entry")
+    if known is not None and known.operands.endswith(HANDOVERS) and ("operands" in entry or tier < known.tier):
+        raise ValueError("it starts other programs or has subcommands; describe one of those, as in 'kubectl get'")
     base = known or (Program() if tier is Tier.READ_ONLY else UNKNOWN_PROGRAM)
     if tier is Tier.READ_ONLY and base.tier is not Tier.READ_ONLY:
         # A writer's row admits any flag, which proves nothing.

@@ -21,10 +21,8 @@ _REVISIONS = """-#cEFgimPq -nL= --all --branches=? --tags=? --remotes=? --glob= 
     --cherry-mark --boundary --ancestry-path=? --full-history --simplify-by-decoration --simplify-merges --parents
     --children --source --walk-reflogs --count --objects --full-diff --notes=? --use-mailmap --merge --diff-merges="""
 _LOG = f"{_DIFF} {_REVISIONS}"
-_REFS = (
-    "--contains=? --merged=? --points-at= --sort= --format= --color=? --column=? --ignore-case --no-color --no-column"
-)
-_REFS += " --no-merged=? --no-contains=?"
+_REFS = """--contains=? --no-contains=? --merged=? --no-merged=? --points-at= --sort= --format= --color=? --no-color
+    --column=? --no-column --ignore-case"""
 _FILTERS = "-l --list --contains --no-contains --merged --no-merged --points-at"
 _CONFIG = "-z -f=file --file=file --global --local --system --worktree --show-origin --show-scope --name-only --null"
 _CONFIG += " --bool --int --path --type= --default= --includes"

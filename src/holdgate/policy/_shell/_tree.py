@@ -7,6 +7,7 @@ then read from the text, and the two readings must agree.
 import os
 import re
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from importlib.machinery import PathFinder
@@ -21,6 +22,9 @@ BREAKS = " \t\n;&|()<>"
 
 # The grammar takes these for blanks, and bash for letters. One letter for each also makes bytes and characters line up.
 _MISREAD = re.compile(r"\\[\\ \t]|[^\t\n -~]")
+_PIECE = 512
+_MOST_PIPES = 2000
+_PARSE_SECONDS = 1
 
 
 @cache
@@ -37,6 +41,21 @@ def _language() -> Language:
     return Language(grammar.language())
 
 
+def _parse(data: bytes) -> Node:
+    """The parser's recovery from errors takes quadratic time, so a long text is fed in pieces and can be cut off."""
+    parser = Parser(_language())
+    if len(data) <= _PIECE:
+        return parser.parse(data).root_node
+    # On a pipeline that breaks off, the time goes into one step that cannot be stopped.
+    if data.count(b"|") > _MOST_PIPES:
+        raise Untrusted(f"it holds more than {_MOST_PIPES:,} pipes")
+    deadline = time.thread_time() + _PARSE_SECONDS
+    tree = parser.parse(lambda at, _: data[at : at + _PIECE] if time.thread_time() < deadline else b"")
+    if time.thread_time() >= deadline:
+        raise Untrusted("it takes too long to parse")
+    return tree.root_node
+
+
 class Source:
     """A script and its tree."""
 
@@ -48,7 +67,7 @@ class Source:
         # The grammar knows `time` only as a program.
         self.text = re.sub(r"^\s*time\s+(?=[({]|(for|while) )", "", text) if "time" in text else text
         plain = _MISREAD.sub(lambda found: "_" * len(found[0]), self.text)
-        self.root = Parser(_language()).parse(plain.encode("ascii")).root_node
+        self.root = _parse(plain.encode("ascii"))
         if self.root.has_error:
             raise Untrusted("it does not parse as bash")
         self.blank(0, min(self.root.start_byte, len(self.text)))

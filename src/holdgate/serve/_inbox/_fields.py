@@ -1,6 +1,7 @@
 """The edit form: one field for each argument, chosen by its schema, and the way back from a form to an edit."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date
@@ -102,6 +103,10 @@ def _text(kind: Kind, value: Any) -> str:
 def _value(field: Field, text: str) -> Any:
     if not text and not (field.required and field.kind == "text"):
         return None
+    if field.kind in ("integer", "number"):
+        # As text it would stay text, where the schema takes both. Browsers also send ".5" and "007".
+        with suppress(ValueError):
+            return parse_json(re.sub(r"^(-?)0*(?=[0-9])", r"\1", re.sub(r"^(-?)\.", r"\g<1>0.", text)))
     if field.kind not in ("choice", "json"):
         return text.replace("\n", "\r\n") if field.kind == "crlf" else text
     try:

@@ -1,0 +1,110 @@
+"""One call as a framework hands it over, and the answer that goes back."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from holdgate.core._call import ToolCall
+from holdgate.core._context import Context
+from holdgate.core._json import thaw
+from holdgate.core._pace import is_async
+from holdgate.core._registry import Registry
+from holdgate.core._result import Report, Result, Status
+from holdgate.core._tool import Tool
+from holdgate.models._wording import approval_note, tell
+from holdgate.runtime._proposal import Proposal
+
+_NOTHING: Any = object()
+
+
+class Decided(NamedTuple):
+    """An approval that was given through the framework. `args`, if given, replace the call's own."""
+
+    by: str | None = None
+    args: Mapping[str, Any] | None = None
+
+
+class Answer(NamedTuple):
+    result: Result
+    waits_for: Proposal | None
+    """The proposal that the framework is to pause for."""
+    problem: str
+    """Why a decision that was just given could not be taken."""
+    ran: bool
+    value: Any
+    """If the tool ran just now, what it returned."""
+    error: Exception | None
+    """Or what it raised, which the framework handles in its own way."""
+
+    @property
+    def text(self) -> str:
+        return tell(self.result)
+
+    @property
+    def note(self) -> str:
+        """What the model must hear beside the tool's own value: that an approver changed the call."""
+        return approval_note(self.result) if "the approver changed" in self.result.reason else ""
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """What goes with the framework's pause."""
+        if self.waits_for is None:
+            return {}
+        problem = {"problem": self.problem} if self.problem else {}
+        return {"proposal_id": self.waits_for.id, "ask": self.waits_for.ask, "reason": self.result.reason, **problem}
+
+
+class Invocation:
+    """The means to run one call in its framework.
+
+    Args:
+        tools: Gives the agent's tools as they are now.
+        context: The framework's own state for the run.
+        run: Runs the tool with the given arguments, sync or async. Without it, a call can only be held.
+        report: What the ledger is to keep of the tool's value.
+    """
+
+    def __init__(
+        self,
+        tools: Callable[[], Registry],
+        context: Any,
+        run: Callable[[dict[str, Any]], Any] | None,
+        report: Callable[[Any], Report] = Report,
+    ) -> None:
+        self.tools, self.context, self.can_run = tools, context, run is not None
+        self.problem = ""
+        self._run: Any = run
+        self._report = report
+        self._value = _NOTHING
+        self._error: Exception | None = None
+
+    def bind(self, tool: Tool) -> Tool:
+        """The tool with the framework's as its handler, so that this runs inside the gate's claim of the call."""
+        return tool.evolve(handler=self._ahandle if is_async(self._run) else self._handle)
+
+    def answer(self, result: Result, waits_for: Proposal | None) -> Answer:
+        ran = self._value is not _NOTHING and result.status in (Status.APPLIED, Status.FAILED)
+        return Answer(result, waits_for, self.problem, ran, self._value if ran else None, self._error)
+
+    def _handle(self, ctx: Context[Any], call: ToolCall) -> Report:
+        try:
+            self._value = self._run(thaw(call.args))
+        except Exception as error:
+            self._error = error
+            raise
+        return self._report(self._value)
+
+    async def _ahandle(self, ctx: Context[Any], call: ToolCall) -> Report:
+        try:
+            self._value = await self._run(thaw(call.args))
+        except Exception as error:
+            self._error = error
+            raise
+        return self._report(self._value)
+
+
+def refusals(errors: Any) -> str:
+    """The `errors()` of a pydantic `ValidationError`, in words that do not repeat the input."""
+    return "; ".join(f"{'.'.join(map(str, each['loc'])) or 'the call'} is refused: {each['msg']}" for each in errors)
+
+
+CUT_OFF = "the reply was cut off; answer more briefly, or send fewer calls at a time"

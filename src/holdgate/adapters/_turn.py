@@ -1,0 +1,233 @@
+"""One model turn's way through the gate, for a framework that hands its calls over one at a time.
+
+The whole turn is verified and decided when its first call arrives. Each call then runs, or is held, as part of one
+run, whose id comes from the turn itself. So a turn that is replayed, by any process, finds its own records.
+"""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from holdgate.adapters._call import Answer, Decided, Invocation
+from holdgate.adapters._wiring import Wiring
+from holdgate.core._call import ToolCall
+from holdgate.core._decide import Verdict
+from holdgate.core._errors import InvalidProgram, LedgerError, Problem, ProposalError
+from holdgate.core._json import digest, plain
+from holdgate.core._pace import Pace
+from holdgate.core._program import Program
+from holdgate.core._registry import Registry
+from holdgate.core._result import ON_ITS_WAY, Result, Status, refuse_denied, refuse_invalid
+from holdgate.core._secrets import find_secrets
+from holdgate.core._text import quote
+from holdgate.core._tiers import Tier
+from holdgate.core._verify import verify_program
+from holdgate.ledger._records import Record
+from holdgate.runtime._approvals import label
+from holdgate.runtime._gate import Gate
+from holdgate.runtime._proposal import result_of
+from holdgate.runtime._run import Run
+from holdgate.runtime._run import Turn as Step
+
+# A framework may never hand over a call that something else has answered, so the next one waits only so long.
+_GRACE = 1.0
+_POLL = 0.005
+_MOST_TURNS = 1024
+
+
+class Judged(NamedTuple):
+    """A turn's verified and decided calls, or else the results that refuse it."""
+
+    steps: Sequence[Step] = ()
+    refusal: Sequence[Result] = ()
+
+
+class Turns:
+    """The latest turns, so that the calls of one share its verification and keep its order."""
+
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring = wiring
+        self._lock = threading.Lock()
+        self._turns: OrderedDict[str, Turn] = OrderedDict()
+
+    def get(self, stamp: object, thread: object, calls: Sequence[ToolCall], faults: Sequence[str] = ()) -> "Turn":
+        """`stamp` tells this turn from another with the same calls, and must survive the framework's pause."""
+        name, thread = self._wiring.gate.name, label(thread)
+        id = digest(plain([name, thread, stamp, [[call.name, call.args, call.id] for call in calls], faults]))[:16]
+        with self._lock:
+            turn = self._turns.setdefault(id, Turn(self._wiring, id, thread, Program(calls, faults=faults)))
+            self._turns.move_to_end(id)
+            if len(self._turns) > _MOST_TURNS:
+                self._turns.popitem(last=False)
+        return turn
+
+
+class Turn:
+    def __init__(self, wiring: Wiring, id: str, thread: str | None, program: Program) -> None:
+        self.id, self.thread, self.program = id, thread, program
+        self._wiring, self._gate = wiring, wiring.gate
+        self._judged: Judged | None = None
+        self._tools = Registry()
+        self._inside: dict[int, bool] = {}
+        """For each call that has arrived, whether it is still being dealt with."""
+
+    def position(self, call_id: str | None) -> int | None:
+        return next((at for at, call in enumerate(self.program) if call.id == call_id), None)
+
+    async def judge(self, pace: Pace, tools: Callable[[], Registry]) -> Judged:
+        """Verify and decide the whole turn, once."""
+        if self._judged is None:
+            self._tools = tools()
+            self._judged = await self._judge(self._start(pace, self._tools, None))
+        return self._judged
+
+    async def answer(self, pace: Pace, position: int, call: Invocation, decided: Decided | None = None) -> Answer:
+        """Deal with one call: refuse, run or hold it, or settle its proposal, with `decided` if that is still held."""
+        if position in self._inside:  # The turn is being resumed.
+            self._inside = {at: True for at, inside in self._inside.items() if inside}
+        self._inside[position] = True
+        try:
+            result = await self._result(pace, position, call, decided)
+        finally:
+            self._inside[position] = False
+        waits = result.status in ON_ITS_WAY and result.proposal_id
+        return call.answer(result, await pace.block(self._gate.proposal, str(result.proposal_id)) if waits else None)
+
+    async def look(self, pace: Pace, position: int) -> Result | None:
+        """The present result of a call, if it has been recorded."""
+        record = (await pace.block(self._records)).get(position)
+        return record and result_of(record)
+
+    async def decline(self, pace: Pace, position: int, reason: str, by: str | None = None) -> Result | None:
+        """Record a rejection that was given through the framework. Returns the present result, if there is one."""
+        if (result := await self.look(pace, position)) is None or result.proposal_id is None:
+            return result
+        with suppress(ProposalError):  # It was settled elsewhere first.
+            await pace.block(self._gate.reject, result.proposal_id, reason, by=by)
+        return await self.look(pace, position)
+
+    def passes(self, position: int) -> None:
+        """Say that a call will not arrive this time, so that later ones need not wait for it."""
+        self._inside[position] = False
+
+    async def _result(self, pace: Pace, position: int, call: Invocation, decided: Decided | None) -> Result:
+        judged = self._judged
+        plain_read = judged is not None and bool(judged.steps) and _reads(judged.steps[position])
+        records = {} if plain_read and decided is None else await pace.block(self._records)
+        if position in records:
+            await self._wait_for_earlier(pace, [at for at in records if at < position and _open(records[at])])
+            return await self._settle(pace, records[position], call, decided)
+        # Nobody has been shown this call, so whatever was decided was not about it.
+        steps, refusal = await self.judge(pace, call.tools)
+        if refusal:
+            return refusal[position]
+        step = steps[position]
+        await self._wait_for_earlier(pace, [at for at in range(position) if not (_reads(steps[at]) and _reads(step))])
+        return await self._take(pace, step, call)
+
+    async def _judge(self, run: Run) -> Judged:
+        # The gate's look-up ignores case, and a framework's does not.
+        miscased = [
+            Problem(f"unknown tool {quote(call.name)}; did you mean {tool.name!r}?", at)
+            for at, call in enumerate(self.program)
+            if (tool := self._tools.get(call.name)) and tool.name != call.name
+        ]
+        try:
+            program = Program(self.program, faults=[*self.program.faults, *miscased])
+            verified = verify_program(run.catalog, program, run.setup.limits)
+            await run._ask_verifiers(verified)
+        except InvalidProgram as error:
+            return Judged(refusal=[self._masked(result) for result in refuse_invalid(self.program, error.problems)])
+        steps = await run._decide(verified)
+        if not (denied := run._denials(steps)):
+            return Judged(steps)
+        run.results = dict(enumerate(refuse_denied([(step.call, step.decision) for step in steps], denied)))
+        with suppress(LedgerError):
+            for position in denied.keys() - (await run.pace.block(self._records)).keys():
+                await run._note(steps[position])
+        return Judged(refusal=[self._masked(result) for result in run.results.values()])
+
+    async def _take(self, pace: Pace, step: Step, call: Invocation) -> Result:
+        run = self._start(pace, self._tools, call.context)
+        step = step._replace(entry=step.entry._replace(tool=call.bind(step.entry.tool)))
+        if _reads(step):
+            return self._masked(await run._take(step, hold=True))
+        keys, key = run.setup.ledger.keys, digest([self.id, step.position])
+        if first := await pace.block(keys.claim, key, self.id, ""):
+            while first and first.under_way:
+                await pace.sleep(10 * _POLL)
+                first = await pace.block(keys.find, key)
+            if (record := (await pace.block(self._records)).get(step.position)) is None:
+                return Result(step.call, Status.SKIPPED, "not run, because its worker stopped before it could start")
+            return await self._settle(pace, record, call, None)
+        try:
+            waiting = [record for record in (await pace.block(self._records)).values() if _open(record)]
+            run.waiting = [(self._tools.get(record.tool), record.call) for record in waiting]
+            run.proposals, run.keyed = {record.id for record in waiting}, True
+            result = self._masked(await run._take(step, hold=True))
+        finally:
+            with suppress(LedgerError):
+                await pace.settle(keys.release, key)
+        if result.status in (Status.APPROVED, Status.RUNNING):  # An earlier proposal of the thread stands for it.
+            return await self._settle(pace, (await pace.block(self._records))[step.position], call, None)
+        return result
+
+    async def _settle(self, pace: Pace, record: Record, call: Invocation, decided: Decided | None) -> Result:
+        if record.status not in ON_ITS_WAY or (record.status is not Status.RUNNING and not call.can_run):
+            return result_of(record)
+        tools = Registry(call.bind(tool) if tool.name == record.tool else tool for tool in call.tools())
+        gate, state = Gate._of(self._gate._setup._replace(tools=tools)), self._wiring.state(call.context)
+        result = None
+        if decided is not None and record.status is Status.HELD:
+            try:
+                result = await gate._approve(pace, record.id, decided.by, _edit(record, decided.args), state, None)
+            except ProposalError as error:
+                if (result := result_of(await pace.block(gate.approvals._record, record.id))).status is Status.HELD:
+                    call.problem = str(error)
+                result = None
+        result = result or await gate._wait_for(pace, record.id, 0, state)
+        while result.status is Status.RUNNING:  # Another worker has it: it ends, or its lease does.
+            await pace.sleep(10 * _POLL)
+            result = await gate._wait_for(pace, record.id, 0, state)
+        return result
+
+    async def _wait_for_earlier(self, pace: Pace, positions: list[int]) -> None:
+        """Frameworks run a turn's calls at once, and a premise must be read after the calls before it have run."""
+        for position in positions:
+            give_up = time.monotonic() + _GRACE
+            while self._inside.get(position, time.monotonic() < give_up):
+                await pace.sleep(_POLL)
+            self._inside.setdefault(position, False)
+
+    def _start(self, pace: Pace, tools: Registry, context: Any) -> Run:
+        gate = Gate._of(self._gate._setup._replace(tools=tools))
+        run = gate._start(pace, self._wiring.state(context), None, self.thread)
+        run.id = self.id
+        return run
+
+    def _records(self) -> dict[int, Record]:
+        ledger = self._gate._setup.ledger
+        own = [record for record in ledger.find(run_id=self.id) if not record.undoes]
+        return {r.position: ("same_as" in r.request and ledger.get(r.request["same_as"])) or r for r in own}
+
+    def _masked(self, result: Any) -> Result:
+        found: Result = result
+        if tool := self._tools.get(found.call.name):
+            found._secrets = find_secrets(tool.approved, found.call.args)
+        return found
+
+
+def _reads(step: Step) -> bool:
+    return step.decision.verdict is Verdict.APPLY and step.decision.tier is Tier.READ_ONLY
+
+
+def _open(record: Record) -> bool:
+    return record.status in ON_ITS_WAY
+
+
+def _edit(record: Record, args: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """A framework's edit replaces all the arguments, and the gate's is laid over them."""
+    return None if args is None else {**dict.fromkeys(record.request["args"]), **args}

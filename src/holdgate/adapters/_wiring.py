@@ -1,0 +1,117 @@
+"""A framework's tools as holdgate's: the framework gives each contract, and the developer its tier."""
+
+import copy
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple, NoReturn
+
+from holdgate.core._call import ToolCall
+from holdgate.core._capability import Capability, with_contract
+from holdgate.core._errors import WiringError
+from holdgate.core._json import plain
+from holdgate.core._premises import Premise
+from holdgate.core._registry import Registry
+from holdgate.core._schema import Schema
+from holdgate.core._signature import _closed
+from holdgate.core._text import nearest, suggest
+from holdgate.core._tiers import Tier, as_tier
+from holdgate.core._tool import Ask, Handler, Tool
+from holdgate.runtime._gate import Gate
+from holdgate.runtime._setup import UNSET
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A tool's tier with more of what `ToolSet.tool` takes. An `optional` tool may be missing from the agent."""
+
+    tier: Tier | str
+    _: KW_ONLY
+    premise: Premise | None = None
+    ask: Ask | None = None
+    undo: Handler | None = None
+    tier_for: Callable[[ToolCall], Tier] | None = None
+    optional: bool = False
+
+
+Tiers = Mapping[str, Tier | str | Mark]
+
+
+class Declared(NamedTuple):
+    """A tool as its framework describes it."""
+
+    name: str
+    description: str | None
+    schema: Mapping[str, Any]
+    check: Callable[[ToolCall], Any] | None = None
+    """The framework's own validation, which must not be the first to refuse a call in the middle of a turn."""
+    asks: bool = False
+    """The developer has told the framework that it needs approval."""
+
+
+class Wiring:
+    """What one adapter is set up with. `options` are those of `Gate`."""
+
+    def __init__(self, framework: str, tiers: Tiers, options: Mapping[str, Any]) -> None:
+        if not isinstance(tiers, Mapping) or not tiers:
+            raise WiringError('no tiers are given; map each tool\'s name to one, as in {"send_email": "irreversible"}')
+        self._marks = {name: mark if isinstance(mark, Mark) else Mark(mark) for name, mark in tiers.items()}
+        self._known: dict[str, tuple[object, Tool]] = {}
+        self._has_state = options.get("state") is not None or options.get("load_state") is not None
+        stand_ins = [Capability(name, name, tier=as_tier(mark.tier, name)) for name, mark in self._marks.items()]
+        self._tools = Registry()
+        setup = Gate(Registry(Tool(capability, _elsewhere) for capability in stand_ins), **options)._setup
+        # Under a name of its own, the project's other gates never take up this one's proposals.
+        name = setup.name if options.get("name") else f"{setup.name} ({framework})"
+        self.gate = Gate._of(setup._replace(tools=self._tools, name=name))
+        """Its tools have no handlers, so it records decisions and leaves the running to the agent."""
+
+    def state(self, context: Any) -> Any:
+        """What premise readers get: the gate's state if it was given one, else the framework's own context."""
+        return UNSET if self._has_state or context is None else context
+
+    def check_names(self, names: Collection[str]) -> None:
+        """Given all of the agent's tools, refuse a tier that is meant for none of them."""
+        if stray := [name for name, mark in self._marks.items() if name not in names and not mark.optional]:
+            raise WiringError(
+                "\n".join(f"{name}: the agent has no such tool; {suggest(name, names)}" for name in stray)
+            )
+
+    def tier(self, name: str) -> Tier | None:
+        return Tier(self._marks[name].tier) if name in self._marks else None
+
+    def registry(self, declared: Iterable[Declared]) -> Registry:
+        """The tools of one turn. Raises `WiringError` if any has no tier."""
+        by_name = {each.name: each for each in declared}
+        if unmarked := [name for name in by_name if name not in self._marks]:
+            spare = self._marks.keys() - by_name.keys()
+            raise WiringError("\n".join(_no_tier(name, nearest(name, spare)) for name in unmarked))
+        return Registry(self._tool(each).evolve(check=each.check, handler=_elsewhere) for each in by_name.values())
+
+    def _tool(self, declared: Declared) -> Tool:
+        name, mark = declared.name, self._marks[declared.name]
+        contract = (declared.description, declared.schema, declared.asks)
+        if (known := self._known.get(name)) is not None and known[0] == contract:
+            return known[1]
+        description = (declared.description or "").strip() or name
+        schema = Capability(name, description, tier=mark.tier, schema=_closed(plain(declared.schema))).schema
+        capability = with_contract(name, description, mark.tier, Schema(schema, from_function=True))
+        premise = copy.copy(mark.premise)
+        if isinstance(premise, Premise):
+            premise.restores = False  # A derived undo would call the tool outside a run of its agent.
+        hold = "the tool is declared to need approval" if declared.asks else ""
+        tool = Tool(capability, premise=premise, ask=mark.ask, undo=mark.undo, tier_for=mark.tier_for, hold=hold)
+        if faults := tool.evolve(handler=_elsewhere).faults():
+            raise WiringError("\n".join(faults))
+        # Only an action may lack a handler.
+        self._tools.register(tool.evolve(action=True, check=_elsewhere), replace=True)
+        self._known[name] = (copy.deepcopy(contract), tool)
+        return tool
+
+
+def _no_tier(name: str, near: str | None) -> str:
+    cure = f"is {near!r} a misspelling of it?" if near else f"give it one of {', '.join(Tier)}"
+    return f"{name}: the tool has no tier; {cure}"
+
+
+def _elsewhere(*arguments: object) -> NoReturn:
+    raise ValueError("this tool belongs to an agent framework, and runs only in a run of its agent")

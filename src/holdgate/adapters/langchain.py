@@ -1,0 +1,231 @@
+"""holdgate as middleware of a LangChain agent."""
+
+# ruff: noqa: E402 - a missing extra is named before its import fails
+from holdgate._lazy import require
+
+require("langchain", "langchain")
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, hook_config
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.tools import BaseTool
+from langchain_core.tools import tool as as_tool
+from langgraph.config import get_config
+from langgraph.types import Command, interrupt
+from pydantic import BaseModel, ValidationError
+
+from holdgate.adapters._call import CUT_OFF, Answer, Decided, Invocation, refusals
+from holdgate.adapters._turn import Turn, Turns
+from holdgate.adapters._wiring import Declared, Tiers, Wiring
+from holdgate.core._call import ToolCall
+from holdgate.core._errors import ProposalError
+from holdgate.core._json import thaw
+from holdgate.core._pace import BLOCKING, YIELDING, Pace, finish
+from holdgate.core._registry import Registry
+from holdgate.core._result import Report
+from holdgate.models._wording import tell
+
+__all__ = ["Holdgate"]
+
+_CUT_OFF = {"length", "max_tokens", "incomplete", "content_filter", "model_context_window_exceeded", "refusal"}
+_ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_UNNAMED = 'a decision must name its call; resume with {interrupt.id: {"type": "approve"}}, or add its "proposal_id"'
+
+
+class Holdgate(AgentMiddleware[Any, Any, Any]):
+    """Puts an agent's tools behind the gate: `create_agent(model, tools, middleware=[Holdgate(tools, tiers)])`.
+
+    A held call interrupts the graph, so the agent needs a checkpointer to go on.
+
+    Args:
+        tools: All of the agent's tools, those that other middleware adds included.
+        tiers: Each tool's tier, or its `Mark`, by name.
+        options: As for `Gate`. Without a `state` or `load_state`, premise readers get the run's `context`.
+    """
+
+    def __init__(self, tools: Iterable[Any], tiers: Tiers, **options: Any) -> None:
+        self._wiring = Wiring("langchain", tiers, options)
+        self._turns = Turns(self._wiring)
+        self._declared: dict[str, tuple[BaseTool, Declared]] = {}
+        self._learn(tools)
+        self._wiring.check_names(self._declared)
+        self.gate = self._wiring.gate
+
+    def wrap_model_call(self, request: Any, handler: Any) -> Any:
+        self._learn(request.tools)
+        return handler(request)
+
+    async def awrap_model_call(self, request: Any, handler: Any) -> Any:
+        self._learn(request.tools)
+        return await handler(request)
+
+    @hook_config(can_jump_to=["model"])
+    def after_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return finish(self._judge(BLOCKING, state))
+
+    @hook_config(can_jump_to=["model"])
+    async def aafter_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return await self._judge(YIELDING, state)
+
+    def wrap_tool_call(self, request: Any, handler: Any) -> Any:
+        return finish(self._answer(BLOCKING, request, lambda args: handler(_with_args(request, args))))
+
+    async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
+        async def run(args: dict[str, Any]) -> Any:
+            return await handler(_with_args(request, args))
+
+        return await self._answer(YIELDING, request, run)
+
+    def _learn(self, tools: Iterable[Any]) -> None:
+        # A dict is a tool that the provider runs.
+        found = [tool if isinstance(tool, BaseTool) else as_tool(tool) for tool in tools if not isinstance(tool, dict)]
+        if new := [tool for tool in found if self._declared.get(tool.name, [None])[0] is not tool]:
+            declared = {**self._declared, **{tool.name: (tool, _declared(tool)) for tool in new}}
+            self._wiring.registry(each for _, each in declared.values())
+            self._declared = declared
+
+    def _tools(self) -> Registry:
+        return self._wiring.registry(each for _, each in self._declared.values())
+
+    async def _judge(self, pace: Pace, state: Any) -> dict[str, Any] | None:
+        turn = self._turn(state["messages"])
+        if not turn.program or not (refusal := (await turn.judge(pace, self._tools)).refusal):
+            return None
+        answers = [_message(result.call.name, result.call.id, tell(result), ok=False) for result in refusal]
+        return {"messages": answers, "jump_to": "model"}
+
+    async def _answer(self, pace: Pace, request: Any, run: Callable[[dict[str, Any]], Any]) -> Any:
+        call, messages = _call(request.tool_call), request.state["messages"]
+        self._learn(filter(None, [request.tool]))
+        turn = self._turn(messages)
+        if (position := turn.position(call.id)) is None or turn.program[position] != call:
+            # Other middleware has changed the call, so it is not the one that was verified.
+            turn, position = self._turns.get(turn.id, turn.thread, [call]), 0
+        proposal = (
+            None
+            if (present := await turn.look(pace, position) if _resuming() else None) is None
+            else present.proposal_id
+        )
+        decision, problem = _decision(proposal) if proposal else ({}, "")
+        decided, kind, by = None, decision.get("type"), decision.get("by")
+        if kind == "approve":
+            decided = Decided(by)
+        elif kind == "edit" and decision.get("edited_action", {}).get("name", call.name) == call.name:
+            decided = Decided(by, decision.get("edited_action", {}).get("args", {}))
+        elif kind == "reject":
+            await turn.decline(pace, position, decision.get("message", ""), by)
+        elif kind == "respond":
+            try:
+                await pace.block(self.gate.redirect, str(proposal), decision.get("message", ""), by=by)
+            except ProposalError as error:
+                problem = str(error)
+        elif decision:
+            problem = "the decision's type must be approve, edit (of the same tool), reject or respond"
+        invocation = Invocation(self._tools, request.runtime.context, run, _report)
+        invocation.problem = problem
+        return _reply(call, await turn.answer(pace, position, invocation, decided))
+
+    def _turn(self, messages: Sequence[Any]) -> Turn:
+        thread = get_config().get("configurable", {}).get("thread_id")
+        at = next((at for at in reversed(range(len(messages))) if isinstance(messages[at], AIMessage)), None)
+        if at is None:
+            return self._turns.get(None, thread, [])
+        reply = messages[at]
+        # The agent itself answers a call that carries its structured response.
+        answered = {message.tool_call_id for message in messages[at:] if isinstance(message, ToolMessage)}
+        asked = [*reply.tool_calls, *reply.invalid_tool_calls]
+        calls = [_call(call) for call in asked if call["id"] not in answered or call["name"] in self._declared]
+        cut = any(str(reply.response_metadata.get(key)).lower() in _CUT_OFF for key in _ENDINGS)
+        unread = ["a call's arguments could not be read; send each as one JSON object"] * bool(reply.invalid_tool_calls)
+        return self._turns.get([reply.id, at], thread, calls, [CUT_OFF] * cut + unread)
+
+
+def _resuming() -> bool:
+    """Whether this task may have an answer to take. Asking the ledger about every read would be slow."""
+    pad = get_config()["configurable"].get("__pregel_scratchpad")
+    return pad is None or bool(pad.resume) or pad.get_null_resume(False) is not None
+
+
+def _decision(proposal_id: str) -> tuple[dict[str, Any], str]:
+    """The decision that was just given about this very call, or why what was given is none.
+
+    LangGraph hands a resume that names no interrupt to whichever asks next, which may be a call that nobody has seen.
+    """
+    addressed = (get_config()["configurable"].get("__pregel_resume_map") or {}).values()
+    pad = get_config()["configurable"]["__pregel_scratchpad"]
+    answers = [*pad.resume, *filter(None, [pad.get_null_resume(False)])]
+    last = answers[-1] if answers else None
+    if isinstance(last, dict) and (
+        last.get("proposal_id") == proposal_id if "proposal_id" in last else any(last is one for one in addressed)
+    ):
+        return last, ""
+    return {}, _UNNAMED if last else ""
+
+
+def _reply(call: ToolCall, answer: Answer) -> Any:
+    if answer.error is not None:
+        raise answer.error
+    if (proposal := answer.waits_for) is not None:
+        shown = {
+            "tool_call_id": call.id,
+            "name": call.name,
+            "args": thaw(proposal.call.args),
+            "description": proposal.ask,
+        }
+        while True:  # Each earlier answer comes back once more, and then this raises.
+            interrupt({"type": "tool_approval", **shown, **answer.details})
+    if not answer.ran:
+        return _message(call.name, call.id, answer.text, ok=answer.result.ok)
+    if answer.note:
+        for message in _messages(answer.value):
+            content = message.content
+            noted = f"{content}\n\n{answer.note}" if isinstance(content, str) else None
+            message.content = noted or [*content, {"type": "text", "text": answer.note}]
+    return answer.value
+
+
+def _declared(tool: BaseTool) -> Declared:
+    shown: Any = tool.tool_call_schema
+    schema = shown if isinstance(shown, dict) else getattr(shown, "model_json_schema", None) or shown.schema
+    schema = schema() if callable(schema) else schema
+    model = tool.args_schema
+
+    def check(call: ToolCall) -> None:
+        try:
+            if isinstance(model, type) and issubclass(model, BaseModel):
+                model.model_validate(thaw(call.args))
+        except ValidationError as error:
+            # The agent injects the other arguments later.
+            if errors := [e for e in error.errors() if not e["loc"] or e["loc"][0] in schema.get("properties", ())]:
+                raise ValueError(refusals(errors)) from None
+
+    return Declared(tool.name, tool.description, schema, check)
+
+
+def _call(call: Any) -> ToolCall:
+    return ToolCall(call["name"] or "", call["args"], call["id"])
+
+
+def _with_args(request: Any, args: dict[str, Any]) -> Any:
+    return request.override(tool_call={**request.tool_call, "args": args})
+
+
+def _message(name: str, call_id: str | None, text: str, *, ok: bool) -> ToolMessage:
+    return ToolMessage(text, name=name, tool_call_id=call_id or "", status="success" if ok else "error")
+
+
+def _messages(value: Any) -> list[ToolMessage]:
+    """The tool messages in what a tool returned."""
+    if isinstance(value, Command):
+        return _messages(value.update.get("messages") if isinstance(value.update, dict) else value.update)
+    if isinstance(value, list):
+        return [message for item in value for message in _messages(item)]
+    return [value] if isinstance(value, ToolMessage) else []
+
+
+def _report(value: Any) -> Report:
+    if not (messages := _messages(value)):
+        return Report()
+    return Report(error=messages[0].text) if messages[0].status == "error" else Report(messages[0].content)

@@ -1,0 +1,203 @@
+"""holdgate as a capability of a pydantic-ai agent."""
+
+# ruff: noqa: E402 - a missing extra is named before its import fails
+from holdgate._lazy import require
+
+require("pydantic-ai", "pydantic_ai")
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_ai import (
+    ApprovalRequired,
+    CallToolsNode,
+    DeferredToolRequests,
+    DeferredToolResults,
+    FunctionToolset,
+    ModelRequestNode,
+    RunContext,
+    ToolDefinition,
+    ToolFailed,
+    ToolReturn,
+)
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturnPart
+
+from holdgate.adapters._call import CUT_OFF, Decided, Invocation, refusals
+from holdgate.adapters._turn import Turn, Turns
+from holdgate.adapters._wiring import Declared, Tiers, Wiring
+from holdgate.core._call import ToolCall
+from holdgate.core._errors import InvalidProgram, WiringError
+from holdgate.core._json import thaw, to_text
+from holdgate.core._limits import Scan
+from holdgate.core._pace import YIELDING
+from holdgate.core._registry import Registry
+from holdgate.core._result import Report, Status
+from holdgate.core._tiers import Tier
+from holdgate.core._verify import conform
+from holdgate.models._reply import echoed_args
+from holdgate.models._wording import tell
+
+__all__ = ["Holdgate"]
+
+_ASKS, _ONLY_LOOK = "holdgate_asks", "holdgate_only_look"
+
+
+class Holdgate(AbstractCapability[Any]):
+    """Puts an agent's tools behind the gate: `Agent(..., capabilities=[Holdgate(tiers)])`.
+
+    A held call ends the run with `DeferredToolRequests`, which must be among the agent's output types.
+
+    Args:
+        tiers: Each tool's tier, or its `Mark`, by name.
+        options: As for `Gate`. Without a `state` or `load_state`, premise readers get the run's `deps`.
+    """
+
+    def __init__(self, tiers: Tiers, **options: Any) -> None:
+        self._wiring = Wiring("pydantic-ai", tiers, options)
+        self._turns = Turns(self._wiring)
+        self.gate = self._wiring.gate
+
+    def decisions(self, requests: DeferredToolRequests) -> DeferredToolResults:
+        """The results that resume a run with whatever the ledger says. They approve nothing: a held call stays so."""
+        ids = [call.tool_call_id for call in requests.approvals]
+        return DeferredToolResults(approvals=dict.fromkeys(ids, True), metadata={id: {_ONLY_LOOK: True} for id in ids})
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        return None
+
+    def for_agent(self, agent: Any) -> "Holdgate":
+        self._wiring.registry(_declared(tool.tool_def) for tool in _own_tools(agent).values())
+        return self
+
+    async def prepare_tools(self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]) -> list[ToolDefinition]:
+        self._wiring.registry(map(_declared, tool_defs))
+        self._wiring.check_names({*_own_tools(ctx.agent), *(each.name for each in tool_defs)})
+        for each in tool_defs:
+            if each.kind == "external" and self._wiring.tier(each.name) is not Tier.READ_ONLY:
+                raise WiringError(f"{each.name}: an external tool runs beyond the gate's reach; make it a function")
+        # The gate does the asking, so that it happens once, and after verification.
+        return [
+            replace(each, kind="function", metadata={**(each.metadata or {}), _ASKS: True})
+            if each.kind == "unapproved"
+            else each
+            for each in tool_defs
+        ]
+
+    async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
+        if isinstance(node, CallToolsNode) and node.tool_call_results is None and node.model_response.tool_calls:
+            turn = self._turn(ctx, node.model_response)
+            _, refusal = await turn.judge(YIELDING, lambda: self._tools(ctx))
+            if refusal and len(refusal) == len({call.tool_call_id for call in node.model_response.tool_calls}):
+                # Answered here, an invented name uses up none of the agent's retries.
+                node.tool_call_results = {str(result.call.id): ToolFailed(tell(result)) for result in refusal}
+        return node
+
+    async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
+        if not isinstance(node, CallToolsNode):
+            return result
+        parts = result.request.parts if isinstance(result, ModelRequestNode) else ctx.messages[-1].parts
+        for part in parts:
+            if isinstance(part, ToolReturnPart) and part.outcome == "denied":
+                turn = self._turn(ctx, node.model_response)
+                if (position := turn.position(part.tool_call_id)) is not None:
+                    by = (node.tool_call_answered_by or {}).get(part.tool_call_id)
+                    if present := await turn.decline(YIELDING, position, str(part.content), by):
+                        part.content = tell(present)
+                        part.outcome = "success" if present.status is Status.APPLIED else part.outcome
+        return result
+
+    async def before_tool_validate(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
+    ) -> Any:
+        """Hand the framework the model's arguments as the gate has normalised them. An edit is the gate's to check."""
+        turn, position = self._place(ctx, call)
+        if not ctx.tool_call_approved and (refusal := (await turn.judge(YIELDING, lambda: self._tools(ctx))).refusal):
+            raise ToolFailed(tell(refusal[position]))
+        if tool := self.gate.tools.get(call.tool_name):
+            with suppress(InvalidProgram):
+                return thaw(conform(tool.asked, turn.program[position].args, Scan(self.gate._setup.limits)))
+        return args
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
+    ) -> Any:
+        turn, position = self._place(ctx, call)
+        asked = turn.program[position]
+
+        async def run(final: dict[str, Any]) -> Any:
+            unedited = final == await self.before_tool_validate(ctx, call=call, tool_def=tool_def, args=None)
+            return await handler(args if unedited else _validated(ctx, call.tool_name, final))
+
+        decided = None
+        if ctx.tool_call_approved and not (
+            isinstance(ctx.tool_call_metadata, dict) and _ONLY_LOOK in ctx.tool_call_metadata
+        ):
+            edited = (call.args or {}) != (asked.args or {})
+            decided = Decided(getattr(ctx, "_answered_by", None), echoed_args(call.args) if edited else None)
+        invocation = Invocation(lambda: self._tools(ctx), ctx.deps, run, _report)
+        answer = await turn.answer(YIELDING, position, invocation, decided)
+        if answer.error is not None:
+            raise answer.error
+        if answer.waits_for is not None:
+            raise ApprovalRequired(answer.details)
+        if answer.ran and not answer.note:
+            return answer.value
+        if not answer.result.ok:
+            raise ToolFailed(answer.text)
+        return replace(answer.value, return_value=answer.text) if isinstance(answer.value, ToolReturn) else answer.text
+
+    def _place(self, ctx: RunContext[Any], call: ToolCallPart) -> tuple[Turn, int]:
+        response = next((message for message in reversed(ctx.messages) if isinstance(message, ModelResponse)), None)
+        if response is not None:
+            turn = self._turn(ctx, response)
+            position = turn.position(call.tool_call_id)
+            if position is not None and turn.program[position].name == call.tool_name:
+                return turn, position
+        # A call that a tool makes of another is a program of its own.
+        return self._turns.get(ctx.run_id, ctx.conversation_id, [_call(call)]), 0
+
+    def _turn(self, ctx: RunContext[Any], response: ModelResponse) -> Turn:
+        known = (ctx.tool_manager and ctx.tool_manager.tools) or {}
+        outputs = {name for name, tool in known.items() if tool.tool_def.kind == "output"}
+        calls = [_call(call) for call in response.tool_calls if call.tool_name not in outputs]
+        cut = response.finish_reason in ("length", "content_filter", "error")
+        stamp = [response.run_id, response.timestamp.timestamp()]
+        return self._turns.get(stamp, response.conversation_id or ctx.conversation_id, calls, [CUT_OFF] * cut)
+
+    def _tools(self, ctx: RunContext[Any]) -> Registry:
+        def check(call: ToolCall) -> None:
+            try:
+                _validated(ctx, call.name, call.args)
+            except ValidationError as error:
+                raise ValueError(refusals(error.errors())) from None
+
+        known = ((ctx.tool_manager and ctx.tool_manager.tools) or {}).values()
+        return self._wiring.registry(_declared(t.tool_def, check) for t in known if t.tool_def.kind != "output")
+
+
+def _own_tools(agent: Any) -> dict[str, Any]:
+    """The tools that are known without a run, hidden ones included."""
+    toolsets = [toolset for toolset in getattr(agent, "toolsets", ()) if isinstance(toolset, FunctionToolset)]
+    return {name: tool for toolset in toolsets for name, tool in toolset.tools.items()}
+
+
+def _declared(tool: ToolDefinition, check: Callable[[ToolCall], None] | None = None) -> Declared:
+    asks = tool.kind == "unapproved" or _ASKS in (tool.metadata or {})
+    return Declared(tool.name, tool.description, tool.parameters_json_schema, check, asks)
+
+
+def _call(part: ToolCallPart) -> ToolCall:
+    return ToolCall(part.tool_name, part.args, part.tool_call_id)
+
+
+def _validated(ctx: Any, name: str, args: Any) -> Any:
+    return ctx.tool_manager.tools[name].args_validator.validate_json(to_text(args), context=ctx.validation_context)
+
+
+def _report(value: Any) -> Report:
+    return Report(value.return_value if isinstance(value, ToolReturn) else value)

@@ -1,0 +1,118 @@
+"""A loop's conversation as the ledger keeps it, so that any process can take it up."""
+
+import json
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from holdgate.core._call import ToolCall
+from holdgate.core._errors import Problem
+from holdgate.core._json import digest, plain
+from holdgate.core._program import Program
+from holdgate.core._result import ON_ITS_WAY, Result, Status
+from holdgate.core._tiers import Tier
+from holdgate.models._formats import told, wire_of
+from holdgate.models._reply import Asked, Json, Reply, Told, echoed_args
+from holdgate.runtime._session import Session
+
+_KEY = "conversation"
+_LONGEST_CYCLE = 4
+
+
+class Overtaken(Exception):
+    """Another process has moved the conversation on."""
+
+
+@dataclass(frozen=True)
+class Conversation:
+    id: str
+    provider: str
+    messages: list[Json]
+    step: int = 0
+    """It rises with every change. Of all who read one step, exactly one writes the next."""
+    turn: Json | None = None
+    """The model's last program, until every call of it has its final result."""
+    answers: list[Json] | None = None
+    """What has become of each call of that program, once it has been through the gate."""
+    rounds: list[list[str]] = field(default_factory=list)
+    """For the last few rounds, a digest of the program and one of its results."""
+    may_repeat: bool = True
+    text: str = ""
+    stop: str | None = None
+
+    @classmethod
+    def load(cls, session: Session) -> "Conversation | None":
+        stored = session.recall(_KEY)
+        return None if stored is None else cls(**stored)
+
+    @staticmethod
+    def forget(session: Session) -> None:
+        session.update(_KEY, lambda old: None)
+
+    def save(self, session: Session, **changes: Any) -> "Conversation":
+        """Store the next step, or raise `Overtaken`."""
+        following = replace(self, step=self.step + 1, **changes)
+
+        def swap(stored: Json | None) -> Json:
+            if (self.id, self.step) != ((stored["id"], stored["step"]) if stored else (self.id, 0)):
+                raise Overtaken
+            return dict(vars(following))
+
+        session.update(_KEY, swap)
+        return following
+
+    def with_reply(self, reply: Reply) -> dict[str, Any]:
+        """The changes that record a reply, before any of it runs."""
+        if not reply and not reply.faults:
+            stop = None if reply.paused else "done"
+            return {"messages": [*self.messages, *reply.messages], "text": reply.text, "stop": stop}
+        program = digest([[call.name, echoed_args(call.args) or plain(call.args)] for call in reply] or reply.text)
+        if not self.may_repeat and self.rounds[-1][0] == program:
+            return {"text": reply.text, "stop": "repeated"}
+        turn = {
+            # As text, which keeps even what JSON may not hold: an invalid call must stay invalid.
+            "calls": json.dumps([[call.name, call.args, call.id] for call in reply], default=repr),
+            "faults": [[str(fault), fault.position] for fault in reply.faults],
+            "asked": plain(reply.asked),
+            "digest": program,
+            "key": f"{self.id}/{self.step}",
+        }
+        return {"messages": [*self.messages, *reply.messages], "text": reply.text, "turn": turn}
+
+    def with_answers(self, answers: list[Json]) -> dict[str, Any]:
+        """The changes that record results. Once none is on its way, they go to the model."""
+        if self.turn is None or any(answer["waits_for"] for answer in answers):
+            return {"answers": answers}
+        wire, words = wire_of(self.provider), [Told(*answer["told"]) for answer in answers]
+        asked = [Asked(*fields) for fields in self.turn["asked"]]
+        items = wire.results(zip(asked, words, strict=True)) if asked else [wire.text(words[0].text)]
+        rounds = [*self.rounds, [self.turn["digest"], digest([word.text for word in words])]][-2 * _LONGEST_CYCLE :]
+        circling = any(rounds[-length:] == rounds[-2 * length : -length] for length in range(1, _LONGEST_CYCLE + 1))
+        return {
+            "messages": [*self.messages, *wire.messages(items)],
+            "turn": None,
+            "answers": None,
+            "rounds": rounds,
+            "may_repeat": all(answer["may_repeat"] for answer in answers),
+            "stop": "repeated" if circling else None,
+        }
+
+    @property
+    def program(self) -> Program:
+        turn = self.turn or {"calls": "[]", "faults": []}
+        calls = (ToolCall(*fields) for fields in json.loads(turn["calls"]))
+        return Program(calls, faults=[Problem(*fault) for fault in turn["faults"]])
+
+
+def answer_of(result: Result, others: list[Result]) -> Json:
+    read = result.status is Status.APPLIED and result.audit.get("tier") == Tier.READ_ONLY
+    return {
+        "told": list(told(result, others)),
+        "waits_for": result.proposal_id if result.status in ON_ITS_WAY else None,
+        # Reading again may be polling, and a stale or expired call is meant to be asked for afresh.
+        "may_repeat": read or result.status in (Status.STALE, Status.EXPIRED),
+    }
+
+
+def feedback_answer(feedback: str) -> Json:
+    """For a faulty reply that has no calls."""
+    return {"told": list(Told(feedback, True)), "waits_for": None, "may_repeat": False}

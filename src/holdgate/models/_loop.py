@@ -1,0 +1,217 @@
+"""The agent loop: ask the model, gate its program, hand back the results, and go on."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from holdgate.core._errors import HoldgateError, WiringError
+from holdgate.core._ids import new_id
+from holdgate.core._json import thaw
+from holdgate.core._pace import BLOCKING, YIELDING, Pace, finish
+from holdgate.core._program import Program
+from holdgate.core._result import ON_ITS_WAY, Outcome, Result, Status
+from holdgate.core._text import quote
+from holdgate.models._clients import Model
+from holdgate.models._conversation import Conversation, Overtaken, answer_of, feedback_answer
+from holdgate.models._formats import parse_reply, tool_definitions, wire_of
+from holdgate.models._reply import Json, json_ready
+from holdgate.models._wording import sendable
+from holdgate.runtime._approvals import label
+from holdgate.runtime._gate import Folder, Gate
+from holdgate.runtime._proposal import Proposal
+from holdgate.runtime._session import Session
+from holdgate.runtime._setup import UNSET
+
+Prompt = str | Iterable[Mapping[str, Any]]
+
+
+class Stop(StrEnum):
+    """Why a loop stopped."""
+
+    DONE = "done"
+    HELD = "held"
+    OUT_OF_ROUNDS = "out_of_rounds"
+    REPEATED = "repeated"
+    BUSY = "busy"
+    """Another process is carrying the same conversation on."""
+
+
+class ThreadError(HoldgateError):
+    """A conversation cannot go on in the way that was asked for."""
+
+
+@dataclass(frozen=True)
+class LoopResult:
+    """Where a conversation stands after one `run` or `resume`."""
+
+    stop: Stop
+    text: str
+    """The model's last words."""
+    thread: str
+    held: list[Proposal]
+    """The proposals that it waits for."""
+    results: list[Result] = field(repr=False)
+    """What became of the calls that this run or resumption dealt with, in order."""
+    messages: list[dict[str, Any]] = field(repr=False)
+
+
+class AgentLoop:
+    """Runs a model behind a gate. The conversation lives in the gate's ledger, under its thread.
+
+    Args:
+        system: The system prompt.
+        max_rounds: How often one `run` or `resume` may ask the model.
+        ordered: Skip the calls after a held one, as in `Gate.run`.
+    """
+
+    def __init__(
+        self, gate: Gate, model: Model, *, system: str | None = None, max_rounds: int = 20, ordered: bool = False
+    ) -> None:
+        if not isinstance(gate, Gate):
+            raise WiringError(f"a {type(gate).__name__} is not a Gate; wrap the tools in one: Gate(tools)")
+        check_model(model, max_rounds)
+        self.gate = gate
+        self.model = model
+        self.system = system
+        self.max_rounds = max_rounds
+        self.ordered = ordered
+
+    def run(self, prompt: Prompt, *, thread: str | None = None, state: Any = UNSET, cwd: Folder = None) -> LoopResult:
+        """Start a conversation, or add to the thread's. `prompt` is text, or messages in the provider's format."""
+        return finish(Drive(self, BLOCKING, thread or new_id(), state, cwd).run(prompt))
+
+    async def arun(
+        self, prompt: Prompt, *, thread: str | None = None, state: Any = UNSET, cwd: Folder = None
+    ) -> LoopResult:
+        return await Drive(self, YIELDING, thread or new_id(), state, cwd).run(prompt)
+
+    def resume(self, thread: str, *, state: Any = UNSET, cwd: Folder = None) -> LoopResult:
+        """Go on after a decision, a crash or the last round. It is safe to call at any time, from any process."""
+        return finish(Drive(self, BLOCKING, thread, state, cwd).resume())
+
+    async def aresume(self, thread: str, *, state: Any = UNSET, cwd: Folder = None) -> LoopResult:
+        return await Drive(self, YIELDING, thread, state, cwd).resume()
+
+    def forget(self, thread: str) -> None:
+        """Delete a thread's conversation. Its proposals and audit trail stay."""
+        Conversation.forget(Session(self.gate._setup, label(thread)))
+
+    async def aforget(self, thread: str) -> None:
+        await YIELDING.block(self.forget, thread)
+
+
+def check_model(model: Model, max_rounds: int) -> None:
+    if not callable(getattr(model, "reply", None)) or not hasattr(model, "provider"):
+        raise WiringError(f"a {type(model).__name__} is not a model; wrap the client: OpenAIChat(client, 'model-name')")
+    wire_of(model.provider)
+    if type(max_rounds) is not int or max_rounds < 1:
+        raise WiringError(f"max_rounds is {max_rounds!r}; give a whole number from 1")
+
+
+class Drive:
+    """One `run` or `resume`. Each step is stored before the next is taken, and only one process can store it."""
+
+    def __init__(self, loop: AgentLoop, pace: Pace, thread: str, state: Any, cwd: Folder) -> None:
+        self.loop, self.gate, self.pace, self.state, self.cwd = loop, loop.gate, pace, state, cwd
+        self.thread = label(thread) or ""
+        self.session = Session(self.gate._setup, self.thread)
+        self.results: list[Result] = []
+
+    async def run(self, prompt: Prompt, *, once: bool = False) -> LoopResult:
+        """With `once`, a conversation that has begun is resumed, and the prompt is not added again."""
+        provider = self.loop.model.provider
+        wire, talk = wire_of(provider), await self._load()
+        if talk is not None and once:
+            return await self._go_on(talk)
+        if talk is not None and talk.turn is not None:
+            raise ThreadError(f"thread {quote(self.thread)} has unfinished calls; decide them and resume it first")
+        talk = talk or Conversation(new_id(), provider, [])
+        added = wire.messages([wire.text(sendable(prompt))]) if isinstance(prompt, str) else json_ready(list(prompt))
+        try:
+            talk = await self._save(talk, messages=[*talk.messages, *added], rounds=[], may_repeat=True, stop=None)
+        except Overtaken:
+            return await self._end(talk, Stop.BUSY)
+        return await self._go_on(talk)
+
+    async def resume(self) -> LoopResult:
+        if (talk := await self._load()) is None:
+            raise ThreadError(
+                f"the gate {self.gate.name!r} has no conversation in thread {quote(self.thread)}; "
+                "resume with the gate name, ledger and thread that it was run with"
+            )
+        return await self._go_on(talk)
+
+    async def _go_on(self, talk: Conversation) -> LoopResult:
+        rounds = 0
+        try:
+            while talk.stop is None:
+                if talk.turn is not None:
+                    changes = talk.with_answers(await self._answers(talk, talk.turn))
+                    if changes != {"answers": talk.answers}:
+                        talk = await self._save(talk, **changes)
+                    if talk.turn is not None:
+                        return await self._end(talk, Stop.HELD)
+                elif rounds == self.loop.max_rounds:
+                    return await self._end(talk, Stop.OUT_OF_ROUNDS)
+                else:
+                    talk, rounds = await self._ask(talk), rounds + 1
+        except Overtaken:
+            return await self._end(await self._load() or talk, Stop.BUSY)
+        return await self._end(talk, Stop(talk.stop))
+
+    async def _ask(self, talk: Conversation) -> Conversation:
+        model = self.loop.model
+        tools = tool_definitions(self.gate.offered(), model.provider, strict=getattr(model, "strict", True))
+        reply = await self.pace.call(model.reply, thaw(talk.messages), tools, self.loop.system)
+        return await self._save(talk, **talk.with_reply(parse_reply(reply, self.gate.tools, provider=model.provider)))
+
+    async def _answers(self, talk: Conversation, turn: Json) -> list[Json]:
+        program, answers = talk.program, talk.answers
+        if answers is None:
+            outcome = await self._gate(program, turn["key"])
+            if not outcome.results:
+                return [feedback_answer(sendable(outcome.feedback))]
+            if any(result.status is Status.RUNNING and not result.proposal_id for result in outcome):
+                raise Overtaken
+            results = [await self._follow(program, at, result) for at, result in enumerate(outcome)]
+            self.results += results
+            return [answer_of(result, results) for result in results]
+        answers = list(answers)
+        for position, answer in enumerate(answers):
+            if answer["waits_for"]:
+                result = await self.gate._wait_for(self.pace, answer["waits_for"], 0, self.state)
+                self.results.append(result := await self._follow(program, position, result))
+                answers[position] = answer_of(result, [])
+        return answers
+
+    async def _follow(self, program: Program, position: int, result: Result) -> Result:
+        """A call's own result, given that of the proposal it waited for."""
+        if result.status is Status.APPROVED and result.proposal_id:
+            result = await self.gate._wait_for(self.pace, result.proposal_id, 0, self.state)
+        if result.proposal_id is None or result.status in ON_ITS_WAY:
+            return result
+        if (await self.pace.block(self.gate.proposal, result.proposal_id)).thread == self.thread:
+            return result
+        # The proposal was a sub-agent's, and the same call again lets that sub-agent go on.
+        return (await self._gate(Program([program[position]]), None)).results[0]
+
+    async def _gate(self, program: Program, key: str | None) -> Outcome:
+        run = self.gate._start(self.pace, self.state, self.cwd, self.thread, ordered=self.loop.ordered)
+        return await run.run(program, key)
+
+    async def _load(self) -> Conversation | None:
+        talk = await self.pace.block(Conversation.load, self.session)
+        if talk is not None and talk.provider != self.loop.model.provider:
+            raise ThreadError(f"thread {quote(self.thread)} is in the {talk.provider} format; use a model that has it")
+        return talk
+
+    async def _save(self, talk: Conversation, **changes: Any) -> Conversation:
+        return await self.pace.settle(talk.save, self.session, **changes)
+
+    async def _end(self, talk: Conversation, stop: Stop) -> LoopResult:
+        ids = [answer["waits_for"] for answer in talk.answers or () if answer["waits_for"]]
+        held = [await self.pace.block(self.gate.proposal, id) for id in ids]
+        if stop is Stop.HELD and all(proposal.status is Status.RUNNING for proposal in held):
+            stop = Stop.BUSY
+        return LoopResult(stop, talk.text, self.thread, held, self.results, talk.messages)

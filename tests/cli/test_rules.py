@@ -1,0 +1,108 @@
+import json
+import os
+
+import pytest
+
+from holdgate.cli._main import main
+from tests.policy.support import write
+
+DESK = '''
+from holdgate import Tier, ToolSet
+
+tools = ToolSet()
+
+@tools.tool(tier=Tier.EXTERNAL_REVERSIBLE)
+def refund(amount: int) -> None:
+    """Refund an order."""
+    open("refunded", "a").write("x")
+'''
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*words):
+        code = main(list(words))
+        return code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def check(run):
+    return lambda *words: json.loads(run("check", *words, "--format", "json")[1])
+
+
+def test_check_works_without_any_file_and_runs_nothing(run):
+    code, out, err = run("check", "Bash", "touch a")
+
+    assert (code, err, os.listdir()) == (0, "", [])
+    assert out.startswith("propose")
+    assert "Bash(touch a)" in out
+
+
+def test_check_names_the_rule_its_file_and_the_part(run, check):
+    path = write("holdgate.toml", '[permissions]\ndeny = ["Bash(git push *)"]')
+    found = check("bash", "ls && git -C a push")
+
+    assert (found["verdict"], found["rule"]) == ("deny", "Bash(git push *)")
+    assert (found["source"], found["part"]) == (f"{path}:2", "git -C a push")
+    assert run("check", "Bash", '{"command": "git push"}')[0] == 1
+
+
+def test_check_judges_a_configured_tool_as_its_gate_would(check):
+    write("desk.py", DESK)
+    write("holdgate.toml", 'tools = ["desk.py:tools"]\n[permissions]\nallow = ["refund(amount<=100)"]')
+
+    assert [check("refund", f'{{"amount": "{amount}"}}')["verdict"] for amount in (100, 101)] == ["apply", "propose"]
+    assert not os.path.exists("refunded")
+
+
+def test_check_warns_of_a_rule_that_names_no_tool(run):
+    write("holdgate.toml", '[permissions]\ndeny = ["WebFech", "mcp__github", "WebSearch"]')
+
+    assert run("check", "Bash", "ls")[2].splitlines() == [
+        f"holdgate: warning: {os.getcwd()}/holdgate.toml:2: the deny rule 'WebFech' names no known tool; "
+        "did you mean 'WebFetch'?"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "cure"), [(["Bsah", "ls"], "did you mean 'Bash'"), (["refund", "5"], "JSON"), (["Bash"], "its command")]
+)
+def test_check_says_what_is_wrong_with_its_input(run, words, cure):
+    code, _, err = run("check", *words)
+
+    assert code == 2
+    assert cure in err
+
+
+def test_a_grant_lets_one_thread_run_a_call_until_it_is_revoked(run):
+    write("desk.py", DESK)
+    write("holdgate.toml", 'tools = ["desk.py:tools"]')
+    program = str(write("program.json", [{"name": "refund", "args": {"amount": 5}}]))
+
+    assert "refund(amount<10)" in run("grant", "mine", "refund(amount<10)")[1]
+    run("run", program, "--thread", "other")
+    assert not os.path.exists("refunded")
+    run("run", program, "--thread", "mine")
+    assert run("grant", "mine", "refund(amount<10)", "--revoke")[1] == "Nothing is granted to 'mine'.\n"
+    run("run", program, "--thread", "mine")
+    assert os.path.getsize("refunded") == 1
+
+
+def test_check_counts_a_threads_grants(run, check):
+    assert run("grant", "mine", "Bash(make")[0] == 2
+    run("grant", "mine", "Bash(make *)")
+
+    assert [check("Bash", "make", "--thread", name)["verdict"] for name in ("mine", "other")] == ["apply", "propose"]
+
+
+def test_trust_shows_what_it_switches_on_and_can_be_taken_back(run, check):
+    write("holdgate.toml", '[permissions]\nallow = ["Bash(make *)"]')
+
+    assert "holdgate trust" in run("check", "Bash", "make", "--hook")[2]
+    assert "allow Bash(make *)" in run("trust")[1]
+    assert check("Bash", "make", "--hook")["answer"] == "allow"
+    assert run("trust", "--list")[1] == f"{os.getcwd()}\n"
+    run("trust", "--revoke")
+    assert check("Bash", "make", "--hook")["answer"] is None

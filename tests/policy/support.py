@@ -1,0 +1,36 @@
+import json
+import os
+from pathlib import Path
+
+from holdgate.core._decide import Scope, Subject, decide
+from holdgate.core._tiers import Tier
+from holdgate.policy import Policy
+
+BASH = Subject(("Bash",), Tier.EXTERNAL_REVERSIBLE, "shell")
+READ = Subject(("Read",), Tier.READ_ONLY, "read")
+EDIT = Subject(("Edit",), Tier.REVERSIBLE, "edit")
+WRITE = Subject(("Write",), Tier.REVERSIBLE, "edit")
+FETCH = Subject(("WebFetch",), Tier.EXTERNAL_REVERSIBLE, "fetch")
+_ARGUMENT = {"shell": "command", "read": "file_path", "edit": "file_path", "fetch": "url"}
+
+
+def here(**changes):
+    return Scope(os.getcwd(), (os.getcwd(),))._replace(**changes)
+
+
+def judge(subject, target, policy=None, scope=None, **rules):
+    args = target if isinstance(target, dict) else {_ARGUMENT[subject.kind]: str(target)}
+    decision = decide(subject, args, policy or Policy(**rules), scope or here())
+    assert "could not be judged" not in decision.reason
+    return decision
+
+
+def verdict(subject, target, policy=None, scope=None, **rules):
+    return judge(subject, target, policy, scope, **rules).verdict
+
+
+def write(path, content=""):
+    path = Path(path).expanduser()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content, indent=2))
+    return path.absolute()
