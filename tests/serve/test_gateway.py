@@ -14,8 +14,8 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 
+from holdgate import Approvals
 from holdgate.backends._upstream import Upstream as Named
-from holdgate.runtime import Approvals
 from tests.backends.fixtures import Upstream, document, eventually, filesystem_server, git_server, loopback
 from tests.support import BIN, holdgate
 
