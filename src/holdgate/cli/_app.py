@@ -6,7 +6,6 @@ import sys
 import warnings
 from collections.abc import Mapping
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -42,8 +41,7 @@ def build(commands: Mapping[str, str]) -> typer.Typer:
     )
     app.callback()(_root)
     for name, module in commands.items():
-        if find_spec(f"holdgate.cli.{module}"):  # TEMP
-            app.command(name)(getattr(import_module(f"holdgate.cli.{module}"), name))
+        app.command(name)(getattr(import_module(f"holdgate.cli.{module}"), name))
     app.command("hook")(_hook)  # Only for the help: `main` never lets it get here.
     return app
 

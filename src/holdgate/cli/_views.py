@@ -45,7 +45,7 @@ def show_result(result: Result, word: str | None = None) -> None:
         output = shown["output"]
         show_lines(output if isinstance(output, str) else _json_text(output))
     if shown["error"]:
-        show_lines(shown["error"], colour="red")
+        show_lines(shown["error"].removeprefix(f"{word}: "), colour="red")
 
 
 def show_lines(text: str, indent: str = INDENT, *, colour: str | None = None, dim: bool = False) -> None:
