@@ -173,7 +173,7 @@ def test_a_writer_forced_through_as_read_only_is_stopped_by_the_kernel():
     need_landlock()
     Path("old").write_text("old")
     before = tree()
-    mistaken = {"touch": {"tier": "read_only", "flags": "", "operands": "text*"}}
+    mistaken = {"touch": {"tier": "read_only", "flags": "", "operands": "text..."}}
     gate = Gate(builtin_registry(), policy=Policy(programs=mistaken))
     result = bash(gate, "touch new")
     assert (result.status, result.audit["tier"], result.audit["confined"]) == ("failed", Tier.READ_ONLY, True)

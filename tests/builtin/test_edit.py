@@ -122,7 +122,7 @@ def test_git_can_apply_the_diff(head, old, new, tail, end):
 def test_a_huge_diff_is_cut_and_says_so():
     diff = diff_of("f", b"a\n" * 50_000, b"b\n" * 50_000)
     assert (diff.added, diff.removed, diff.text.count("\n")) == (50_000, 50_000, 403)
-    assert diff.text.endswith("… 99,601 more lines of this diff are not shown\n")
+    assert diff.text.endswith("… 99,601 more lines of this diff not shown\n")
 
 
 @pytest.mark.parametrize(

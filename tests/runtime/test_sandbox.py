@@ -26,7 +26,7 @@ def run(*argv, confine=True):
 
 
 def state():
-    return tree("work"), os.stat("work/f").st_mtime_ns
+    return tree("work"), [path.stat().st_mtime_ns for path in Path("work").glob("f")]
 
 
 CHANGES = [

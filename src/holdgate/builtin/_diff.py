@@ -1,7 +1,7 @@
 """A unified diff for the approver, bounded in time and size."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from holdgate.builtin._encoding import decode, is_binary, printable
 from holdgate.core._text import plural
@@ -11,6 +11,8 @@ _MOST_CHARACTERS = 40_000
 _MOST_COMPARED = 5000
 """Comparing takes quadratic time, so a longer stretch of changes is shown as removed and added whole."""
 _CONTEXT = 3
+
+_Step = tuple[str, int, int, int, int]
 
 
 class Diff(NamedTuple):
@@ -32,7 +34,7 @@ def diff_of(name: str, old: bytes | None, new: bytes | None) -> Diff:
         kept.append(line if len(line) <= room else f"{line[:room]}… [line cut]")
         room -= len(line)
     if left_out := len(body) + 2 - len(kept):
-        kept.append(f"… {plural(left_out, 'more line')} of this diff are not shown")
+        kept.append(f"… {plural(left_out, 'more line')} of this diff not shown")
     signs = [line[0] for line in body]
     return Diff(printable("\n".join([*kept, ""])), signs.count("+"), signs.count("-"))
 
@@ -43,22 +45,34 @@ def _lines(data: bytes | None) -> list[str]:
 
 
 def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
-    from difflib import SequenceMatcher
-
-    head = max(0, _in_common(old, new) - _CONTEXT)
-    old, new = old[head:], new[head:]
-    if (tail := _in_common(old[_CONTEXT:][::-1], new[_CONTEXT:][::-1]) - _CONTEXT) > 0:
-        old, new = old[:-tail], new[:-tail]
-    groups: list[list[tuple[str, int, int, int, int]]] = [[("replace", 0, len(old), 0, len(new))]]
-    if max(len(old), len(new)) <= _MOST_COMPARED:
-        groups = [list(group) for group in SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT)]
-    for group in groups:
+    for group in _groups(old, new):
         first, last = group[0], group[-1]
-        yield f"@@ -{_range(head + first[1], head + last[2])} +{_range(head + first[3], head + last[4])} @@"
+        yield f"@@ -{_range(first[1], last[2])} +{_range(first[3], last[4])} @@"
         for kind, old_start, old_end, new_start, new_end in group:
             signed = [(" " if kind == "equal" else "-", old[old_start:old_end])]
             signed += [] if kind == "equal" else [("+", new[new_start:new_end])]
             yield from (sign + line.removesuffix("\r") for sign, lines in signed for line in lines)
+
+
+def _groups(old: list[str], new: list[str]) -> Iterable[Sequence[_Step]]:
+    """The changes, with their context. Only what lies between the common start and the common end is compared."""
+    from difflib import SequenceMatcher
+
+    if old == new:
+        return []
+    head = _in_common(old, new)
+    tail = _in_common(old[head:][::-1], new[head:][::-1])
+    old_end, new_end = len(old) - tail, len(new) - tail
+    steps: list[_Step] = [("replace", head, old_end, head, new_end)]
+    if max(old_end, new_end) - head <= _MOST_COMPARED:
+        compared = SequenceMatcher(None, old[head:old_end], new[head:new_end]).get_opcodes()
+        steps = [(kind, head + a, head + b, head + c, head + d) for kind, a, b, c, d in compared]
+
+    class Whole(SequenceMatcher[str]):
+        def get_opcodes(self) -> list[Any]:
+            return [("equal", 0, head, 0, head), *steps, ("equal", old_end, len(old), new_end, len(new))]
+
+    return Whole().get_grouped_opcodes(_CONTEXT)
 
 
 def _in_common(old: list[str], new: list[str]) -> int:

@@ -36,8 +36,9 @@ class Command:
         # bash reads BASH_ENV first, so the command itself reaches it unchanged, and its errors quote only itself.
         trap = f"{{ builtin pwd -P >|{shlex.quote(f'{self._scratch}/{_PLACE}')}; }} 2>/dev/null"
         with open(startup := f"{self._scratch}/{_STARTUP}", "wb") as file:
-            file.write(os.fsencode(f"unset BASH_ENV; trap {shlex.quote(trap)} EXIT\n"))
-        env = {**env, "BASH_ENV": startup, "PWD": cwd}
+            file.write(os.fsencode(f"unset BASH_ENV HOLDGATE_STARTUP; trap {shlex.quote(trap)} EXIT\n"))
+        # bash expands BASH_ENV once, so a path in it could not hold a `$` or a backtick.
+        env = {**env, "BASH_ENV": "$HOLDGATE_STARTUP", "HOLDGATE_STARTUP": startup, "PWD": cwd}
         through: Spawner = call
         if confine:
             from holdgate.runtime._sandbox import confined
