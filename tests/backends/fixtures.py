@@ -81,7 +81,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def loopback():
-    """An HTTP server that keeps its requests in `seen`. `answer` gives (status, headers, content), or None to hang up."""
+    """An HTTP server. `seen` has its requests, and `answer` gives (status, headers, content), or None to hang up."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.seen, server.answer = [], lambda seen: (200, {}, {"ok": True})
         server.url = f"http://127.0.0.1:{server.server_port}"
@@ -95,3 +95,19 @@ def loopback():
 def document(paths, version="3.0.3", name="api.json", **more):
     Path(name).write_text(json.dumps({"openapi": version, "paths": paths, **more}))
     return name
+
+
+def operation(method="post", path="/things", *, body=None, media="application/json", **more):
+    """The paths of a document whose one operation is named `op`."""
+    request = {} if body is None else {"requestBody": {"required": True, "content": {media: {"schema": body}}}}
+    return {path: {method: {"operationId": "op", **request, **more}}}
+
+
+def parameter(name, location, schema=None, **more):
+    return {"name": name, "in": location, "schema": schema or {}, **more}
+
+
+def approved(gate, name, args=None):
+    """The result of a call, after its approval if it needs one."""
+    result = gate.execute(name, args)
+    return gate.approve(result.proposal_id) if result.status == "held" else result

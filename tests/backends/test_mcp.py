@@ -72,7 +72,9 @@ def test_a_trusted_servers_tools_bind_and_follow_its_changes(flags, era):
 def test_without_trust_only_the_operator_lowers_a_tier_and_rules_know_the_servers_name():
     upstream = Upstream()
     source = MCP(upstream.command, tiers={"e*": "read_only", "draft": "reversible", "ecko": "read_only"})
-    with pytest.warns(UserWarning, match="'ecko', which matches no tool; did you mean 'echo'"), source:
+    with pytest.warns(UserWarning, match="'ecko', which matches no tool; did you mean 'echo'"):
+        source.capabilities()
+    with source:
         lowered = {name: tier for name, tier in tiers(source).items() if tier != "irreversible"}
         gate = Gate(source.tools(), policy=Policy(deny=["mcp__Test_Server__draft"]))
         actions = bind(source, [Use("send", AlwaysMints(), ask=lambda call: "Send it?")])

@@ -54,20 +54,23 @@ def close_all(sources: Mapping[str, Source]) -> None:
 
 
 class Sources:
-    """Sources mirrored in one registry. One keeps its tool names; several get `NAME__` before them."""
+    """Sources mirrored in one registry. One keeps its tool names; several get `NAME__` before them.
 
-    def __init__(self, lock: str, registry: Registry, open: Callable[[], dict[str, Source]]) -> None:
+    If there is a lock file and it is `binding`, a source that it lacks has all of its tools held.
+    """
+
+    def __init__(
+        self, lock: str, registry: Registry, open: Callable[[], dict[str, Source]], *, binding: bool = True
+    ) -> None:
         self._path = lock
         self._stamp = self._lock_stamp()
-        pins = read_lock(self._path) or {}
+        pins = read_lock(self._path)
         self._sources = open()
         several = len(self._sources) > 1
-        self.mirrors = {
-            key: Mirror(source, registry, f"{source.name}__" if several else "", pins.get(key))
-            for key, source in self._sources.items()
-        }
-        if pins and (unpinned := [key for key in self.mirrors if key not in pins]):
-            warnings.warn(f"{self._path} has no pins for {', '.join(unpinned)}; run `holdgate pin`", stacklevel=2)
+        self.mirrors: dict[str, Mirror] = {}
+        for key, source in self._sources.items():
+            own = None if pins is None else pins.get(key, {} if binding else None)
+            self.mirrors[key] = Mirror(source, registry, f"{source.name}__" if several else "", own)
         self._closed = threading.Event()
         threading.Thread(target=self._follow_lock, name="holdgate-pins", daemon=True).start()
 

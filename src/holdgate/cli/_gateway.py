@@ -80,13 +80,15 @@ def gateway(
     from holdgate.serve._gateway._transports import claimed_stdio, serve_http, serve_stdio
 
     logging.getLogger("mcp").addHandler(_OneLine(logging.WARNING))
+    # A project's lock file need not know every server that a client wraps there. One that is named for it must.
+    opened = _opened(settings, upstream, ledger, patience, binding=upstream is None or bool(lock))
     if not http:
-        with claimed_stdio() as wire, _opened(settings, upstream, ledger, patience) as served:
+        with claimed_stdio() as wire, opened as served:
             serve_stdio(served, wire)
         return
     tokens = Tokens.parse([token or os.environ.get(TOKEN_VARIABLE, "")])
     listener = Listener(host or LOOPBACK, DEFAULT_PORT if port is None else port)
-    with closing(listener.socket), _opened(settings, upstream, ledger, patience) as served:
+    with closing(listener.socket), opened as served:
         if tokens.generated:
             complain(f"the token for this run is {tokens.generated} (set {TOKEN_VARIABLE} to keep one)")
         if not listener.is_loopback:
@@ -96,7 +98,9 @@ def gateway(
 
 
 @contextmanager
-def _opened(settings: Config, upstream: Upstream | None, ledger: str | None, wait: float) -> Iterator["Gateway"]:
+def _opened(
+    settings: Config, upstream: Upstream | None, ledger: str | None, wait: float, *, binding: bool
+) -> Iterator["Gateway"]:
     from holdgate.serve._gateway._server import Gateway
     from holdgate.serve._gateway._tickets import STATUS_TOOL
 
@@ -104,7 +108,8 @@ def _opened(settings: Config, upstream: Upstream | None, ledger: str | None, wai
 
     def bind_sources(config: Config, tools: Registry) -> Callable[[], None]:
         tools.register(STATUS_TOOL)
-        bound.append(Sources(config.lock, tools, upstream.open if upstream else lambda: open_sources(config)))
+        opener = upstream.open if upstream else lambda: open_sources(config)
+        bound.append(Sources(config.lock, tools, opener, binding=binding))
         return bound[0].close
 
     if upstream is not None:  # A client wraps each of its servers apart, and none should repeat the project's tools.

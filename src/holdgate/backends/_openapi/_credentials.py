@@ -8,6 +8,7 @@ from holdgate.backends._openapi._document import Document, Found
 from holdgate.backends._openapi._styles import escape
 from holdgate.backends._remote import secret_in
 from holdgate.core._errors import WiringError
+from holdgate.core._json import to_text
 from holdgate.core._text import quote, suggest
 
 
@@ -84,4 +85,4 @@ def _credential(slot: Slot, secret: str) -> Credential:
     value = escape(token) if slot.location == "query" else f"{slot.scheme} {token}".strip()
     # An answer may repeat only the token of "Bearer token", or only the password of "user:password".
     tails = [tail for tail in (secret.rpartition(" ")[2], secret.partition(":")[2]) if len(tail) >= 8]
-    return Credential(slot, value, (secret, token, escape(token), *tails))
+    return Credential(slot, value, (secret, to_text(secret)[1:-1], token, escape(token), *tails))

@@ -2,24 +2,14 @@
 
 import json
 import os
-import re
-from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from holdgate.backends._openapi._yaml import parse_yaml
 from holdgate.backends._remote import is_url, public_url
 from holdgate.config._files import MAX_FILE_BYTES, decode, read_text
 from holdgate.core._errors import ConfigError, ContractError, describe
 from holdgate.core._text import quote
-
-# YAML 1.2, which OpenAPI prescribes. PyYAML's 1.1 would make `no` a boolean, `12:30` a number and `2024-01-01` a date.
-_SCALARS = {
-    "null": (r"~|null|Null|NULL|", ["~", "n", "N", ""]),
-    "bool": (r"true|True|TRUE|false|False|FALSE", "tTfF"),
-    "int": (r"[-+]?(?:0|[1-9][0-9]*)", "-+0123456789"),
-    "float": (r"[-+]?(?:(?:[0-9]+\.[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)", "-+.0123456789"),
-    "merge": (r"<<", "<"),
-}
 
 
 class Inexpressible(Exception):
@@ -129,38 +119,15 @@ def _anchored(root: Any, anchor: str) -> Any:
 
 
 def _parse(text: str, origin: str) -> Any:
-    json_fault = None
-    if text.lstrip().startswith("{"):
-        try:
-            return json.loads(text, strict=False)
-        except (ValueError, RecursionError) as error:
-            json_fault = error  # It may still be YAML, which has braces too.
-    import yaml
-
+    if not text.lstrip().startswith("{"):
+        return parse_yaml(text, origin)
     try:
-        # Real documents have stray control characters in their descriptions, and YAML refuses those.
-        return yaml.load(re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]", " ", text), _loader())
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        if json_fault is not None:
-            raise ConfigError(f"{origin}: not valid JSON: {json_fault}; mend the file") from None
-        mark = getattr(error, "problem_mark", None)
-        place = f"{origin}:{mark.line + 1}" if mark else origin
-        raise ConfigError(f"{place}: not valid YAML: {getattr(error, 'problem', error)}; mend the file") from None
-
-
-@cache
-def _loader() -> Any:
-    import yaml
-
-    def mapping(loader: Any, node: Any) -> dict[str, Any]:
-        loader.flatten_mapping(node)
-        return {str(key.value): loader.construct_object(value, deep=True) for key, value in node.value}
-
-    safe = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    loader: Any = type("Loader", (safe,), {"yaml_implicit_resolvers": {}})
-    for tag, (pattern, starts) in _SCALARS.items():
-        loader.add_implicit_resolver(f"tag:yaml.org,2002:{tag}", re.compile(f"(?:{pattern})$"), list(starts))
-    loader.add_constructor("tag:yaml.org,2002:map", mapping)
-    for tag in ("timestamp", "binary"):
-        loader.add_constructor(f"tag:yaml.org,2002:{tag}", safe.construct_yaml_str)
-    return loader
+        return json.loads(text, strict=False)
+    except RecursionError:
+        fault = "it is nested too deeply"
+    except ValueError as error:
+        fault = str(error)
+    try:
+        return parse_yaml(text, origin)  # YAML has braces too.
+    except ConfigError:
+        raise ConfigError(f"{origin}: not valid JSON: {fault}; mend the file") from None

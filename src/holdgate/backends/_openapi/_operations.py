@@ -10,7 +10,7 @@ from holdgate.backends._openapi._credentials import Credentials, Slot
 from holdgate.backends._openapi._document import Document, Found, Inexpressible
 from holdgate.backends._openapi._schemas import Schemas
 from holdgate.backends._openapi._styles import STYLES, Parameter, styled
-from holdgate.backends._remote import HEADER_NAME, is_url
+from holdgate.backends._remote import HEADER_NAME, is_url, public_url
 from holdgate.backends._source import in_words
 from holdgate.core._capability import object_schema
 from holdgate.core._text import quote
@@ -143,12 +143,13 @@ class Reader:
             body, schema = body_of(request, self._schemas, reached)
             properties[BODY] = _described(schema, request)
             required += [BODY] if request.table.get("required") is True else []
-        # The route is part of the contract: a pin and an approval must not outlive a change of it.
-        schema = {"description": operation.route, **object_schema(properties, required)}
+        server, accept = self._server(operation), self._accept(operation)
+        # Where the document sends a call is part of the contract: no pin or approval must outlive a change of it.
+        where = f" at {public_url(server)}" if server and not self._base_url else ""
+        schema = {"description": operation.route + where, **object_schema(properties, required)}
         if reached:
             schema["$defs"] = self._schemas.definitions(reached)
         security = (operation.found if "security" in operation.found.table else self._document.root).get("security")
-        server, accept = self._server(operation), self._accept(operation)
         return schema, Recipe(operation.method, operation.path, server, parameters, body, accept, security, filled)
 
     def _declared(self, operation: Operation) -> dict[tuple[str, str], Found]:

@@ -13,7 +13,7 @@ from holdgate.core._json import plain, to_text
 from holdgate.core._text import shorten
 
 _DEFS = "#/$defs/"
-_MOST_PARTS = 200_000  # YAML aliases can make a small file stand for a huge tree.
+_MOST_PARTS = 20_000  # YAML aliases can make a small file stand for a huge tree.
 _TYPES = {name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")} | {
     "int": "integer",
     "long": "integer",

@@ -1,0 +1,80 @@
+"""Reading YAML as OpenAPI means it, within bounds."""
+
+import re
+from functools import cache
+from typing import Any
+
+from holdgate.config._files import MAX_FILE_BYTES
+from holdgate.core._errors import ConfigError
+from holdgate.core._json import DEEPEST
+
+# YAML 1.2, which OpenAPI prescribes. PyYAML's 1.1 would make `no` a boolean, `12:30` a number and `2024-01-01` a date.
+_SCALARS = {
+    "null": (r"~|null|Null|NULL|", ["~", "n", "N", ""]),
+    "bool": (r"true|True|TRUE|false|False|FALSE", "tTfF"),
+    "int": (r"[-+]?(?:0|[1-9][0-9]*)", "-+0123456789"),
+    "float": (r"[-+]?(?:(?:[0-9]+\.[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)", "-+.0123456789"),
+    "merge": (r"<<", "<"),
+}
+_CONTROLS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
+_BYTES_A_VALUE = 32  # Beside its text: about what a line of a document takes.
+
+
+def parse_yaml(text: str, origin: str) -> Any:
+    import yaml
+
+    text = _CONTROLS.sub(" ", text)  # Real documents have stray ones in their descriptions, and YAML refuses those.
+    try:
+        _check_bounds(text, origin)
+        return yaml.load(text, _loader())
+    except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{origin}:{mark.line + 1}" if mark else origin
+        raise ConfigError(f"{place}: not valid YAML: {getattr(error, 'problem', error)}; mend the file") from None
+
+
+def _check_bounds(text: str, origin: str) -> None:
+    """Measure before building: deep nesting overflows the C parser's stack, and aliases make a small file huge."""
+    import yaml
+
+    total = repeated = 0
+    sizes: dict[str, int] = {}
+    opened: list[tuple[str, int]] = []
+    for event in yaml.parse(text, _loader()):
+        if isinstance(event, yaml.ScalarEvent):
+            total += (size := _BYTES_A_VALUE + len(event.value))
+            sizes[event.anchor or ""] = size
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor or "", total))
+            total += _BYTES_A_VALUE
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            sizes[anchor] = total - start
+        elif isinstance(event, yaml.AliasEvent):
+            total += (size := sizes.get(event.anchor or "", 0))
+            repeated += size
+        if len(opened) > DEEPEST:
+            fault = f"it is nested over {DEEPEST} levels deep"
+        elif repeated > MAX_FILE_BYTES:
+            fault = f"its aliases stand for over {MAX_FILE_BYTES:,} bytes"
+        else:
+            continue
+        raise ConfigError(f"{origin}:{event.start_mark.line + 1}: {fault}; move parts to components, and use $ref")
+
+
+@cache
+def _loader() -> Any:
+    import yaml
+
+    def mapping(loader: Any, node: Any) -> dict[str, Any]:
+        loader.flatten_mapping(node)
+        return {str(key.value): loader.construct_object(value, deep=True) for key, value in node.value}
+
+    safe = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    loader: Any = type("Loader", (safe,), {"yaml_implicit_resolvers": {}})
+    for tag, (pattern, starts) in _SCALARS.items():
+        loader.add_implicit_resolver(f"tag:yaml.org,2002:{tag}", re.compile(f"(?:{pattern})$"), list(starts))
+    loader.add_constructor("tag:yaml.org,2002:map", mapping)
+    for tag in ("timestamp", "binary"):
+        loader.add_constructor(f"tag:yaml.org,2002:{tag}", safe.construct_yaml_str)
+    return loader
