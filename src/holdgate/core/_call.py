@@ -1,11 +1,9 @@
 """One request to use a tool."""
 
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any
 
-from holdgate.core._json import EMPTY, freeze, thaw, to_text
-
-_set = object.__setattr__
+from holdgate.core._json import EMPTY, FrozenDict, freeze, thaw, to_text
 
 
 class ToolCall:
@@ -15,21 +13,46 @@ class ToolCall:
     always a mapping.
     """
 
-    __slots__ = ("args", "id", "name")
+    __slots__ = ("_args", "_flat_size", "_id", "_name")
     __match_args__ = ("name", "args", "id")
 
-    name: str
-    args: Mapping[str, Any]
-    id: str | None
-
     def __init__(self, name: str, args: Mapping[str, Any] | str | None = EMPTY, id: str | None = None) -> None:
-        try:  # noqa: SIM105 - suppress() would slow every call
-            args = EMPTY if args is None else freeze(args)
+        self._name = name
+        self._id = id
+        self._args: Any
+        # Most calls have only integers, booleans and ASCII. One pass finds that, and spares a deep copy and a scan.
+        if type(args) is dict:
+            self._args = flat = FrozenDict(args)
+            size = 0
+            for value in flat.values():
+                kind = type(value)
+                if kind is str and value.isascii():
+                    size += len(value) + 8
+                elif kind is bool or (kind is int and -(2**63) <= value < 2**63):
+                    size += 8
+                else:
+                    break
+            else:
+                self._flat_size = size
+                return
+        self._flat_size = -1
+        try:
+            self._args = EMPTY if args is None else freeze(args)
         except RecursionError:
-            pass  # Verification refuses it, with the reason.
-        _set(self, "name", name)
-        _set(self, "args", args)
-        _set(self, "id", id)
+            self._args = args  # Verification refuses it, with the reason.
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def args(self) -> Mapping[str, Any]:
+        args: Mapping[str, Any] = self._args
+        return args
+
+    @property
+    def id(self) -> str | None:
+        return self._id
 
     def arg_str(self, name: str) -> str:
         """The argument as text, or `""` if it is absent."""
@@ -51,12 +74,6 @@ class ToolCall:
 
     def _get(self, name: str) -> Any:
         return self.args.get(name) if isinstance(self.args, dict) else None
-
-    def __setattr__(self, name: str, value: object) -> NoReturn:
-        raise AttributeError("a ToolCall cannot be changed; make a new one")
-
-    def __delattr__(self, name: str) -> NoReturn:
-        raise AttributeError("a ToolCall cannot be changed; make a new one")
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, ToolCall):

@@ -30,13 +30,13 @@ class Context(Generic[State]):
     pace: Pace = BLOCKING
     session: Any = None
     kept: bytes | None = None
-    emitted: tuple[Any, ...] = ()
     _cwd: str | None = None
 
     def __init__(self, state: State, call: ToolCall, idempotency_key: str = "") -> None:
         self.state = state
         self.call = call
         self.idempotency_key = idempotency_key
+        self.emitted: tuple[Any, ...] = ()
 
     @property
     def cwd(self) -> str:

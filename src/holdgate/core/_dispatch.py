@@ -9,7 +9,7 @@ from holdgate.core._context import Context
 from holdgate.core._decide import Decision
 from holdgate.core._errors import describe
 from holdgate.core._json import plain
-from holdgate.core._pace import Pace
+from holdgate.core._pace import Pace, run_to_end
 from holdgate.core._premises import UNREAD, Reading
 from holdgate.core._result import Report, Result, Status
 from holdgate.core._tool import Tool
@@ -20,23 +20,42 @@ _AS_THEY_ARE = frozenset({str, bool, type(None)})
 
 async def dispatch(pace: Pace, tool: Tool, ctx: Context[Any]) -> Result:
     """Run a verified, decided call. Whatever its handler does, short of interrupting the process, is a result."""
+    if pace.inline:
+        return dispatch_now(tool, ctx)
     handler: Any = tool.handler
-    call, decision = ctx.call, ctx.decision
-    result = Result(call, _APPLIED, "" if decision is None else decision.reason, decision)
     started = perf_counter()
     try:
-        if tool.is_async and not pace.inline:
-            value = await handler(ctx, call)
-        else:
-            value = handler(ctx, call) if pace.inline else await pace.block(handler, ctx, call)
-            if type(value) not in _AS_THEY_ARE and isinstance(value, Awaitable):
-                value = await pace.wait(value)
-        if type(value) in _AS_THEY_ARE:
-            result.output = result.value = value
-        else:
-            _take(result, value)
+        value = await (handler(ctx, ctx.call) if tool.is_async else pace.block(handler, ctx, ctx.call))
+        if type(value) not in _AS_THEY_ARE and isinstance(value, Awaitable):
+            value = await value
     except (Exception, SystemExit) as error:
-        result.status, result.error = Status.FAILED, describe(error)
+        value = Report(error=describe(error))
+    return _result(ctx, value, started)
+
+
+def dispatch_now(tool: Tool, ctx: Context[Any]) -> Result:
+    """`dispatch` at the blocking pace, without the cost of a coroutine."""
+    handler: Any = tool.handler
+    started = perf_counter()
+    try:
+        value = handler(ctx, ctx.call)
+        if type(value) not in _AS_THEY_ARE and isinstance(value, Awaitable):
+            value = run_to_end(value)
+    except (Exception, SystemExit) as error:
+        value = Report(error=describe(error))
+    return _result(ctx, value, started)
+
+
+def _result(ctx: Context[Any], value: Any, started: float) -> Result:
+    decision = ctx.decision
+    result = Result(ctx.call, _APPLIED, "" if decision is None else decision.reason, decision)
+    if type(value) in _AS_THEY_ARE:
+        result.output = result.value = value
+    else:
+        try:
+            _take(result, value)
+        except Exception as error:
+            result.status, result.error = Status.FAILED, describe(error)
     result._seconds = perf_counter() - started
     return result
 

@@ -27,7 +27,7 @@ class Pace:
         return function(*args, **kwargs)
 
     async def wait(self, awaitable: Awaitable[T]) -> T:
-        return _run_to_end(awaitable)
+        return run_to_end(awaitable)
 
     async def sleep(self, seconds: float) -> None:
         threading.Event().wait(seconds)
@@ -100,7 +100,7 @@ class _Loop:
 _local = threading.local()
 
 
-def _run_to_end(awaitable: Awaitable[T]) -> T:
+def run_to_end(awaitable: Awaitable[T]) -> T:
     import asyncio
     import os
 
@@ -114,7 +114,7 @@ def _run_to_end(awaitable: Awaitable[T]) -> T:
         from contextvars import copy_context
 
         with ThreadPoolExecutor(1) as pool:
-            return pool.submit(copy_context().run, lambda: _run_to_end(awaitable)).result()
+            return pool.submit(copy_context().run, lambda: run_to_end(awaitable)).result()
     if getattr(_local, "own", None) is None or _local.own.process != os.getpid():
         _local.own = _Loop()
     task = asyncio.ensure_future(awaitable, loop=_local.own.loop)

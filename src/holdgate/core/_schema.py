@@ -1,7 +1,7 @@
 """A JSON Schema: compiled on first need, and walked through its references and branches."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,6 +28,14 @@ class Schema:
         from jsonschema_rs import validator_for
 
         return validator_for(dict(self.document), **self._options())
+
+    @cached_property
+    def accepts(self) -> Callable[[dict[str, Any]], bool]:
+        """Whether arguments meet the schema and are all declared, or admitted in so many words."""
+        is_valid, declared = self.validator.is_valid, self.declared
+        if self.root.get("additionalProperties") is False and self.root.get("$ref") is None:
+            return is_valid
+        return lambda args: all(name in declared or self.admits_extra(name) for name in args) and is_valid(args)
 
     @cached_property
     def parts(self) -> "ValidatorMap":

@@ -58,8 +58,8 @@ class ToolSet(Registry):
             signature = Signature(function, own_name, sys._getframe(1).f_locals)
             text = signature.description if description is None else description
             capability = with_contract(own_name, text, known_tier, signature.contract)
-            tool = Tool(capability, signature.handler, premise=premise, ask=ask, undo=undo, tier_for=tier_for)
-            tool.check, tool.is_async = signature.check, is_async(function)
+            tool = Tool(capability, signature.handler(), premise=premise, ask=ask, undo=undo, tier_for=tier_for)
+            tool.check, tool.is_async = signature.check if signature.converts else None, is_async(function)
             self.register(tool)
             return function
 

@@ -44,6 +44,8 @@ class Signature:
                 properties[parameter.name] = self._declare(parameter, annotation, notes.get(parameter.name), required)
         definitions = self._describe_rich(properties)
         self.contract = Schema({**object_schema(properties, required), **definitions}, from_function=True)
+        # With nothing to convert, a call's own arguments are the function's, and `check` is not needed.
+        self.converts = bool(self._floats or self._adapters)
 
     def check(self, call: ToolCall) -> dict[str, Any]:
         """The keyword arguments for a call that the schema accepts. Every pydantic validator runs here."""
@@ -55,10 +57,13 @@ class Signature:
             self._convert(values)
         return values
 
-    def handler(self, ctx: Context[Any], call: ToolCall) -> Any:
-        if self._context_name is None:
-            return self.function(**ctx.checked)
-        return self.function(**ctx.checked, **{self._context_name: ctx})
+    def handler(self) -> Callable[[Context[Any], ToolCall], Any]:
+        function, context = self.function, self._context_name
+        if context is not None:
+            return lambda ctx, call: function(**(ctx.checked if self.converts else call.args), **{context: ctx})
+        if self.converts:
+            return lambda ctx, call: function(**ctx.checked)
+        return lambda ctx, call: function(**call._args)
 
     def _convert(self, values: dict[str, Any]) -> None:
         from pydantic import ValidationError

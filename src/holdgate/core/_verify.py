@@ -60,8 +60,11 @@ def verify_program(catalog: Catalog, program: Program, limits: Limits) -> list[V
 
 def verify(tool: Tool, call: ToolCall, scan: Scan, schema: Schema | None = None) -> tuple[ToolCall, Any]:
     """Verify one call of a known tool. Returns it normalised, with what the tool's own check returned."""
-    schema = schema or tool.asked
-    args = conform(schema, call.args, scan)
+    schema, args = schema or tool.asked, call.args
+    if fits(schema, call, scan.limits.bytes - scan.size):
+        scan.size += call._flat_size
+    else:
+        args = conform(schema, args, scan)
     if args is not call.args or call.name != tool.name:
         call = ToolCall(tool.name, args, call.id)
     if tool.check is None:
@@ -76,6 +79,14 @@ def verify(tool: Tool, call: ToolCall, scan: Scan, schema: Schema | None = None)
     raise _invalid(*(visible(scrubbed(str(fault), secrets)) for fault in faults))
 
 
+def fits(schema: Schema, call: ToolCall, room: int) -> bool:
+    """Whether a call's arguments are plain scalars that meet the schema as they are. If not, `conform` has the say."""
+    try:
+        return 0 <= call._flat_size <= room and schema.accepts(call._args)
+    except Exception:
+        return False
+
+
 def conform(schema: Schema, args: Any, scan: Scan) -> Mapping[str, Any]:
     """The arguments as the schema wants them: the very same object, if they need no mending."""
     start = scan.size
@@ -83,12 +94,12 @@ def conform(schema: Schema, args: Any, scan: Scan) -> Mapping[str, Any]:
         if not isinstance(args, dict):
             args = _decode(args, scan)
         scan.add(args)
-        if scan.whole_floats or not _accepts(schema, args):
+        if scan.whole_floats or not schema.accepts(args):
             mended = normalise(schema, args, scan, scan.size - start)
             scan.size = start
             scan.add(mended)  # Text that became an object may be nested past the limit.
             scan.whole_floats = False
-            if not _accepts(schema, mended):
+            if not schema.accepts(mended):
                 raise _invalid(*schema_faults(schema, mended) or ["the arguments do not match the schema"])
             args = freeze(mended)
     except InvalidProgram:
@@ -99,13 +110,6 @@ def conform(schema: Schema, args: Any, scan: Scan) -> Mapping[str, Any]:
         raise _invalid(f"the arguments could not be verified: {visible(describe(error))}") from None
     conforming: Mapping[str, Any] = args
     return conforming
-
-
-def _accepts(schema: Schema, args: dict[str, Any]) -> bool:
-    declared = schema.declared
-    if not declared.issuperset(args) and not all(name in declared or schema.admits_extra(name) for name in args):
-        return False
-    return schema.validator.is_valid(args)
 
 
 def _decode(args: Any, scan: Scan) -> dict[str, Any]:

@@ -9,34 +9,28 @@ from typing import Any, Self
 
 from holdgate.config._load import find_config, sqlite_path
 from holdgate.core._call import ToolCall
-from holdgate.core._catalog import Entry
-from holdgate.core._context import Context
-from holdgate.core._decide import Scope, Verdict, decide
-from holdgate.core._dispatch import dispatch
-from holdgate.core._errors import InvalidProgram, WiringError
-from holdgate.core._ids import is_id, new_call_id
-from holdgate.core._limits import DEFAULT_LIMITS, Limits, Scan
+from holdgate.core._dispatch import dispatch, dispatch_now
+from holdgate.core._errors import WiringError
+from holdgate.core._ids import is_id
+from holdgate.core._limits import DEFAULT_LIMITS, Limits
 from holdgate.core._pace import BLOCKING, YIELDING, Pace, finish
 from holdgate.core._plan import Plan
 from holdgate.core._program import ProgramLike
 from holdgate.core._registry import Registry
 from holdgate.core._result import ON_ITS_WAY, Outcome, Result, Status
-from holdgate.core._tiers import Tier
 from holdgate.core._verifiers import Verifier, VerifierChain
-from holdgate.core._verify import verify
 from holdgate.ledger._records import Record
 from holdgate.policy._policy import Policy
 from holdgate.runtime._approvals import DEFAULT_LEASE, Approvals, Resolution, label, person, refused_edit, seconds
 from holdgate.runtime._approved import NotStarted, carry_out, entry_for, recheck, run_approved
+from holdgate.runtime._lone import LoneReads
 from holdgate.runtime._proposal import Proposal, result_of
 from holdgate.runtime._run import Run
 from holdgate.runtime._session import GRANTS, Session
-from holdgate.runtime._setup import UNSET, LocalMemory, Setup, SideEffects
+from holdgate.runtime._setup import UNSET, Folder, LocalMemory, Setup, SideEffects
 from holdgate.runtime._undo import Undone, undo_run
 
-Folder = str | os.PathLike[str] | None
 Args = Mapping[str, Any] | None
-_APPLY, _READ_ONLY = Verdict.APPLY, Tier.READ_ONLY
 
 
 class Gate:
@@ -122,7 +116,7 @@ class Gate:
 
     def offered(self) -> Registry:
         """The tools to show a model: all but those that a deny rule refuses outright."""
-        return Registry(entry.tool for entry in self._tools.catalog.entries if not self.policy.hides(entry.subject))
+        return Registry(entry.tool for entry in self.tools.catalog.entries if not self.policy.hides(entry.subject))
 
     def run(
         self,
@@ -172,12 +166,24 @@ class Gate:
         self, name: str, params: Args | str = None, cwd: Folder = None, *, state: Any = UNSET, thread: str | None = None
     ) -> Result:
         """Gate and run one call."""
-        return finish(self._execute(BLOCKING, name, params, cwd, state, thread))
+        if (lone := self._lone.admit(name, params, cwd, state, thread)) is None:
+            return self.run([ToolCall(name, params)], state=state, cwd=cwd, thread=thread).results[0]
+        tool, ctx = lone
+        result = dispatch_now(tool, ctx)
+        if ctx.emitted:
+            self._setup.side_effects.put(ctx.call.id, ctx.emitted)
+        return result
 
     async def aexecute(
         self, name: str, params: Args | str = None, cwd: Folder = None, *, state: Any = UNSET, thread: str | None = None
     ) -> Result:
-        return await self._execute(YIELDING, name, params, cwd, state, thread)
+        if (lone := self._lone.admit(name, params, cwd, state, thread)) is None:
+            return (await self.arun([ToolCall(name, params)], state=state, cwd=cwd, thread=thread)).results[0]
+        tool, ctx = lone
+        result = await dispatch(YIELDING, tool, ctx)
+        if ctx.emitted:
+            self._setup.side_effects.put(ctx.call.id, ctx.emitted)
+        return result
 
     def pop_side_effect(self, call_id: str | None) -> Any:
         """What a call's handler emitted, once; then None. Several emissions come as a list."""
@@ -295,9 +301,7 @@ class Gate:
 
     def _adopt(self, setup: Setup) -> None:
         self._setup = setup
-        self._tools = setup.tools
-        self._scope = Scope(os.getcwd(), (), setup.protected)
-        self._only_tools_matter = setup.verifier is None and setup.load_state is None and not setup.record_reads
+        self._lone = LoneReads(setup)
 
     @classmethod
     def _of(cls, setup: Setup) -> "Gate":
@@ -319,36 +323,6 @@ class Gate:
     ) -> Run:
         session = Session(self._setup, label(thread), None if cwd is None else os.path.abspath(cwd), state)
         return Run(session, pace, by=label(by) or "agent", ordered=ordered, atomic=atomic)
-
-    async def _execute(
-        self, pace: Pace, name: str, params: Args | str, cwd: Folder, state: Any, thread: str | None
-    ) -> Result:
-        call, setup = ToolCall(name, params, new_call_id()), self._setup
-        entry = self._tools.catalog.lone_reads.get(name) if self._only_tools_matter and type(name) is str else None
-        # A read with no premise needs no run, session or record: only the same verifier, decision and dispatcher.
-        if entry is not None and (ctx := self._admit(entry, call)) is not None:
-            ctx.state = setup.state if state is UNSET else state
-            if cwd is not None or thread is not None:
-                ctx._cwd, ctx.thread = None if cwd is None else os.path.abspath(cwd), thread
-            result = await dispatch(pace, entry.tool, ctx)
-            if ctx.emitted:
-                setup.side_effects.put(call.id, ctx.emitted)
-            return result
-        return (await self._start(pace, state, cwd, thread).run([call])).results[0]
-
-    def _admit(self, entry: Entry, call: ToolCall) -> Context[Any] | None:
-        """The context for a lone call that is valid and plainly allowed. Any other takes the long way."""
-        setup = self._setup
-        try:
-            call, checked = verify(entry.tool, call, Scan(setup.limits))
-        except InvalidProgram:
-            return None
-        decision = decide(entry.subject, call.args, setup.policy, self._scope)
-        if decision.verdict is not _APPLY or decision.tier is not _READ_ONLY or decision.volatile:
-            return None
-        ctx: Context[Any] = Context(None, call, call.id or "")
-        ctx.checked, ctx.decision = checked, decision
-        return ctx
 
     def _present(self, id: str) -> Result:
         return result_of(self.approvals._record(id))

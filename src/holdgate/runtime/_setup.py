@@ -1,5 +1,6 @@
 """What one gate is made of. Runs, approved calls and undo all work from this."""
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from holdgate.runtime._proposal import Proposal
 
 MOST_SIDE_EFFECTS = 10_000
+Folder = str | os.PathLike[str] | None
 
 
 class _Unset:
