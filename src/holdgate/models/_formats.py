@@ -55,9 +55,13 @@ def parse_reply(reply: object, tools: Tools, *, provider: str | None = None) -> 
         document = parse_json(reply.decode("utf-8-sig")) if isinstance(reply, bytes) else reply
         document = as_json(parse_json(document.removeprefix("\ufeff")) if isinstance(document, str) else document)
         document = document if isinstance(document, dict) else {}
-        if found := next((name for name, wire in wires.items() if wire.recognises(document)), None):
-            draft.provider = found
-            wires[found].read(document, draft)
+        if found := [name for name, wire in wires.items() if wire.recognises(document)]:
+            draft.provider = found[0]
+            wires[found[0]].read(document, draft)
+            for name in found[1:]:
+                wires[name].read(document, other := Draft(name, names))
+                if other.calls:
+                    draft.fault("the reply mixes more than one provider's format; pass the API's response unchanged")
         elif document.get("error"):
             said = member(document, "error").get("message") or document["error"]
             draft.fault(f"the provider sent an error in place of a reply ({quote(str(said))}); ask it again")

@@ -147,10 +147,7 @@ class Drive:
         try:
             while talk.stop is None:
                 if talk.turn is not None:
-                    changes = talk.with_answers(await self._answers(talk, talk.turn))
-                    if changes != {"answers": talk.answers}:
-                        talk = await self._save(talk, **changes)
-                    if talk.turn is not None:
+                    if (talk := await self._settle(talk, talk.turn)).turn is not None:
                         return await self._end(talk, Stop.HELD)
                 elif rounds == self.loop.max_rounds:
                     return await self._end(talk, Stop.OUT_OF_ROUNDS)
@@ -165,6 +162,18 @@ class Drive:
         tools = tool_definitions(self.gate.offered(), model.provider, strict=getattr(model, "strict", True))
         reply = await self.pace.call(model.reply, thaw(talk.messages), tools, self.loop.system)
         return await self._save(talk, **talk.with_reply(parse_reply(reply, self.gate.tools, provider=model.provider)))
+
+    async def _settle(self, talk: Conversation, turn: Json) -> Conversation:
+        """Record what has become of the turn's calls."""
+        while (changes := talk.with_answers(await self._answers(talk, turn))) != {"answers": talk.answers}:
+            try:
+                return await self._save(talk, **changes)
+            except Overtaken:
+                # Whoever only saw a call running has left, and counts on this process to go on.
+                if (latest := await self._load()) is None or latest.turn != turn:
+                    raise
+                talk = latest
+        return talk
 
     async def _answers(self, talk: Conversation, turn: Json) -> list[Json]:
         program, answers = talk.program, talk.answers

@@ -67,7 +67,10 @@ class _OpenAI:
 
 class ChatWire(_OpenAI):
     def recognises(self, reply: Json) -> bool:
-        return not {"choices", "finish_reason", "tool_calls", "function_call"}.isdisjoint(reply)
+        only_words = (
+            reply.get("role") == "assistant" and type(reply.get("content")) is str and "stop_reason" not in reply
+        )
+        return only_words or not {"choices", "finish_reason", "tool_calls", "function_call"}.isdisjoint(reply)
 
     def define(self, tools: Sequence[Json], strict: bool) -> list[Json]:
         return [{"type": "function", "function": self._function(tool, strict)} for tool in tools]
@@ -79,10 +82,10 @@ class ChatWire(_OpenAI):
             draft.fault("the reply has no message; if it is a piece of a stream, pass the finished reply")
         draft.check_end("finish_reason", choice.get("finish_reason", "stop"), _WHOLE)
         content = message.get("content")
-        for text in (
-            [part.get("text") for part in draft.items(content, "content")] if type(content) is list else [content]
-        ):
-            draft.say(text)
+        for part in draft.items(content, "content") if type(content) is list else [{"text": content}]:
+            draft.say(part.get("text"))
+            if looks_like_a_call(part):
+                draft.fault("the message's content holds a call; use only the declared function tools")
         draft.say(message.get("refusal"))
         echo = present({"role": "assistant", **{key: message.get(key) for key in _REASONING}})
         if calls := [self._read_call(item, draft) for item in draft.items(message.get("tool_calls"), "tool_calls")]:
@@ -132,7 +135,8 @@ class ResponsesWire(_OpenAI):
             if kind == "function_call":
                 item = self._read_call(item, draft)
             elif kind == "message":
-                for part in draft.items(item.get("content"), "content"):
+                item["content"] = [present(part) for part in draft.items(item.get("content"), "content")]
+                for part in item["content"]:
                     draft.say(part.get("text") or part.get("refusal"))
             elif looks_like_a_call(item) and not hosted:
                 draft.refuse(kind, item.get("name"), item.get("call_id") or item.get("id"))

@@ -155,7 +155,8 @@ def present(value: Json) -> Json:
 
 def looks_like_a_call(item: Json) -> bool:
     """Whether an item of an unknown type may be waiting for an answer."""
-    kind = str(item.get("type"))
+    if not isinstance(kind := item.get("type"), str):
+        return item.keys() != {"text"}
     if kind.endswith(("_output", "_result", "_response")):
         return False
     return kind.endswith(("call", "_use", "_request")) or not {"call_id", "arguments", "input"}.isdisjoint(item)

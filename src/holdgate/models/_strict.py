@@ -89,7 +89,7 @@ class _Writer:
                 written[key] = body[key]
             elif body[key] is not None:
                 notes.append("not blank" if body[key] == NOT_BLANK else f"{key}: {to_text(body[key])}")
-        if text := " ".join(filter(None, [body.get("description"), notes and f"({', '.join(notes)})"])):
+        if text := " ".join(filter(None, [body.get("description"), f"({', '.join(notes)})" * bool(notes)])):
             # A reference may have no siblings.
             written = {**({"anyOf": [written]} if "$ref" in written else written), "description": text}
         return written

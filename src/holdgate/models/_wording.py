@@ -37,8 +37,8 @@ def tell(result: Result, others: Sequence[Result] = ()) -> str:
         opening += f" (proposal {result.proposal_id})"
     if result.status is Status.SKIPPED and any(other.status in ON_ITS_WAY for other in others):
         advice = "Send it again once that call is decided."
-    why = shown["error"] or shown["reason"]
-    parts = [f"{opening}: {why.rstrip('.')}. {advice}" if why else f"{opening}. {advice}", output]
+    said = ": ".join(filter(None, [opening, shown["error"] or shown["reason"]]))
+    parts = [f"{said}{'' if said.endswith(('.', '?', '!')) else '.'} {advice}", output]
     if result.status is Status.FAILED:
         parts.append(approval_note(result))
     return sendable("\n\n".join(filter(None, parts)))
