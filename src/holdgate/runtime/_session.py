@@ -14,6 +14,8 @@ from holdgate.ledger._records import Record
 from holdgate.runtime._setup import UNSET, Setup
 
 GRANTS, _PLACE = "grants", "place"
+CHILD = "/sub-agent:"
+"""A sub-agent's thread is its parent's, then this, then an id."""
 
 
 class StateMissing(Exception):
@@ -43,6 +45,12 @@ class Session:
         session._needs_own_state = record.request.get("own_state", False)
         session._approved = record.proposal
         return session
+
+    @property
+    def root_thread(self) -> str | None:
+        """The thread whose state applies: a sub-agent works on its parent's."""
+        parent, child, _ = (self.thread or "").partition(CHILD)
+        return (parent or None) if child else self.thread
 
     def recall(self, key: str) -> Any:
         """A JSON value that this thread remembers, or None."""
@@ -93,7 +101,7 @@ class Session:
         """The given state, else the thread's, else the gate's own: one tenant's call never runs on another's."""
         if self._state is UNSET and self.setup.load_state is not None:
             try:
-                self._state = await pace.call(self.setup.load_state, self.thread)
+                self._state = await pace.call(self.setup.load_state, self.root_thread)
             except Exception as error:
                 raise StateMissing(f"load_state failed: {describe(error)}") from error
         if self._state is UNSET and self._needs_own_state:
