@@ -81,6 +81,9 @@ git config --get user.name; git config user.email; git config --global --list; g
 git stash show -p stash@{0}; git clean -nd; git submodule status; git cat-file -p HEAD; git symbolic-ref --short HEAD
 python3 --version; node -v; pip list; npm ls --depth=0; docker ps -a
 python3 -I -m json.tool a.json
+tar -xzOf a.tgz b; tar xOf a.tar b; dd if=a bs=1 count=4; bash -n a.sh; shellcheck a.sh; sdiff a b
+git apply --check a.patch; git format-patch -1 --stdout; git archive HEAD | tar -t
+cat a | tee /dev/stderr | gzip - | wc -c
 rg -e '--force' -C2 --hidden -tpy src/*.py
 """)
 
@@ -152,6 +155,23 @@ tar xf a.tar
 tar -tf a.tar --to-command=x
 tar -tf host:a.tar
 tar -tf a.tar --checkpoint-action=exec=x
+tee -
+sort -o - a
+sed -n 'w -' a
+awk '{ print > "-" }' a
+git diff --output=-
+gzip -f /dev/stdout
+tar -xf a.tar b -O
+tar -xf -O
+tar -txf a.tar
+dd "$x"
+dd if=$x
+bash -n +n a.sh
+bash -n "$x"
+git apply --check --apply a.patch
+git format-patch -1
+git archive -o a.zip HEAD
+uv pip list
 tee a
 time -o x ls
 nohup ls

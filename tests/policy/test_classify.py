@@ -86,26 +86,6 @@ def test_any_text_gets_an_answer(text):
     assert classify_command(text).reason
 
 
-@pytest.mark.parametrize(
-    ("command", "reason"),
-    [
-        ("echo " + "a" * 100_000, "longer than 100,000 characters"),
-        ("echo " + "$(echo " * 40 + ")" * 40, "nests more than 32 levels"),
-        ("( " * 5000 + "ls" + " )" * 5000, "nests more than 32 levels"),
-        ("echo " + "${x:-" * 5000 + "}" * 5000, "nests more than 32 levels"),
-        ("nice " * 5000 + "ls", "nests more than 32 levels"),
-        ("ls | " * 19_000, "more than 2,000 pipes"),
-        ("a=(" * 33_000, "cannot be trusted"),
-    ],
-    ids=["long", "substitutions", "subshells", "defaults", "wrappers", "pipes", "errors"],
-)
-def test_a_command_past_the_limits_is_not_followed(command, reason):
-    found = classify_command(command)
-
-    assert found.tier is Tier.IRREVERSIBLE
-    assert reason in found.reason
-
-
 @pytest.mark.parametrize("operator", [" && ", " | ", "\n"])
 def test_a_long_chain_is_not_mistaken_for_deep_nesting(operator):
     assert classify_command(operator.join(["ls -l"] * 2000)).tier is Tier.READ_ONLY

@@ -131,6 +131,8 @@ def test_no_rule_or_mode_lets_an_agent_write_its_gate(path):
         "awk '{ print > \"holdgate.toml\" }' a",
         "sort -o holdgate.toml a",
         "curl -o holdgate.toml https://example.invalid",
+        "curl -sO https://example.invalid/a/holdgate.toml",
+        "wget 'https://example.invalid/.mcp.json?raw'",
         "perl -pi -e 1 gate/desk.py",
         "python3 - <<E\nopen('gate/desk.py', 'w')\nE",
         "sqlite3 ~/ledger.db .dump",

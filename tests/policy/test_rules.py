@@ -81,6 +81,39 @@ def test_a_rule_selects_a_subagent():
 
 
 @pytest.mark.parametrize(
+    ("rule", "args", "denied", "allowed"),
+    [
+        ("Skill(deploy)", {"skill": "deploy"}, True, True),
+        ("Skill(deploy)", {"skill": "/Deploy", "args": "live"}, True, True),
+        ("Skill(deploy)", {"skill": "deploy-all"}, False, False),
+        ("Skill(deploy)", {"skill": "review", "args": "deploy"}, False, False),
+        ("Skill(deploy *)", {"skill": "deploy", "args": "live"}, True, True),
+        ("Skill(deploy live)", {"skill": "deploy", "args": "live"}, True, True),
+        ("Skill(deploy live)", {"skill": "deploy", "args": "test"}, False, False),
+        ("Skill(ops:deploy)", {"skill": "ops:deploy"}, True, True),
+        ("Skill(ops:*)", {"skill": "ops:deploy"}, True, True),
+        ("Skill(skill:deploy)", {"skill": "deploy"}, True, True),
+        ("Agent(ops:auditor)", {"subagent_type": "ops:auditor"}, True, True),
+        ("Agent(isolation:*)", {"subagent_type": "Plan", "isolation": "worktree"}, True, True),
+        ("Agent(Explore)", {"subagent_type": "general", "name": "Explore"}, True, False),
+        ("PowerShell(git *)", {"command": "git status"}, True, True),
+        ("PowerShell(git *)", {"command": "git status; Remove-Item a"}, True, False),
+    ],
+)
+def test_a_rule_selects_a_skill_an_agent_or_another_tools_command(rule, args, denied, allowed):
+    subject = Subject((rule.partition("(")[0],), Tier.EXTERNAL_REVERSIBLE)
+
+    assert (verdict(subject, args, deny=[rule]) == "deny") == denied
+    assert (verdict(subject, args, allow=[rule]) == "apply") == allowed
+
+
+@pytest.mark.parametrize("rule", ["Bash(dangerouslyDisableSandbox:true)", "Read(limit<10)", "WebFetch(format:raw)"])
+def test_an_argument_that_the_model_may_set_at_will_allows_nothing(rule):
+    with pytest.raises(WiringError, match=r"it would allow any .* use ask or deny"):
+        Policy(allow=[rule])
+
+
+@pytest.mark.parametrize(
     ("domain", "url", "covers"),
     [
         ("example.com", "https://EXAMPLE.com.:8443/a", True),

@@ -88,18 +88,34 @@ def test_the_installed_command_answers_in_the_hosts_format():
         ("mcp__shop__refund", {"amount": 5}, "allow"),
         ("mcp__shop__refund", {"amount": 500}, "ask"),
         ("TodoWrite", {"todos": []}, None),
+        ("Skill", {"skill": "review", "args": "12"}, "allow"),
+        ("Skill", {"skill": "/deploy"}, "deny"),
+        ("Skill", {"skill": "other"}, None),
     ],
     ids=lambda value: str(value)[:50],
 )
 def test_it_denies_asks_allows_or_leaves_the_call_to_the_host(hook, tool, args, answer):
     rules = {
-        "allow": ["Bash(make *)", "Bash(rm *)", "Edit(docs/**)", "mcp__shop"],
+        "allow": ["Bash(make *)", "Bash(rm *)", "Edit(docs/**)", "mcp__shop", "Skill(review *)"],
         "ask": ["Bash(make deploy)", "mcp__shop__refund(amount>100)"],
-        "deny": ["Read(private/**)"],
+        "deny": ["Read(private/**)", "Skill(deploy)"],
     }
     write("~/.claude/settings.json", {"permissions": rules})
 
     assert hook(tool, **args) == answer
+
+
+def test_only_the_host_lets_a_command_out_of_its_sandbox(hook):
+    flag = "Bash(dangerouslyDisableSandbox:true)"
+    write("~/.claude/settings.json", {"permissions": {"allow": ["Bash(make *)", flag, "Bash(timeout:1)"]}})
+
+    assert hook("Bash", command="make") == "allow"
+    assert hook("Bash", command="make", dangerouslyDisableSandbox=True) is None
+    assert hook("Bash", command="npm install", timeout=1) is None
+    assert hook("Bash", command="rm -r a", dangerouslyDisableSandbox=True) == "ask"
+    write(".claude/settings.json", {"permissions": {"ask": [flag]}})
+    assert hook("Bash", command="make", dangerouslyDisableSandbox=True) == "ask"
+    assert hook("Bash", command="make", dangerouslyDisableSandbox=False) == "allow"
 
 
 def test_a_cloned_project_cannot_allow_itself_anything(hook):

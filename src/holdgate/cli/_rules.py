@@ -24,8 +24,8 @@ from holdgate.policy._policy import Policy
 from holdgate.policy._rules import parse_rule
 from holdgate.policy._settings import gather, repository_root
 from holdgate.policy._trust import set_trust, trusted_folders
-from holdgate.serve._hook_answer import answer, host_subject
 from holdgate.runtime._gate import Gate
+from holdgate.serve._hook_answer import answer, host_subject
 
 _BUILT_IN = ("Bash", "Read", "Edit", "Write", "WebFetch")
 _HOST_TOOLS = (*_BUILT_IN, "MultiEdit", "NotebookEdit", "Grep", "Glob", "WebSearch", "Agent", "Skill", "TodoWrite")

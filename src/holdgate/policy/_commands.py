@@ -3,13 +3,12 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
 
 from holdgate.core._decide import Finding
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.policy._files import WRITES, Files, by_rule, strongest
-from holdgate.policy._paths import escape, has_magic
+from holdgate.policy._paths import Globs, escape, has_magic
 from holdgate.policy._rules import Rule
 from holdgate.policy._shell._classify import analyse, classify
 from holdgate.policy._shell._model import UNKNOWN, Access, Command, Move, Word
@@ -18,6 +17,8 @@ from holdgate.policy._shell._program import Program
 _MOST_FILES = 2000
 """How many paths one call may have judged. Past that, it asks."""
 _MOST_FOLDERS = 16
+_LONGEST_PATH = 4096
+_ESCAPED = r"\[([*?\[~])\]"
 _EDITS_RUN = ("tiered", "acceptEdits", "bypassPermissions")
 
 
@@ -29,6 +30,7 @@ class CommandReview:
         self._allows = [rule for rule in rules if rule.effect == "allow"]
         self._alone = False
         """Whether only one command changes anything, so that it meets the file system as it is now."""
+        self._globs = Globs()
         self._judged: dict[tuple[str, str, str, bool], Finding] = {}
         self._folders_after: dict[tuple[Move, ...], list[str | None]] = {(): [files.cwd]}
 
@@ -117,7 +119,10 @@ class CommandReview:
                 ):
                     continue
                 vague = UNKNOWN in word.shape or (folder is None and not word.shape.startswith(("/", "~")))
-                for path in self._paths(word, folder or self._files.cwd):
+                if (paths := self._paths(word, folder or self._files.cwd)) is None:
+                    yield access, _doubt(word, "names too many files to check")
+                    return
+                for path in paths:
                     key = (path, use, folder or self._files.cwd, roams)
                     if key not in self._judged and len(self._judged) >= _MOST_FILES:
                         yield access, _doubt(word, "names too many files to check")
@@ -134,25 +139,17 @@ class CommandReview:
                         _doubt(word, f"could be any file, and would be {'read' if use == 'file' else 'written'}"),
                     )
 
-    def _paths(self, word: Word, folder: str) -> list[str]:
-        """The files that a word names now."""
+    def _paths(self, word: Word, folder: str) -> list[str] | None:
+        """The files that a word names now, or None if that cannot be found out quickly."""
         pattern = word.shape
         if pattern.startswith("~"):
             home, slash, rest = pattern.partition("/")
             pattern = escape(os.path.expanduser(home)) + slash + rest
-        if len(pattern) > 4096:
-            return []
-        if not has_magic(pattern):
-            return [pattern]
-        plain = re.sub(r"\[([*?\[~])\]", r"\1", pattern)
-        if word.value is not None:
-            return [plain]
-        import glob
-
-        # Each star-filled level can multiply the folders to read.
-        if sum(map(has_magic, pattern.split("/"))) > 4:
-            return [plain, f"/{UNKNOWN}"]
-        return [*islice(glob.iglob(pattern, root_dir=folder), _MOST_FILES + 1), plain]
+        plain = re.sub(_ESCAPED, r"\1", pattern) if "[" in pattern else pattern
+        if word.value is not None or not has_magic(re.sub(_ESCAPED, "", pattern)):
+            return [plain] if len(plain) <= _LONGEST_PATH else []
+        found = self._globs.expand(pattern, folder) if len(pattern) <= _LONGEST_PATH else None
+        return None if found is None else [*found, plain]
 
     def _folders(self, moves: tuple[Move, ...]) -> list[str | None]:
         """Where the shell may be after these moves. None is a folder that cannot be known."""
@@ -160,10 +157,11 @@ class CommandReview:
             to, certain = moves[-1]
             after: list[str | None] = []
             for folder in self._folders(moves[:-1]):
-                if UNKNOWN in to.shape or (folder is None and not to.shape.startswith(("/", "~"))):
+                known = UNKNOWN not in to.shape and (folder is not None or to.shape.startswith(("/", "~")))
+                if not known or (names := self._paths(to, folder or "/")) is None or len(names) > _MOST_FOLDERS:
                     after += [None] if certain else [None, folder]
                     continue
-                paths = [os.path.join(folder or "/", path) for path in self._paths(to, folder or "/")]
+                paths = [os.path.join(folder or "/", path) for path in names]
                 # cd follows `..` by name, and git -C by the file system.
                 after += [spelling for path in paths for spelling in (os.path.normpath(path), os.path.realpath(path))]
                 if not certain or not all(map(os.path.isdir, paths)):

@@ -19,10 +19,16 @@ class Condition(NamedTuple):
     argument: str
     sign: str
     pieces: tuple[str, ...] = ()
+    folded: tuple[str, ...] = ()
     number: float = 0
 
     def holds(self, args: Mapping[str, Any], strict: bool) -> bool:
         """An allow rule is `strict`: every item must surely fit. For other rules, one that may fit is enough."""
+        value = args.get(self.argument)
+        if type(value) is int and self.sign != ":":
+            return bool(_COMPARE[self.sign](value, self.number))
+        if type(value) is str:
+            return self._fits(value, strict)
         values = _values(args, self.argument)
         if strict:
             return bool(values) and all(self._fits(value, strict) for value in values)
@@ -37,7 +43,7 @@ class Condition(NamedTuple):
             return not strict and self.pieces == ("", "")
         if strict:
             return matches(self.pieces, text)
-        return matches(tuple(piece.casefold() for piece in self.pieces), text.strip().casefold())
+        return matches(self.folded, text.strip().casefold())
 
 
 def parse_conditions(text: str) -> tuple[Condition, ...]:
@@ -49,7 +55,7 @@ def parse_conditions(text: str) -> tuple[Condition, ...]:
             return ()
         argument, sign, value = found[1], found[2], found[3].rstrip()
         if sign == ":" and value:
-            conditions.append(Condition(argument, sign, split_stars(value)))
+            conditions.append(Condition(argument, sign, split_stars(value), split_stars(value.casefold())))
         elif sign == ":":
             raise ValueError(f"no value follows '{argument}:'; write {argument}:* for any value")
         elif (number := as_number(value)) is not None:

@@ -35,11 +35,14 @@ SIDE_ARGUMENTS: dict[Kind, tuple[str, ...]] = {
 """In `Bash(word:value)`, only these words are arguments. Any other starts a command or a path."""
 
 SELECTORS = {
-    "agent": ("name", "subagent_type"),
-    "task": ("name", "subagent_type"),
+    "agent": ("subagent_type", "name"),
+    "task": ("subagent_type", "name"),
     "skill": ("skill",),
     "slashcommand": ("command",),
     "powershell": ("command",),
     "websearch": ("query",),
 }
-"""The arguments that `Tool(text)` is compared with."""
+"""The arguments that `Tool(text)` is compared with. An allow rule heeds only the first that is given."""
+
+UNCONFINED = "dangerouslyDisableSandbox"
+"""The argument with which a shell call asks to run outside its sandbox."""

@@ -5,10 +5,12 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from itertools import islice
 
 from holdgate.policy._rules import Rule
 
 _IGNORES_CASE = sys.platform == "darwin"
+_MOST_NAMES = 100_000
 
 
 def escape(text: str) -> str:
@@ -29,6 +31,37 @@ def spellings_of(path: str, cwd: str) -> tuple[str, ...]:
 
 def inside(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+class Globs:
+    """Expands globs as bash does by default, and reads only so much of the file system for all of them."""
+
+    def __init__(self) -> None:
+        self._budget = _MOST_NAMES
+
+    def expand(self, pattern: str, folder: str) -> list[str] | None:
+        """None if that would take too long."""
+        found = [""]
+        for segment in pattern.split("/"):
+            if has_magic(segment):
+                found = [f"{head}{name}/" for head in found for name in self._names(folder, head, segment)]
+            else:
+                found = [f"{head}{segment}/" for head in found]
+            self._budget -= len(found)
+            if self._budget < 0:
+                return None
+        return [path[:-1] for path in found if os.path.lexists(os.path.join(folder, path[:-1]))]
+
+    def _names(self, folder: str, head: str, segment: str) -> list[str]:
+        if self._budget < 0:
+            return []
+        try:
+            with os.scandir(os.path.join(folder, head)) as entries:
+                names = [entry.name for entry in islice(entries, self._budget + 1)]
+        except OSError:
+            names = []
+        self._budget -= 1 + len(names)
+        return [name for name in names if (name[0] != "." or segment[0] == ".") and fnmatchcase(name, segment)]
 
 
 class PathPattern:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from holdgate.core._decide import MODES, Finding, Kind, Scope, Subject
 from holdgate.core._errors import WiringError
@@ -11,7 +11,7 @@ from holdgate.core._text import quote, suggest
 from holdgate.core._tiers import Tier
 from holdgate.policy._domains import domain_matches, host_of
 from holdgate.policy._files import Files, by_rule, strongest
-from holdgate.policy._hosts import FAMILY, KINDS, MAIN_ARGUMENT, SEARCHES
+from holdgate.policy._hosts import FAMILY, KINDS, MAIN_ARGUMENT, SEARCHES, UNCONFINED
 from holdgate.policy._rules import EFFECTS, Effect, Origin, Rule, parse_rule, server_of
 
 if TYPE_CHECKING:
@@ -21,16 +21,31 @@ if TYPE_CHECKING:
 _GRANTED = Origin("granted to this thread")
 
 
-class _Reach(NamedTuple):
+class _Reach:
     """The rules that can match one tool, the strongest effect first."""
 
-    kind: Kind | None
-    argument: str
-    calls: tuple[Rule, ...]
-    """Those on its name and arguments."""
-    patterns: tuple[Rule, ...]
-    """Those on its commands or domains."""
-    paths: tuple[Rule, ...]
+    def __init__(self, kind: Kind | None, argument: str, own: Sequence[Rule], paths: Sequence[Rule]) -> None:
+        self.kind, self.argument, self.paths = kind, argument, paths
+        self.calls = [rule for rule in own if not rule.kind]
+        """Those on its name and arguments."""
+        self.patterns = [rule for rule in own if rule.kind in ("shell", "fetch")]
+        """Those on its commands or domains."""
+        self.fixed: dict[Tier, Finding] | None = None
+        """The finding for each tier, if no argument can change it."""
+        if kind is None and self.calls and self.calls[0].bare:
+            self.fixed = {tier: by_rule(self.calls[0], tier, None) for tier in Tier}
+        self._worded: dict[tuple[int, Tier, str], Finding] = {}
+
+    def first_match(self, args: Mapping[str, Any], tier: Tier) -> Finding | None:
+        for rule in self.calls:
+            if (part := rule.part_of(args)) is None:
+                continue
+            if rule.pattern:  # Its part may be any name that a call holds, so it is not kept.
+                return by_rule(rule, tier, part)
+            if (found := self._worded.get(key := (id(rule), tier, part))) is None:
+                found = self._worded[key] = by_rule(rule, tier, part)
+            return found
+        return None
 
 
 class Policy:
@@ -88,14 +103,16 @@ class Policy:
 
     def review(self, subject: Subject, args: Mapping[str, Any], tier: Tier, scope: Scope) -> Finding | None:
         """Judge one call. None means that no rule and no place has anything to say."""
-        reach = self._reach(subject, scope.grants)
+        # Every call of every tool comes this way, so the usual case is one look-up.
+        try:
+            reach = self._reach(subject, scope.grants) if scope.grants or subject.kind else self._reaches[subject.names]
+        except KeyError:
+            reach = self._reach(subject)
         if reach is None:
             return None
-        found = None
-        for rule in reach.calls:
-            if (part := rule.part_of(args)) is not None:
-                found = by_rule(rule, tier, part)
-                break
+        if reach.fixed is not None:
+            return reach.fixed[tier]
+        found = reach.first_match(args, tier)
         if reach.kind is None:
             return found
         placed = self._review_target(reach, subject, args, tier, scope, found)
@@ -121,7 +138,7 @@ class Policy:
 
             files = self._files(reach, scope)
             review = CommandReview(reach.patterns, files, self.mode, allowed)
-            findings = [review.run(target, self._programs, bool(args.get("dangerouslyDisableSandbox")))]
+            findings = [review.run(target, self._programs, bool(args.get(UNCONFINED)))]
             allowed = None
         else:
             files = self._files(reach, scope)
@@ -167,8 +184,7 @@ class Policy:
             spelled = {name.casefold() for name in subject.names}
             own = [rule for rule in own if rule.kind or rule.effect != "allow" or any(map(rule.names, spelled))]
         paths = [rule for rule in near if rule.tool in ("read", "edit") and not rule.conditions]
-        patterns = [rule for rule in own if rule.kind in ("shell", "fetch")]
-        return _Reach(kind, argument, tuple(rule for rule in own if not rule.kind), tuple(patterns), tuple(paths))
+        return _Reach(kind, argument, own, paths)
 
     def hides(self, subject: Subject) -> bool:
         """Whether a deny rule refuses every call, so that the tool need not be offered at all."""

@@ -38,6 +38,8 @@ class Rule(NamedTuple):
     spellings: tuple[tuple[str, ...], ...] = ()
     """The wildcards that a command or a selector may fit."""
     conditions: tuple[Condition, ...] = ()
+    arguments: str = ""
+    """Those that the conditions name, as a decision lists them."""
 
     @property
     def bare(self) -> bool:
@@ -58,14 +60,28 @@ class Rule(NamedTuple):
 
     def part_of(self, args: Mapping[str, Any]) -> str | None:
         """The arguments that a rule without a kind matches: "" for the whole call, None for no match."""
+        strict = self.effect == "allow"
+        for condition in self.conditions:
+            if not condition.holds(args, strict):
+                return self._selected(args, strict) if self.pattern else None
         if self.conditions:
-            if all(condition.holds(args, self.effect == "allow") for condition in self.conditions):
-                return ", ".join(dict.fromkeys(condition.argument for condition in self.conditions))
-            return None
-        if not self.pattern:
-            return ""
-        keys = SELECTORS.get(self.tool, () if self.effect == "allow" else args)
-        return next((key for key in keys if isinstance(args.get(key), str) and self.fits(args[key].casefold())), None)
+            return self.arguments
+        return self._selected(args, strict) if self.pattern else ""
+
+    def _selected(self, args: Mapping[str, Any], strict: bool) -> str | None:
+        keys = [key for key in SELECTORS.get(self.tool, () if strict else args) if isinstance(args.get(key), str)]
+        for key in keys[:1] if strict else keys:
+            text = args[key].strip().casefold()
+            texts = [text]
+            if self.tool == "skill":
+                text = text.removeprefix("/")
+                texts = [text, f"{text} {args.get('args') or ''}".strip().casefold()]
+            # PowerShell is not parsed, so a star must not span a second command.
+            if self.tool == "powershell" and strict and not self.exact and re.search(r"[;|&<>(){}`\r\n]", text):
+                return None
+            if any(map(self.fits, texts)):
+                return key
+        return None
 
 
 def server_of(name: str) -> str:
@@ -78,7 +94,10 @@ def parse_rule(text: str, effect: Effect = "allow", origin: Origin = Origin()) -
     if not isinstance(text, str):
         raise WiringError(f"the {effect} rule {quote(repr(text))} is not a string; write Tool or Tool(specifier)")
     try:
-        return _parse(text.strip(), effect, origin)
+        rule = _parse(text.strip(), effect, origin)
+        if not origin.foreign and (fault := too_broad(rule)):
+            raise ValueError(fault)
+        return rule
     except ValueError as error:
         raise WiringError(f"the {effect} rule {quote(text)} is malformed: {error}") from None
 
@@ -92,26 +111,32 @@ def _parse(text: str, effect: Effect, origin: Origin) -> Rule:
     tool, specifier = name.casefold(), rest[:-1].strip()
     if bracket and not specifier:
         raise ValueError(f"the brackets are empty; write {name} alone to cover every call")
-    if effect == "allow" and "*" in tool and not origin.foreign and not _within_server(tool):
-        raise ValueError("an allow rule takes a star in a name only after a server, as in mcp__github__get_*")
     rule = Rule(text, effect, origin, tool)
     if specifier in ("", "*"):
         return rule
     if tool in KINDS and not _is_side_argument(specifier, KINDS[tool][0], name):
         return _with_kind(rule, KINDS[tool][0], specifier)
-    selects = tool in SELECTORS and (specifier.endswith(":*") or tool == "skill")
-    if not selects and (conditions := parse_conditions(specifier)):
-        return rule._replace(conditions=conditions)
-    if tool in SELECTORS or origin.foreign:
+    if tool in SELECTORS:
+        return _with_selector(rule, specifier)
+    if (conditioned := _with_conditions(rule, specifier)).conditions:
+        return conditioned
+    if origin.foreign:
         return rule._replace(pattern=specifier, spellings=_spellings(specifier.casefold()))
     if near := nearest(name, ("Bash", "Read", "Edit", "Write", "WebFetch", "Agent")):
         raise ValueError(f"did you mean {near}({specifier})? Any other tool takes {name}(argument:value)")
     raise ValueError(f"name the argument to compare, as in {name}(argument:value) or {name}(argument>100)")
 
 
-def too_broad(rule: Rule) -> bool:
-    """Whether this is an allow rule that Claude Code loads and then ignores."""
-    return rule.effect == "allow" and "*" in rule.tool and not _within_server(rule.tool)
+def too_broad(rule: Rule) -> str | None:
+    """Why an allow rule permits far more than it seems to. Claude Code loads such a rule, and then ignores it."""
+    if rule.effect != "allow":
+        return None
+    if "*" in rule.tool and not _within_server(rule.tool):
+        return "an allow rule takes a star in a name only after a server, as in mcp__github__get_*"
+    if rule.conditions and rule.tool in KINDS:
+        main = KINDS[rule.tool][1]
+        return f"it would allow any {main} whose call sets {rule.arguments}; use ask or deny, or name the {main}"
+    return None
 
 
 def _within_server(tool: str) -> bool:
@@ -123,6 +148,26 @@ def _is_side_argument(specifier: str, kind: Kind, name: str) -> bool:
     if found and found[1] == MAIN_ARGUMENT[kind] and kind != "fetch":
         raise ValueError(f"leave out '{found[0]}' and write {name}({specifier[found.end() :].strip()})")
     return found is not None and found[1] in SIDE_ARGUMENTS[kind]
+
+
+def _with_conditions(rule: Rule, specifier: str) -> Rule:
+    conditions = parse_conditions(specifier)
+    arguments = ", ".join(dict.fromkeys(condition.argument for condition in conditions))
+    return rule._replace(conditions=conditions, arguments=arguments)
+
+
+def _with_selector(rule: Rule, specifier: str) -> Rule:
+    """`Agent(a:b)` may compare the argument a, or name the agent b of the plugin a. It is read both ways."""
+    try:
+        rule = _with_conditions(rule, specifier)
+    except ValueError:
+        if not rule.origin.foreign:
+            raise
+    if any(condition.sign != ":" for condition in rule.conditions):
+        return rule
+    pattern = specifier.casefold().removeprefix("/" if rule.tool == "skill" else "")
+    plugin = (split_stars(pattern),) if pattern.endswith(":*") else ()
+    return rule._replace(pattern=specifier, spellings=(*_spellings(pattern), *plugin))
 
 
 def _with_kind(rule: Rule, kind: Kind, specifier: str) -> Rule:

@@ -38,7 +38,7 @@ def unknown_rules(policy: "Policy", subjects: Sequence[Subject], arguments: Mapp
 
 
 def _missing_argument(rule: Rule, tools: Sequence[str], arguments: Mapping[str, Iterable[str]]) -> str | None:
-    if not rule.conditions or rule.origin.foreign or not all(tool in arguments for tool in tools):
+    if not rule.conditions or rule.pattern or rule.origin.foreign or not all(tool in arguments for tool in tools):
         return None
     known = list(dict.fromkeys(name for tool in tools for name in arguments[tool]))
     for condition in rule.conditions:

@@ -4,6 +4,7 @@ The host runs a call when its hook crashes or times out, so every fault here end
 the same reason the imports are inside `main`'s guard.
 """
 
+import gc
 import sys
 
 BLOCK = 2
@@ -48,12 +49,18 @@ def main(argv: list[str]) -> int:
 
 
 def _answer() -> None:
-    import json
+    # The process is about to end, so collecting garbage, now or on the way out, only costs time.
+    gc.disable()
+    try:
+        import json
 
-    from holdgate.serve._hook_answer import answer, read_event
+        from holdgate.serve._hook_answer import answer, read_event
 
-    with _Deadline():
-        found = answer(read_event(sys.stdin))
+        with _Deadline():
+            found = answer(read_event(sys.stdin))
+    finally:
+        gc.freeze()
+        gc.enable()
     if found is not None:
         output = {"hookEventName": "PreToolUse", "permissionDecision": found[0], "permissionDecisionReason": found[1]}
         print(json.dumps({"hookSpecificOutput": output}), flush=True)

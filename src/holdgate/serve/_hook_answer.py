@@ -10,7 +10,7 @@ from holdgate.core._decide import Decision, Scope, Subject, Verdict, decide
 from holdgate.core._errors import HoldgateError
 from holdgate.core._text import quote, shorten
 from holdgate.core._tiers import Tier
-from holdgate.policy._hosts import FAMILY, KINDS, SEARCHES
+from holdgate.policy._hosts import FAMILY, KINDS, SEARCHES, UNCONFINED
 from holdgate.policy._policy import Policy
 from holdgate.policy._settings import gather
 
@@ -19,7 +19,9 @@ _LONGEST_REASON = 2000
 
 
 def read_event(stream: TextIO) -> dict[str, Any]:
-    data = stream.buffer.read(MAX_FILE_BYTES) if hasattr(stream, "buffer") else stream.read().encode()
+    data = stream.buffer.read(MAX_FILE_BYTES + 1) if hasattr(stream, "buffer") else stream.read().encode()
+    if len(data) > MAX_FILE_BYTES:
+        raise HoldgateError(f"the event is larger than {MAX_FILE_BYTES:,} bytes; split the call into smaller ones")
     try:
         event = json.loads(decode(data, "stdin"))
     except (ValueError, RecursionError) as error:
@@ -61,6 +63,8 @@ def answer(event: dict[str, Any]) -> tuple[str, str] | None:
     if decision.forbidden and decision.rule is None:
         raise HoldgateError(decision.reason)
     word = _word(decision, proven=placed)
+    if word == "allow" and args.get(UNCONFINED):
+        return None  # The sandbox is the host's, so only the host may let a command out of it.
     # What the mode would do is the host's to say.
     reason = decision.reason if decision.rule else decision.reason.rpartition("; ")[0] or decision.reason
     return None if word is None else (word, f"holdgate: {shorten(reason, _LONGEST_REASON)}")

@@ -5,11 +5,11 @@ from typing import NamedTuple, Protocol, cast
 
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
-from holdgate.policy._files import Use
+from holdgate.policy._files import WRITES, Use
+from holdgate.policy._places import SINKS
 from holdgate.policy._shell._model import UNKNOWN, Command, Move, Stdin, Word, literal
 from holdgate.policy._shell._program import Arguments, Program, flag_table, read_arguments, roles_of
 from holdgate.policy._wildcard import matches, split_stars
-
 
 _NAMES_ONLY = "-l -L --files --files-with-matches --files-without-match --name-only"
 
@@ -79,9 +79,12 @@ class Call(NamedTuple):
         return found
 
     def use(self, word: Word, role: str, who: str) -> None:
-        if role == "text" or word.value in ("", "-") or (word.is_process and role != "tree"):
+        if role == "text" or word.value == "" or (word.is_process and role != "tree"):
             return
-        if role in ("written", "tree") and word.value != "/dev/null":
+        # A dash is the input to every reader, but as an output many programs take it for a file's name.
+        if word.value == "-" and role not in WRITES:
+            return
+        if role in WRITES and word.value not in SINKS:
             self.command.changes(f"{who} writes {quote(word.text)}")
         self.command.uses(word, cast("Use", role))
 

@@ -1,6 +1,7 @@
 """Reading quotations and expansions from the text, by bash's rules. The tree misses some that run commands."""
 
 import re
+from collections.abc import Sequence
 from typing import Protocol
 
 from tree_sitter import Node
@@ -9,7 +10,7 @@ from holdgate.core._text import quote
 from holdgate.policy._shell._model import Command, Untrusted, Word, literal, number, number_or_nothing, unknown
 from holdgate.policy._shell._tree import Source
 from holdgate.policy._shell._variables import Variables
-from holdgate.policy._shell._words import Piece, ansi_c, join, unquoted
+from holdgate.policy._shell._words import Piece, ansi_c, expand, join, unquoted
 
 MAX_DEPTH = 32
 
@@ -31,6 +32,8 @@ class Shell(Protocol):
     def assign(self, name: str, value: Word, site: object) -> None: ...
 
     def note(self, text: str) -> Command: ...
+
+    def spend(self, characters: int) -> None: ...
 
 
 class Reader:
@@ -58,6 +61,11 @@ class Reader:
                 pieces[-1] += piece
             else:
                 pieces.append(piece)
+
+    def expand(self, pieces: Sequence[Piece]) -> list[Word]:
+        words = expand(pieces)
+        self.shell.spend(sum(10 + len(word.text) for word in words[1:]))
+        return words
 
     def _special(self, quoted: bool) -> Piece | None:
         start, first, two = self.at, self.peek(), self.peek(2)
@@ -127,11 +135,16 @@ class Reader:
             word = self._parameter(quoted)
         elif found := _NAME.match(self.text, start + 1):
             self.at = found.end()
-            word = self.shell.variables.read(found[0], self.text[start : self.at])
+            word = self._variable(found[0], self.text[start : self.at])
             word = word._replace(splits=found[0] == "@")
         else:
             self.at += 1
         self.shell.depth -= 1
+        return word
+
+    def _variable(self, name: str, text: str) -> Word:
+        word = self.shell.variables.read(name, text)
+        self.shell.spend(max(len(word.text), len(word.shape)))
         return word
 
     def _backticks(self, quoted: bool) -> Word:
@@ -182,7 +195,7 @@ class Reader:
         if operator[:1] == "=" or operator == ":=":
             self.shell.assign(name, unknown(text), (self.text, start))
         if text == f"${{{name}}}" and name != "@":
-            return self.shell.variables.read(name, text)
+            return self._variable(name, text)
         return number(text) if sign == "#" and operator[:1] == "}" else unknown(text)._replace(splits="@" in text)
 
     def _operand(self, quoted: bool) -> None:

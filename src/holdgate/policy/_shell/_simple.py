@@ -3,10 +3,13 @@
 import re
 from typing import NamedTuple
 
+from tree_sitter import Node
+
 from holdgate.core._text import quote
 from holdgate.policy._shell._expansions import Reader
-from holdgate.policy._shell._model import UNKNOWN, Command, Untrusted, Word, literal, unknown
-from holdgate.policy._shell._words import Piece, expand, join
+from holdgate.policy._shell._model import UNKNOWN, Command, Stdin, Untrusted, Word, literal, unknown
+from holdgate.policy._shell._tree import agree
+from holdgate.policy._shell._words import Piece, join
 
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*")
 _REDIRECT = re.compile(r"(\d*|\{\w+\})(<<<|<<-?|<>|<&|>&|>>|>\||[<>](?!\())|(&>>?)")
@@ -53,7 +56,7 @@ def read_simple(reader: Reader) -> Simple:
         elif pieces := reader.pieces():
             if not simple.words and len(pieces) == 1 and pieces[0] in RESERVED:
                 raise Untrusted(f"the parser took the keyword {quote(str(pieces[0]))} for a program")
-            simple.words += expand(pieces)
+            simple.words += reader.expand(pieces)
         else:
             break
         simple.end = reader.at
@@ -72,7 +75,7 @@ def _redirect(reader: Reader, found: re.Match[str]) -> Redirect:
     pieces = [] if reader.peek() == "#" else reader.pieces()
     if not pieces:
         raise Untrusted("a redirect has no target")
-    words = expand(pieces)
+    words = reader.expand(pieces)
     target = words[0] if len(words) == 1 else unknown(join(pieces).text)
     return Redirect(found[2] or found[3], target, reader.text[start : reader.at], found[1] or "")
 
@@ -110,7 +113,16 @@ def _array(reader: Reader) -> None:
         elif first in ("[", "#") or not (pieces := reader.pieces()):
             raise Untrusted("an array holds more than plain words")
         else:
-            expand(pieces)
+            reader.expand(pieces)
+
+
+def read_words(reader: Reader) -> list[Word]:
+    words: list[Word] = []
+    skip_blanks(reader)
+    while reader.peek() != "#" and (pieces := reader.pieces()):
+        words += reader.expand(pieces)
+        skip_blanks(reader)
+    return words
 
 
 def read_condition(reader: Reader) -> list[Word]:
@@ -126,6 +138,29 @@ def read_condition(reader: Reader) -> list[Word]:
         else:
             reader.at += 1
     raise Untrusted("a [[ test ]] cannot be followed")
+
+
+def read_stdin(reader: Reader, simple: Simple, document: Node | None, header_end: int, listed: bool) -> Stdin | None:
+    """The input that a command's redirects give it. `listed` says that its substitutions only list files."""
+    source = reader.source
+    stdin, markers = None, [each for each in simple.redirects if each.operator in ("<<", "<<-")]
+    agree(len(markers), document is not None)
+    for operator, target, raw, _ in simple.redirects:
+        if operator == "<<<":
+            stdin = Stdin(text=target, listed=target.listed)
+        elif operator in ("<<", "<<-") and document is not None:
+            if "$" in raw or "`" in raw or "\n" in raw or target.text != target.value:
+                raise Untrusted("a here-document's marker is not plain")
+            quoted = raw != target.text
+            start, end = source.here_document(document, header_end, target.text, quoted)
+            body = source.text[start:end]
+            stdin = Stdin(
+                text=Word(body, body, body, "") if quoted else Reader(reader.shell, source, start).double_quoted(end)
+            )
+        elif operator in ("<", "<&", "<>"):
+            generated = target.head == "/dev/fd/" or operator == "<&"
+            stdin = Stdin(piped=generated, listed=generated and listed)
+    return stdin
 
 
 def apply_redirect(command: Command, redirect: Redirect) -> None:

@@ -123,6 +123,10 @@ def _tar(call: Call) -> None:
             words += [literal(f"-{letter}"), *([rest.pop(0)] if letter in "bfCFgHIKLNTVX" and rest else [])]
         words += rest
     found = call._replace(words=words).apply(call.shell.programs["tar"])
+    # BSD tar takes a flag after an operand for a member's name.
+    leading = read_arguments(call.shell.programs["tar"]._replace(ordered=True), words)
+    if found.has("-x --extract") and not leading.has("-O --to-stdout"):
+        call.command.changes("tar extracts files")
     for archive in found.values_of("-f --file"):
         if ":" in archive.text or (UNKNOWN in archive.shape and not archive.head.startswith(("/", "./"))):
             call.command.changes(f"tar could take {quote(archive.text)} for a file on another machine")
@@ -139,7 +143,11 @@ def _compressor(call: Call) -> None:
     found = read_arguments(program, call.words)
     # In some of them the last of -t and -d wins.
     inspects = found.has("-l -t --list --test") and not found.has("-d --decompress --uncompress")
-    call.apply(program._replace(operands="file...") if inspects or found.has("-c --stdout --to-stdout") else program)
+    if inspects or found.has("-c --stdout --to-stdout") or all(word.value == "-" for word in found.operands):
+        call.apply(program._replace(operands="file..."))
+    else:
+        call.apply(program)
+        call.command.changes(f"{call.name} replaces its files")
 
 
 def _date(call: Call) -> None:
@@ -149,8 +157,9 @@ def _date(call: Call) -> None:
 
 
 def _dd(call: Call) -> None:
-    call.command.changes("dd copies raw data")
     for word in call.words:
+        if not word.single or not re.match(r"(if|i?bs|count|skip|status)=", word.head):
+            call.command.changes(f"dd is not known to only read with {quote(word.text)}")
         if word.head.startswith(("if=", "of=")):
             call.use(word.after(3), "file" if word.head[0] == "i" else "written", "dd")
         if word.head.startswith("of=") and word.value != "of=/dev/null":
@@ -239,12 +248,19 @@ def _sql(call: Call) -> None:
             call.command.destroys(f"{quote(found[0].strip())} destroys data")
 
 
-def _curl(call: Call) -> None:
-    program = call.shell.programs[call.name]
-    call.apply(program)
-    for _, value, _ in read_arguments(program, call.words).values:
+def _download(call: Call) -> None:
+    found = call.apply(call.shell.programs[call.name])
+    for _, value, _ in found.values:
         if value.value and "@" in value.value and re.match(r"(\w+=)?@", value.value):
             call.use(join([value.value.partition("@")[2] or "-"]), "file", call.name)
+    if (
+        found.has("-O --remote-name --remote-name-all")
+        if call.name == "curl"
+        else not found.has("-O --output-document")
+    ):
+        # The file takes its name from the URL.
+        for url in found.operands:
+            call.use(literal(re.split("[?#]", url.text)[0].rpartition("/")[2]), "written", call.name)
 
 
 HANDLERS: dict[str, Callable[[Call], None]] = {
@@ -257,9 +273,9 @@ HANDLERS: dict[str, Callable[[Call], None]] = {
     **dict.fromkeys(("git config", "git config set"), _git_config),
     **dict.fromkeys(("psql", "mysql", "mariadb", "sqlite3", "redis-cli", "duckdb"), _sql),
     **dict.fromkeys(("gzip", "gunzip", "bzip2", "bunzip2", "xz", "unxz", "zstd", "unzstd"), _compressor),
+    **dict.fromkeys(("curl", "wget"), _download),
     "tar": _tar,
     "date": _date,
     "dd": _dd,
     "yq": _yq,
-    "curl": _curl,
 }

@@ -88,6 +88,12 @@ GIT = {
     "git submodule status": P("--cached --recursive", _NAMES),
     "git notes list, git notes show, git bisect log, git sparse-checkout list": P("", _TEXT),
     "git clean": P("-ndxXq -e= --dry-run --exclude=", _NAMES, requires="-n --dry-run", destroys="-f --force -i"),
+    "git apply": P(
+        "-Rv -p= --check --stat --numstat --summary --reverse --verbose --cached --ignore-whitespace",
+        requires="--check --stat --numstat --summary",
+    ),
+    "git format-patch": P("-#nN --stdout --root --no-stat", _TEXT, requires="--stdout"),
+    "git archive": P("-v --prefix= -o=written --output=written", "text file..."),
     # Those that change things.
     "git add, git stage": P("*", _NAMES, _CHANGES, does="changes the index"),
     "git commit": P("* -mcC= -F=file --message= --file=file --author= --date=", _NAMES, _CHANGES, does="commits"),

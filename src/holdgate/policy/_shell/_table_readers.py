@@ -73,6 +73,8 @@ READERS = {
         _NAMES, irregular=True,
     ),
     "file": P("-bhiIkLNnrs0 -Fe= -f=file --brief --mime --mime-type --mime-encoding --dereference --extension", _NAMES),
+    "eza, exa": P("-1aAdDfFghlrRTx -LsI= --all --long --tree --git --git-ignore --level= --sort= --icons=?", _NAMES),
+    "tokei": P("-fC -etso= --files --compact --hidden --exclude= --types= --sort= --output=", _NAMES),
     "locate": P("-ibcerAq0 -ln= --regex --ignore-case --basename --count --existing --limit=", _TEXT),
     "fd": P(
         "-HIusigFaLpl01q -detESjco= --hidden --no-* --unrestricted --case-sensitive --ignore-case --glob --regex"
@@ -110,6 +112,8 @@ READERS = {
         " --speed-large-files --old-line-format= --new-line-format= --unchanged-line-format= --line-format="
         " --changed-group-format= --unchanged-group-format= --from-file=file --to-file=file --unidirectional-new-file"
     ),
+    "sdiff": P("-abBdEHilstWZ -wI= -o=written --output=written --width= --suppress-common-lines --left-column"),
+    "diff3": P("-3aAeEimTxX -L= --merge --text --show-all --label="),
     "sort": P(
         "-bcCdfghiMmnRrsuVz -ktS= -o=written --output=written --key= --field-separator= --reverse --unique --stable"
         " --numeric-sort --human-numeric-sort --version-sort --general-numeric-sort --month-sort --random-sort --merge"
@@ -157,6 +161,7 @@ READERS = {
         when={"-i --inplace --in-place": "text written..."},
     ),
     "xmllint": P("--format --noout --nonet --html --recover --noblanks --xpath= --output=written"),
+    "shellcheck": P("-ax -efsSoi= -C=? --exclude= --format= --shell= --severity= --enable= --external-sources"),
     "bc": P("-lqsw"),
     # Without -I, Python would import a json.py from the current folder.
     "python -I -m json.tool": P("--sort-keys --compact --tab --json-lines --no-ensure-ascii --indent=", "file written"),
@@ -169,12 +174,12 @@ READERS = {
     "zipinfo": P("-12smlvhtTz", "file text..."),
     "unzip": P("-lptvqZ", "file text...", requires="-l -p -t -v -Z", ordered=True, refuses="-*"),
     "tar": P(
-        "-tvzjJa -f=file -C=name --list --verbose --gzip --bzip2 --xz --zstd --file=file --wildcards --exclude="
-        " --numeric-owner --full-time --directory=name",
-        _TEXT, requires="-t --list", destroys="--remove-files --recursive-unlink",
+        "-tvzjJaxO -f=file -C=name --list --verbose --gzip --bzip2 --xz --zstd --file=file --wildcards --exclude="
+        " --extract --to-stdout --numeric-owner --full-time --directory=name",
+        _TEXT, requires="-t --list -O --to-stdout", destroys="--remove-files --recursive-unlink",
     ),
     # What is installed, and what is running.
-    "pip list, pip freeze, pip show, pip check, uv pip list, uv pip freeze, uv pip show, uv pip tree": P(
+    "pip list, pip freeze, pip show, pip check": P(
         "-vfel --verbose --files --editable --local --user --all --not-required --format= --exclude-editable", _TEXT
     ),
     "npm ls, npm list, npm root, npm prefix, npm explain, npm why": P(

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from importlib.machinery import PathFinder
 from typing import Any
@@ -56,6 +56,12 @@ def _parse(data: bytes) -> Node:
     return tree.root_node
 
 
+def agree(read: int, parsed: int) -> None:
+    """Insist that the text, read by bash's rules, gives what the tree gives."""
+    if read != parsed:
+        raise Untrusted("the parser and bash would end a command at different places")
+
+
 class Source:
     """A script and its tree."""
 
@@ -93,6 +99,22 @@ class Source:
                 raise Untrusted("the parser took part of a word for a keyword")
             yield child
         self.blank(at, end)
+
+    def links(self, node: Node, redirects: Sequence[Node]) -> list[tuple[Node, Sequence[Node]]]:
+        """The commands and operators of a chain, in order, however the grammar nested them."""
+        links, stack = [], [(node, redirects)]
+        while stack:
+            node, redirects = stack.pop()
+            wraps = node.type == "redirected_statement" and node.children[0].type in ("list", "pipeline")
+            if wraps:
+                first, *rest = self.children(node)
+                stack.append((first, [*rest, *redirects]))
+            elif node.type in ("list", "pipeline", "negated_command"):
+                *rest, last = self.children(node)
+                stack += [(last, redirects), *((child, ()) for child in reversed(rest))]
+            else:
+                links.append((node, redirects))
+        return links
 
     def breaks_at(self, at: int) -> bool:
         return at < 0 or self.text[at : at + 1] in BREAKS

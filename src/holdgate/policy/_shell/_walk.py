@@ -1,8 +1,7 @@
 """Walking a script's tree to find every command that would run, and the folder that it would run in."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 
 from tree_sitter import Node
 
@@ -10,12 +9,20 @@ from holdgate.core._text import quote
 from holdgate.policy._shell._builtins import check_condition
 from holdgate.policy._shell._expansions import MAX_DEPTH, Reader
 from holdgate.policy._shell._judge import judge
-from holdgate.policy._shell._model import Command, Move, Stdin, Untrusted, Word, number_or_nothing, unknown
+from holdgate.policy._shell._model import Move, Stdin, Untrusted, Word, number_or_nothing, unknown
 from holdgate.policy._shell._program import Program
-from holdgate.policy._shell._simple import Simple, apply_redirect, read_condition, read_simple, skip_blanks
-from holdgate.policy._shell._tree import Source
-from holdgate.policy._shell._variables import HERE, Variables, harmless_in_shell
-from holdgate.policy._shell._words import expand
+from holdgate.policy._shell._simple import (
+    Simple,
+    apply_redirect,
+    read_condition,
+    read_simple,
+    read_stdin,
+    read_words,
+    skip_blanks,
+)
+from holdgate.policy._shell._state import State
+from holdgate.policy._shell._tree import Source, agree
+from holdgate.policy._shell._variables import HERE, Variables
 
 _SIMPLE = frozenset(
     "command declaration_command unset_command variable_assignment variable_assignments file_redirect".split()
@@ -28,24 +35,16 @@ _SCRIPTS = ("program", "command_substitution", "process_substitution")
 _MAY_FAIL = re.compile(
     r"\$\(\(|\$\[|\$\{(?!\w+\})|\]\+?=|\b(readonly|declare|typeset|shift|exit|return|break|continue)\b"
 )
-_MOST_MOVES = 12
 _MOST_PASSES = 16
-_ELSEWHERE = Move(unknown("another folder"))
 
 
-class Walk:
-    """One shell. `commands` gathers what it and the shells that it starts would run."""
+class Walk(State):
+    """Follows the control flow, so that the state holds only what is sure at each command."""
 
     def __init__(self, programs: Mapping[str, Program], length: int) -> None:
+        super().__init__(length)
         self.programs = programs
-        self.commands: list[Command] = []
-        self.variables = Variables()
-        self.moves: tuple[Move, ...] = ()
-        self.stdin = Stdin()
-        self.depth = 0
         self._passes = 1
-        self._budget = 20_000 + 8 * length
-        """How much more text may be read. Loops and nested shells read some twice, and this keeps the sum linear."""
 
     def script(self, text: str) -> None:
         """Analyse `text` as a shell of its own would run it."""
@@ -54,26 +53,14 @@ class Walk:
         while unstable is not None:
             del self.commands[count:]
             self.variables = Variables(unstable)
-            with self._subshell():
+            with self.subshell():
                 self._statement(source, source.root)
             unstable = self.variables.misjudged()
         self.variables = outer
 
-    def note(self, text: str) -> Command:
-        self.commands.append(command := Command(text, self.moves))
-        return command
-
-    def assign(self, name: str, value: Word, site: object) -> None:
-        if not harmless_in_shell(name, value):
-            self.note(f"{name}={value.text}").changes(f"setting {name} can change what later commands do")
-        self.variables.assign(name, value, site)
-
-    def move(self, to: Word) -> None:
-        self.moves = (*self.moves, Move(to)) if len(self.moves) < _MOST_MOVES else (_ELSEWHERE,)
-
     def substitute(self, source: Source, node: Node | None, text: str) -> Word:
         count = len(self.commands)
-        with self._subshell():
+        with self.subshell():
             if node is None:
                 self._statement(source, source.root)
             else:
@@ -88,27 +75,7 @@ class Walk:
             last = self.commands[-1].text
             if re.fullmatch(_COUNTS, last) and not re.search(r">|[<>]&", script.replace("2>/dev/null", "")):
                 return number_or_nothing(text)
-        return unknown(text, listed=self._only_lists(count))
-
-    def _only_lists(self, since: int) -> bool:
-        return since < len(self.commands) <= since + 20 and all(each.lists for each in self.commands[since:])
-
-    @contextmanager
-    def _subshell(self) -> Iterator[None]:
-        moves, stdin, mark = self.moves, self.stdin, self.variables.mark()
-        yield
-        self.moves, self.stdin = moves, stdin
-        self.variables.forget_since(mark)
-
-    def _mark(self) -> tuple[tuple[Move, ...], int]:
-        return self.moves, self.variables.mark()
-
-    def _perhaps_skipped(self, mark: tuple[tuple[Move, ...], int]) -> None:
-        """What came since `mark` may not have run."""
-        moves, variables = mark
-        if self.moves[: len(moves)] == moves:
-            self.moves = (*moves, *(Move(move.to, certain=False) for move in self.moves[len(moves) :]))
-        self.variables.forget_since(variables)
+        return unknown(text, listed=self.only_lists(count))
 
     def _statement(self, source: Source, node: Node, redirects: Sequence[Node] = ()) -> None:
         """`redirects` follow the node. The grammar hangs them on a whole list, and bash on its last command."""
@@ -123,34 +90,18 @@ class Walk:
             else:
                 self._statement(source, first, [*rest, *redirects])
         elif kind in ("list", "pipeline", "negated_command"):
-            self._chain(source, self._links(source, node, redirects))
+            self._chain(source, source.links(node, redirects))
         elif kind in _SIMPLE or (kind == "test_command" and node.children[0].type == "["):
             self._simple(source, node.start_byte, node.end_byte, redirects)
         else:
-            stdin, mark = self.stdin, self._mark()
+            stdin, mark = self.stdin, self.mark()
             rest_of_line = self._simple(source, node.end_byte, node.end_byte, redirects, True) if redirects else ()
             self._compound(source, node)
             self.stdin = stdin
             if redirects:
-                self._perhaps_skipped(mark)
+                self.perhaps_skipped(mark)
             self._after_marker(source, rest_of_line)
         self.depth -= 1
-
-    def _links(self, source: Source, node: Node, redirects: Sequence[Node]) -> list[tuple[Node, Sequence[Node]]]:
-        """The commands and operators of a chain, in order, however the grammar nested them."""
-        links, stack = [], [(node, redirects)]
-        while stack:
-            node, redirects = stack.pop()
-            wraps = node.type == "redirected_statement" and node.children[0].type in ("list", "pipeline")
-            if wraps:
-                first, *rest = source.children(node)
-                stack.append((first, [*rest, *redirects]))
-            elif node.type in ("list", "pipeline", "negated_command"):
-                *rest, last = source.children(node)
-                stack += [(last, redirects), *((child, ()) for child in reversed(rest))]
-            else:
-                links.append((node, redirects))
-        return links
 
     def _chain(
         self, source: Source, links: Sequence[tuple[Node, Sequence[Node]]], piped_from: int | None = None
@@ -161,30 +112,30 @@ class Walk:
             if not node.is_named:
                 operator = node.type
                 if operator in ("&&", "||", "!"):
-                    after_first, start = after_first or self._mark(), len(self.commands)
+                    after_first, start = after_first or self.mark(), len(self.commands)
                 continue
             following = links[index + 1][0].type if index + 1 < len(links) else ""
             if after_first and operator == "||":
-                self._perhaps_skipped(after_first)
+                self.perhaps_skipped(after_first)
             if operator in ("|", "|&") or following in ("|", "|&"):
-                with self._subshell():
+                with self.subshell():
                     if operator in ("|", "|&"):
-                        self.stdin = Stdin(piped=True, listed=self._only_lists(start))
+                        self.stdin = Stdin(piped=True, listed=self.only_lists(start))
                     self._statement(source, node, redirects)
             else:
                 self._statement(source, node, redirects)
             if after_first and operator in ("||", "!"):
-                self._perhaps_skipped(after_first)
+                self.perhaps_skipped(after_first)
         if after_first:
-            self._perhaps_skipped(after_first)
+            self.perhaps_skipped(after_first)
 
     def _compound(self, source: Source, node: Node) -> None:
-        kind, mark, count = node.type, self._mark(), len(self.commands)
+        kind, mark, count = node.type, self.mark(), len(self.commands)
         opening = source.text[node.start_byte : node.start_byte + 2] if kind != "program" else ""
         if opening in ("((", "[["):
             self._test(source, node)
         elif kind == "subshell":
-            with self._subshell():
+            with self.subshell():
                 self._block(source, node)
         elif kind in _BLOCKS:
             self._block(source, node)
@@ -198,29 +149,27 @@ class Walk:
             raise Untrusted(f"the parser found a {kind.replace('_', ' ')} where a command belongs")
         if kind in _LOOPS and self.moves != mark[0]:
             # Each round starts where the last one ended.
-            self.moves = (_ELSEWHERE,)
-            for command in self.commands[count:]:
-                command.accesses = [access._replace(moves=self.moves) for access in command.accesses]
+            self.lose_folder(count)
         if kind not in ("compound_statement", "program"):
-            self._perhaps_skipped(mark)
+            self.perhaps_skipped(mark)
 
     def _block(self, source: Source, node: Node, children: Sequence[Node] | None = None) -> None:
         children = list(source.children(node)) if children is None else children
-        branch, line, line_start = None, self._mark(), node.start_byte
+        branch, line, line_start = None, self.mark(), node.start_byte
         for index, child in enumerate(children):
             if node.type in _SCRIPTS and index and "\n" in source.text[children[index - 1].end_byte : child.start_byte]:
                 # An expansion that fails abandons its line, and the shell carries on with the next.
                 if _MAY_FAIL.search(source.text, line_start, child.start_byte):
-                    self._perhaps_skipped(line)
-                line, line_start = self._mark(), child.start_byte
+                    self.perhaps_skipped(line)
+                line, line_start = self.mark(), child.start_byte
             if child.type == "then":
-                branch = self._mark()
+                branch = self.mark()
             elif branch and child.type in ("elif_clause", "else_clause"):
-                self._perhaps_skipped(branch)
+                self.perhaps_skipped(branch)
             if not child.is_named:
                 continue
             if index + 1 < len(children) and children[index + 1].type == "&":
-                with self._subshell():
+                with self.subshell():
                     self._statement(source, child)
             elif child.type == "do_group":
                 self._block(source, child)
@@ -235,7 +184,7 @@ class Walk:
         elif source.breaks_at(node.start_byte + 2):
             words = read_condition(reader)
             check_condition(self.note(text), words)
-        self._agree(reader.at, node.end_byte)
+        agree(reader.at, node.end_byte)
 
     def _for(self, source: Source, node: Node) -> None:
         body, reader = node.children[-1], Reader(self, source, node.children[0].end_byte)
@@ -247,34 +196,18 @@ class Walk:
         elif found := re.compile(r"([A-Za-z_]\w*)(\s+in(?=[\s;]))?").match(source.text, reader.at):
             name, reader.at = found[1], found.end()
             if found[2] and node.children[0].type == "for":
-                values = self._words(reader) or values
-        list(
-            source.among(
-                [
-                    child
-                    for child in node.children[:-1]
-                    if child.start_byte >= reader.at and child.type in (";", "comment")
-                ],
-                reader.at,
-                body.start_byte,
-            )
-        )
+                values = read_words(reader) or values
+        ends = [child for child in node.children if child.start_byte >= reader.at and child.type in (";", "comment")]
+        list(source.among(ends, reader.at, body.start_byte))  # Nothing else may stand before the body.
         if len(values) * self._passes > _MOST_PASSES:
             values = [number_or_nothing("") if all(value.numeric for value in values) else unknown("")]
         self._passes *= len(values)
         for value in values:
             if name:
                 self.assign(name, value, (source.text, node.start_byte))
+            self.spend(body.end_byte - body.start_byte if len(values) > 1 else 0)
             self._block(source, body)
         self._passes //= len(values)
-
-    def _words(self, reader: Reader) -> list[Word]:
-        words: list[Word] = []
-        skip_blanks(reader)
-        while reader.peek() != "#" and (pieces := reader.pieces()):
-            words += expand(pieces)
-            skip_blanks(reader)
-        return words
 
     def _case(self, source: Source, node: Node) -> None:
         reader = Reader(self, source, node.children[0].end_byte)
@@ -287,13 +220,13 @@ class Walk:
             raise Untrusted("the parser and bash would read a case differently")
         for item in items:
             reader.at = item.start_byte + (item.children[0].type == "(")
-            while self._words(reader) and reader.peek() == "|":
+            while read_words(reader) and reader.peek() == "|":
                 reader.at += 1
             closing = next(child for child in item.children if child.type == ")")
-            self._agree(reader.at, closing.start_byte)
-            mark, body = self._mark(), [child for child in item.children if child.start_byte >= closing.end_byte]
+            agree(reader.at, closing.start_byte)
+            mark, body = self.mark(), [child for child in item.children if child.start_byte >= closing.end_byte]
             self._block(source, item, list(source.among(body, closing.end_byte, item.end_byte)))
-            self._perhaps_skipped(mark)
+            self.perhaps_skipped(mark)
 
     def _function(self, source: Source, node: Node) -> None:
         children = list(source.children(node))
@@ -305,10 +238,6 @@ class Walk:
         if any(each.text.partition(" ")[0] == called for each in self.commands[count:]):
             command.destroys(f"the function {quote(called)} starts itself")
 
-    def _agree(self, read: int, parsed: int) -> None:
-        if read != parsed:
-            raise Untrusted("the parser and bash would end a command at different places")
-
     def _simple(
         self, source: Source, start: int, end: int, redirects: Sequence[Node], of_compound: bool = False
     ) -> Sequence[Node]:
@@ -316,25 +245,23 @@ class Walk:
         document = next((node for node in redirects if node.type == "heredoc_redirect"), None)
         end, rest_of_line = redirects[-1].end_byte if redirects else end, []
         if document is not None:
-            self._agree(document.end_byte, end)
+            agree(document.end_byte, end)
             header = [child for child in document.children if child.type not in ("heredoc_body", "heredoc_end")]
             cut = next((i for i, child in enumerate(header) if child.type in ("pipeline", "&&", "||")), len(header))
             end = header[cut - 1].end_byte
             rest_of_line = list(source.among(header[cut:], end, header[-1].end_byte))
-        self._budget -= 10 + end - start
-        if self._budget < 0:
-            raise Untrusted("it is too involved to follow")
+        self.spend(10 + end - start)
         reader, count = Reader(self, source, start), len(self.commands)
         simple = read_simple(reader)
         # After a long pipeline, or before a backslash, the grammar can take the next line for more arguments.
         while simple.end < end and reader.peek() == "\n" and not of_compound:
-            self._run(source, simple, self._stdin(source, simple, None, 0, count))
+            self._run(source, simple, self._stdin(reader, simple, None, 0, count))
             reader.at += 1
             simple = read_simple(reader)
-        self._agree(simple.end, end)
-        stdin = self._stdin(source, simple, document, rest_of_line[-1].end_byte if rest_of_line else end, count)
+        agree(simple.end, end)
+        stdin = self._stdin(reader, simple, document, rest_of_line[-1].end_byte if rest_of_line else end, count)
         if of_compound:
-            self._agree(len(simple.words) + len(simple.assignments), 0)
+            agree(len(simple.words) + len(simple.assignments), 0)
             self.stdin = stdin
         self._run(source, simple, stdin)
         if not of_compound:
@@ -343,35 +270,18 @@ class Walk:
 
     def _after_marker(self, source: Source, nodes: Sequence[Node]) -> None:
         """The grammar keeps what follows `<<EOF` on its line inside the redirect."""
-        links = [link for node in nodes for link in self._links(source, node, ())]
+        links = [link for node in nodes for link in source.links(node, ())]
         if any(node.type == "||" for node, _ in links):
             # It also runs if something before the here-document's own command failed.
             self.variables.blur()
             self.moves = tuple(Move(move.to, certain=False) for move in self.moves)
         self._chain(source, links)
 
-    def _stdin(self, source: Source, simple: Simple, document: Node | None, header_end: int, count: int) -> Stdin:
-        stdin, markers = self.stdin, [each for each in simple.redirects if each.operator in ("<<", "<<-")]
-        self._agree(len(markers), document is not None)
-        for operator, target, raw, _ in simple.redirects:
-            if operator == "<<<":
-                stdin = Stdin(text=target, listed=target.listed)
-            elif operator in ("<<", "<<-") and document is not None:
-                if "$" in raw or "`" in raw or "\n" in raw or target.text != target.value:
-                    raise Untrusted("a here-document's marker is not plain")
-                quoted = raw != target.text
-                start, end = source.here_document(document, header_end, target.text, quoted)
-                body = source.text[start:end]
-                stdin = Stdin(
-                    text=Word(body, body, body, "") if quoted else Reader(self, source, start).double_quoted(end)
-                )
-            elif operator in ("<", "<&", "<>"):
-                generated = target.head == "/dev/fd/" or operator == "<&"
-                stdin = Stdin(piped=generated, listed=generated and self._only_lists(count))
-        return stdin
+    def _stdin(self, reader: Reader, simple: Simple, document: Node | None, header_end: int, count: int) -> Stdin:
+        return read_stdin(reader, simple, document, header_end, self.only_lists(count)) or self.stdin
 
     def _run(self, source: Source, simple: Simple, stdin: Stdin) -> None:
-        moves, mark, raw = self.moves, self._mark(), source.text[simple.start : simple.end]
+        moves, mark, raw = self.moves, self.mark(), source.text[simple.start : simple.end]
         if simple.words:
             command = judge(self, simple.words, simple.assignments, stdin, (source.text, simple.start))
             command.denied_as.append(raw)
@@ -387,4 +297,4 @@ class Walk:
             command.lists = command.lists and not redirect.operator.startswith("<")
             # A command whose redirect fails does not run.
             if redirect.target.text not in ("/dev/null", "1", "2") or redirect.operator.startswith("<"):
-                self._perhaps_skipped(mark)
+                self.perhaps_skipped(mark)

@@ -121,11 +121,11 @@ def fill(words: Sequence[Word], marker: str, name: Word) -> list[Word]:
 def _xargs(call: Call) -> None:
     found, moves = call.read(_XARGS), call.shell.moves
     markers = [word.value for word in found.values_of("-I -i -J --replace")] or ["{}"] * found.has("-i --replace")
-    if found.strays or found.computed or not all(markers):
+    if found.strays or found.computed or not all(markers) or len(markers) > 2:
         call.command.destroys("it cannot be told what xargs would run")
     words = found.operands or [literal("echo")]
     name = unknown("{}", listed=call.stdin.listed and not found.has("-a --arg-file"))
-    for marker in filter(None, markers):
+    for marker in filter(None, markers[-2:]):
         words = fill(words, marker, name._replace(many=found.has("-J")))
     # A later -L or -n cancels -I, and the input is then added at the end after all.
     if not markers or found.has("-L -l -n -J --max-lines --max-args"):
@@ -145,6 +145,9 @@ def mark_bulk(call: Call, since: int) -> None:
 
 def _shell(call: Call) -> None:
     words, inline, from_stdin = list(call.words), False, False
+    if call.name in ("bash", "sh", "dash") and len(words) == 2 and words[0].value == "-n" and _is_operand(words[1]):
+        call.use(words[1], "file", call.name)  # It only checks the syntax.
+        return
     while words and words[0].head[:1] in ("-", "+"):
         flag = words.pop(0)
         if flag.value in ("--", "-"):
@@ -164,6 +167,10 @@ def _shell(call: Call) -> None:
     if call.name != "bash" and (call.name not in ("sh", "dash") or re.search(_BASH_ONLY, script.text)):
         call.command.changes(f"{call.name} may read the script otherwise than bash")
     call.run_script(script)
+
+
+def _is_operand(word: Word) -> bool:
+    return not word.splits and word.head[:1] not in ("", "-", "+")
 
 
 def _run_file(call: Call, file: Word | None, arguments: Sequence[Word]) -> None:

@@ -1,0 +1,74 @@
+"""What is known of a shell at one point of its script: its folder, its variables and its input."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from holdgate.policy._shell._model import Command, Move, Stdin, Untrusted, Word, unknown
+from holdgate.policy._shell._variables import Variables, harmless_in_shell
+
+Mark = tuple[tuple[Move, ...], int]
+
+_MOST_COMMANDS = 10_000
+_MOST_MOVES = 12
+_ELSEWHERE = Move(unknown("another folder"))
+
+
+class State:
+    """`commands` gathers what this shell and the shells that it starts would run."""
+
+    def __init__(self, length: int) -> None:
+        self.commands: list[Command] = []
+        self.variables = Variables()
+        self.moves: tuple[Move, ...] = ()
+        self.stdin = Stdin()
+        self.depth = 0
+        self._budget = 20_000 + 8 * length
+        self._notes = 0
+
+    def spend(self, characters: int) -> None:
+        """Loops, variables and braces multiply the text to read. The budget keeps the sum linear."""
+        self._budget -= characters
+        if self._budget < 0:
+            raise Untrusted("it is too involved to follow")
+
+    def note(self, text: str) -> Command:
+        self._notes += 1
+        if self._notes > _MOST_COMMANDS:
+            raise Untrusted(f"it holds more than {_MOST_COMMANDS:,} commands")
+        self.commands.append(command := Command(text, self.moves))
+        return command
+
+    def assign(self, name: str, value: Word, site: object) -> None:
+        if not harmless_in_shell(name, value):
+            self.note(f"{name}={value.text}").changes(f"setting {name} can change what later commands do")
+        self.variables.assign(name, value, site)
+
+    def move(self, to: Word) -> None:
+        self.moves = (*self.moves, Move(to)) if len(self.moves) < _MOST_MOVES else (_ELSEWHERE,)
+
+    def only_lists(self, since: int) -> bool:
+        return since < len(self.commands) <= since + 20 and all(each.lists for each in self.commands[since:])
+
+    @contextmanager
+    def subshell(self) -> Iterator[None]:
+        moves, stdin, mark = self.moves, self.stdin, self.variables.mark()
+        yield
+        self.moves, self.stdin = moves, stdin
+        self.variables.forget_since(mark)
+
+    def mark(self) -> Mark:
+        return self.moves, self.variables.mark()
+
+    def perhaps_skipped(self, mark: Mark) -> None:
+        """What came since `mark` may not have run."""
+        moves, variables = mark
+        if self.moves[: len(moves)] == moves:
+            self.moves = (*moves, *(Move(move.to, certain=False) for move in self.moves[len(moves) :]))
+        self.variables.forget_since(variables)
+
+    def lose_folder(self, since: int) -> None:
+        """Stop knowing the folder, also for the commands noted from number `since` on."""
+        self.moves = (_ELSEWHERE,)
+        for command in self.commands[since:]:
+            command.accesses = [access._replace(moves=self.moves) for access in command.accesses]
+            command.git_at = None if command.git_at is None else self.moves
