@@ -9,7 +9,7 @@ from holdgate.core._call import ToolCall
 from holdgate.core._capability import Capability, with_contract
 from holdgate.core._errors import WiringError
 from holdgate.core._json import plain
-from holdgate.core._premises import Premise
+from holdgate.core._premises import AlwaysMints, Premise
 from holdgate.core._registry import Registry
 from holdgate.core._schema import Schema
 from holdgate.core._signature import _closed
@@ -57,7 +57,11 @@ class Wiring:
         self._marks = {name: mark if isinstance(mark, Mark) else Mark(mark) for name, mark in tiers.items()}
         self._known: dict[str, tuple[object, Tool]] = {}
         self._has_state = options.get("state") is not None or options.get("load_state") is not None
-        stand_ins = [Capability(name, name, tier=as_tier(mark.tier, name)) for name, mark in self._marks.items()]
+        # Their arguments are not known yet, so no rule is warned of for naming one.
+        stand_ins = [
+            Capability(name, name, tier=as_tier(mark.tier, name), schema={"additionalProperties": True})
+            for name, mark in self._marks.items()
+        ]
         self._tools = Registry()
         setup = Gate(Registry(Tool(capability, _elsewhere) for capability in stand_ins), **options)._setup
         # Under a name of its own, the project's other gates never take up this one's proposals.
@@ -103,7 +107,7 @@ class Wiring:
         if faults := tool.evolve(handler=_elsewhere).faults():
             raise WiringError("\n".join(faults))
         # Only an action may lack a handler.
-        self._tools.register(tool.evolve(action=True, check=_elsewhere), replace=True)
+        self._tools.register(tool.evolve(action=True, premise=premise or AlwaysMints(), check=_elsewhere), replace=True)
         self._known[name] = (copy.deepcopy(contract), tool)
         return tool
 

@@ -20,7 +20,7 @@ from holdgate.adapters._call import CUT_OFF, Answer, Decided, Invocation, refusa
 from holdgate.adapters._turn import Turn, Turns
 from holdgate.adapters._wiring import Declared, Tiers, Wiring
 from holdgate.core._call import ToolCall
-from holdgate.core._errors import ProposalError
+from holdgate.core._errors import Problem, ProposalError
 from holdgate.core._json import thaw
 from holdgate.core._pace import BLOCKING, YIELDING, Pace, finish
 from holdgate.core._registry import Registry
@@ -31,6 +31,7 @@ __all__ = ["Holdgate"]
 
 _CUT_OFF = {"length", "max_tokens", "incomplete", "content_filter", "model_context_window_exceeded", "refusal"}
 _ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_UNREAD = "its arguments could not be read; send them as one JSON object"
 _UNNAMED = 'a decision must name its call; resume with {interrupt.id: {"type": "approve"}}, or add its "proposal_id"'
 
 
@@ -135,11 +136,11 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
         reply = messages[at]
         # The agent itself answers a call that carries its structured response.
         answered = {message.tool_call_id for message in messages[at:] if isinstance(message, ToolMessage)}
-        asked = [*reply.tool_calls, *reply.invalid_tool_calls]
-        calls = [_call(call) for call in asked if call["id"] not in answered or call["name"] in self._declared]
+        calls = [_call(c) for c in reply.tool_calls if c["id"] not in answered or c["name"] in self._declared]
+        unread = [Problem(_UNREAD, position) for position, _ in enumerate(reply.invalid_tool_calls, len(calls))]
+        calls += map(_call, reply.invalid_tool_calls)
         cut = any(str(reply.response_metadata.get(key)).lower() in _CUT_OFF for key in _ENDINGS)
-        unread = ["a call's arguments could not be read; send each as one JSON object"] * bool(reply.invalid_tool_calls)
-        return self._turns.get([reply.id, at], thread, calls, [CUT_OFF] * cut + unread)
+        return self._turns.get([reply.id, at], thread, calls, [*[CUT_OFF] * cut, *unread])
 
 
 def _resuming() -> bool:

@@ -66,7 +66,7 @@ class Holdgate:
         self.gate = self._wiring.gate
         team = list(_team(agent, set()))
         for member in team:
-            if isinstance(member, _Gated):
+            if hasattr(member, "_holdgate"):
                 raise WiringError(f"the agent {member.name!r} is behind a gate already; give all its tiers to that one")
             self._registry(_function_tools(member.tools))
         self._names = {tool.qualified_name for member in team for tool in _function_tools(member.tools)}
@@ -74,8 +74,7 @@ class Holdgate:
         if not self._unlisted:
             self._wiring.check_names(self._names)
         for member in team:
-            # A clone has its original's class, so it stays behind the gate, whatever tools it is given.
-            member.__class__ = type(type(member).__name__, (_Gated, type(member)), {"_holdgate": self})
+            member.__class__ = self._subclass(type(member))
 
     def run_config(self, config: RunConfig | None = None) -> RunConfig:
         """A run's configuration, with which the model hears of an invented tool name. Without it, the run raises."""
@@ -90,6 +89,14 @@ class Holdgate:
             return await YIELDING.call(theirs, error) if theirs else None
 
         return replace(config, tool_not_found_behavior="return_error_to_model", tool_error_formatter=word)
+
+    def _subclass(self, base: Any) -> Any:
+        """A clone has its original's class, so it stays behind the gate, whatever tools it is given."""
+
+        async def get_all_tools(agent: Agent[Any], run_context: RunContextWrapper[Any]) -> list[Any]:
+            return await self._offer(agent, run_context, await base.get_all_tools(agent, run_context))
+
+        return type(base.__name__, (base,), {"_holdgate": self, "get_all_tools": get_all_tools})
 
     async def _offer(self, agent: Agent[Any], ctx: RunContextWrapper[Any], tools: list[Any]) -> list[Any]:
         """The SDK asks for the tools before each turn, and when a run is resumed."""
@@ -195,14 +202,6 @@ class Holdgate:
 
     def _registry(self, tools: list[FunctionTool]) -> Registry:
         return self._wiring.registry(map(_declared, tools))
-
-
-class _Gated:
-    _holdgate: Holdgate
-
-    async def get_all_tools(self: Any, run_context: RunContextWrapper[Any]) -> Any:
-        tools = await super().get_all_tools(run_context)  # type: ignore[misc]
-        return await self._holdgate._offer(self, run_context, tools)
 
 
 class _Hooks(AgentHooks[Any]):

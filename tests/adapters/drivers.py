@@ -1,0 +1,280 @@
+"""One help desk, driven in the same way through plain holdgate and through each framework on its scripted model.
+
+Every `start` and `resume` builds a new agent and a new gate, as a restarted process would.
+"""
+
+import asyncio
+import json
+import os
+import pickle
+import signal
+from datetime import date
+from typing import Any, Literal, NamedTuple
+
+import agents
+import pydantic_ai
+from agents.testing import ScriptedModel as AgentsModel
+from agents.testing import assistant_message, function_call
+from langchain.agents import create_agent
+from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.output_parsers.openai_tools import make_invalid_tool_call
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+
+from holdgate import Gate, ScalarSet, Terminal, ToolCall, ToolSet
+from holdgate.adapters import Mark, langchain, openai_agents
+from holdgate.adapters import pydantic_ai as pydantic_adapter
+from holdgate.models import AgentLoop
+from holdgate.testing import ScriptedModel
+
+
+class Desk:
+    """Its effects are lines of a file, so that those of every process count."""
+
+    dies = False
+
+    def __init__(self, folder):
+        self.path = folder / "effects"
+        self.path.touch()
+
+    @property
+    def effects(self):
+        return self.path.read_text().splitlines()
+
+    def write(self, line):
+        with self.path.open("a") as file:
+            file.write(line + "\n")
+
+    def latest(self, field, ticket_id, default):
+        return next((line.split()[2] for line in self.effects[::-1] if line.startswith(f"{field} {ticket_id} ")), default)
+
+    def tools(self):
+        def get_status(ticket_id: int) -> str:
+            """Read a ticket's status."""
+            return self.latest("status", ticket_id, "open")
+
+        def set_priority(ticket_id: int, priority: Literal["low", "normal", "high"]) -> str:
+            """Set a ticket's priority."""
+            self.write(f"priority {ticket_id} {priority}")
+            return "set"
+
+        def set_due(ticket_id: int, due: date) -> str:
+            """Set a ticket's due date."""
+            self.write(f"due {ticket_id} {due:%d.%m.}")
+            return "set"
+
+        def close_ticket(ticket_id: int) -> str:
+            """Close a ticket."""
+            self.write(f"status {ticket_id} closed")
+            return "closed"
+
+        def send_email(ticket_id: int, body: str, cc: str | None = None) -> str:
+            """Email the customer."""
+            if body == "bounce":
+                raise ConnectionError("no such mailbox")
+            self.write(f"email {ticket_id} {body}")
+            if self.dies:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return "sent"
+
+        return [get_status, set_priority, set_due, close_ticket, send_email]
+
+    def tiers(self):
+        def reader(field, default):
+            return lambda state, call: self.latest(field, call.args["ticket_id"], default)
+
+        return {
+            "get_status": Mark("read_only"),
+            "set_priority": Mark("reversible", premise=ScalarSet("priority", reader("priority", "normal"))),
+            "set_due": Mark("reversible"),
+            "close_ticket": Mark("external_reversible", premise=Terminal(["closed"], reader("status", "open"))),
+            "send_email": Mark("irreversible"),
+        }
+
+
+class End(NamedTuple):
+    """Where a run stopped."""
+
+    paused: int
+    """For how many calls the framework itself has paused."""
+    heard: list[str]
+    """The results in the conversation."""
+    saved: Any
+    turns: list
+
+
+class Answer(NamedTuple):
+    """A decision given through the framework, on its first paused call."""
+
+    approve: bool
+    args: dict | None = None
+
+
+class Driver:
+    streams = False
+
+    def __init__(self, desk, ledger, tiers=None, **options):
+        self.desk, self.tiers, self.options = desk, tiers, {"ledger": ledger, "name": "desk", **options}
+
+    def start(self, *turns):
+        """Each turn is a list of `(name, args)`. After the last, the model is done."""
+        numbered = [[(f"c{n}_{at}", *call) for at, call in enumerate(turn)] for n, turn in enumerate(turns)]
+        return self.go(numbered, None, None)
+
+    def resume(self, end, answer=None):
+        return self.go(list(end.turns), pickle.loads(pickle.dumps(end.saved)), answer)
+
+    def marks(self):
+        return self.tiers or self.desk.tiers()
+
+
+def _text(args):
+    return args if isinstance(args, str) else json.dumps(args)
+
+
+class Plain(Driver):
+    def go(self, turns, saved, answer):
+        tools = ToolSet()
+        for function in self.desk.tools():
+            mark = self.marks().get(function.__name__, Mark(None))
+            tools.tool(tier=mark.tier, premise=mark.premise)(function)
+        model = ScriptedModel(*([ToolCall(name, args, id) for id, name, args in turn] for turn in turns), "Done.")
+        with Gate(tools, **self.options) as gate:
+            if answer and answer.approve:
+                gate.approve(saved[0], args=answer.args)
+            elif answer:
+                gate.reject(saved[0], "too soon")
+            loop = AgentLoop(gate, model)
+            end = loop.resume("t") if saved else loop.run("Go.", thread="t")
+        heard = [message["content"] for message in end.messages if message["role"] == "tool"]
+        return End(len(end.held), heard, [proposal.id for proposal in end.held], turns[len(model.prompts) :])
+
+
+def pydantic_model(turns):
+    def reply(messages, info):
+        if not turns:
+            return pydantic_ai.ModelResponse([pydantic_ai.TextPart("Done.")])
+        return pydantic_ai.ModelResponse([pydantic_ai.ToolCallPart(n, _text(a), id) for id, n, a in turns.pop(0)])
+
+    async def stream(messages, info):
+        if not turns:
+            yield "Done."
+            return
+        for at, (id, name, args) in enumerate(turns.pop(0)):
+            yield {at: DeltaToolCall(name, _text(args), tool_call_id=id)}
+
+    return FunctionModel(reply, stream_function=stream)
+
+
+class PydanticAI(Driver):
+    def go(self, turns, saved, answer):
+        holdgate = pydantic_adapter.Holdgate(self.marks(), **self.options)
+        outputs = [str, pydantic_ai.DeferredToolRequests]
+        agent = pydantic_ai.Agent(pydantic_model(turns), tools=self.desk.tools(), output_type=outputs, capabilities=[holdgate])
+        given = {"user_prompt": "Go."}
+        if saved:
+            messages, requests = pydantic_ai.ModelMessagesTypeAdapter.validate_json(saved[0]), saved[1]
+            results = holdgate.decisions(requests)
+            if answer:
+                id = requests.approvals[0].tool_call_id
+                results.approvals[id] = pydantic_ai.ToolApproved(override_args=answer.args) if answer.approve else pydantic_ai.ToolDenied("too soon")
+                del results.metadata[id]
+            given = {"message_history": messages, "deferred_tool_results": results}
+
+        async def watch(ctx, events):
+            async for _ in events:
+                pass
+
+        with holdgate.gate:
+            result = asyncio.run(agent.run(**given, event_stream_handler=watch if self.streams else None))
+        parts = [part for message in result.all_messages() for part in message.parts]
+        heard = [str(part.content) for part in parts if part.part_kind in ("tool-return", "retry-prompt")]
+        return End(len(getattr(result.output, "approvals", ())), heard, (result.all_messages_json(), result.output), turns)
+
+
+def agents_model(turns):
+    steps = [[function_call(name, args, call_id=id) for id, name, args in turn] for turn in turns]
+    return AgentsModel([*steps, [assistant_message("Done.")]])
+
+
+class OpenAIAgents(Driver):
+    def go(self, turns, saved, answer):
+        model = agents_model(turns)
+        agent = agents.Agent("desk", model=model, tools=list(map(agents.function_tool, self.desk.tools())))
+        holdgate = openai_agents.Holdgate(agent, self.marks(), **self.options)
+
+        async def run():
+            given = await agents.RunState.from_string(agent, saved) if saved else "Go."
+            if answer and answer.approve:
+                given.approve(given.get_interruptions()[0])
+            elif answer:
+                given.reject(given.get_interruptions()[0], rejection_message="too soon")
+            if not self.streams:
+                return await agents.Runner.run(agent, given, run_config=holdgate.run_config())
+            result = agents.Runner.run_streamed(agent, given, run_config=holdgate.run_config())
+            async for _ in result.stream_events():
+                pass
+            return result
+
+        with holdgate.gate:
+            result = asyncio.run(run())
+        heard = [item["output"] for item in result.to_input_list() if item.get("type") == "function_call_output"]
+        return End(len(result.interruptions), heard, result.to_state().to_string(), turns[len(model.calls) :])
+
+
+class ChatModel(GenericFakeChatModel):
+    disable_streaming: bool = True
+
+    def bind_tools(self, tools, **options):
+        return self
+
+
+def langchain_model(turns, **metadata):
+    def messages():
+        while turns:
+            turn = turns.pop(0)
+            calls = [{"id": id, "name": name, "args": args} for id, name, args in turn if isinstance(args, dict)]
+            raw = [{"id": id, "function": {"name": n, "arguments": a}} for id, n, a in turn if isinstance(a, str)]
+            broken = [make_invalid_tool_call(call, "not JSON") for call in raw]
+            yield AIMessage("", tool_calls=calls, invalid_tool_calls=broken, response_metadata=metadata)
+        yield AIMessage("Done.")
+
+    return ChatModel(messages=messages())
+
+
+class LangChain(Driver):
+    def go(self, turns, saved, answer):
+        saver, tools, config = InMemorySaver(), self.desk.tools(), {"configurable": {"thread_id": "t"}}
+        holdgate = langchain.Holdgate(tools, self.marks(), **self.options)
+        agent = create_agent(langchain_model(turns), tools, middleware=[holdgate], checkpointer=saver)
+        given = {"messages": ["Go."]}
+        if saved:
+            stored, interrupts = saved
+            saver.storage["t"][""].update(stored.pop("storage"))
+            for name, values in stored.items():
+                getattr(saver, name).update(values)
+            decision = {"type": "reject", "message": "too soon"}
+            if answer and answer.approve:
+                decision = {"type": "edit", "edited_action": {"args": answer.args}} if answer.args else {"type": "approve"}
+            given = Command(resume={interrupts[0].id: decision}) if answer else None
+        with holdgate.gate:
+            result = asyncio.run(agent.ainvoke(given, config)) if self.streams else agent.invoke(given, config)
+        stored = {name: dict(value) for name, value in vars(saver).items() if isinstance(value, dict)}
+        stored["storage"] = dict(saver.storage["t"][""])
+        interrupts = sorted(result.get("__interrupt__", []), key=lambda each: each.value["tool_call_id"])
+        heard = [message.text for message in result["messages"] if isinstance(message, ToolMessage)]
+        return End(len(interrupts), heard, (stored, interrupts), turns)
+
+
+class PydanticAIStreamed(PydanticAI):
+    streams = True
+
+
+class OpenAIAgentsStreamed(OpenAIAgents):
+    streams = True
+
+
+class LangChainAsync(LangChain):
+    streams = True
