@@ -149,6 +149,12 @@ def test_replace_all_changes_every_occurrence(gate):
     assert path.read_bytes() == b"xa\r\nb xa\nxa"
 
 
+def test_an_edit_that_would_outgrow_the_memory_is_refused_before_it_is_made(gate):
+    path = seen(gate, "f", b"a" * 100_000)
+    assert "would grow past 32 MiB" in edit(gate, path, "a", "b" * 1_000_000, replace_all=True).error
+    assert path.read_bytes() == b"a" * 100_000
+
+
 def test_an_edit_that_cannot_be_meant_or_encoded_changes_nothing(gate):
     path = seen(gate, "f", b"caf\xe9")
     assert [edit(gate, path, old, "caf").status for old in ("", "caf")] == ["invalid", "invalid"]

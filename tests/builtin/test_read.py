@@ -134,3 +134,7 @@ def test_a_held_read_is_tied_to_the_file_that_the_approver_saw(gate, outside):
     os.symlink(outside / "other", "link")
     result = gate.approve(second.proposal_id)
     assert (result.status, result.output) == ("stale", None)
+
+
+def test_a_path_longer_than_any_system_takes_is_invalid(gate):
+    assert read(gate, name="a/" * 2049).status == "invalid"

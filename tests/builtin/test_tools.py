@@ -33,7 +33,7 @@ def test_other_packages_add_tools_and_a_broken_one_is_left_out(tmp_path, monkeyp
     Path("plug-1.dist-info/entry_points.txt").write_text(points)
     Path("holdgate_plug.py").write_text(
         "from holdgate import Capability, ToolSet\n"
-        "def make(name): return ToolSet().add(Capability(name, 'Answer.', tier='read_only'), lambda ctx, call: 'pong')\n"
+        "def make(name): return ToolSet().add(Capability(name, 'Pong.', tier='read_only'), lambda ctx, call: 'pong')\n"
         "tools, thief = make('Ping'), lambda: make('bash')\n"
     )
     monkeypatch.syspath_prepend(tmp_path)

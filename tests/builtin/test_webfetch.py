@@ -13,10 +13,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from holdgate import WiringError
-from holdgate.builtin import _webfetch
+from holdgate.builtin import _page, _webfetch
 from holdgate.builtin._addresses import Reachable, is_public
-from holdgate.builtin._page import markdown_of, text_of
-from tests.builtin.support import gate_with
+from holdgate.builtin._markdown import convert
+from holdgate.builtin._page import text_of
+from holdgate.runtime._process import _RUNNING
+from tests.builtin.support import eventually, gate_with
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -159,7 +161,7 @@ def test_html_becomes_markdown_unless_raw_is_asked_for(site):
     url = site.serve("/d/a", html.encode(), "text/html")
     assert fetch(url).output == f"T\n\n# Hi\n\nSee [a_b]({site.url('/d/b')})\n\n- one"
     assert fetch(url, format="raw").output == html
-    assert markdown_of("<div>" * 5000 + "deep", url) == "deep"
+    assert convert("<div>" * 5000 + "deep", url) == "deep"
 
 
 @pytest.mark.parametrize(
@@ -224,3 +226,16 @@ async def test_https_checks_the_certificate_against_the_name(monkeypatch, tmp_pa
         secure.shutdown()
     assert (right.output, secure.requests) == ("safe", ["docs.test/"])
     assert "certificate" in wrong.error
+
+
+def test_only_the_first_elements_of_a_huge_page_are_converted(site, monkeypatch):
+    monkeypatch.setattr(_page, "MOST_ELEMENTS", 2)
+    result = fetch(site.serve("/many", b"<p>one<p>two<p>three", "text/html"))
+    assert (result.output.partition("\n[cut: ")[0], result.audit["truncated"]) == ("one\n\ntwo", True)
+
+
+def test_converting_a_page_does_not_outlast_the_time_cap(site, monkeypatch):
+    monkeypatch.setattr(_webfetch, "MOST_SECONDS", 0.5)
+    slow = b"<ol>" + b"<li>a</li>" * 19_000  # Each item counts those before it.
+    assert "timed out after 0.5 s" in fetch(site.serve("/slow", slow, "text/html")).error
+    assert eventually(lambda: not _RUNNING)

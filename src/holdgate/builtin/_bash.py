@@ -17,6 +17,7 @@ from holdgate.core._result import Report, Status
 from holdgate.core._text import shorten, visible
 from holdgate.core._tiers import Tier
 from holdgate.core._tool import Tool
+from holdgate.policy._hosts import UNCONFINED
 from holdgate.runtime._session import session_of
 
 DEFAULT_TIMEOUT, LONGEST_TIMEOUT = 120_000, 600_000
@@ -35,7 +36,6 @@ _HIDDEN = [
 ]
 _DEFAULTS = {"GIT_TERMINAL_PROMPT": "0", "DEBIAN_FRONTEND": "noninteractive"}
 _REFUSAL = re.compile(rb"permission denied|operation not permitted|EACCES", re.IGNORECASE)
-_UNCONFINE = "dangerouslyDisableSandbox"
 
 _CONTRACT = contract(
     "Bash",
@@ -52,7 +52,7 @@ _CONTRACT = contract(
             maximum=LONGEST_TIMEOUT,
         ),
         "run_in_background?": flag("Return at once, with a task id for TaskOutput and TaskStop."),
-        f"{_UNCONFINE}?": flag("Ask to run a read-only command unconfined, after confinement has made it fail."),
+        f"{UNCONFINED}?": flag("Ask to run a read-only command unconfined, after confinement has made it fail."),
     },
 )
 
@@ -74,7 +74,7 @@ def _check(call: ToolCall) -> None:
 def _ask(call: ToolCall) -> str:
     # The model's description is left to the arguments: the question shows what runs, not what is claimed.
     how = " in the background" * bool(call.args.get("run_in_background"))
-    how += ", unconfined" * bool(call.args.get(_UNCONFINE))
+    how += ", unconfined" * bool(call.args.get(UNCONFINED))
     return f"Run `{visible(shorten(call.arg_str('command'), 200))}`{how}?"
 
 
@@ -109,5 +109,5 @@ def _run(ctx: Context[Any], confine: str, hidden: re.Pattern[str], cancellation:
         return report
     error = f"the command {command.ending(end)}"
     if confined and _REFUSAL.search(end.stderr.data):
-        error += f"; judged read-only, it ran with no writes and no network; if it needs them, set {_UNCONFINE}"
+        error += f"; judged read-only, it ran with no writes and no network; if it needs them, set {UNCONFINED}"
     return report._replace(error=error)

@@ -18,6 +18,7 @@ from holdgate.core._ids import new_id
 
 LARGEST = 32 * 1024 * 1024
 """The largest file that may be changed, since the ledger keeps a copy."""
+TOO_LARGE = f"it would grow past {LARGEST >> 20} MiB, too large to keep a copy for undo"
 
 _PASSAGE = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 _READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY

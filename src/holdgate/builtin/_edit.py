@@ -12,7 +12,15 @@ from typing import Any, NamedTuple
 
 from holdgate.builtin._declare import contract, flag, text
 from holdgate.builtin._diff import Diff, diff_of
-from holdgate.builtin._disk import LARGEST, Moved, content, first_missing_folder, remove_empty_folders, replace
+from holdgate.builtin._disk import (
+    LARGEST,
+    TOO_LARGE,
+    Moved,
+    content,
+    first_missing_folder,
+    remove_empty_folders,
+    replace,
+)
 from holdgate.builtin._encoding import decode, is_binary, printable, with_endings
 from holdgate.builtin._files import FILE_PATH, check_path, failure, judge_again, last_read, mark_read, resolve, shown
 from holdgate.builtin._match import substitute
@@ -146,7 +154,7 @@ def _check_writable(call: ToolCall, path: str, old: bytes | None, new: bytes) ->
     if call.arg_str("file_path").endswith("/"):
         raise ToolError("the path ends in a slash, so it names a folder")
     if len(new) > LARGEST:
-        raise ToolError(f"it would grow past {LARGEST >> 20} MiB")
+        raise ToolError(TOO_LARGE)
     # Replacing a file needs only the folder's permission, which would get round the file's own.
     if old is not None and not os.access(path, os.W_OK):
         raise ToolError("it is read-only")

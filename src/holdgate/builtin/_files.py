@@ -14,6 +14,7 @@ from holdgate.core._text import shorten, visible
 from holdgate.runtime._session import session_of
 
 FILE_PATH = filled("The file's path: absolute, or relative to the working folder.")
+_LONGEST_PATH = 4096
 
 
 class Forbidden(ToolError):
@@ -23,6 +24,8 @@ class Forbidden(ToolError):
 def check_path(call: ToolCall) -> None:
     if "\0" in call.arg_str("file_path"):
         raise ValueError("file_path holds a NUL character, which no path can; remove it")
+    if len(call.arg_str("file_path")) > _LONGEST_PATH:
+        raise ValueError(f"file_path is longer than {_LONGEST_PATH:,} characters, which no path can be; shorten it")
 
 
 def shown(call: ToolCall) -> str:

@@ -3,15 +3,17 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from heapq import nlargest
+from itertools import islice, pairwise
 
+from holdgate.builtin._disk import LARGEST, TOO_LARGE
 from holdgate.builtin._encoding import printable, usual_ending, with_endings
 from holdgate.core._errors import ToolError
 from holdgate.core._text import listing, shorten
 
 LONGEST_LINE = 2000
 _MOST_SHOWN = 30
-_MOST_COMPARED = 20_000
+_MOST_SCANNED, _MOST_COMPARED = 20_000, 50
 
 Span = tuple[int, int]
 
@@ -26,6 +28,8 @@ def substitute(text: str, old: str, new: str, everywhere: bool) -> tuple[str, in
     # Someone who spells out a file's carriage returns is editing them.
     verbatim = "\r" in old and old in text
     spans = _spans(text, old, everywhere) if verbatim else _spans_by_line(text, old, everywhere)
+    if len(spans) * len(new) > LARGEST:
+        raise ToolError(TOO_LARGE)
     usual, pieces, done = usual_ending(text), [], 0
     for start, end in spans:
         pieces += [text[done:start], new if verbatim or "\n" not in new else with_endings(new, text[start:end], usual)]
@@ -100,7 +104,11 @@ def _nearest(lines: list[str], wanted: list[str]) -> int | None:
     if votes:
         return max(0, votes.most_common(1)[0][0])
     longest = max(offsets, key=len, default="")
-    close = get_close_matches(longest, dict.fromkeys(keys[:_MOST_COMPARED]), n=1, cutoff=0.5) if longest else []
+    # Comparing two lines is slow, so it is kept for those that share the most pairs of characters.
+    pairs = set(pairwise(longest))
+    shared = {key: len(pairs.intersection(pairwise(key))) for key in keys[:_MOST_SCANNED]}
+    likely = nlargest(_MOST_COMPARED, shared, lambda key: shared[key] / (len(key) + len(longest) + 1))
+    close = get_close_matches(longest, likely, n=1, cutoff=0.5) if longest else []
     return max(0, keys.index(close[0]) - offsets[longest]) if close else None
 
 

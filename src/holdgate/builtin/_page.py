@@ -1,17 +1,26 @@
 """A fetched body as text: its charset, and HTML as Markdown."""
 
 import codecs
+import json
+import os
 import re
+import sys
 from contextlib import suppress
-from urllib.parse import urljoin
+from itertools import islice
+from tempfile import NamedTemporaryFile
 
 from holdgate.builtin._encoding import decode, is_binary, marked, printable
+from holdgate.core._errors import ToolError
+from holdgate.runtime._process import run
 
+MOST_ELEMENTS = 20_000
+_MOST_MARKDOWN = 16 * 1024 * 1024
+
+_OPENING_TAG = re.compile("<[A-Za-z!?]")
 _DECLARED = re.compile(rb"""<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*["']?\s*([\w.:-]+)""", re.IGNORECASE)
 # Browsers read these labels as the wider encodings that pages really use.
 _WIDER = {"ascii": "cp1252", "iso8859-1": "cp1252", "gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932"}
 _BINARY_TYPES = ("image/", "audio/", "video/", "font/", "application/pdf", "application/zip", "application/gzip")
-_UNREAD_TAGS = ("script", "style", "noscript", "template", "svg", "iframe", "object")
 
 
 def text_of(body: bytes, media_type: str, charset: str | None) -> str | None:
@@ -34,27 +43,24 @@ def is_html(media_type: str, text: str) -> bool:
     return text[:1000].lstrip().lower().startswith(("<!doctype html", "<html"))
 
 
-def markdown_of(html: str, url: str) -> str:
-    """The page as Markdown, with links that lead somewhere on their own."""
-    from bs4 import BeautifulSoup
-    from markdownify import MarkdownConverter
+def first_elements(html: str) -> str:
+    """As much of a page as is worth converting, which takes time and memory for every element."""
+    past = next(islice(_OPENING_TAG.finditer(html), MOST_ELEMENTS, None), None)
+    return html if past is None else html[: past.start()]
 
-    # The leading tag keeps a page that is a bare word or address from being warned about as a mistake.
-    page = BeautifulSoup(f"<br>{html}", "html.parser")
-    for tag in page.find_all(_UNREAD_TAGS):
-        tag.extract()
-    if base := page.find("base", href=True):
-        with suppress(ValueError):
-            url = urljoin(url, str(base["href"]))
-    for name, attribute in (("a", "href"), ("img", "src")):
-        for tag in page.find_all(name):
-            target = str(tag.get(attribute, ""))
-            with suppress(ValueError):
-                tag[attribute] = "" if not target or target.startswith("data:") else urljoin(url, target)
-    if page.title is not None:
-        page.title.name = "p"
-    try:
-        text = MarkdownConverter(heading_style="atx", bullets="-", escape_underscores=False).convert_soup(page)
-    except RecursionError:
-        text = page.get_text("\n", strip=True)
-    return text.strip()
+
+def markdown_of(html: str, url: str, seconds: float) -> str:
+    """The page as Markdown. Raises `TimeoutError` if that takes longer than `seconds`."""
+    with NamedTemporaryFile("w", prefix="holdgate-", encoding="ascii") as file:
+        json.dump([html, url], file)
+        file.flush()
+        # The child imports from where this process does, and never from a folder just because it runs there.
+        env = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))}
+        argv = [sys.executable, "-P", "-m", "holdgate.builtin._markdown", file.name]
+        end = run(argv, env=env, timeout=seconds, limit=_MOST_MARKDOWN)
+    if end.timed_out:
+        raise TimeoutError
+    if end.exit_code != 0:
+        why = end.spawn_error or end.stderr.text.strip().rpartition("\n")[2] or "the converter was killed"
+        raise ToolError(f"it could not be made Markdown ({why}); fetch it with format raw")
+    return end.stdout.text

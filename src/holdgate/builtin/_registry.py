@@ -22,7 +22,6 @@ from holdgate.core._text import quote, suggest
 ENTRY_POINTS = "holdgate.tools"
 _ALIASES = {"BashOutput": "TaskOutput", "KillShell": "TaskStop"}
 
-
 _lock = threading.RLock()
 _default: Registry | None = None
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from holdgate.builtin._addresses import Reachable
 from holdgate.builtin._declare import contract, filled, text
-from holdgate.builtin._page import is_html, markdown_of, text_of
+from holdgate.builtin._page import MOST_ELEMENTS, first_elements, is_html, markdown_of, text_of
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
 from holdgate.core._decide import Verdict
@@ -88,9 +88,10 @@ async def _fetch(reachable: Reachable, ctx: Context[Any], call: ToolCall) -> Rep
     format, url = call.arg_str("format") or "markdown", _parse(call.arg_str("url"))
     failed = f"cannot fetch {_shown(url)}"
     try:
-        with anyio.fail_after(MOST_SECONDS):
+        with anyio.fail_after(MOST_SECONDS) as scope:
             answer = await _follow(reachable, ctx, url, _ACCEPT[format])
-            return await anyio.to_thread.run_sync(_report, answer, format, abandon_on_cancel=True)
+            seconds = scope.deadline - anyio.current_time()
+            return await anyio.to_thread.run_sync(_report, answer, format, seconds, abandon_on_cancel=True)
     except TimeoutError:
         return Report(error=f"{failed}: it timed out after {MOST_SECONDS:g} s")
     except _Refused as refusal:
@@ -172,25 +173,27 @@ async def _get_from(url: "URL", address: str, accept: str) -> _Answer:
     return _Answer(url, response, bytes(body))
 
 
-def _report(answer: _Answer, format: str) -> Report:
+def _report(answer: _Answer, format: str, seconds: float) -> Report:
     url, response, body = answer
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     whole = text_of(body[:MOST_BYTES], media_type, response.charset_encoding)
+    cut = f"the response is larger than {MOST_BYTES >> 20} MiB" if len(body) > MOST_BYTES else ""
     if whole is None:
         whole = f"[binary content ({visible(media_type) or 'of no stated type'}), which is not shown]"
     elif format == "markdown" and is_html(media_type, whole):
-        whole = markdown_of(whole, str(url.copy_with(userinfo=b"")))
+        if len(html := first_elements(whole)) < len(whole):
+            cut = cut or f"the page has more than {MOST_ELEMENTS:,} elements"
+        whole = markdown_of(html, str(url.copy_with(userinfo=b"")), seconds)
     output = "\n".join(whole[:MOST_CHARACTERS].split("\n")[:MOST_LINES])
-    left_out = len(whole.rstrip("\n")) - len(output)
-    if len(body) > MOST_BYTES:
-        output += f"\n[cut: the response is larger than {MOST_BYTES >> 20} MiB]"
-    elif left_out > 0:
-        output += f"\n[cut: {plural(left_out, 'more character')} follow]"
+    if (left_out := len(whole.rstrip("\n")) - len(output)) > 0:
+        cut = cut or f"{plural(left_out, 'more character')} follow"
+    if cut:
+        output += f"\n[cut: {cut}]"
     facts = {
         "url": _shown(url),
         "status_code": response.status_code,
         "content_type": media_type,
-        "truncated": left_out > 0 or len(body) > MOST_BYTES,
+        "truncated": bool(cut),
     }
     status = visible(f"{response.status_code} {response.reason_phrase}".strip())
     return Report(output, None if response.is_success else f"{_shown(url)} answered {status}", audit=facts)
