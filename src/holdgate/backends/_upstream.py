@@ -15,7 +15,8 @@ from holdgate.core._json import digest
 _LAUNCHER = re.compile(r"npx|bunx|pnpm|dlx|uvx|uv|pipx|run|env|node|deno|bun|python[\d.]*|-.*|.*=.*")
 # Variables that choose an account or a host: the same command under other values is another server.
 _CHOOSES_ACCOUNT = re.compile(
-    r"(?!HOLDGATE_|CLAUDE|ANTHROPIC_|VSCODE_|CURSOR_).*(TOKEN|KEY|KEY_ID|SECRET|PASSWORD|URL|URI|DSN|HOST|PROFILE|DATABASE)"
+    r"(?!HOLDGATE_|CLAUDE|ANTHROPIC_|VSCODE_|CURSOR_|STARSHIP_|ITERM_)"  # Those of clients and terminals come and go.
+    r".*(TOKEN|KEY|KEY_ID|SECRET|PASSWORD|URL|URI|DSN|HOST|PROFILE|DATABASE)"
 )
 
 
@@ -34,7 +35,7 @@ class Upstream(NamedTuple):
             return slug(self.name or urlsplit(self.command[0]).hostname or "") or "server"
         words = (os.path.basename(word) for word in self.command if "://" not in word)
         program = next((word for word in words if not _LAUNCHER.fullmatch(word)), "")
-        return slug(re.sub(r"(@[^@]*|\.(py|[cm]?[jt]s))$", "", program)) or "server"
+        return slug(re.sub(r"(@[^@]*|\.(py|[cm]?[jt]s))$", "", program)[:40]) or "server"
 
     @property
     def gate_name(self) -> str:

@@ -119,7 +119,7 @@ def _anchored(root: Any, anchor: str) -> Any:
 
 
 def _parse(text: str, origin: str) -> Any:
-    if not text.lstrip().startswith("{"):
+    if not (text.lstrip().startswith("{") or origin.lower().endswith(".json")):
         return parse_yaml(text, origin)
     try:
         return json.loads(text, strict=False)
@@ -128,6 +128,6 @@ def _parse(text: str, origin: str) -> Any:
     except ValueError as error:
         fault = str(error)
     try:
-        return parse_yaml(text, origin)  # YAML has braces too.
+        return parse_yaml(text, origin)  # YAML has braces too, and files are misnamed.
     except ConfigError:
         raise ConfigError(f"{origin}: not valid JSON: {fault}; mend the file") from None

@@ -3,13 +3,14 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from jsonschema_rs import validator_for
 
 from holdgate.backends._openapi._document import Document, Found, Inexpressible
-from holdgate.core._json import plain, to_text
+from holdgate.core._json import parse_json, plain, to_text
 from holdgate.core._text import shorten
 
 _DEFS = "#/$defs/"
@@ -32,17 +33,28 @@ def _is_count(value: Any) -> bool:
     return type(value) is int and 0 <= value < 2**63
 
 
+def _as_number(value: Any) -> Any:
+    """`20`, from the `"20"` and `20.0` that generators write."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = parse_json(value)
+    return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
+
+
 def _keywords(names: str, fits: Callable[[Any], bool]) -> dict[str, Callable[[Any], bool]]:
     return dict.fromkeys(names.split(), fits)
 
 
+_BOUNDS = {
+    **_keywords("minimum maximum exclusiveMinimum exclusiveMaximum", _is_number),
+    **_keywords("minLength maxLength minItems maxItems minProperties maxProperties minContains maxContains", _is_count),
+    **_keywords("multipleOf", lambda value: _is_number(value) and value > 0),
+}
 # Keywords that are copied if their value makes sense. Documents are full of slips, and a slip should cost no tool.
 _PLAIN = {
     **_keywords("description title format contentEncoding contentMediaType", lambda value: isinstance(value, str)),
-    **_keywords("minimum maximum exclusiveMinimum exclusiveMaximum", _is_number),
-    **_keywords("minLength maxLength minItems maxItems minProperties maxProperties minContains maxContains", _is_count),
+    **_BOUNDS,
     **_keywords("uniqueItems deprecated readOnly writeOnly", lambda value: value is True),
-    **_keywords("multipleOf", lambda value: _is_number(value) and value > 0),
     **_keywords("enum", lambda value: isinstance(value, list) and bool(value)),
     **_keywords("dependentRequired", lambda value: isinstance(value, dict)),
     **_keywords("const default", lambda value: True),
@@ -157,7 +169,8 @@ class Schemas:
                 found = found._replace(node=node)
         if types := _types(node.get("type")):
             schema["type"] = types[0] if len(types) == 1 else types
-        schema |= {key: plain(value) for key, value in node.items() if key in _PLAIN and _PLAIN[key](value)}
+        values = {key: _as_number(value) if key in _BOUNDS else value for key, value in node.items() if key in _PLAIN}
+        schema |= {key: plain(value) for key, value in values.items() if _PLAIN[key](value)}
         self._add_subschemas(found, schema, walk)
         self._add_required(found, schema)
         _mend_values(node, schema)

@@ -30,7 +30,9 @@ def parse_yaml(text: str, origin: str) -> Any:
     except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{origin}:{mark.line + 1}" if mark else origin
-        raise ConfigError(f"{place}: not valid YAML: {getattr(error, 'problem', error)}; mend the file") from None
+        at = text[mark.index : mark.index + 1] if mark else ""
+        cure = "indent with spaces, not tabs" if at == "\t" else "mend the file"
+        raise ConfigError(f"{place}: not valid YAML: {getattr(error, 'problem', error)}; {cure}") from None
 
 
 def _check_bounds(text: str, origin: str) -> None:

@@ -86,7 +86,8 @@ class Tickets:
             return refusal(f"There is no ticket {quote(ticket)}. Give it whole, as the held call returned it.")
         if record.gate != self._gate.name:
             return refusal(
-                f"Ticket {id} belongs to another gateway. Use the holdgate_status of the server that gave it."
+                f"Ticket {id} belongs to another gateway. Use the holdgate_status of the server that gave it. "
+                "If that is this one, its command or environment has changed since: tell the user."
             )
         return await self._outcome(id)
 
