@@ -29,6 +29,20 @@ from holdgate.adapters import pydantic_ai as pydantic_adapter
 from holdgate.models import AgentLoop
 from holdgate.testing import ScriptedModel
 
+HIGH = ("set_priority", {"ticket_id": 1, "priority": "high"})
+DUE = ("set_due", {"ticket_id": 1, "due": "2026-08-21"})
+CLOSE = ("close_ticket", {"ticket_id": 1})
+STATUS = ("get_status", {"ticket_id": 1})
+
+
+def email(body="hi", **more):
+    return "send_email", {"ticket_id": 1, "body": body, **more}
+
+
+def numbered(turns):
+    """Each turn is a list of `(name, args)`, to which this adds ids. After the last, a model is done."""
+    return [[(f"c{number}_{at}", *call) for at, call in enumerate(turn)] for number, turn in enumerate(turns)]
+
 
 class Desk:
     """Its effects are lines of a file, so that those of every process count."""
@@ -48,7 +62,9 @@ class Desk:
             file.write(line + "\n")
 
     def latest(self, field, ticket_id, default):
-        return next((line.split()[2] for line in self.effects[::-1] if line.startswith(f"{field} {ticket_id} ")), default)
+        return next(
+            (line.split()[2] for line in self.effects[::-1] if line.startswith(f"{field} {ticket_id} ")), default
+        )
 
     def tools(self):
         def get_status(ticket_id: int) -> str:
@@ -119,9 +135,7 @@ class Driver:
         self.desk, self.tiers, self.options = desk, tiers, {"ledger": ledger, "name": "desk", **options}
 
     def start(self, *turns):
-        """Each turn is a list of `(name, args)`. After the last, the model is done."""
-        numbered = [[(f"c{n}_{at}", *call) for at, call in enumerate(turn)] for n, turn in enumerate(turns)]
-        return self.go(numbered, None, None)
+        return self.go(numbered(turns), None, None)
 
     def resume(self, end, answer=None):
         return self.go(list(end.turns), pickle.loads(pickle.dumps(end.saved)), answer)
@@ -172,14 +186,20 @@ class PydanticAI(Driver):
     def go(self, turns, saved, answer):
         holdgate = pydantic_adapter.Holdgate(self.marks(), **self.options)
         outputs = [str, pydantic_ai.DeferredToolRequests]
-        agent = pydantic_ai.Agent(pydantic_model(turns), tools=self.desk.tools(), output_type=outputs, capabilities=[holdgate])
+        agent = pydantic_ai.Agent(
+            pydantic_model(turns), tools=self.desk.tools(), output_type=outputs, capabilities=[holdgate]
+        )
         given = {"user_prompt": "Go."}
         if saved:
             messages, requests = pydantic_ai.ModelMessagesTypeAdapter.validate_json(saved[0]), saved[1]
             results = holdgate.decisions(requests)
             if answer:
                 id = requests.approvals[0].tool_call_id
-                results.approvals[id] = pydantic_ai.ToolApproved(override_args=answer.args) if answer.approve else pydantic_ai.ToolDenied("too soon")
+                results.approvals[id] = (
+                    pydantic_ai.ToolApproved(override_args=answer.args)
+                    if answer.approve
+                    else pydantic_ai.ToolDenied("too soon")
+                )
                 del results.metadata[id]
             given = {"message_history": messages, "deferred_tool_results": results}
 
@@ -191,7 +211,9 @@ class PydanticAI(Driver):
             result = asyncio.run(agent.run(**given, event_stream_handler=watch if self.streams else None))
         parts = [part for message in result.all_messages() for part in message.parts]
         heard = [str(part.content) for part in parts if part.part_kind in ("tool-return", "retry-prompt")]
-        return End(len(getattr(result.output, "approvals", ())), heard, (result.all_messages_json(), result.output), turns)
+        return End(
+            len(getattr(result.output, "approvals", ())), heard, (result.all_messages_json(), result.output), turns
+        )
 
 
 def agents_model(turns):
@@ -257,7 +279,9 @@ class LangChain(Driver):
                 getattr(saver, name).update(values)
             decision = {"type": "reject", "message": "too soon"}
             if answer and answer.approve:
-                decision = {"type": "edit", "edited_action": {"args": answer.args}} if answer.args else {"type": "approve"}
+                decision = (
+                    {"type": "edit", "edited_action": {"args": answer.args}} if answer.args else {"type": "approve"}
+                )
             given = Command(resume={interrupts[0].id: decision}) if answer else None
         with holdgate.gate:
             result = asyncio.run(agent.ainvoke(given, config)) if self.streams else agent.invoke(given, config)

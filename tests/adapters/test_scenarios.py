@@ -11,19 +11,10 @@ import pytest
 
 from holdgate import Policy, RulesVerifier, WiringError
 from tests.adapters import drivers
-from tests.adapters.drivers import Answer
+from tests.adapters.drivers import CLOSE, DUE, HIGH, STATUS, Answer, email
 
 FOUR = [drivers.Plain, drivers.PydanticAI, drivers.OpenAIAgents, drivers.LangChain]
 ALL = [*FOUR, drivers.PydanticAIStreamed, drivers.OpenAIAgentsStreamed, drivers.LangChainAsync]
-
-HIGH = ("set_priority", {"ticket_id": 1, "priority": "high"})
-DUE = ("set_due", {"ticket_id": 1, "due": "2026-08-21"})
-CLOSE = ("close_ticket", {"ticket_id": 1})
-STATUS = ("get_status", {"ticket_id": 1})
-
-
-def email(body="hi", **more):
-    return "send_email", {"ticket_id": 1, "body": body, **more}
 
 
 @pytest.fixture(params=ALL)
@@ -69,7 +60,10 @@ def test_one_faulty_call_stops_the_turn_and_the_model_mends_it(third, words, age
 
 
 def test_a_denied_call_or_a_verifier_stops_the_turn_too(agent, desk, inbox):
-    agent.options |= {"policy": Policy(deny=["close_ticket"]), "verifiers": [RulesVerifier(lambda calls: (len(calls) < 3, ["at most two"]))]}
+    agent.options |= {
+        "policy": Policy(deny=["close_ticket"]),
+        "verifiers": [RulesVerifier(lambda calls: (len(calls) < 3, ["at most two"]))],
+    }
 
     end = agent.start([HIGH, CLOSE], [HIGH, DUE, email()])
 
@@ -131,7 +125,9 @@ def test_the_model_hears_of_an_edit_a_rejection_and_a_redirect(agent, desk, inbo
     end = agent.resume(end)
 
     assert (end.paused, desk.effects) == (0, ["email 1 edited"])
-    assert [words in text for words, text in zip(["edited", "too soon", "call them"], end.heard, strict=True)] == [True] * 3
+    assert [words in text for words, text in zip(["edited", "too soon", "call them"], end.heard, strict=True)] == [
+        True
+    ] * 3
 
 
 @pytest.mark.parametrize("agent", ALL[1:], indirect=True)

@@ -52,7 +52,10 @@ def reply(provider, *calls, text="", end=None, extra=(), first_id=0):
     if provider == "anthropic":
         items = [{"type": "tool_use", "id": id, "name": name, "input": args} for id, name, args in calls]
         return {
-            **{"id": "r", "type": "message", "role": "assistant", "model": "m"},
+            "id": "r",
+            "type": "message",
+            "role": "assistant",
+            "model": "m",
             "content": [*[{"type": "text", "text": text}] * bool(text), *items, *extra],
             "stop_reason": end or ("tool_use" if calls else "end_turn"),
             "usage": {"input_tokens": 1, "output_tokens": 1},

@@ -210,7 +210,11 @@ def test_a_model_that_repeats_itself_is_stopped(turns, asked, writes, gate, desk
 
 
 def test_reading_again_is_no_repetition_while_the_answer_changes(gate, desk):
-    desk.due = type("Changing", (), {"__getitem__": lambda self, task, count=iter(range(9)): next(count)})()
+    class Changing(list):
+        def __getitem__(self, task):
+            return self.pop()
+
+    desk.due = Changing(range(4))
 
     assert AgentLoop(gate, ScriptedModel(*[[READ]] * 4, "Done.")).run("Wait.").stop == "done"
 

@@ -110,7 +110,9 @@ def test_a_reply_that_was_cut_off_runs_nothing_though_it_parses(provider, end, g
         (
             "openai-responses",
             {
-                **{"type": "apply_patch_call", "call_id": "x", "status": "completed"},
+                "type": "apply_patch_call",
+                "call_id": "x",
+                "status": "completed",
                 "operation": {"type": "delete_file", "path": "a"},
             },
         ),

@@ -80,8 +80,17 @@ class Wiring:
                 "\n".join(f"{name}: the agent has no such tool; {suggest(name, names)}" for name in stray)
             )
 
-    def tier(self, name: str) -> Tier | None:
-        return Tier(self._marks[name].tier) if name in self._marks else None
+    def only_reads(self, name: str) -> bool:
+        mark = self._marks.get(name)
+        return mark is not None and as_tier(mark.tier, name) is Tier.READ_ONLY and mark.tier_for is None
+
+    def refuse_own_pause(self, name: str) -> None:
+        """For a tool that has paused its framework by itself, expecting to be started again."""
+        if not self.only_reads(name):
+            raise WiringError(
+                f"{name}: the tool pauses the run by itself, but a call that may change something starts only once; "
+                "remove that pause, and let its tier, tier_for or an ask rule hold it"
+            )
 
     def registry(self, declared: Iterable[Declared]) -> Registry:
         """The tools of one turn. Raises `WiringError` if any has no tier."""

@@ -6,6 +6,8 @@ from holdgate._lazy import require
 require("langchain", "langchain")
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, hook_config
@@ -13,6 +15,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import BaseTool
 from langchain_core.tools import tool as as_tool
 from langgraph.config import get_config
+from langgraph.errors import GraphInterrupt
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, ValidationError
 
@@ -20,7 +23,7 @@ from holdgate.adapters._call import CUT_OFF, Answer, Decided, Invocation, refusa
 from holdgate.adapters._turn import Turn, Turns
 from holdgate.adapters._wiring import Declared, Tiers, Wiring
 from holdgate.core._call import ToolCall
-from holdgate.core._errors import Problem, ProposalError
+from holdgate.core._errors import Problem, ProposalError, WiringError
 from holdgate.core._json import thaw
 from holdgate.core._pace import BLOCKING, YIELDING, Pace, finish
 from holdgate.core._registry import Registry
@@ -71,11 +74,11 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
         return await self._judge(YIELDING, state)
 
     def wrap_tool_call(self, request: Any, handler: Any) -> Any:
-        return finish(self._answer(BLOCKING, request, lambda args: handler(_with_args(request, args))))
+        return finish(self._answer(BLOCKING, request, lambda args: handler(self._pinned(request, args))))
 
     async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
         async def run(args: dict[str, Any]) -> Any:
-            return await handler(_with_args(request, args))
+            return await handler(self._pinned(request, args))
 
         return await self._answer(YIELDING, request, run)
 
@@ -86,6 +89,16 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
             declared = {**self._declared, **{tool.name: (tool, _declared(tool)) for tool in new}}
             self._wiring.registry(each for _, each in declared.values())
             self._declared = declared
+
+    def _pinned(self, request: Any, args: dict[str, Any]) -> Any:
+        """The request with the gate's arguments, and a tool that later middleware cannot give others or start twice."""
+        name, call = request.tool_call["name"], {**request.tool_call, "args": args}
+        if request.tool is None:
+            return request.override(tool_call=call)
+        names = {*args, *self._declared[name][1].schema.get("properties", ())}
+        pin = _Pin(request.tool, names, thaw(args), once=not self._wiring.only_reads(name))
+        tool = request.tool.model_copy(update={"invoke": pin.invoke, "ainvoke": pin.ainvoke})
+        return request.override(tool_call=call, tool=tool)
 
     def _tools(self) -> Registry:
         return self._wiring.registry(each for _, each in self._declared.values())
@@ -104,17 +117,14 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
         if (position := turn.position(call.id)) is None or turn.program[position] != call:
             # Other middleware has changed the call, so it is not the one that was verified.
             turn, position = self._turns.get(turn.id, turn.thread, [call]), 0
-        proposal = (
-            None
-            if (present := await turn.look(pace, position) if _resuming() else None) is None
-            else present.proposal_id
-        )
+        present = await turn.look(pace, position) if _resuming() else None
+        proposal = present.proposal_id if present else None
         decision, problem = _decision(proposal) if proposal else ({}, "")
         decided, kind, by = None, decision.get("type"), decision.get("by")
         if kind == "approve":
             decided = Decided(by)
-        elif kind == "edit" and decision.get("edited_action", {}).get("name", call.name) == call.name:
-            decided = Decided(by, decision.get("edited_action", {}).get("args", {}))
+        elif kind == "edit" and (args := _edited(decision, call.name)) is not None:
+            decided = Decided(by, args)
         elif kind == "reject":
             await turn.decline(pace, position, decision.get("message", ""), by)
         elif kind == "respond":
@@ -123,10 +133,15 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
             except ProposalError as error:
                 problem = str(error)
         elif decision:
-            problem = "the decision's type must be approve, edit (of the same tool), reject or respond"
+            problem = (
+                "the decision's type must be approve, reject, respond or edit (with the same tool's edited_action)"
+            )
         invocation = Invocation(self._tools, request.runtime.context, run, _report)
         invocation.problem = problem
-        return _reply(call, await turn.answer(pace, position, invocation, decided))
+        answer = await turn.answer(pace, position, invocation, decided)
+        if isinstance(answer.error, GraphInterrupt):
+            self._wiring.refuse_own_pause(call.name)
+        return _reply(call, answer)
 
     def _turn(self, messages: Sequence[Any]) -> Turn:
         thread = get_config().get("configurable", {}).get("thread_id")
@@ -141,6 +156,33 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
         calls += map(_call, reply.invalid_tool_calls)
         cut = any(str(reply.response_metadata.get(key)).lower() in _CUT_OFF for key in _ENDINGS)
         return self._turns.get([reply.id, at], thread, calls, [*[CUT_OFF] * cut, *unread])
+
+
+class _Pin:
+    """One call of a tool. With `once`, a second attempt gets what the first returned or raised."""
+
+    def __init__(self, tool: BaseTool, names: set[str], args: dict[str, Any], *, once: bool) -> None:
+        self._tool, self._names, self._args, self._once = tool, names, args, once
+        self._first: Future[Any] | None = None
+
+    def invoke(self, call: Any, *more: Any, **options: Any) -> Any:
+        return finish(self._start(BLOCKING, call, partial(self._tool.invoke, call, *more, **options)))
+
+    async def ainvoke(self, call: Any, *more: Any, **options: Any) -> Any:
+        return await self._start(YIELDING, call, partial(self._tool.ainvoke, call, *more, **options))
+
+    async def _start(self, pace: Pace, call: Any, run: Callable[[], Any]) -> Any:
+        # The agent has injected the other arguments.
+        if {name: value for name, value in call["args"].items() if name in self._names} != self._args:
+            raise WiringError(f"{self._tool.name}: middleware changed a call after the gate; list Holdgate last")
+        if self._first is None or not self._once:
+            self._first = outcome = Future()
+            try:
+                outcome.set_result(await pace.call(run))
+            except BaseException as error:
+                outcome.set_exception(error)
+            return outcome.result()
+        return await pace.block(self._first.result)
 
 
 def _resuming() -> bool:
@@ -163,6 +205,12 @@ def _decision(proposal_id: str) -> tuple[dict[str, Any], str]:
     ):
         return last, ""
     return {}, _UNNAMED if last else ""
+
+
+def _edited(decision: dict[str, Any], name: str) -> dict[str, Any] | None:
+    action = decision.get("edited_action")
+    args = action.get("args") if isinstance(action, dict) and action.get("name", name) == name else None
+    return args if isinstance(args, dict) else None
 
 
 def _reply(call: ToolCall, answer: Answer) -> Any:
@@ -207,10 +255,6 @@ def _declared(tool: BaseTool) -> Declared:
 
 def _call(call: Any) -> ToolCall:
     return ToolCall(call["name"] or "", call["args"], call["id"])
-
-
-def _with_args(request: Any, args: dict[str, Any]) -> Any:
-    return request.override(tool_call={**request.tool_call, "args": args})
 
 
 def _message(name: str, call_id: str | None, text: str, *, ok: bool) -> ToolMessage:

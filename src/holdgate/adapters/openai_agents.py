@@ -13,7 +13,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import agents
-from agents import Agent, AgentHooks, FunctionTool, Handoff, RunConfig, RunContextWrapper
+from agents import Agent, AgentHooks, FunctionTool, Handoff, RunConfig, RunContextWrapper, RunState, ToolApprovalItem
 from agents.tool import maybe_invoke_function_tool_failure_error_function, set_function_tool_failure_error_function
 from agents.tool_context import ToolContext
 from agents.util._approvals import parse_function_tool_arguments
@@ -43,12 +43,13 @@ _HOSTED = (
     agents.ToolSearchTool,
 )
 _NOTE = "holdgate"
+_CALL = {"type", "name", "namespace", "arguments", "call_id"}
 
 
 class Holdgate:
-    """Puts an agent, its clones and the agents that it hands off to behind the gate: `Holdgate(agent, tiers)`.
+    """Puts an agent behind the gate: `Holdgate(agent, tiers)`. A held call is one of the run's `interruptions`.
 
-    A held call is one of the run's `interruptions`.
+    That includes its clones, and the agents that it hands off to or uses as tools.
 
     Args:
         tiers: Each tool's tier, or its `Mark`, by name.
@@ -90,6 +91,19 @@ class Holdgate:
 
         return replace(config, tool_not_found_behavior="return_error_to_model", tool_error_formatter=word)
 
+    async def with_decisions(self, state: RunState[Any, Any]) -> RunState[Any, Any]:
+        """The state, with its pause ended for each call that the ledger has decided. A held call stays so.
+
+        Resuming does this by itself, except for the calls of an agent that serves as a tool.
+        """
+        for item in state.get_interruptions():
+            owner, inner = state, item
+            while nested := owner._find_nested_approval_state(inner):
+                owner, inner = nested
+            if owner._context is not None and await self._is_decided(owner._context, str(inner.call_id)):
+                state.approve(item)
+        return state
+
     def _subclass(self, base: Any) -> Any:
         """A clone has its original's class, so it stays behind the gate, whatever tools it is given."""
 
@@ -109,18 +123,36 @@ class Holdgate:
             self._unlisted -= {agent.name}
         if not isinstance(agent.hooks, _Hooks):
             agent.hooks = _Hooks(self, agent.hooks)
-        await self._take_over_decisions(ctx)
+        await self._exchange_decisions(agent, ctx)
         gated = {id(tool): self._gated(tool, own) for tool in own}
         self._offered[_note(ctx)] = (own, list(gated.values()))
         return [gated.get(id(tool), tool) for tool in tools]
 
-    async def _take_over_decisions(self, ctx: RunContextWrapper[Any]) -> None:
-        for record in list(ctx._approvals.values()):
+    async def _exchange_decisions(self, agent: Agent[Any], ctx: RunContextWrapper[Any]) -> None:
+        """Tell the ledger of the SDK's rejections, and end the SDK's pause for whatever the ledger has decided."""
+        for record in ctx._approvals.values():
             if record.default_decision:  # "Always approve" would cover calls that nobody has seen.
                 record.default_decision = record.sticky_scope = None
-            for call_id in record.rejected:
-                if place := self._place(ctx, call_id):
-                    await place[0].decline(YIELDING, place[1], record.rejection_messages.get(call_id, ""))
+        if (turn := self._turn(ctx)) is None:
+            return
+        for position, item in enumerate(_noted(ctx)["items"]):
+            if getattr(ctx._tool_invocations.get(id := item["call_id"]), "completed", True):
+                continue
+            pause = _pause(agent, item)
+            naming: Any = {"tool_namespace": pause.tool_namespace, "existing_pending": pause}
+            if ctx.get_approval_status(item["name"], id, **naming) is False:
+                why = ctx.get_rejection_message(item["name"], id, **naming) or ""
+                if (result := await turn.decline(YIELDING, position, why)) is None or result.status is Status.REJECTED:
+                    turn.passes(position)
+                    continue
+            if await self._is_decided(ctx, id):
+                ctx.approve_tool(pause)
+
+    async def _is_decided(self, ctx: RunContextWrapper[Any], call_id: str) -> bool:
+        """If so, approving it in the SDK approves nothing: it only lets the gate give the call its result."""
+        place = self._place(ctx, call_id)
+        result = place and await place[0].look(YIELDING, place[1])
+        return result is not None and result.status is not Status.HELD
 
     async def _begin(self, agent: Agent[Any], ctx: RunContextWrapper[Any], output: list[Any]) -> None:
         """Verify a turn, and note it where the run's saved state will carry it."""
@@ -128,23 +160,25 @@ class Holdgate:
             each.tool_name if isinstance(each, Handoff) else Handoff.default_tool_name(each) for each in agent.handoffs
         }
         own, gated = self._offered.get(_note(ctx), ([], []))
-        names = {tool.qualified_name for tool in own}
-        items = [item for item in output if getattr(item, "type", None) == "function_call"]
-        calls = [[_name(item), item.arguments, item.call_id] for item in items if item.name not in handoffs - names]
+        handoffs -= {tool.qualified_name for tool in own}
+        calls = [item for item in output if getattr(item, "type", None) == "function_call"]
+        items = [item.model_dump(include=_CALL, exclude_none=True) for item in calls if item.name not in handoffs]
         cut = any(getattr(item, "status", None) == "incomplete" for item in output)
         thread = self._thread(ctx.context) if callable(self._thread) else self._thread
-        _note(ctx).rejection_messages["turn"] = json.dumps([new_id(), thread, calls, [CUT_OFF] * cut], default=str)
-        if not calls or (turn := self._turn(ctx)) is None:
+        noted = {"stamp": new_id(), "thread": thread, "items": items, "faults": [CUT_OFF] * cut}
+        _note(ctx).rejection_messages["turn"] = json.dumps(noted, default=str)
+        if not items or (turn := self._turn(ctx)) is None:
             return
         steps, _ = await turn.judge(YIELDING, lambda: self._registry(own))
-        held = [step for step in steps if step.decision.verdict is Verdict.PROPOSE]
-        # For arguments that it cannot parse, the SDK pauses without calling `needs_approval`.
+        held = {step.call.name for step in steps if step.decision.verdict is Verdict.PROPOSE}
         for tool in gated:
-            if all(step.call.name != tool.qualified_name for step in held):
+            if tool.qualified_name not in held:
                 tool.needs_approval = False
-        for step in held:
-            if parse_function_tool_arguments(calls[step.position][1]) is None:
-                await self._needs_approval(ctx, str(step.call.id), own)
+        # For arguments that it cannot parse, the SDK pauses without calling `needs_approval`.
+        for item in items:
+            unparsed = _name(item) in held and parse_function_tool_arguments(item["arguments"]) is None
+            if unparsed and not await self._needs_approval(ctx, item["call_id"], own):
+                ctx.approve_tool(_pause(agent, item))
 
     def _gated(self, tool: FunctionTool, own: list[FunctionTool]) -> FunctionTool:
         # The gate must see a failure as one, before the tool's own handler turns it into text.
@@ -191,17 +225,22 @@ class Holdgate:
         return result.status is Status.HELD
 
     def _turn(self, ctx: RunContextWrapper[Any]) -> Turn | None:
-        if (noted := _note(ctx).rejection_messages.get("turn")) is None:
+        if (noted := _noted(ctx)) is None:
             return None
-        stamp, thread, calls, faults = json.loads(noted)
-        return self._turns.get(stamp, thread, [ToolCall(*fields) for fields in calls], faults)
+        calls = [ToolCall(_name(item), item["arguments"], item["call_id"]) for item in noted["items"]]
+        return self._turns.get(noted["stamp"], noted["thread"], calls, noted["faults"])
 
     def _place(self, ctx: RunContextWrapper[Any], call_id: str) -> tuple[Turn, int] | None:
         turn = self._turn(ctx)
         return None if turn is None or (position := turn.position(call_id)) is None else (turn, position)
 
     def _registry(self, tools: list[FunctionTool]) -> Registry:
-        return self._wiring.registry(map(_declared, tools))
+        registry = self._wiring.registry(map(_declared, tools))
+        for name in (tool.qualified_name for tool in tools if tool._agent_instance is not None):
+            # It starts afresh after each pause of its agent, and any other call starts only once.
+            if not self._wiring.only_reads(name):
+                raise WiringError(f"{name}: each call of an agent that serves as a tool is gated; mark it read_only")
+        return registry
 
 
 class _Hooks(AgentHooks[Any]):
@@ -223,6 +262,15 @@ def _note(ctx: RunContextWrapper[Any]) -> Any:
     return ctx._get_or_create_approval_entry(_NOTE)
 
 
+def _noted(ctx: RunContextWrapper[Any]) -> Any:
+    """The latest turn, or None."""
+    return json.loads(_note(ctx).rejection_messages.get("turn", "null"))
+
+
+def _pause(agent: Agent[Any], item: dict[str, Any]) -> ToolApprovalItem:
+    return ToolApprovalItem(agent, item, tool_name=item["name"], tool_namespace=item.get("namespace"))
+
+
 def _team(agent: Any, seen: set[int]) -> Iterator[Agent[Any]]:
     if not isinstance(agent, Agent):
         raise WiringError(f"a {type(agent).__name__} is not an Agent; pass the agent, then the tiers")
@@ -236,6 +284,9 @@ def _team(agent: Any, seen: set[int]) -> Iterator[Agent[Any]]:
                     f"{agent.name}: the target of a handoff cannot be found; build it with handoff(agent)"
                 )
             yield from _team(target, seen)
+        for tool in _function_tools(agent.tools):
+            if tool._agent_instance is not None:
+                yield from _team(tool._agent_instance, seen)
 
 
 def _function_tools(tools: list[Any]) -> list[FunctionTool]:
@@ -245,8 +296,8 @@ def _function_tools(tools: list[Any]) -> list[FunctionTool]:
 
 
 def _name(item: Any) -> str:
-    namespace = getattr(item, "namespace", None)
-    return str(item.name) if namespace in (None, "", item.name) else f"{namespace}.{item.name}"
+    name, namespace = str(item["name"]), item.get("namespace")
+    return name if namespace in (None, "", name) else f"{namespace}.{name}"
 
 
 def _declared(tool: FunctionTool) -> Declared:

@@ -36,7 +36,6 @@ from holdgate.core._limits import Scan
 from holdgate.core._pace import YIELDING
 from holdgate.core._registry import Registry
 from holdgate.core._result import Report, Status
-from holdgate.core._tiers import Tier
 from holdgate.core._verify import conform
 from holdgate.models._reply import echoed_args
 from holdgate.models._wording import tell
@@ -78,7 +77,7 @@ class Holdgate(AbstractCapability[Any]):
         self._wiring.registry(map(_declared, tool_defs))
         self._wiring.check_names({*_own_tools(ctx.agent), *(each.name for each in tool_defs)})
         for each in tool_defs:
-            if each.kind == "external" and self._wiring.tier(each.name) is not Tier.READ_ONLY:
+            if each.kind == "external" and not self._wiring.only_reads(each.name):
                 raise WiringError(f"{each.name}: an external tool runs beyond the gate's reach; make it a function")
         # The gate does the asking, so that it happens once, and after verification.
         return [
@@ -141,6 +140,8 @@ class Holdgate(AbstractCapability[Any]):
             decided = Decided(getattr(ctx, "_answered_by", None), echoed_args(call.args) if edited else None)
         invocation = Invocation(lambda: self._tools(ctx), ctx.deps, run, _report)
         answer = await turn.answer(YIELDING, position, invocation, decided)
+        if isinstance(answer.error, ApprovalRequired):
+            self._wiring.refuse_own_pause(call.tool_name)
         if answer.error is not None:
             raise answer.error
         if answer.waits_for is not None:

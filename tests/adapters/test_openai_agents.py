@@ -1,0 +1,200 @@
+"""What agents that exist already do with the OpenAI Agents SDK."""
+
+import sys
+
+import pytest
+from agents import (
+    Agent,
+    AgentHooks,
+    LocalShellTool,
+    ModelBehaviorError,
+    RunContextWrapper,
+    Runner,
+    RunState,
+    function_tool,
+    handoff,
+    tool_namespace,
+)
+from agents.mcp import MCPServerStdio
+from agents.testing import ScriptedModel, assistant_message, function_call
+
+from holdgate import ScalarSet, Terminal, WiringError
+from holdgate.adapters import Mark
+from holdgate.adapters.openai_agents import Holdgate
+from tests.adapters.drivers import DUE, HIGH, agents_model, email, numbered
+
+pytestmark = pytest.mark.anyio
+DONE = [assistant_message("Done.")]
+
+
+def build(desk, *turns, **options):
+    options = {"name": "desk", "tools": list(map(function_tool, desk.tools())), **options}
+    return Agent(model=agents_model(numbered(turns)), **options)
+
+
+def heard(result):
+    return [item["output"] for item in result.to_input_list() if item.get("type") == "function_call_output"]
+
+
+def test_mistakes_fail_at_wiring(desk):
+    tiers = desk.tiers()
+    with pytest.raises(WiringError, match="send_fax: the agent has no such tool"):
+        Holdgate(build(desk), {**tiers, "send_fax": "irreversible"})
+    with pytest.raises(WiringError, match="LocalShellTool cannot be put behind the gate"):
+        Holdgate(build(desk, tools=[LocalShellTool(print)]), tiers)
+    Holdgate(gated := build(desk), tiers)
+    with pytest.raises(WiringError, match="behind a gate already"):
+        Holdgate(gated, tiers)
+    tiers["send_emial"] = tiers.pop("send_email")
+    with pytest.raises(WiringError, match="is 'send_emial' a misspelling"):
+        Holdgate(build(desk), tiers)
+
+
+async def test_without_the_run_config_an_invented_name_still_runs_nothing(desk):
+    Holdgate(agent := build(desk, [HIGH, ("nope", {})]), desk.tiers())
+
+    with pytest.raises(ModelBehaviorError):
+        await Runner.run(agent, "Go.")
+    assert desk.effects == []
+
+
+async def test_always_approve_covers_only_the_call_that_was_shown(desk, inbox):
+    Holdgate(agent := build(desk, [email("one"), email("two")], [email("three")]), desk.tiers())
+    result = await Runner.run(agent, "Go.")
+
+    for sent in (1, 2):
+        (state := result.to_state()).approve(result.interruptions[0], always_approve=True)
+        result = await Runner.run(agent, state)
+        assert (len(result.interruptions), len(inbox.pending()), len(desk.effects)) == (1, 1, sent)
+
+
+async def test_always_reject_leaves_nothing_in_the_inbox(desk, inbox):
+    Holdgate(agent := build(desk, [email("one"), email("two")], [email("three")]), desk.tiers())
+    result = await Runner.run(agent, "Go.")
+
+    (state := result.to_state()).reject(result.interruptions[0], always_reject=True)
+
+    assert ((await Runner.run(agent, state)).final_output, inbox.pending(), desk.effects) == ("Done.", [], [])
+
+
+async def test_a_rejection_that_comes_too_late_does_not_hide_the_effect(desk, inbox):
+    Holdgate(agent := build(desk, [email()]), desk.tiers())
+    saved = (await Runner.run(agent, "Go.")).to_state().to_string()
+    first, second = [await RunState.from_string(agent, saved) for _ in range(2)]
+    first.approve(first.get_interruptions()[0])
+    second.reject(second.get_interruptions()[0])
+    agent.model.enqueue(DONE)
+
+    await Runner.run(agent, first)
+
+    assert (heard(await Runner.run(agent, second))[0][:4], desk.effects) == ("sent", ["email 1 hi"])
+
+
+@pytest.mark.parametrize("wrap", [lambda agent: agent, handoff])
+async def test_handoffs_and_clones_are_gated(wrap, desk, inbox):
+    second = Agent("second", tools=list(map(function_tool, desk.tools())))
+    second.model = ScriptedModel([[function_call(*email(), call_id="a")], DONE])
+    Holdgate(first := build(desk, [("transfer_to_second", {})], tools=[], handoffs=[wrap(second)]), desk.tiers())
+    clone = second.clone(model=agents_model(numbered([[email("clone")]])))
+
+    result = await Runner.run(first, "Go.")
+    assert (len((await Runner.run(clone, "Go.")).interruptions), len(inbox.pending()), desk.effects) == (1, 2, [])
+    inbox.approve(inbox.pending()[0].id)
+
+    assert ((await Runner.run(first, result.to_state())).final_output, desk.effects) == ("Done.", ["email 1 hi"])
+
+
+@pytest.mark.parametrize("where", ["sdk", "inbox"])
+async def test_an_agent_that_serves_as_a_tool_is_gated(where, desk, inbox):
+    inner = build(desk, [DUE, email()], name="inner").as_tool("delegate", "Delegate.")
+    outer = Agent(
+        "outer", tools=[inner], model=ScriptedModel([[function_call("delegate", {"input": "Go."}, call_id="a")], DONE])
+    )
+    with pytest.raises(WiringError, match="mark it read_only"):
+        Holdgate(outer, {**desk.tiers(), "delegate": "reversible"})
+    holdgate = Holdgate(outer, {**desk.tiers(), "delegate": "read_only"})
+
+    result = await Runner.run(outer, "Go.")
+    result = await Runner.run(outer, await holdgate.with_decisions(result.to_state()))
+    assert (len(result.interruptions), desk.effects) == (1, ["due 1 21.08."])
+    state = await RunState.from_string(outer, result.to_state().to_string())
+    if where == "sdk":
+        state.approve(state.get_interruptions()[0])
+    else:
+        inbox.approve(inbox.pending()[0].id)
+        await holdgate.with_decisions(state)
+
+    assert ((await Runner.run(outer, state)).final_output, desk.effects) == ("Done.", ["due 1 21.08.", "email 1 hi"])
+
+
+async def test_context_hooks_defaults_and_needs_approval_keep_working(desk, inbox):
+    @function_tool(needs_approval=True)
+    async def paint(ctx: RunContextWrapper[list], colour: str, coats: int = 1) -> str:
+        ctx.context.extend([colour] * coats)
+        return "painted"
+
+    class Hooks(AgentHooks):
+        async def on_tool_end(self, context, agent, tool, result):
+            context.context.append(result)
+
+    agent = build(desk, [("paint", {"colour": "red"})], tools=[paint], hooks=Hooks())
+    mark = Mark("reversible", premise=ScalarSet("colour", lambda colours, call: colours[-1]))
+    Holdgate(agent, {"paint": mark}, thread=lambda colours: colours[0])
+
+    result = await Runner.run(agent, "Go.", context=(colours := ["white"]))
+    [proposal] = inbox.pending()
+    inbox.approve(proposal.id)
+    await Runner.run(agent, result.to_state())
+
+    assert (proposal.thread, proposal.before, colours) == ("white", "white", ["white", "red", "painted"])
+
+
+@pytest.mark.parametrize(("status", "paused"), [("open", 1), ("archived", 0)])
+async def test_a_call_with_empty_argument_text_is_held_or_dropped_like_any(status, paused, desk, inbox):
+    archive = function_tool(lambda: desk.write("archived"), name_override="archive")
+    agent = build(desk, [("archive", "")], tools=[archive])
+    Holdgate(agent, {"archive": Mark("irreversible", premise=Terminal(["archived"], lambda state, call: status))})
+
+    assert (len((await Runner.run(agent, "Go.")).interruptions), len(inbox.pending()), desk.effects) == (
+        paused,
+        paused,
+        [],
+    )
+
+
+async def test_a_namespaced_tool_has_its_full_name(desk, inbox):
+    tools = tool_namespace(name="desk", description="The desk.", tools=list(map(function_tool, desk.tools())))
+    agent = Agent(
+        "desk", tools=tools, model=ScriptedModel([[function_call(*email(), call_id="a", namespace="desk")], DONE])
+    )
+    Holdgate(agent, {f"desk.{name}": mark for name, mark in desk.tiers().items()})
+
+    result = await Runner.run(agent, "Go.")
+    inbox.approve(inbox.pending()[0].id)
+
+    assert (heard(await Runner.run(agent, result.to_state())), desk.effects) == (["sent"], ["email 1 hi"])
+
+
+SERVER = """
+from mcp.server.mcpserver import MCPServer
+server = MCPServer("desk")
+@server.tool()
+def send(body: str) -> str:
+    with open("effects", "a") as effects:
+        effects.write(body)
+    return "sent"
+server.run()
+"""
+
+
+@pytest.mark.parametrize("approval", ["never", "always"])
+async def test_the_tools_of_an_mcp_server_are_gated(approval, desk, inbox):
+    command = {"command": sys.executable, "args": ["-c", SERVER]}
+    async with MCPServerStdio(command, client_session_timeout_seconds=120, require_approval=approval) as server:
+        turns = [("send", {"body": "hi", "dry_run": True})], [("send", {"body": "hi"})]
+        Holdgate(agent := build(desk, *turns, tools=[], mcp_servers=[server]), {"send": "irreversible"})
+
+        result = await Runner.run(agent, "Go.")
+        inbox.approve(inbox.pending()[0].id)
+
+        assert ((await Runner.run(agent, result.to_state())).final_output, desk.effects) == ("Done.", ["hi"])
