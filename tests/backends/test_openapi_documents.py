@@ -163,9 +163,16 @@ def test_yaml_is_read_as_version_1_2_with_shared_parts_and_other_files():
     assert schema["properties"]["body"] == {"enum": ["no", "12:30", "2026-01-01", "007", 1000]}
 
 
+def test_half_an_emoji_costs_no_tool():
+    path = document(operation(body={"description": "\ud83d", "enum": ["😀 \\ud83d"]}))
+
+    assert accepts(path, "😀 \\ud83d")
+
+
 def test_an_operation_that_cannot_be_expressed_is_listed_and_costs_no_other(server):
     faulty = {
         "never fetched": operation(body={"$ref": f"{server.url}/schema.json"}),
+        "neither a JSON nor a YAML file": operation(body={"$ref": "a\0.json"}),
         "does not have": operation(body=ref("Missing")),
         "round in a circle": operation(body=ref("Circle")),
         "its body is image/png": operation(body={}, media="image/png"),

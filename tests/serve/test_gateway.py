@@ -16,7 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from holdgate import Approvals
 from holdgate.backends._upstream import Upstream as Named
-from tests.backends.fixtures import Upstream, document, eventually, filesystem_server, git_server, loopback
+from tests.backends.fixtures import Upstream, document, eventually, filesystem_server, git_server, loopback, parameter
 from tests.support import BIN, holdgate
 
 pytestmark = pytest.mark.anyio
@@ -240,7 +240,8 @@ async def test_configured_sources_get_prefixes_rules_and_pins():
         "    return {'sum': a + b}\n"
     )
     with loopback() as api:
-        operations = {"get": {"operationId": "pets/list"}, "delete": {"operationId": "wipe"}}
+        odd = [parameter("born<", "query", required=True), parameter("born>", "query")]
+        operations = {"get": {"operationId": "pets/list", "parameters": odd}, "delete": {"operationId": "wipe"}}
         Path("holdgate.toml").write_text(f"""
             tools = ["own.py:tools"]
             permissions.deny = ["mcp__two__send", "wipe"]
@@ -258,10 +259,13 @@ async def test_configured_sources_get_prefixes_rules_and_pins():
             assert not {"two__send", "api__wipe", "echo"} & offered.keys()
             assert [offered[f"{name}__picture"].annotations.read_only_hint for name in ("one", "two")] == [True, False]
             assert (await client.call_tool("add", {"a": 1, "b": "2"})).structured_content == {"sum": 3}
-            assert (await client.call_tool("api__pets_list", {})).structured_content == {"ok": True}
+            before, after = offered["api__pets_list"].input_schema["properties"]
+            assert offered["api__pets_list"].input_schema["required"] == [before] == ["born_"]
+            assert (await client.call_tool("api__pets_list", {before: 2, after: 1})).structured_content == {"ok": True}
+            assert status(await client.call_tool("api__pets_list", {before: 2, "born<": 3})) == "invalid"
             assert text(await client.call_tool("two__echo", {"text": "hi"})) == "hi"
             assert [status(await client.call_tool(name, {})) for name in ("two__send", "api__wipe")] == ["denied"] * 2
-            assert ([seen.method for seen in api.seen], two.effects) == (["GET"], [])
+            assert ([seen[:2] for seen in api.seen], two.effects) == ([("GET", "/pets?born%3C=2&born%3E=1")], [])
 
             assert [prompt.name for prompt in (await client.list_prompts()).prompts] == ["one__greet", "two__greet"]
             assert (await client.get_prompt("two__greet", {"who": "A"})).messages[0].content.text == "greet A from two"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -10,6 +11,9 @@ from holdgate.backends._remote import is_url, public_url
 from holdgate.config._files import MAX_FILE_BYTES, decode, read_text
 from holdgate.core._errors import ConfigError, ContractError, describe
 from holdgate.core._text import quote
+
+# Half of a surrogate pair, as in a description that was cut inside an emoji, cannot be written as UTF-8.
+_ESCAPES = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 
 
 class Inexpressible(Exception):
@@ -70,7 +74,7 @@ class Document:
 
     def at(self, file: str, pointer: str) -> Found:
         if file not in self._files:
-            if not file.lower().endswith((".json", ".yaml", ".yml")):
+            if not (file.isprintable() and file.lower().endswith((".json", ".yaml", ".yml"))):
                 raise Inexpressible(f"it refers to {quote(file)}, which is neither a JSON nor a YAML file")
             try:
                 self._files[file] = _parse(read_text(file), file)
@@ -122,7 +126,7 @@ def _parse(text: str, origin: str) -> Any:
     if not (text.lstrip().startswith("{") or origin.lower().endswith(".json")):
         return parse_yaml(text, origin)
     try:
-        return json.loads(text, strict=False)
+        return json.loads(_ESCAPES.sub(lambda found: found[1] or "\\ufffd", text), strict=False)
     except RecursionError:
         fault = "it is nested too deeply"
     except ValueError as error:

@@ -61,7 +61,8 @@ def _check_bounds(text: str, origin: str) -> None:
             fault = f"its aliases stand for over {MAX_FILE_BYTES:,} bytes"
         else:
             continue
-        raise ConfigError(f"{origin}:{event.start_mark.line + 1}: {fault}; move parts to components, and use $ref")
+        place = f"{origin}:{event.start_mark.line + 1}" if event.start_mark else origin
+        raise ConfigError(f"{place}: {fault}; move parts to components, and use $ref")
 
 
 @cache

@@ -127,7 +127,7 @@ class Gateway:
                 call = verify_call([STATUS_TOOL], ToolCall(name, params.arguments))
                 answer = await self._tickets.redeem(call.arg_str("ticket"))
             else:
-                answer = await self._tickets.call(name, params.arguments)
+                answer = await self._tickets.call(name, listing.arguments(params.name, params.arguments))
         except InvalidProgram as error:
             answer = refusal("; ".join(error.problems))
         except LedgerError as error:
