@@ -163,6 +163,13 @@ def test_a_malformed_rule_is_an_error_that_says_what_to_write(rule, cure):
         Policy(allow=[rule])
 
 
+def test_what_a_web_page_adds_to_a_pasted_rule_does_not_disarm_it():
+    assert verdict(BASH, "git push", deny=["Bash(git\u00a0push\u00a0*)"]) == "deny"
+    for rule in ("Bash(git\u200b push *)", "Edit(a\0b)"):
+        with pytest.raises(WiringError, match="a character that cannot be seen"):
+            Policy(deny=[rule])
+
+
 def test_a_lone_string_or_an_unknown_mode_is_an_error():
     with pytest.raises(WiringError, match="takes a list"):
         Policy(deny="Bash")

@@ -34,7 +34,9 @@ def read_settings(path: str) -> tuple[Document, dict[str, Any]]:
     try:
         settings = json.loads(document.text if document.text.strip() else "{}", object_pairs_hook=table)
     except json.JSONDecodeError as error:
-        raise ConfigError(f"{path}:{error.lineno}:{error.colno}: not valid JSON: {error.msg}; mend the file") from None
+        stray = document.text[error.pos : error.pos + 1] in ("/", "#", "]", "}")
+        cure = "JSON takes no comments, and no comma before a closing bracket" if stray else "mend the file"
+        raise ConfigError(f"{path}:{error.lineno}:{error.colno}: not valid JSON: {error.msg}; {cure}") from None
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: not valid JSON: {error}; mend the file") from None
     document.check(settings, {"*": object})

@@ -111,7 +111,12 @@ class PathPattern:
         return {*folders, cwd, *filter(None, [rule.origin.anchor])}, pattern, single
 
     def _fold(self, text: str) -> str:
-        return text.casefold() if self.wide and _IGNORES_CASE else text
+        """macOS finds a file whatever the case of its name, and however its accents are composed."""
+        if not (self.wide and _IGNORES_CASE):
+            return text
+        from unicodedata import normalize
+
+        return normalize("NFC", text.casefold())
 
     def matches(self, path: str) -> bool:
         path = self._fold(path)

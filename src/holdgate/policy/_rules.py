@@ -109,6 +109,9 @@ def _parse(text: str, effect: Effect, origin: Origin) -> Rule:
     if bracket and not rest.endswith(")"):
         raise ValueError(f"the bracket at column {len(name) + 1} is not closed at the end; end the rule with ')'")
     tool, specifier = name.casefold(), rest[:-1].strip()
+    # Pasted along unseen, such a character would leave a rule that protects nothing.
+    if "\0" in specifier or (effect != "allow" and not "".join(specifier.split()).isprintable()):
+        raise ValueError("it holds a character that cannot be seen; type the rule again")
     if bracket and not specifier:
         raise ValueError(f"the brackets are empty; write {name} alone to cover every call")
     rule = Rule(text, effect, origin, tool)
@@ -188,6 +191,6 @@ def _spellings(pattern: str) -> tuple[tuple[str, ...], ...]:
     if pattern.endswith(":*"):
         pattern = pattern[:-2].rstrip() + " *"
     if "'" not in pattern and '"' not in pattern:
-        pattern = re.sub(r"[ \t]+", " ", pattern)
+        pattern = re.sub(r"[^\S\n]+", " ", pattern)
     # `ls *` covers a bare `ls` too.
     return (split_stars(pattern), split_stars(pattern[:-2])) if pattern.endswith(" *") else (split_stars(pattern),)

@@ -115,7 +115,7 @@ def _add_own(gathered: Gathered, config: Config, document: Document, trusted: bo
         try:
             read_programs({name: entry})
         except WiringError as error:
-            raise document.error(("permissions", "programs", name), str(error)) from None
+            raise ConfigError(f"{document.locate('permissions', 'programs', name)}: {error}") from None
         if trusted or entry.get("tier") == "irreversible":
             gathered.programs[name] = entry
         else:
@@ -128,8 +128,8 @@ def _add_claude(gathered: Gathered, file: _File) -> bool:
     section = settings.get("permissions", {})
     origin = Origin(None, file.anchor, foreign=True)
     rules = [rule for effect in EFFECTS for rule in _parse_all(section.get(effect, ()), effect, document, origin)]
-    base = file.project or file.anchor
-    directories = [os.path.join(base, os.path.expanduser(path)) for path in section.get("additionalDirectories", ())]
+    base, extra = file.project or file.anchor, section.get("additionalDirectories", ())
+    directories = [os.path.normpath(os.path.join(base, os.path.expanduser(path))) for path in extra]
     untrusted = file.project if file.project and not is_trusted(file.project) else None
     gathered.add([rule for rule in rules if not too_broad(rule)], directories, untrusted)
     gathered.mode = gathered.mode or _STRICTER_MODES.get(section.get("defaultMode", ""))
