@@ -1,6 +1,7 @@
 """What tests in every folder share."""
 
 import os
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -24,6 +25,13 @@ def corpus(name):
     if not path.exists():
         unavailable(f"the corpus {name} is missing; set HOLDGATE_TEST_CORPORA to its folder")
     return path
+
+
+def capped():
+    """A `preexec_fn` that ends a child which spends more than 20 seconds of CPU or 512 MiB."""
+    resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+    if sys.platform == "linux":  # macOS refuses this limit.
+        resource.setrlimit(resource.RLIMIT_AS, (512 << 20, 512 << 20))
 
 
 def holdgate(*args, stdin="", **options):

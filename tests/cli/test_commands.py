@@ -63,7 +63,7 @@ def test_files_saved_on_windows_read_like_clean_ones(encoding, cli, tmp_path):
 @pytest.mark.parametrize(
     ("program", "cause"),
     [
-        ("", "cut off"),
+        ("", "empty"),
         ("[{]", "line 1, column 3"),
         ('[{"name": "send_email", "args": [1]}]', "must be a JSON object"),
         ('[{"name": "send_email", "name": "x"}]', "duplicate key"),

@@ -1,11 +1,12 @@
-"""Promises 1, 2, 5 and 6, over random registries, policies and programs. Each counts handler runs."""
+"""Promises 1, 2, 4, 5 and 6, over random registries, policies and programs. Each counts handler runs."""
 
 import uuid
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from holdgate import Arg, Capability, Gate, Policy, ScalarSet, Tier, ToolCall, ToolSet
+from holdgate import Arg, Capability, Gate, Policy, ProposalError, ScalarSet, Tier, Tool, ToolCall, ToolSet
 
 NAMES = ["alpha", "beta", "gamma", "delta"]
 MODES = ["tiered", "acceptEdits", "default", "dontAsk", "plan", "bypassPermissions"]
@@ -86,6 +87,30 @@ def test_the_ceiling(data):
         for proposal in [proposal for proposal in gate.pending() if proposal.tier is Tier.IRREVERSIBLE][:1]:
             gate.approve(proposal.id)
             assert irreversible_runs() == [proposal.call]
+
+
+@given(st.data(), st.sampled_from([None, "description", "tier", "version"]))
+def test_what_was_approved_is_what_runs(data, changed):
+    world = World(data.draw)
+    call = data.draw(world.calls())
+    sent, edit = dict(call.args), data.draw(st.none() | VALUES[world.types[world.tools.get(call.name).name]])
+
+    with Gate(world.tools, policy=Policy(ask=NAMES), name=world.gate.name) as gate:
+        shown = gate.proposal(gate.execute(call.name, sent).proposal_id)
+        sent["v"] = "changed behind the approver's back"
+        if changed == "version":
+            with pytest.raises(ProposalError):
+                gate.approvals.approve(shown.id, version=shown.version + 1)
+        else:
+            shown = gate.approvals.approve(shown.id, args=None if edit is None else {"v": edit}, version=shown.version)
+        tool = world.tools.get(call.name)
+        other = {"description": "Do something else.", "tier": next(tier for tier in Tier if tier is not tool.tier)}
+        if changed in other:
+            capability = tool.capability.replace(**{changed: other[changed]})
+            world.tools.register(Tool(capability, world.handle), replace=True)
+        gate.run_approved()
+
+    assert world.runs == ([] if changed else [shown.call])
 
 
 @given(st.data())

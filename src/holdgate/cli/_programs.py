@@ -11,7 +11,7 @@ from holdgate.cli._options import ConfigOption, Format, FormatOption, LedgerOpti
 from holdgate.cli._output import complain, emit, finish, say
 from holdgate.cli._views import badge, call_text, next_steps, show_lines, show_next, show_result
 from holdgate.cli._wiring import opened_gate
-from holdgate.config._files import MAX_FILE_BYTES, decode, read_text
+from holdgate.config._files import read_stream, read_text
 from holdgate.config._load import ledger_url, load_config, shown_url
 from holdgate.core._errors import InvalidProgram
 from holdgate.core._json import parse_json
@@ -49,7 +49,7 @@ def run(
 ) -> None:
     """Verify a program, run what may run, and hold the rest."""
     settings = load_config(config)
-    text = decode(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "stdin") if file == "-" else read_text(file)
+    text = read_stream(sys.stdin.buffer, "stdin") if file == "-" else read_text(file)
     with opened_gate(settings, ledger) as gate:
         program = _read(text, gate)
         if not dry_run:

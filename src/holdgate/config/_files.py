@@ -2,7 +2,7 @@
 
 import codecs
 import os
-from typing import Any
+from typing import Any, BinaryIO
 
 from holdgate.core._errors import ConfigError
 
@@ -15,6 +15,13 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+
+# What pasting from a chat or a web page leaves behind.
+_PASTED = {
+    ("```",): "remove the Markdown fence",
+    ("“", "”", "‘", "’"): "use straight quotes, not curly ones",
+    ("\xa0",): "replace its non-breaking spaces with plain ones",
+}
 
 
 def decode(data: bytes, origin: str) -> str:
@@ -35,12 +42,16 @@ def decode(data: bytes, origin: str) -> str:
 def read_text(path: str | os.PathLike[str], limit: int = MAX_FILE_BYTES) -> str:
     try:
         with open(path, "rb") as file:
-            data = file.read(limit + 1)
+            return read_stream(file, str(path), limit)
     except OSError as error:
         raise ConfigError(f"{path}: cannot read the file: {error.strerror}; check the path and its rights") from None
+
+
+def read_stream(stream: BinaryIO, origin: str, limit: int = MAX_FILE_BYTES) -> str:
+    data = stream.read(limit + 1)
     if len(data) > limit:
-        raise ConfigError(f"{path}: the file is larger than {limit:,} bytes; check that it is the right one")
-    return decode(data, str(path))
+        raise ConfigError(f"{origin}: the file is larger than {limit:,} bytes; check that it is the right one")
+    return decode(data, origin)
 
 
 def parse_toml(text: str, origin: str) -> dict[str, Any]:
@@ -49,5 +60,5 @@ def parse_toml(text: str, origin: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        hint = "use straight quotes, not curly ones" if any(mark in text for mark in "“”‘’") else "mend the file"
+        hint = next((cure for marks, cure in _PASTED.items() if any(mark in text for mark in marks)), "mend the file")
         raise ConfigError(f"{origin}: not valid TOML: {error}; {hint}") from None

@@ -12,6 +12,12 @@ DEEPEST = 200
 """No limit on nesting may be set higher: past it, the interpreter's stack is at risk."""
 
 SCALARS = frozenset({str, int, float, bool, type(None)})
+_STRAYS = {
+    "“”‘’'": 'strings need straight double quotes (")',
+    "`": "a Markdown fence is not allowed",
+    "/#": "a comment is not allowed",
+    "\xa0": "a non-breaking space is not allowed",
+}
 
 
 def _refuse_change(self: object, *args: object, **kwargs: object) -> NoReturn:
@@ -69,13 +75,19 @@ def parse_json(text: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_without_duplicates, parse_constant=_no_constant)
     except json.JSONDecodeError as error:
-        cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
-        cause = "the text is cut off" if cut else error.msg[0].lower() + error.msg[1:].removesuffix(" at")
-        if text[error.pos : error.pos + 1] in ("“", "”", "‘", "’", "'"):
-            cause = 'strings need straight double quotes (")'
-        raise ValueError(f"{cause} at line {error.lineno}, column {error.colno}") from None
+        raise ValueError(f"{_cause(text, error)} at line {error.lineno}, column {error.colno}") from None
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def _cause(text: str, error: json.JSONDecodeError) -> str:
+    found, before = text[error.pos : error.pos + 1], text[: error.pos].rstrip()[-1:]
+    if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
+        return "the text is cut off" if text.strip() else "the text is empty"
+    if before == "," and found in "]}":
+        return "a trailing comma is not allowed"
+    stray = next((cause for marks, cause in _STRAYS.items() if found in marks), None)
+    return stray or error.msg[0].lower() + error.msg[1:].removesuffix(" at")
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

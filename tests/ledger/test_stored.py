@@ -1,0 +1,69 @@
+"""What a release wrote, every later release opens whole."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from holdgate import Gate, ToolCall
+from holdgate.ledger._tables import FORMAT
+from tests.desk import statuses
+from tests.ledger.stored import Shop, stored_tools
+
+DUMPS = sorted(Path(__file__).with_name("formats").glob("*.sql"))
+FIRST = [ToolCall("set_price", {"cents": 250}), ToolCall("set_price", {"cents": 250}), ToolCall("send", {"to": "held"})]
+
+
+@pytest.fixture
+def shop():
+    return Shop(cents=250)
+
+
+@pytest.fixture(params=DUMPS, ids=lambda dump: dump.stem)
+def gate(request, shop):
+    with closing(sqlite3.connect("old.db")) as db:
+        db.executescript(request.param.read_text())
+    with Gate(stored_tools(), state=shop, ledger="old.db", name="shop") as gate:
+        yield gate
+
+
+def test_the_present_format_has_its_dump():
+    assert DUMPS[-1].stem == FORMAT
+
+
+def test_every_record_and_event_is_there(gate):
+    records = [(record.status, *record.call.args.values()) for record in gate.approvals.proposals()]
+    events = list(gate.approvals.log())
+
+    assert records == [
+        ("applied", 250),
+        ("dropped", 250),
+        ("held", "held"),
+        ("denied", "press"),
+        ("applied", "edited"),
+        ("approved", "approved"),
+        ("rejected", "rejected"),
+        ("redirected", "redirected"),
+        ("held", "••••••"),
+        ("in_doubt", "crash"),
+    ]
+    assert len(events) == 21
+    assert {event.by for event in events} == {"agent", "support", None}
+
+
+def test_waiting_calls_run_once_with_their_stored_arguments(gate, shop):
+    results = gate.run_approved() + [gate.approve(proposal.id) for proposal in gate.pending()] + gate.run_approved()
+
+    assert statuses(results) == ["applied"] * 3
+    assert shop.sent == ["approved", "held", "hunter2-é"]
+
+
+def test_keys_grants_and_undo_records_still_count(gate, shop):
+    repeat = gate.run(FIRST, thread="chat", key="first")
+
+    assert statuses(repeat) == ["applied", "dropped", "held"]
+    assert gate.run(FIRST[2:], thread="chat").held[0].proposal_id == repeat.held[0].proposal_id
+    assert gate.execute("publish", thread="chat").status == "applied"
+    assert statuses(gate.undo(repeat.id)) == ["rejected", "applied"]
+    assert (shop.cents, shop.sent) == (300, [])

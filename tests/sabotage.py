@@ -1,0 +1,55 @@
+"""`python -m tests.sabotage` switches off each promise in a copy of the source, and fails unless a test notices."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support import ROOT
+
+PROMISES, FAULTS = "tests/runtime/test_promises.py", "tests/ledger/test_faults.py"
+
+# The promise, the tests that guard it, a file, its code, and what takes that code's place.
+SWITCHES = [
+    ("1. All or nothing", PROMISES, "runtime/_run.py", "if denied := self._denials(turns):", "if denied := {}:"),
+    ("1. All or nothing", PROMISES, "core/_verify.py", "    if problems:\n", "    if problems and not verified:\n"),
+    ("2. The ceiling", PROMISES, "core/_decide.py", " and tier is not Tier.IRREVERSIBLE", ""),
+    ("2. The ceiling", PROMISES, "core/_decide.py", "_APPLY, _APPLY, _APPLY, _PROPOSE", "_APPLY, " * 4),
+    ("3. Never twice", FAULTS, "ledger/_ledger.py", "calls.c.version == ", "calls.c.version >= "),
+    ("3. Never twice", FAULTS, "ledger/_lifecycle.py", "LOSE_TRACK): Status.IN_DOUBT", "LOSE_TRACK): Status.APPROVED"),
+    ("4. What was approved", PROMISES, "runtime/_approved.py", '!= record.request["contract"]', "is None"),
+    ("4. What was approved", PROMISES, "runtime/_approvals.py", "version != record.version", "False"),
+    ("5. No empty asks", PROMISES, "runtime/_run.py", "if not reading.changes and", "if False and"),
+    ("6. Nothing vanishes", PROMISES, "runtime/_run.py", "for turn in turns], program)", "for turn in turns[1:]])"),
+    ("6. Nothing vanishes", "tests/core", "core/_schema.py", "name in declared or", "True or"),
+]
+
+
+def failing_test(tests, file, code, replacement):
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(ROOT / "src" / "holdgate", f"{folder}/holdgate", ignore=shutil.ignore_patterns("__pycache__"))
+        path = Path(folder, "holdgate", file)
+        if path.read_text().count(code) != 1:
+            sys.exit(f"{file} does not hold {code!r} exactly once; mend SWITCHES")
+        path.write_text(path.read_text().replace(code, replacement))
+        command = [sys.executable, "-m", "pytest", "-xq", "--tb=no", "--hypothesis-profile=unshrunk", tests]
+        done = subprocess.run(
+            command, cwd=ROOT, env={**os.environ, "PYTHONPATH": folder}, capture_output=True, text=True
+        )
+    return re.search(r"^FAILED (\S+)", done.stdout, re.MULTILINE)
+
+
+def main():
+    unnoticed = 0
+    for promise, tests, file, *change in SWITCHES:
+        found = failing_test(tests, file, *change)
+        unnoticed += found is None
+        print(f"{promise}, in {file}: {found[1] if found else 'NO TEST NOTICED'}", flush=True)
+    return unnoticed
+
+
+if __name__ == "__main__":
+    sys.exit(main())
