@@ -172,6 +172,12 @@ git apply --check --apply a.patch
 git format-patch -1
 git archive -o a.zip HEAD
 uv pip list
+uniq a -c
+tee /dev/null -a
+sed 'w x' -e p
+sed -l 'w x' p
+git stash show -S 0 -S --output=x
+REPLY=a; select x; do sort "$REPLY"; done
 tee a
 time -o x ls
 nohup ls

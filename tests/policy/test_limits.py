@@ -1,6 +1,5 @@
 import json
 import os
-import resource
 import subprocess
 import sys
 
@@ -9,7 +8,7 @@ import pytest
 from holdgate.config._files import MAX_FILE_BYTES
 from holdgate.policy import Policy
 from tests.policy.support import BASH, judge, write
-from tests.support import holdgate
+from tests.support import capped, holdgate
 
 ASKS = {
     "longer than 100,000 characters": ["echo " + "a" * 100_000, "ls; " * 1_000_000],
@@ -39,12 +38,6 @@ import json, sys
 from holdgate.serve._hook_answer import answer
 print(json.dumps([answer({"tool_name": "Bash", "tool_input": {"command": text}}) for text in json.load(sys.stdin)]))
 """
-
-
-def capped():
-    resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
-    if sys.platform == "linux":  # macOS refuses this limit.
-        resource.setrlimit(resource.RLIMIT_AS, (512 << 20, 512 << 20))
 
 
 def test_a_command_past_a_limit_asks_within_bounded_time_and_memory():

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from holdgate.policy._shell._sed import Effects
 
 _SED = Program(
-    "-nErsuz -el= -f=file -i=? --quiet --silent --regexp-extended --separate --unbuffered --null-data --posix --debug"
+    "-nErsuz -e= -f=file -i=? --quiet --silent --regexp-extended --separate --unbuffered --null-data --posix --debug"
     " --sandbox --expression= --file=file --line-length= --in-place=? --follow-symlinks"
 )
 _AWK = Program("-Fv= -f=file -i= -bP --field-separator= --assign= --posix --traditional --csv", ordered=True)
@@ -43,6 +43,8 @@ def _sed(call: Call) -> None:
         # BSD sed takes the backup's suffix as a word of its own.
         files = files[1:] if in_place and files and files[0].value == "" else files
         scripts, files = files[:1], files[1:]
+    elif not read_arguments(_SED._replace(ordered=True), call.words).has("-e --expression"):
+        call.command.doubts("BSD sed would take the first operand for its script")
     if in_place:
         call.command.changes("sed -i edits files in place")
     if any(UNKNOWN in word.shape for word in found.computed):
@@ -181,6 +183,9 @@ def git_options(call: Call, found: Arguments) -> None:
     if len(found.values_of("-C")) > 8:
         call.command.doubts("git changes its folder too often to follow")
     call.command.git_at = call.command.moves
+    # `git stash show` drops its operands before it reads its flags, so what looks like a value may be a flag.
+    if any(word.head.startswith("--output") for word in call.words):
+        call.command.changes("git --output writes a file")
     for setting in found.values_of("-c"):
         if re.fullmatch(_GIT_DISPLAY_KEYS, setting.value or ""):
             continue

@@ -124,12 +124,11 @@ READERS = {
     "uniq": P(
         "-cdDiuz -fsw= --count --repeated --all-repeated=? --unique --ignore-case --zero-terminated --skip-fields="
         " --skip-chars= --check-chars= --group=?",
-        "file written",
-        lists=True,
+        "file written", lists=True, ordered=True,
     ),
     "shuf": P("-erz -ni= -o=written --output=written --head-count= --input-range= --echo --repeat", when={"-e": _TEXT}),
     "iconv": P("-cls -ft= -o=written --output=written --from-code= --to-code= --list --silent"),
-    "tee": P("-aip --append --ignore-interrupts", "written...", lists=True),
+    "tee": P("-aip --append --ignore-interrupts", "written...", lists=True, ordered=True),
     "less, more": P("-NSRrFXiMmnsE", refuses="+*"),
     "bat, batcat": P("-pnAP -lrH= --plain --number --show-all --language= --line-range= --style= --color= --no-pager"),
     "grep, egrep, fgrep": P(_GREP, _PATTERN, when={"-e -f --regexp --file": "file..."}, lists=True),

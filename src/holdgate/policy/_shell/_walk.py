@@ -197,6 +197,8 @@ class Walk(State):
             name, reader.at = found[1], found.end()
             if found[2] and node.children[0].type == "for":
                 values = read_words(reader) or values
+        if node.children[0].type == "select":
+            self.assign("REPLY", unknown("$REPLY"), (source.text, node.start_byte, "REPLY"))
         ends = [child for child in node.children if child.start_byte >= reader.at and child.type in (";", "comment")]
         list(source.among(ends, reader.at, body.start_byte))  # Nothing else may stand before the body.
         if len(values) * self._passes > _MOST_PASSES:
