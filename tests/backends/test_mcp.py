@@ -117,7 +117,7 @@ def test_one_source_serves_threads_and_event_loops_and_passes_on_cancellation(mo
     async def give_up():
         async with source:
             with pytest.raises(TimeoutError):
-                await asyncio.wait_for(gate.aexecute("linger", {"seconds": 60}), 0.5)
+                await asyncio.wait_for(gate.aexecute("linger", {"seconds": 60}), 1)
             await asyncio.to_thread(eventually, lambda: upstream.effects == ["cancelled"])
 
     with ThreadPoolExecutor(4) as pool:

@@ -10,10 +10,11 @@ from typing import Any
 from holdgate.backends._mcp import PROGRESS, Progress
 from holdgate.core._call import ToolCall
 from holdgate.core._capability import Arg, Capability
+from holdgate.core._decide import Verdict
 from holdgate.core._errors import InvalidProgram, LedgerError, ToolError, describe
 from holdgate.core._json import digest, to_text
 from holdgate.core._pace import BLOCKING, YIELDING, finish
-from holdgate.core._result import ON_ITS_WAY, Status
+from holdgate.core._result import ON_ITS_WAY, Result, Status
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.core._tool import Tool
@@ -64,20 +65,19 @@ class Tickets:
 
     async def call(self, name: str, args: dict[str, Any] | None) -> dict[str, Any]:
         """Gate one call. If it is held, wait a little for the decision."""
-        key = None
+        key, held = None, False
         with suppress(InvalidProgram):  # `aexecute` says what is wrong with it.
             [(call, decision)] = (await self._gate.acheck([ToolCall(name, args)], thread=THREAD)).decisions
-            if decision.tier is not Tier.READ_ONLY or decision.verdict != "apply":
+            held = decision.verdict is Verdict.PROPOSE
+            if decision.tier is not Tier.READ_ONLY or held:
                 key = self._key(call.name, call.args)
         if key is not None and (earlier := await YIELDING.block(self._untold, key)) is not None:
             return await self._outcome(earlier.id, _REPEATED.format(id=earlier.id))
-        result = await self._gate.aexecute(name, args, thread=THREAD)
-        if result.status not in ON_ITS_WAY or (id := result.proposal_id) is None:
+        # A client that cancels must not leave a proposal behind that its repeat would not find.
+        result = await (asyncio.shield(self._execute(name, args)) if held else self._execute(name, args))
+        if result.status not in ON_ITS_WAY or result.proposal_id is None:
             return reply(result)
-        key = self._key(result.call.name, result.call.args)
-        await YIELDING.settle(self._setup.ledger.memory.update, key, lambda _: id)
-        self._tell(f"{result.call.name} is held as {id}; see `holdgate show {id}`")
-        return await self._outcome(id)
+        return await self._outcome(result.proposal_id)
 
     async def redeem(self, ticket: str) -> dict[str, Any]:
         id = ticket.strip().lower()
@@ -115,6 +115,14 @@ class Tickets:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
+
+    async def _execute(self, name: str, args: dict[str, Any] | None) -> Result:
+        result = await self._gate.aexecute(name, args, thread=THREAD)
+        if result.status in ON_ITS_WAY and (id := result.proposal_id) is not None:
+            key = self._key(result.call.name, result.call.args)
+            await YIELDING.settle(self._setup.ledger.memory.update, key, lambda _: id)
+            self._tell(f"{result.call.name} is held as {id}; see `holdgate show {id}`")
+        return result
 
     async def _outcome(self, id: str, *notes: str) -> dict[str, Any]:
         record = await self._await_end(id)
