@@ -183,9 +183,6 @@ def git_options(call: Call, found: Arguments) -> None:
     if len(found.values_of("-C")) > 8:
         call.command.doubts("git changes its folder too often to follow")
     call.command.git_at = call.command.moves
-    # `git stash show` drops its operands before it reads its flags, so what looks like a value may be a flag.
-    if any(word.head.startswith("--output") for word in call.words):
-        call.command.changes("git --output writes a file")
     for setting in found.values_of("-c"):
         if re.fullmatch(_GIT_DISPLAY_KEYS, setting.value or ""):
             continue
@@ -213,6 +210,13 @@ def _git_object(call: Call) -> None:
     for word in call.apply(call.shell.programs[call.name]).operands:
         if word.value and ":" in word.value:
             call.use(literal(word.value.rpartition(":")[2]), "file", call.name)
+
+
+def _git_stash_show(call: Call) -> None:
+    """It drops its operands before it reads its flags, so what looks like a flag's value may be a flag."""
+    for flag, value, _ in call.apply(call.shell.programs[call.name]).values:
+        if value.head[:1] == "-" or value.may_be_option:
+            call.command.changes(f"{call.name} could take the value of {flag} for a flag")
 
 
 def _git_checkout(call: Call) -> None:
@@ -279,6 +283,7 @@ HANDLERS: dict[str, Callable[[Call], None]] = {
     **dict.fromkeys(("psql", "mysql", "mariadb", "sqlite3", "redis-cli", "duckdb"), _sql),
     **dict.fromkeys(("gzip", "gunzip", "bzip2", "bunzip2", "xz", "unxz", "zstd", "unzstd"), _compressor),
     **dict.fromkeys(("curl", "wget"), _download),
+    "git stash show": _git_stash_show,
     "tar": _tar,
     "date": _date,
     "dd": _dd,
