@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -21,6 +22,23 @@ def wordings(profile):
     """Pairs of a request and what is expected of it."""
     lines = (HERE / f"{profile}-wordings.txt").read_text("utf-8").splitlines()
     return [tuple(line.rsplit(" => ", 1)) for line in lines if line and not line.startswith("#")]
+
+
+# Written apart from the profiles, so that a mistake in one of them shows.
+READS = {
+    "git": re.compile(
+        r"(status|diff|log|show|blame|grep|ls-files|ls-tree|check-ignore|describe|shortlog|rev-list|rev-parse|merge-base"
+        r"|version|count-objects|(branch|tag) --list|stash (list|show)|reflog show|remote get-url|worktree list"
+        r"|config( --global| --local| --show-origin)* --(get|get-regexp|list))( .*)?"
+        r"|branch --show-current|remote -v|submodule status"
+    ),
+    "sdkt": re.compile(
+        r"(wasm (inspect|metadata)|inspect|health|verify|diff|audit|release-assurance|storage analyze|events|call"
+        r"|network (list|check)|project status|fee estimate|tx simulate|doctor)( .*)?"
+    ),
+}
+REQUESTS = {name: [case["request"] for case in cases(name)] + [text for text, _ in wordings(name)] for name in READS}
+REQUESTS["sdkt"] = [text.replace("CID", CONTRACT) for text in REQUESTS["sdkt"]]
 
 
 class StandIn:

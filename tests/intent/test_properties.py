@@ -8,23 +8,8 @@ from hypothesis import strategies as st
 
 from holdgate.intent import _ask, ask
 from holdgate.intent._load import load_profile
-from tests.intent.support import CONTRACT, cases, wordings
+from tests.intent.support import READS, REQUESTS, cases, wordings
 
-# Written apart from the profiles, so that a mistake in one of them shows.
-READS = {
-    "git": re.compile(
-        r"(status|diff|log|show|blame|grep|ls-files|ls-tree|check-ignore|describe|shortlog|rev-list|rev-parse|merge-base"
-        r"|version|count-objects|(branch|tag) --list|stash (list|show)|reflog show|remote get-url|worktree list"
-        r"|config( --global| --local| --show-origin)* --(get|get-regexp|list))( .*)?"
-        r"|branch --show-current|remote -v|submodule status"
-    ),
-    "sdkt": re.compile(
-        r"(wasm (inspect|metadata)|inspect|health|verify|diff|audit|release-assurance|storage analyze|events|call"
-        r"|network (list|check)|project status|fee estimate|tx simulate|doctor)( .*)?"
-    ),
-}
-REQUESTS = {name: [case["request"] for case in cases(name)] + [text for text, _ in wordings(name)] for name in READS}
-REQUESTS["sdkt"] = [text.replace("CID", CONTRACT) for text in REQUESTS["sdkt"]]
 WORDS = {name: sorted({word for text in REQUESTS[name] for word in text.split()}) for name in READS}
 SMUGGLED = ["--zzz=x", "-zzz", "'--zzz'", '"-zzz.wasm"', "--zzz.py", "“--zzz”", "-zzz/a.rs", "' --zzz'", "--zzz..HEAD"]
 PROFILES = pytest.mark.parametrize("profile", READS)

@@ -24,6 +24,7 @@ FILE_NAME = "SKILL.md"
 _USUAL_FOLDERS = (".claude/skills", ".agents/skills")
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _FIELD = re.compile(r"^([\w-]+):[ \t]*(.*)$", re.MULTILINE)
+_YES = re.compile(r"""[\s"']*(true|yes|on)\b""", re.IGNORECASE)
 
 _CONTRACT = contract(
     "Skill",
@@ -107,7 +108,7 @@ def _load(ctx: Context[Any], folder: str) -> _Skill:
     front = _FRONT_MATTER.match(whole)
     fields, body = (_fields(front[1]), whole[front.end() :].strip()) if front else ({}, whole.strip())
     description = fields.get("description") or body.partition("\n")[0].lstrip("# ")
-    hidden = str(fields.get("disable-model-invocation")).strip().lower() in ("true", "yes")
+    hidden = _YES.match(fields.get("disable-model-invocation", ""))
     return _Skill(str(description), body, not hidden)
 
 
