@@ -33,7 +33,7 @@ WORDS = """
     function_call_output server_tool_use pause_turn length incomplete_details reason promptFeedback blockReason
     functionCall willContinue thought finish_reason stop_reason finishReason output choices candidates
 """.split()
-VALUES = [None, True, 0, 1.5, float("nan"), 10**5000, "", "\ud800", "{", '"{}"', b"\xff", [], {}, [[]], [{}], *WORDS]
+VALUES = [None, True, 0, 1.5, float("nan"), 10**400, "", "\ud800", "{", '"{}"', b"\xff", [], {}, [[]], [{}], *WORDS]
 
 
 def containers(value):

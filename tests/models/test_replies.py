@@ -253,6 +253,12 @@ def test_what_is_no_whole_reply_is_a_fault(whole, words, gate, desk):
     assert words in outcome.feedback
 
 
+def test_a_reply_that_breaks_off_its_reading_leaves_no_result_without_its_call(gate, desk):
+    outcome = run(gate, reply("anthropic", NOTE, extra=[{"type": "tool_use", "name": "note", "toolset_name": 10**5000}]))
+
+    assert (outcome.ok, desk.writes) == (False, [])
+
+
 def test_a_program_of_ones_own_needs_its_provider_named(gate):
     outcome = gate.run([ToolCall(*NOTE, id="a")])
 

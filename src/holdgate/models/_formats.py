@@ -69,7 +69,7 @@ def parse_reply(reply: object, tools: Tools, *, provider: str | None = None) -> 
             draft.fault(f"this is no reply in the format of {' or '.join(wires)}; pass the API's whole response")
         return Reply(draft)
     except Exception as error:  # Doubt about validity refuses.
-        draft.messages = []
+        draft = Draft(draft.provider, names)  # Half of a turn would leave results without their calls.
         draft.fault(f"the reply cannot be read ({visible(describe(error))}); send a whole one")
         return Reply(draft)
 
