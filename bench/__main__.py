@@ -12,8 +12,8 @@ SUITES = ["calls", "declaring", "starts", "ledger", "commands", "scaling", "prox
 
 
 def main(wanted: list[str]) -> None:
-    if unknown := set(wanted) - set(SUITES):
-        sys.exit(f"there is no suite {unknown.pop()!r}; choose from {', '.join(SUITES)}")
+    if set(wanted) - set(SUITES):
+        sys.exit(f"usage: python -m bench [SUITE...], where a suite is one of {', '.join(SUITES)}")
     root = Path(__file__).resolve().parent.parent
     sys.path.insert(0, str(root))
     compileall.compile_dir(root / "src", quiet=1)  # An installed package has its bytecode.

@@ -295,3 +295,13 @@ def test_the_tools_of_real_mcp_servers_load():
     caps = [Capability(t["name"], t["description"], tier=Tier.IRREVERSIBLE, schema=t["inputSchema"]) for t in tools]
 
     assert render_capabilities(caps).count("[irreversible]") == len(tools) == 50
+
+
+def test_feedback_on_a_union_speaks_of_the_branch_that_was_meant():
+    def branch(kind, **more):
+        return {"properties": {"kind": {"enum": [kind]}, **more}, "required": ["kind", *more]}
+
+    with pytest.raises(InvalidProgram) as refusal:
+        verified({"oneOf": [branch("text"), branch("select", options=INT, label=STRING)]}, {"kind": "select"})
+
+    assert [problem.split("'")[1] for problem in refusal.value.problems] == ["v.options", "v.label"]

@@ -324,6 +324,13 @@ def test_a_secret_reaches_the_handler_and_nothing_that_people_read(make_gate, de
     assert "ter2" not in json.dumps([item.to_dict() for item in shown]) + repr(shown)
 
 
+def test_a_secret_is_masked_where_an_output_uses_it_as_a_key(make_gate):
+    check = Capability("check", "Check it.", tier=Tier.READ_ONLY, args=[Arg("token", "string", secret=True)])
+    gate = make_gate(ToolSet().add(check, lambda ctx, call: {call.args["token"]: "valid"}))
+
+    assert gate.execute("check", {"token": "hunter2-hunter2"}).to_dict()["output"] == {"••••••": "valid"}
+
+
 def test_text_that_databases_dislike_survives(gate, desk):
     text = "nul \0, quote ', percent %s, emoji 🙂"
 

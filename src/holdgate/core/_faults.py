@@ -86,7 +86,7 @@ def _intended_branch(error: "ValidationError", details: dict[str, Any]) -> "list
         return bool(branch) and not any(e.kind.name == "type" and len(e.instance_path) == depth for e in branch)
 
     def distance(branch: "list[ValidationError]") -> int:
-        return sum(10 if e.kind.name == "const" else 1 for e in branch)
+        return sum(10 if len(_allowed(e)) == 1 else 1 for e in branch)
 
     context = details.get("context", ())
     fitting: list[list[ValidationError]] = [branch for branch in context if fits(branch)] if all(context) else []
@@ -95,14 +95,22 @@ def _intended_branch(error: "ValidationError", details: dict[str, Any]) -> "list
     return None
 
 
+def _allowed(error: "ValidationError") -> list[Any]:
+    """The values that a broken `enum` or `const` lists."""
+    details: dict[str, Any] = dict(error.kind.as_dict())
+    return [details["expected_value"]] if error.kind.name == "const" else list(details.get("options", ()))
+
+
 def _complaint(error: "ValidationError", details: dict[str, Any], view: View, value: Any) -> str:
     kind, given = error.kind.name, visible(shorten(to_text(value)))
     if details.get("pattern") == NOT_BLANK:
         return "may not be blank"
     if kind in ("enum", "const", "anyOf", "oneOf") and view.values and not view.all("format"):
-        words = [word for word in view.values if isinstance(word, str)]
+        # A value that another branch lists is wrong for the branch that the other arguments chose.
+        values = (_allowed(error) if value in view.values else None) or view.values
+        words = [word for word in values if isinstance(word, str) and word != value]
         near = isinstance(value, str) and nearest(value, words)
-        choices = listing(map(to_text, view.values), limit=100)
+        choices = listing(map(to_text, values), limit=100)
         return f"must be one of {choices}, not {given}" + (f"; {suggest(value, words)}" if near else "")
     if kind in ("format", "anyOf") and isinstance(value, str) and (formats := view.all("format")):
         return f"must be {' or '.join(_FORMATS.get(name, f'a valid {name}') for name in formats)}, not {given}"

@@ -60,7 +60,9 @@ def scrubbed(value: Any, texts: Sequence[str]) -> Any:
     if not texts or value is None or isinstance(value, bool):
         return value
     if isinstance(value, dict):
-        return {key: scrubbed(item, texts) for key, item in value.items()}
+        # A short secret could be part of any key, holdgate's own too.
+        long = [text for text in texts if len(text) >= 8]
+        return {scrubbed(key, long): scrubbed(item, texts) for key, item in value.items()}
     if isinstance(value, list):
         return [scrubbed(item, texts) for item in value]
     if not isinstance(value, str):
