@@ -21,6 +21,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.output_parsers.openai_tools import make_invalid_tool_call
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
+from pydantic import BaseModel, field_validator
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from holdgate import Gate, ScalarSet, Terminal, ToolCall, ToolSet
@@ -42,6 +43,17 @@ def email(body="hi", **more):
 def numbered(turns):
     """Each turn is a list of `(name, args)`, to which this adds ids. After the last, a model is done."""
     return [[(f"c{number}_{at}", *call) for at, call in enumerate(turn)] for number, turn in enumerate(turns)]
+
+
+class Refund(BaseModel):
+    cents: int
+
+    @field_validator("cents")
+    @classmethod
+    def small(cls, cents):
+        if cents > 100:
+            raise ValueError("too much")
+        return cents
 
 
 class Desk:

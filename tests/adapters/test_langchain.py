@@ -6,14 +6,14 @@ from langchain.agents.middleware import TodoListMiddleware, ToolRetryMiddleware,
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import ToolMessage
+from langchain_core.tools import Tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
-from pydantic import BaseModel, field_validator
 
 from holdgate import ScalarSet, WiringError
 from holdgate.adapters import Mark
 from holdgate.adapters.langchain import Holdgate
-from tests.adapters.drivers import DUE, HIGH, email, langchain_model, numbered
+from tests.adapters.drivers import DUE, HIGH, Refund, email, langchain_model, numbered
 
 GO, THREAD = {"messages": ["Go."]}, {"configurable": {"thread_id": "t"}}
 
@@ -79,17 +79,6 @@ def test_an_answer_that_is_not_understood_leaves_the_call_held(answer, desk, inb
     assert ("call them" in heard(result)[0], desk.effects) == (True, [])
 
 
-class Refund(BaseModel):
-    cents: int
-
-    @field_validator("cents")
-    @classmethod
-    def small(cls, cents):
-        if cents > 100:
-            raise ValueError("too much")
-        return cents
-
-
 def test_a_schemas_validator_stops_the_whole_turn_and_structured_output_works(desk):
     @tool(args_schema=Refund)
     def refund(cents):
@@ -151,6 +140,14 @@ def test_other_middleware_may_change_a_call_before_the_gate_and_not_after(desk, 
     with pytest.raises(WiringError, match="list Holdgate last"):
         late.invoke(None, THREAD)
     assert desk.effects == ["email 1 signed"]
+
+
+def test_a_tool_of_one_string_takes_the_argument_that_the_model_is_shown(desk):
+    agent = build([Tool("note", desk.write, "Add a note.")], {"note": "reversible"}, [("note", {"__arg1": "hi"})])
+
+    agent.invoke(GO, THREAD)
+
+    assert desk.effects == ["hi"]
 
 
 def test_a_reply_that_was_cut_off_runs_nothing(desk):

@@ -1,7 +1,6 @@
 """What agents that exist already do with pydantic-ai."""
 
 import pytest
-from pydantic import BaseModel, field_validator
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
@@ -21,7 +20,7 @@ from pydantic_ai.models.function import FunctionModel
 from holdgate import ScalarSet, WiringError
 from holdgate.adapters import Mark
 from holdgate.adapters.pydantic_ai import Holdgate
-from tests.adapters.drivers import DUE, HIGH, email, numbered, pydantic_model
+from tests.adapters.drivers import DUE, HIGH, Refund, email, numbered, pydantic_model
 
 
 def build(tiers, *turns, capabilities=(), **options):
@@ -58,17 +57,6 @@ def test_decorated_async_tools_get_their_deps_and_so_do_premises():
     result = agent.run_sync("Go.", deps=(colours := ["white"]))
 
     assert (colours, heard(result)[0], heard(result)[1][:7]) == (["white", "red"], {"coats": 2}, "Dropped")
-
-
-class Refund(BaseModel):
-    cents: int
-
-    @field_validator("cents")
-    @classmethod
-    def small(cls, cents):
-        if cents > 100:
-            raise ValueError("too much")
-        return cents
 
 
 def test_a_models_validator_stops_the_whole_turn(desk):

@@ -3,5 +3,5 @@ import pytest
 
 @pytest.fixture
 def ledger(tmp_path):
-    """Nothing here depends on the kind of database, so one is enough."""
+    """One kind of database is enough, except where a test asks for both."""
     return f"sqlite:///{tmp_path}/ledger.db"

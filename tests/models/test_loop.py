@@ -15,12 +15,13 @@ from holdgate.models import (
     OpenAIChat,
     OpenAIResponses,
     ThreadError,
+    agent_tool,
     next_messages,
     parse_reply,
     tool_definitions,
 )
 from holdgate.testing import ScriptedModel
-from tests.desk import email, set_due, statuses
+from tests.desk import desk_tools, email, set_due, statuses
 from tests.models.support import reply, serving
 from tests.support import ROOT, holdgate
 
@@ -132,19 +133,27 @@ def test_another_process_resumes_after_a_third_has_decided(make_gate, desk, ledg
     assert (loop.resume("t").text, desk.writes) == ("Sent.", [("note", "hi")])
 
 
-def test_of_many_who_resume_at_once_each_call_runs_once(make_gate, desk):
+@pytest.mark.parametrize(("database", "delegates"), [("sqlite", False), ("postgresql", False), ("sqlite", True)])
+def test_of_many_who_resume_at_once_each_call_runs_once(database, delegates, make_gate, desk, ledger, request):
+    ledger = ledger if database == "sqlite" else request.getfixturevalue("postgres").new_ledger()
+
     class Model(ScriptedModel):
         def reply(self, messages, tools, system):
-            turn = [[email()], [note()], "Done."][sum(message["role"] == "assistant" for message in messages)]
+            turn = self.turns[sum(message["role"] == "assistant" for message in messages)]
             return ScriptedModel(turn).reply(messages, tools, system)
 
-    loops, together = [AgentLoop(make_gate(), Model()) for _ in range(4)], Barrier(4)
-    loops[0].gate.approvals.approve(loops[0].run("Write.", thread="t").held[0].id)
+    model = Model([email()], [note()], "Done.")
+    tools = desk_tools().register(agent_tool(model))
+    if delegates:
+        model = Model([ToolCall("Agent", {"prompt": "Write.", "subagent_type": "general-purpose"})], "Done.")
+    loops, together = [AgentLoop(make_gate(tools, ledger=ledger), model) for _ in range(4)], Barrier(4)
+    loops[0].gate.approvals.approve(loops[0].run("Write.\0\ud800", thread="t").held[0].id)
 
     with ThreadPoolExecutor(4) as pool:
         stops = set(pool.map(lambda loop: (together.wait(), loop.resume("t").stop)[1], loops))
 
     assert "done" in stops <= {"done", "busy"}
+    assert "Failed" not in str(loops[0].resume("t").messages)
     assert desk.writes == [("send_email", "a@example.com"), ("note", "hi")]
 
 

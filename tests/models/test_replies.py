@@ -254,7 +254,9 @@ def test_what_is_no_whole_reply_is_a_fault(whole, words, gate, desk):
 
 
 def test_a_reply_that_breaks_off_its_reading_leaves_no_result_without_its_call(gate, desk):
-    outcome = run(gate, reply("anthropic", NOTE, extra=[{"type": "tool_use", "name": "note", "toolset_name": 10**5000}]))
+    outcome = run(
+        gate, reply("anthropic", NOTE, extra=[{"type": "tool_use", "name": "note", "toolset_name": 10**5000}])
+    )
 
     assert (outcome.ok, desk.writes) == (False, [])
 

@@ -12,8 +12,9 @@ from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, hook_config
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, Tool
 from langchain_core.tools import tool as as_tool
+from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command, interrupt
@@ -176,7 +177,8 @@ class _Pin:
         if {name: value for name, value in call["args"].items() if name in self._names} != self._args:
             raise WiringError(f"{self._tool.name}: middleware changed a call after the gate; list Holdgate last")
         if self._first is None or not self._once:
-            self._first = outcome = Future()
+            outcome: Future[Any] = Future()
+            self._first = outcome
             try:
                 outcome.set_result(await pace.call(run))
             except BaseException as error:
@@ -239,7 +241,8 @@ def _declared(tool: BaseTool) -> Declared:
     shown: Any = tool.tool_call_schema
     schema = shown if isinstance(shown, dict) else getattr(shown, "model_json_schema", None) or shown.schema
     schema = schema() if callable(schema) else schema
-    model = tool.args_schema
+    if (model := tool.args_schema) is None and isinstance(tool, Tool):
+        schema = convert_to_openai_function(tool)["parameters"]  # One string, under a name that LangChain invents.
 
     def check(call: ToolCall) -> None:
         try:

@@ -18,10 +18,10 @@ from holdgate.models._formats import parse_reply, tool_definitions, wire_of
 from holdgate.models._reply import Json, json_ready
 from holdgate.models._wording import sendable
 from holdgate.runtime._approvals import label
-from holdgate.runtime._gate import Folder, Gate
+from holdgate.runtime._gate import Gate
 from holdgate.runtime._proposal import Proposal
 from holdgate.runtime._session import Session
-from holdgate.runtime._setup import UNSET
+from holdgate.runtime._setup import UNSET, Folder
 
 Prompt = str | Iterable[Mapping[str, Any]]
 
@@ -203,7 +203,10 @@ class Drive:
         if (await self.pace.block(self.gate.proposal, result.proposal_id)).thread == self.thread:
             return result
         # The proposal was a sub-agent's, and the same call again lets that sub-agent go on.
-        return (await self._gate(Program([program[position]]), None)).results[0]
+        [result] = await self._gate(Program([program[position]]), None)
+        if result.status is Status.FAILED and result.audit.get("stop") == Stop.BUSY:
+            raise Overtaken  # Whoever carries the sub-agent on gets its report.
+        return result
 
     async def _gate(self, program: Program, key: str | None) -> Outcome:
         run = self.gate._start(self.pace, self.state, self.cwd, self.thread, ordered=self.loop.ordered)
@@ -221,6 +224,6 @@ class Drive:
     async def _end(self, talk: Conversation, stop: Stop) -> LoopResult:
         ids = [answer["waits_for"] for answer in talk.answers or () if answer["waits_for"]]
         held = [await self.pace.block(self.gate.proposal, id) for id in ids]
-        if stop is Stop.HELD and all(proposal.status is Status.RUNNING for proposal in held):
+        if stop is Stop.HELD and not any(proposal.status in (Status.HELD, Status.APPROVED) for proposal in held):
             stop = Stop.BUSY
         return LoopResult(stop, talk.text, self.thread, held, self.results, talk.messages)
