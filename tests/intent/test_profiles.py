@@ -93,6 +93,9 @@ def test_a_profile_is_read_again_when_it_changes():
         ("capabilities.file_away", "capabilities.READ", "the id makes no tool name of its own"),
         ("[language]", '[lists]\na = ["<a>"]\n[language]\nopeners = ["<a>"]', "the list 'a' holds itself"),
         ("loud = [", '"file=@mine" = [', "'mine' is not a lookup"),
+        (".+\\.txt", "a{99999999999999999999}", "operands.file.pattern: not a regular expression"),
+        pytest.param("[me]", "(" * 3000, "capabilities.read.phrases: its brackets are nested too deeply", id="deep"),
+        ("[language]", "text_limit = -1\n[language]", "text_limit: give a number of bytes above zero"),
         ('"notes"', "“notes”", "not valid TOML"),
     ],
 )

@@ -79,6 +79,8 @@ class _Compiler:
             raise self.document.error(("name",), "use a letter, then up to 23 letters, digits, - or _")
         if not profile.timeout > 0:
             raise self.document.error(("timeout",), "give a number of seconds above zero")
+        if profile.text_limit is not None and profile.text_limit < 1:
+            raise self.document.error(("text_limit",), "give a number of bytes above zero")
         for name, operand in {"any": _ANY, **table.get("operands", {})}.items():
             self.operand(name, operand)
         for name, argument in table.get("args", {}).items():
@@ -105,7 +107,9 @@ class _Compiler:
     def at(self, keys: Keys, parse: Callable[..., T], *given: Any) -> T:
         try:
             return parse(*given)
-        except re.error as error:
+        except RecursionError:
+            raise self.document.error(keys, "its brackets are nested too deeply; simplify it") from None
+        except (re.error, OverflowError) as error:
             raise self.document.error(keys, f"not a regular expression: {error}; mend it") from None
         except ValueError as error:
             raise self.document.error(keys, str(error)) from None
