@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import pytest
+from pydantic import SecretStr
 
 from holdgate import Capability, Merge, Policy, ProposalError, ScalarSet, Tier, ToolCall, ToolSet
 from tests.desk import Desk, email, set_due, statuses
@@ -143,3 +144,66 @@ def test_an_atomic_run_makes_no_change_whose_prior_value_it_could_not_read(gate,
     outcome = gate.run([TAG, set_due("t-9", "2027-01-01")], atomic=True)
 
     assert (statuses(outcome), desk.tags, "t-9" in desk.due) == (["skipped", "denied"], set(), False)
+
+
+def putter(store, *extra, tier_for=None, read=None, keep_on_none=False):
+    """A tool that sets `store[place]`, and has only a derived undo."""
+
+    def handle(ctx, call):
+        if not (keep_on_none and call.args["v"] is None):
+            store[call.args.get("place", "main")] = call.args["v"]
+
+    schema = {"properties": {"v": {"type": ["string", "null"]}, "place": {"type": "string"}}, "required": ["v"]}
+    premise = ScalarSet("v", read or (lambda state, call: store[call.args.get("place", "main")]), keys=extra)
+    tools = ToolSet().add(
+        Capability("put", "Put.", tier="reversible", schema=schema), handle, premise, tier_for=tier_for
+    )
+    return tools.add(Capability("fail", "Fail.", tier="read_only"), lambda ctx, call: 1 / 0)
+
+
+@pytest.mark.parametrize("atomic", [False, True])
+def test_no_undo_makes_an_irreversible_call(atomic, make_gate):
+    store = {"main": "public"}
+    gate = make_gate(
+        putter(store, tier_for=lambda call: "irreversible" if call.args["v"] == "public" else "reversible")
+    )
+
+    outcome = gate.run([ToolCall("put", {"v": "private"}), ToolCall("fail")], atomic=atomic)
+    gate.undo(outcome.id)
+
+    assert store == {"main": "public" if atomic else "private"}
+    assert not [event for event in gate.approvals.log() if event.event.startswith("undo")]
+
+
+@pytest.mark.parametrize(("keys", "other"), [((), "new"), (("place",), "old")])
+def test_a_derived_undo_never_reaches_another_object(keys, other, make_gate):
+    store = {"main": "untouched", "other": "old"}
+    gate = make_gate(putter(store, *keys))
+
+    undone = gate.undo(gate.execute("put", {"v": "new", "place": "other"}).run_id)
+
+    assert (store, undone.ok) == ({"main": "untouched", "other": other}, bool(keys))
+
+
+@pytest.mark.parametrize("stand_in", [SecretStr, lambda value: object()])
+def test_a_stand_in_for_the_old_value_is_never_written_back(stand_in, make_gate):
+    store = {"main": "old"}
+    gate = make_gate(putter(store, read=lambda state, call: stand_in(store["main"])))
+
+    assert not gate.undo(gate.execute("put", {"v": "new"}).run_id).ok
+    assert store == {"main": "new"}
+
+
+def test_an_undo_that_restores_nothing_says_so(make_gate):
+    store = {"main": None}
+    gate = make_gate(putter(store, keep_on_none=True))
+    run = gate.execute("put", {"v": "new"}).run_id
+
+    assert (statuses(gate.undo(run)), statuses(gate.undo(run)), store) == (["failed"], ["skipped"], {"main": "new"})
+
+
+def test_a_proposals_id_is_no_run(gate):
+    held = gate.run([email()]).held[0]
+
+    with pytest.raises(ProposalError, match=f"undo its run, {held.run_id}"):
+        gate.undo(held.proposal_id)

@@ -18,7 +18,6 @@ from holdgate.core._json import parse_json
 from holdgate.core._program import Program, as_program
 from holdgate.core._render import render_capabilities
 from holdgate.core._result import Outcome, Status
-from holdgate.core._secrets import find_secrets, masked
 from holdgate.core._text import plural
 from holdgate.runtime._gate import Gate
 from holdgate.runtime._proposal import Proposal
@@ -116,11 +115,7 @@ def _plan(gate: Gate, program: Program, cwd: str | None, thread: str | None) -> 
         plan = gate.check(program, cwd=cwd, thread=thread)
     except InvalidProgram as error:
         return {"ok": False, "calls": [], "problems": list(map(str, error.problems)), "feedback": error.feedback}
-    calls = plan.to_dict()["calls"]
-    for line, (call, _) in zip(calls, plan.decisions, strict=True):
-        if tool := gate.tools.get(call.name):
-            line["call"]["args"] = masked(call.args, find_secrets(tool.approved, call.args))
-    return {"ok": not plan.deny, "calls": calls, "problems": []}
+    return {"ok": not plan.deny, **plan.to_dict(), "problems": []}
 
 
 def _show_plan(plan: dict[str, object], format: Format) -> None:

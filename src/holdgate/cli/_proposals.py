@@ -12,13 +12,14 @@ from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, 
 from holdgate.cli._output import Styled, emit, finish, say
 from holdgate.cli._views import next_steps, show_next, show_result, show_summary, show_whole
 from holdgate.cli._wiring import approvals_from, names_tools, opened_gate
-from holdgate.config._load import Config, load_config
+from holdgate.config._load import Config, load_config, shown_url
 from holdgate.core._errors import ProposalError
 from holdgate.core._result import Result, Status
 from holdgate.core._text import plural
 from holdgate.runtime._approvals import Approvals, Resolution, UnknownId
 from holdgate.runtime._gate import Gate
 from holdgate.runtime._proposal import Proposal, result_of, who_runs
+from holdgate.runtime._setup import UNSET
 
 IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The proposal's id, or its first few digits.")]
 
@@ -26,13 +27,14 @@ IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The proposal's id
 def pending(
     thread: Annotated[str | None, typer.Option(metavar="NAME", help="Only this conversation's.")] = None,
     gate: Annotated[str | None, typer.Option(metavar="NAME", help="Only this gate's.")] = None,
-    limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 100,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="The most to list.")] = 100,
     format: FormatOption = Format.TEXT,
     config: ConfigOption = None,
     ledger: LedgerOption = None,
 ) -> None:
     """List what waits for a person, from all of the ledger's gates."""
-    with approvals_from(load_config(config), ledger) as approvals:
+    settings = load_config(config)
+    with approvals_from(settings, ledger) as approvals:
         held, doubtful, approved = (
             approvals.proposals([status], gate=gate, thread=thread, limit=limit + 1)
             for status in (Status.HELD, Status.IN_DOUBT, Status.APPROVED)
@@ -48,6 +50,8 @@ def pending(
         show_next([["show", held[0].id], *next_steps(held[0])])
     else:
         say("Nothing is held.")
+        if settings.values.get("tools") and not (ledger or settings.ledger):
+            say(Styled(f"If your Gate has a ledger other than {shown_url(approvals.url)}, pass --ledger.", dim=True))
     if doubtful:
         say()
         _list_runs(doubtful[:limit])
@@ -195,7 +199,7 @@ def _edits(pairs: list[str], removed: list[str]) -> dict[str, Any]:
     """Values stay text: verification converts each to what its schema wants."""
     if bad := [pair for pair in pairs if "=" not in pair]:
         raise typer.BadParameter(f"--set {bad[0]!r} has no value; write --set NAME=VALUE")
-    return {**dict(pair.split("=", 1) for pair in pairs), **dict.fromkeys(removed)}
+    return {**dict(pair.split("=", 1) for pair in pairs), **dict.fromkeys(removed, UNSET)}
 
 
 def _result(approvals: Approvals, proposal: Proposal) -> Result:

@@ -38,7 +38,9 @@ def log(
     by: Annotated[str | None, typer.Option(metavar="NAME", help="Only this person's.")] = None,
     since: Annotated[str | None, typer.Option(metavar="WHEN", help="From 2h, 7d or 2026-08-21 on.")] = None,
     until: Annotated[str | None, typer.Option(metavar="WHEN", help="Up to such a time.")] = None,
-    last: Annotated[int | None, typer.Option(min=1, help="Only the latest few. Text shows 50, and JSON all.")] = None,
+    last: Annotated[
+        int | None, typer.Option(min=1, max=10**9, help="Only the latest few. Text shows 50, and JSON all.")
+    ] = None,
     format: Annotated[
         LogFormat, typer.Option("--format", case_sensitive=False, help="jsonl exports JSON Lines.")
     ] = LogFormat.TEXT,

@@ -1,6 +1,6 @@
 """The one dispatcher: reading a call's premise, and running its handler."""
 
-from collections.abc import Awaitable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Generator, Iterable
 from time import perf_counter
 from typing import Any
 
@@ -9,13 +9,14 @@ from holdgate.core._context import Context
 from holdgate.core._decide import Decision
 from holdgate.core._errors import describe
 from holdgate.core._json import plain
-from holdgate.core._pace import Pace, run_to_end
+from holdgate.core._pace import BLOCKING, Pace, finish
 from holdgate.core._premises import UNREAD, Reading
 from holdgate.core._result import Report, Result, Status
 from holdgate.core._tool import Tool
 
 _APPLIED = Status.APPLIED
 _AS_THEY_ARE = frozenset({str, bool, type(None)})
+_COMPLETE = _AS_THEY_ARE | {int, float, dict, list, Report}
 
 
 async def dispatch(pace: Pace, tool: Tool, ctx: Context[Any]) -> Result:
@@ -26,8 +27,8 @@ async def dispatch(pace: Pace, tool: Tool, ctx: Context[Any]) -> Result:
     started = perf_counter()
     try:
         value = await (handler(ctx, ctx.call) if tool.is_async else pace.block(handler, ctx, ctx.call))
-        if type(value) not in _AS_THEY_ARE and isinstance(value, Awaitable):
-            value = await value
+        if type(value) not in _COMPLETE:
+            value = await _completed(pace, value)
     except (Exception, SystemExit) as error:
         value = Report(error=describe(error))
     return _result(ctx, value, started)
@@ -39,11 +40,24 @@ def dispatch_now(tool: Tool, ctx: Context[Any]) -> Result:
     started = perf_counter()
     try:
         value = handler(ctx, ctx.call)
-        if type(value) not in _AS_THEY_ARE and isinstance(value, Awaitable):
-            value = run_to_end(value)
+        if type(value) not in _COMPLETE:
+            value = finish(_completed(BLOCKING, value))
     except (Exception, SystemExit) as error:
         value = Report(error=describe(error))
     return _result(ctx, value, started)
+
+
+async def _completed(pace: Pace, value: Any) -> Any:
+    """A coroutine or generator has done nothing yet. Its work, and its failure, belong to the call."""
+    if isinstance(value, Awaitable):
+        value = await pace.wait(value)
+    if isinstance(value, AsyncGenerator):
+        return await pace.wait(_listed(value))
+    return await pace.block(lambda: list(value)) if isinstance(value, Generator) else value
+
+
+async def _listed(items: AsyncGenerator[Any]) -> list[Any]:
+    return [item async for item in items]
 
 
 def _result(ctx: Context[Any], value: Any, started: float) -> Result:

@@ -73,7 +73,7 @@ def thaw(value: Any) -> Any:
 def parse_json(text: str) -> Any:
     """Parse JSON, refusing what parsers disagree on. Raises `ValueError` with the cause and its position."""
     try:
-        return json.loads(text, object_pairs_hook=_without_duplicates, parse_constant=_no_constant)
+        return json.loads(text, object_pairs_hook=_without_duplicates, parse_constant=_no_constant, parse_float=_number)
     except json.JSONDecodeError as error:
         raise ValueError(f"{_cause(text, error)} at line {error.lineno}, column {error.colno}") from None
     except RecursionError:
@@ -97,6 +97,12 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise ValueError(f"duplicate key {quote(key)}")
         result[key] = value
     return result
+
+
+def _number(text: str) -> float | int:
+    """A whole number that is too large for a float stays exact, even with a decimal point."""
+    digits, _, zeros = text.partition(".")
+    return int(digits) if 15 < len(digits) <= 300 and set(zeros) == {"0"} else float(text)
 
 
 def _no_constant(word: str) -> NoReturn:

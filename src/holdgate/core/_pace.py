@@ -7,7 +7,7 @@ The logic is written as coroutines that wait only through a `Pace`. At the `BLOC
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,8 +26,12 @@ class Pace:
         """Like `block`, but it happens even while the caller is being cancelled."""
         return function(*args, **kwargs)
 
+    async def claim(self, take: Callable[[], T], give_up: Callable[[T], object]) -> T:
+        """Settle `take`. If the caller is cancelled meanwhile, what was taken is given up, so that no lease is left."""
+        return take()
+
     async def wait(self, awaitable: Awaitable[T]) -> T:
-        return run_to_end(awaitable)
+        return _run_to_end(awaitable)
 
     async def sleep(self, seconds: float) -> None:
         threading.Event().wait(seconds)
@@ -49,11 +53,27 @@ class _Yielding(Pace):
         return await to_thread.run_sync(partial(function, *args, **kwargs))
 
     async def settle(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        from anyio import CancelScope
+        return await self.claim(partial(function, *args, **kwargs), lambda result: None)
 
-        with CancelScope(shield=True):
-            result = await self.block(function, *args, **kwargs)
-        return result  # noqa: RET504 - to a type checker, the scope might swallow an exception
+    async def claim(self, take: Callable[[], T], give_up: Callable[[T], object]) -> T:
+        taking = _Once(take)
+        if cancelled := await self._see_through(taking):
+            await self._see_through(_Once(lambda: give_up(taking.result())))
+            raise cancelled
+        return taking.result()
+
+    async def _see_through(self, work: "_Once[Any]") -> BaseException | None:
+        """Wait for work to end, and return the cancellation that came meanwhile. No shield stops asyncio's own."""
+        from anyio import CancelScope, get_cancelled_exc_class
+
+        cancelled = None
+        while not work.done:
+            try:
+                with CancelScope(shield=True):
+                    await self.block(work.run)
+            except get_cancelled_exc_class() as error:
+                cancelled = error
+        return cancelled
 
     async def wait(self, awaitable: Awaitable[T]) -> T:
         return await awaitable
@@ -62,6 +82,30 @@ class _Yielding(Pace):
         from anyio import sleep
 
         await sleep(seconds)
+
+
+class _Once(Generic[T]):
+    """Work that happens once, however many threads are sent to do it."""
+
+    def __init__(self, function: Callable[[], T]) -> None:
+        self.done = False
+        self._function = function
+        self._lock = threading.Lock()
+        self._error: BaseException | None = None
+
+    def run(self) -> None:
+        with self._lock:
+            try:
+                if not self.done:
+                    self._value = self._function()
+            except BaseException as error:
+                self._error = error
+            self.done = True
+
+    def result(self) -> T:
+        if self._error is not None:
+            raise self._error
+        return self._value
 
 
 BLOCKING, YIELDING = Pace(), _Yielding()
@@ -100,7 +144,7 @@ class _Loop:
 _local = threading.local()
 
 
-def run_to_end(awaitable: Awaitable[T]) -> T:
+def _run_to_end(awaitable: Awaitable[T]) -> T:
     import asyncio
     import os
 
@@ -114,7 +158,7 @@ def run_to_end(awaitable: Awaitable[T]) -> T:
         from contextvars import copy_context
 
         with ThreadPoolExecutor(1) as pool:
-            return pool.submit(copy_context().run, lambda: run_to_end(awaitable)).result()
+            return pool.submit(copy_context().run, lambda: _run_to_end(awaitable)).result()
     if getattr(_local, "own", None) is None or _local.own.process != os.getpid():
         _local.own = _Loop()
     task = asyncio.ensure_future(awaitable, loop=_local.own.loop)

@@ -10,6 +10,7 @@ from holdgate.core._decide import Decision, Verdict, decide
 from holdgate.core._errors import WiringError
 from holdgate.core._limits import DEFAULT_LIMITS, Limits
 from holdgate.core._program import ProgramLike, as_program
+from holdgate.core._secrets import find_secrets, masked
 from holdgate.core._tiers import Rung
 from holdgate.core._tool import Tool
 from holdgate.core._verify import verify_program
@@ -22,6 +23,8 @@ class Plan(NamedTuple):
     propose: tuple[ToolCall, ...] = ()
     deny: tuple[ToolCall, ...] = ()
     decisions: tuple[tuple[ToolCall, Decision], ...] = ()
+    masked: tuple[ToolCall, ...] = ()
+    """The calls as they may be shown: in program order, with secret arguments masked."""
 
     @property
     def reasons(self) -> tuple[str, ...]:
@@ -29,13 +32,18 @@ class Plan(NamedTuple):
         return tuple(decision.reason for _, decision in self.decisions)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"calls": [{"call": call.to_dict(), **decision.to_dict()} for call, decision in self.decisions]}
+        pairs = zip(self.masked, self.decisions, strict=False)
+        return {"calls": [{"call": call.to_dict(), **decision.to_dict()} for call, (_, decision) in pairs]}
 
 
-def plan_of(decisions: Iterable[tuple[ToolCall, Decision]]) -> Plan:
-    pairs = tuple(decisions)
+def plan_of(decided: Iterable[tuple[Tool, ToolCall, Decision]]) -> Plan:
+    pairs, shown = [], []
+    for tool, call, decision in decided:
+        secrets = find_secrets(tool.approved, call.args)
+        pairs.append((call, decision))
+        shown.append(ToolCall(call.name, masked(call.args, secrets), call.id) if secrets else call)
     apply, propose, deny = (tuple(call for call, made in pairs if made.verdict is verdict) for verdict in Verdict)
-    return Plan(apply, propose, deny, pairs)
+    return Plan(apply, propose, deny, tuple(pairs), tuple(shown))
 
 
 def gate_program(
@@ -45,4 +53,4 @@ def gate_program(
     if rung not in tuple(Rung):
         raise WiringError(f"{rung!r} is not a rung; choose one of {', '.join(Rung)}")
     verified = verify_program(catalog_of(caps), as_program(program, limits), limits)
-    return plan_of((call, decide(entry.subject, call.args, rung=rung)) for entry, call, _ in verified)
+    return plan_of((entry.tool, call, decide(entry.subject, call.args, rung=rung)) for entry, call, _ in verified)

@@ -8,7 +8,7 @@ from holdgate.core._capability import Capability, not_an_argument
 from holdgate.core._compare import among, same
 from holdgate.core._context import Context
 from holdgate.core._errors import WiringError
-from holdgate.core._json import is_empty, plain
+from holdgate.core._json import is_empty, plain, to_text
 from holdgate.core._pace import Pace
 from holdgate.core._schema import View
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from holdgate.core._tool import Tool
 
 Reader = Callable[[Any, ToolCall], Any]
+_PYDANTIC_MASK = '"**********"'
 
 
 class Reading(NamedTuple):
@@ -65,16 +66,19 @@ class Premise:
         names = (name for name in call.args if name not in self.inputs and (name in required or name in self.keys))
         return {name: call.args[name] for name in names}
 
+    def uncovered(self, tool: "Tool", call: ToolCall) -> list[str]:
+        """The given arguments that neither carry the effect nor say which object is meant."""
+        covered = {*self.inputs, *self.target(tool, call)}
+        return [name for name, value in call.args.items() if name not in covered and value is not None]
+
     async def observe(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Any:
         """The present state of what the call is about. If it differs later, a proposal is stale and an undo refused."""
-        return plain(await pace.call(self.current, ctx.state, ctx.call))
+        return _exact(await pace.call(self.current, ctx.state, ctx.call))
 
     async def read(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Reading:
         before = await self.observe(pace, tool, ctx)
         changes, after = self.judge(tool, ctx.call, before)
-        covered = {*self.inputs, *self.target(tool, ctx.call)}
-        uncovered = any(name not in covered and value is not None for name, value in ctx.call.args.items())
-        return Reading(changes or uncovered, before, after)
+        return Reading(changes or bool(self.uncovered(tool, ctx.call)), before, after)
 
     def judge(self, tool: "Tool", call: ToolCall, before: Any) -> tuple[bool, Any]:
         """Whether the call changes `before`, and into what."""
@@ -125,7 +129,7 @@ class Membership(_OneInput):
         view = view.child(0) if isinstance(ctx.call.args.get(self.input), list) else view
         if isinstance(current, Mapping) and any(isinstance(value, dict) for value in wanted):
             lone = True
-        found = among(view, wanted, plain([current] if lone else list(current)))
+        found = among(view, wanted, _exact([current] if lone else list(current)))
         return [value for value, present in zip(wanted, found, strict=True) if present]
 
     def judge(self, tool: "Tool", call: ToolCall, before: Any) -> tuple[bool, Any]:
@@ -188,7 +192,7 @@ class MultiField(Premise):
     async def observe(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Any:
         args = ctx.call.args
         given = [name for name in self.fields if name in args and not (tool.action and is_empty(args[name]))]
-        return {name: plain(await pace.call(self.current, ctx.state, ctx.call, name)) for name in given}
+        return {name: _exact(await pace.call(self.current, ctx.state, ctx.call, name)) for name in given}
 
     def judge(self, tool: "Tool", call: ToolCall, before: Any) -> tuple[bool, Any]:
         wanted = {name: call.args[name] for name in before}
@@ -209,6 +213,15 @@ class AlwaysMints(Premise):
 
     async def read(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Reading:
         return UNREAD
+
+
+def _exact(value: Any) -> Any:
+    """A reading as JSON. It may be compared and written back, so a stand-in for the value will not do."""
+    lost: list[str] = []
+    exact = plain(value, lost)
+    if lost or _PYDANTIC_MASK in to_text(exact):
+        raise TypeError(f"the reader returned {lost[0] if lost else 'a secret'}; return a value that JSON can hold")
+    return exact
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:

@@ -98,7 +98,8 @@ class Result:
         }
 
     def __repr__(self) -> str:
-        return f"<Result {self.call.name!r} {self.status.value}: {self.error or self.reason}>"
+        said = scrubbed(self.error or self.reason, secret_texts(self.call.args, self._secrets))
+        return f"<Result {self.call.name!r} {self.status.value}: {said}>"
 
 
 class Outcome:

@@ -45,7 +45,7 @@ class Schema:
 
     def _options(self) -> dict[str, Any]:
         # Python's times need no offset, unlike RFC 3339's, so a function's own types judge them.
-        formats = {"time": lambda text: True} if self.from_function else None
+        formats = {"time": lambda text: True, "date-time": _is_iso_time} if self.from_function else None
         return {"validate_formats": True, "offline": True, "formats": formats}
 
     @cached_property
@@ -196,6 +196,10 @@ class View:
     @property
     def secret(self) -> bool:
         return True in self.all("writeOnly") or "password" in self.all("format")
+
+
+def _is_iso_time(text: str) -> bool:
+    return re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt ][0-9]{2}:", text) is not None
 
 
 def _matches(pattern: str, name: str) -> bool:

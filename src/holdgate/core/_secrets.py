@@ -16,16 +16,24 @@ def find_secrets(schema: Schema, args: Mapping[str, Any]) -> list[SecretPath]:
     if not schema.has_secrets:
         return []
     # Arguments that could not be read may hold a secret anywhere. The empty path stands for all of them.
-    return list(_walk(View(schema.root), args, ())) if type(args) is FrozenDict or type(args) is dict else [()]
+    if type(args) is not FrozenDict and type(args) is not dict:
+        return [()]
+    try:
+        faulty = not schema.accepts(args)
+    except Exception:
+        faulty = True
+    return list(_walk(View(schema.root), args, (), faulty))
 
 
-def _walk(view: View, value: Any, path: tuple[str | int, ...]) -> Iterator[SecretPath]:
-    if path and view.secret:
+def _walk(view: View, value: Any, path: tuple[str | int, ...], faulty: bool) -> Iterator[SecretPath]:
+    # In a faulty call, a secret may also stand under a misspelt name, or inside text that was meant as an object.
+    astray = faulty and (not view.nodes or (isinstance(value, str) and bool({"object", "array"} & {*view.types})))
+    if path and (view.secret or astray):
         if value is not None:
             yield path
     elif view.nodes and len(path) < DEEPEST and isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _walk(view.child(key), item, (*path, key))
+            yield from _walk(view.child(key), item, (*path, key), faulty)
 
 
 def masked(args: Mapping[str, Any], paths: Sequence[SecretPath]) -> Any:

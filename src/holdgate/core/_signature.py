@@ -3,6 +3,7 @@
 import functools
 import inspect
 import json
+import re
 import typing
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 # The schema alone settles these types, so a function that takes nothing else never loads pydantic.
 _SIMPLE: dict[Any, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _EMPTY = inspect.Parameter.empty
+_GOOGLE_SECTION = re.compile(
+    r"^(Args|Arguments|Params|Parameters|Returns|Yields|Raises):\n([ \t].*\n?|\n)*", re.MULTILINE
+)
 
 
 class Signature:
@@ -36,7 +40,11 @@ class Signature:
         self._fields: dict[str, Any] = {}
         properties: dict[str, Any] = {}
         required: list[str] = []
+        # What the developer has bound, such as a tenant or a key, is not the model's to see or change.
+        bound = function.keywords if isinstance(function, functools.partial) else {}
         for parameter in inspect.signature(function).parameters.values():
+            if parameter.name in bound:
+                continue
             annotation = self._annotation(parameter, namespace)
             if _is_context(annotation) or (annotation is _EMPTY and parameter.name == "ctx"):
                 self._context_name = parameter.name
@@ -72,11 +80,13 @@ class Signature:
         for name, adapter in self._adapters.items():
             try:
                 if name in values:
-                    values[name] = adapter.validate_json(json.dumps(values[name]))
+                    values[name] = _validated(adapter, values[name])
                 elif name in self._fields:
                     values[name] = self._fields[name].get_default(call_default_factory=True)
             except ValidationError as error:
                 problems += [Problem(f"{dotted([name, *e['loc']])} is refused: {e['msg']}") for e in error.errors()]
+            except ValueError as error:
+                problems.append(Problem(f"{dotted([name])} {error}"))
         if problems:
             raise InvalidProgram(problems)
 
@@ -192,6 +202,19 @@ def _schema_text(adapter: "TypeAdapter[Any]") -> str:
     return json.dumps(adapter.json_schema())
 
 
+def _validated(adapter: "TypeAdapter[Any]", value: Any) -> Any:
+    # Left to itself, pydantic drops the fields that a union's branch or a dataclass does not take.
+    converted = adapter.validate_json(json.dumps(value), extra=None if _admits_extras(adapter) else "forbid")
+    if type(value) is float and type(converted).__name__ == "Decimal" and float(f"{value:.15g}") != value:
+        raise ValueError("has more digits than a JSON number keeps; send it as a string")
+    return converted
+
+
+@functools.lru_cache(maxsize=1024)
+def _admits_extras(adapter: "TypeAdapter[Any]") -> bool:
+    return "_behavior': 'allow'" in repr(adapter.core_schema)
+
+
 def _closed(schema: dict[str, Any]) -> dict[str, Any]:
     """Refuse undeclared fields of nested models too, which pydantic would silently ignore."""
     if "properties" in schema:
@@ -219,4 +242,6 @@ def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
     except docstring_parser.ParseError:
         return text, {}
     notes = {param.arg_name: " ".join(param.description.split()) for param in parsed.params if param.description}
+    if style == "GOOGLE":  # The parser drops the sections that it does not know, such as a warning.
+        return _GOOGLE_SECTION.sub("", text).strip() or text, notes
     return (parsed.description or "").strip() if notes else text, notes

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from holdgate.config._load import ledger_url, shown_url
-from holdgate.core._errors import InvalidProgram, ProposalError, WiringError
+from holdgate.core._errors import InvalidProgram, Problem, ProposalError, WiringError
 from holdgate.core._json import freeze, is_empty, thaw
 from holdgate.core._limits import DEFAULT_LIMITS, Scan
 from holdgate.core._result import Status
@@ -20,7 +20,7 @@ from holdgate.ledger._records import Change, Ending, Event, Record, Request
 from holdgate.policy._rules import parse_rule
 from holdgate.runtime._proposal import Proposal, proposal_of
 from holdgate.runtime._session import GRANTS, memory_key
-from holdgate.runtime._setup import LocalMemory
+from holdgate.runtime._setup import UNSET, LocalMemory
 
 if TYPE_CHECKING:
     from holdgate.ledger._ledger import Ledger
@@ -265,7 +265,11 @@ def _edited(record: Record, args: Mapping[str, Any]) -> Request | None:
     """The request with the approver's edit, verified against the stored contract. None if nothing changes."""
     old, schema = record.request, Schema(record.request["schema"])
     try:
-        new = thaw(conform(schema, freeze({**old["args"], **unmasked(dict(args), old["args"])}), Scan(DEFAULT_LIMITS)))
+        if unknown := [name for name in args if args[name] is UNSET and name not in {*old["args"], *schema.names}]:
+            raise InvalidProgram([Problem(f"there is no argument {quote(unknown[0])} to take away")])
+        laid = {**old["args"], **unmasked(dict(args), old["args"])}
+        kept = {name: value for name, value in laid.items() if value is not UNSET}
+        new = thaw(conform(schema, freeze(kept), Scan(DEFAULT_LIMITS)))
     except (InvalidProgram, RecursionError) as error:
         raise refused_edit(record, getattr(error, "problems", ["it is nested too deeply"])) from None
     if new == old["args"]:

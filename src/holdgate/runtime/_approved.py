@@ -21,7 +21,7 @@ from holdgate.core._verifiers import run_verifier
 from holdgate.core._verify import verify
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._records import Change, Ending, Record
-from holdgate.runtime._attempt import as_read, attempt
+from holdgate.runtime._attempt import abandon, as_read, attempt
 from holdgate.runtime._proposal import result_of
 from holdgate.runtime._session import Session, StateMissing
 from holdgate.runtime._setup import UNSET, Setup
@@ -83,7 +83,7 @@ async def carry_out(setup: Setup, pace: Pace, record: Record, state: Any = UNSET
     except NotStarted as refusal:
         ending: Ending = {"reason": str(refusal), "error": None if refusal.step is Step.DROP else str(refusal)}
         change = Change(record, refusal.step, ending=ending)
-    changed = await pace.block(ledger.change, change)
+    changed = await pace.claim(lambda: ledger.change(change), lambda ours: abandon(setup, ours[0]) if ours else None)
     if changed is None:
         present = await pace.block(ledger.get, record.id)
         return result_of(present or record), False

@@ -1,6 +1,7 @@
 """Running a call that the ledger already shows as started, and recording how it ended."""
 
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -58,6 +59,21 @@ def as_read(reading: Reading) -> Ending:
     return {"before": reading.before} if reading.known else {}
 
 
+def abandon(setup: Setup, record: Record) -> None:
+    """End a call that this process has just recorded as started, and whose caller is gone."""
+    if record.status is Status.RUNNING:
+        why = "not run: its caller was cancelled just before it could start"
+        setup.ledger.finish(Change(record, Step.FAIL, ending={"reason": why, "error": why}))
+
+
+async def add_record(setup: Setup, pace: Pace, record: Record, **options: Any) -> Record:
+    """`Ledger.add`, for a record that may be leased."""
+    return await pace.claim(
+        lambda: setup.ledger.add(record, **options),
+        lambda stored: abandon(setup, stored) if stored.id == record.id else None,
+    )
+
+
 async def perform(setup: Setup, pace: Pace, tool: Tool, ctx: Context[Any]) -> Result:
     """Run a handler, and file what it emitted."""
     result = await dispatch(pace, tool, ctx)
@@ -66,12 +82,24 @@ async def perform(setup: Setup, pace: Pace, tool: Tool, ctx: Context[Any]) -> Re
     return result
 
 
-async def attempt(setup: Setup, pace: Pace, tool: Tool, ctx: Context[Any], record: Record, note: str = "") -> Result:
-    """Run a started call, and record its end."""
+async def attempt(
+    setup: Setup,
+    pace: Pace,
+    tool: Tool,
+    ctx: Context[Any],
+    record: Record,
+    note: str = "",
+    confirm: Callable[[], Awaitable[str]] | None = None,
+) -> Result:
+    """Run a started call, and record its end. `confirm` may say why a call that seemed to succeed has failed."""
     try:
         result = await perform(setup, pace, tool, ctx)
         if result.status not in _ENDING_STEPS:
             result.error, result.status = f"the handler reported {result.status}, which ends no call", Status.FAILED
+        if confirm is not None and result.status is Status.APPLIED:
+            with suppress(Exception):  # With no reading, the handler's word stands.
+                if fault := await confirm():
+                    result.error, result.status = fault, Status.FAILED
         result._facts = {**result._facts, "undoable": record.request["undoable"]}
         ending = ending_of(add_note(result, note))
         watched = "before" in record.ending and (record.proposal or record.request["undoable"])

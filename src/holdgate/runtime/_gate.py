@@ -10,7 +10,7 @@ from typing import Any, Self
 from holdgate.config._load import find_config, sqlite_path
 from holdgate.core._call import ToolCall
 from holdgate.core._dispatch import dispatch, dispatch_now
-from holdgate.core._errors import WiringError
+from holdgate.core._errors import ProposalError, WiringError
 from holdgate.core._ids import is_id
 from holdgate.core._limits import DEFAULT_LIMITS, Limits
 from holdgate.core._pace import BLOCKING, YIELDING, Pace, finish
@@ -376,7 +376,8 @@ class Gate:
     async def _undo(self, pace: Pace, run: str, by: str | None, state: Any) -> Undone:
         # A run that changed nothing left no record, and undoing it is no error.
         run_id = run if is_id(run) else await pace.block(self.approvals._run_id, run)
-        await pace.block(self.approvals._open)
+        if record := await pace.block(lambda: self._setup.ledger.get(run_id)):
+            raise ProposalError(f"{run_id} is a call, not a run; undo its run, {record.run_id}, or reject it")
         return Undone(run_id, (await undo_run(self._setup, pace, run_id, state, person(by))).values())
 
 

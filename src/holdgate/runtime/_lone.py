@@ -16,6 +16,7 @@ from holdgate.core._limits import Scan
 from holdgate.core._tiers import Tier
 from holdgate.core._tool import Tool
 from holdgate.core._verify import fits, verify
+from holdgate.runtime._approvals import label
 from holdgate.runtime._setup import UNSET, Folder, Setup
 
 _APPLY, _READ_ONLY = Verdict.APPLY, Tier.READ_ONLY
@@ -50,5 +51,5 @@ class LoneReads:
         ctx.checked = checked
         ctx.decision = decision
         if cwd is not None or thread is not None:
-            ctx._cwd, ctx.thread = None if cwd is None else os.path.abspath(cwd), thread
+            ctx._cwd, ctx.thread = None if cwd is None else os.path.abspath(cwd), label(thread)
         return tool, ctx

@@ -51,6 +51,8 @@ class Proposal:
     diff: str = field(repr=False)
     suggested_rule: str | None = field(repr=False)
     """A narrow allow rule that would let such a call run from now on."""
+    needs_state: bool = field(repr=False)
+    """It was held under a state passed to `run`, so it runs only with a state given at approval or by `load_state`."""
     undoable: bool = field(repr=False)
     output: Any = field(repr=False)
     error: str | None = field(repr=False)
@@ -94,6 +96,7 @@ def proposal_of(record: Record) -> Proposal:
         after=None if hide else reading.get("after"),
         diff=scrub(reading.get("diff", "")),
         suggested_rule=None if hide else request.get("suggested_rule"),
+        needs_state=request.get("own_state", False),
         undoable=request.get("undoable", False),
         output=scrub(ending.get("output")),
         error=scrub(ending.get("error")),
@@ -122,6 +125,8 @@ def result_of(record: Record, remark: str = "") -> Result:
 
 def who_runs(proposal: Proposal) -> str:
     """What is still to come for a proposal that is approved and has not run."""
+    if proposal.needs_state:
+        return "It needs the state that it was held under: gate.approve(id, state=...), or a gate with load_state."
     if os.path.isabs(proposal.gate) and os.path.isfile(os.path.join(proposal.gate, FILE_NAME)):
         return f"In {proposal.gate}, `holdgate worker --once` runs it."
     return f"The gate {proposal.gate} runs it when it next looks: a gateway, a worker, or gate.run_approved()."

@@ -35,7 +35,11 @@ class RunKey:
         self, run_id: str, program: Program, calls: Sequence[ToolCall], thread: str | None
     ) -> Outcome | None:
         """Become the first run, or return the outcome of the one that was quicker."""
-        first = await self._pace.block(self._setup.ledger.keys.claim, self._digest, run_id, _identity(calls, thread))
+        keys = self._setup.ledger.keys
+        first = await self._pace.claim(
+            lambda: keys.claim(self._digest, run_id, _identity(calls, thread)),
+            lambda first: None if first else keys.release(self._digest),
+        )
         return first and await self._pace.block(self._outcome, first, program, calls, thread)
 
     async def release(self) -> None:

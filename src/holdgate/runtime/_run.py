@@ -22,7 +22,7 @@ from holdgate.core._tool import Tool
 from holdgate.core._verifiers import run_verifier
 from holdgate.core._verify import Verified, verify_program
 from holdgate.ledger._records import Record
-from holdgate.runtime._attempt import as_read, attempt, can_undo, ending_of, new_record, perform
+from holdgate.runtime._attempt import add_record, as_read, attempt, can_undo, ending_of, new_record, perform
 from holdgate.runtime._notify import notify
 from holdgate.runtime._proposal import result_of
 from holdgate.runtime._replay import RunKey
@@ -65,7 +65,7 @@ class Run:
     async def check(self, source: object) -> Plan:
         verified = verify_program(self.catalog, as_program(source, self.setup.limits), self.setup.limits)
         await self._ask_verifiers(verified)
-        return plan_of((turn.call, turn.decision) for turn in await self._decide(verified))
+        return plan_of((turn.entry.tool, turn.call, turn.decision) for turn in await self._decide(verified))
 
     async def run(self, source: object, key: str | None = None) -> Outcome:
         program = _with_ids(as_program(source, self.setup.limits))
@@ -246,9 +246,8 @@ class Run:
         return result
 
     async def _add(self, turn: Turn, record: Record, **options: Any) -> Record:
-        twin = self._fingerprint(turn)
-        stored = await self.pace.block(
-            lambda: self.setup.ledger.add(record, twin=twin, taken=self.proposals, **options)
+        stored = await add_record(
+            self.setup, self.pace, record, twin=self._fingerprint(turn), taken=self.proposals, **options
         )
         if stored.id == record.id:
             self.recorded.add(turn.position)

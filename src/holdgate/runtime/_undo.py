@@ -3,6 +3,7 @@
 from typing import Any
 
 from holdgate.core._call import ToolCall
+from holdgate.core._decide import decide
 from holdgate.core._errors import InvalidProgram, LedgerError, ProposalError, describe
 from holdgate.core._ids import new_id
 from holdgate.core._limits import Limits, Scan
@@ -13,7 +14,7 @@ from holdgate.core._tool import Tool
 from holdgate.core._verify import verify
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._records import Change, Ending, Record
-from holdgate.runtime._attempt import attempt, can_undo, new_record
+from holdgate.runtime._attempt import add_record, attempt, can_undo, new_record
 from holdgate.runtime._proposal import result_of
 from holdgate.runtime._session import Session, StateMissing
 from holdgate.runtime._setup import Setup
@@ -131,8 +132,26 @@ async def _undo(session: Session, pace: Pace, record: Record, earlier: Record | 
     ctx.kept = await pace.block(setup.ledger.content, record.id)
     undo = new_record(session, ctx.idempotency_key, record.run_id, record.position, tool, call, decision, by)
     undo.request["undoable"] = False
-    stored = await pace.block(setup.ledger.add, undo._replace(undoes=record.id))
-    return await attempt(setup, pace, tool, ctx, stored) if stored.id == undo.id else _tried_before(record, stored)
+    stored = await add_record(setup, pace, undo._replace(undoes=record.id))
+    if stored.id != undo.id:
+        return _tried_before(record, stored)
+
+    async def left_over() -> str:
+        """Many a handler takes None to mean "leave it", so a derived undo is believed only once it is seen."""
+        if entry.tool.undo is not None or tool.premise is None:
+            return ""
+        present = await tool.premise.observe(pace, tool, await session.context(pace, record.call, "", decision))
+        back = _moved(record.ending["before"], record.ending["observed"], present)
+        return "" if back else f"not undone: {tool.name} ran with the value from before, and did not restore it"
+
+    return await attempt(setup, pace, tool, ctx, stored, confirm=left_over)
+
+
+def _moved(before: Any, after: Any, present: Any) -> bool:
+    """Whether each value that a call changed is no longer as the call left it."""
+    if all(isinstance(value, dict) for value in (before, after, present)):
+        return all(_moved(before.get(key), after.get(key), present.get(key)) for key in {*before, *after})
+    return bool(before == after or present != after)
 
 
 def _tried_before(record: Record, undo: Record) -> Result:
@@ -155,6 +174,10 @@ def _inverse(tool: Tool, call: ToolCall, tier: Tier, ending: Ending, limits: Lim
     if inputs is None:
         raise _Refused(Status.SKIPPED, f"{tool.name} cannot take out what it added; give it an undo")
     target = tool.premise.target(tool, call)
+    if further := tool.premise.uncovered(tool, call):
+        # It may have chosen the object or had an effect of its own, so neither repeating nor omitting it is safe.
+        why = f"{tool.name}'s premise does not cover {further[0]!r}; name that in keys=, or give the tool an undo"
+        raise _Refused(Status.SKIPPED, why)
     # "No value" is None to one tool and "" to another. Normalising may drop either, and that would restore nothing.
     for values in (inputs, {name: "" if value is None else value for name, value in inputs.items()}):
         try:
@@ -162,5 +185,7 @@ def _inverse(tool: Tool, call: ToolCall, tier: Tier, ending: Ending, limits: Lim
         except InvalidProgram:
             continue
         if all(name in inverse.args for name in inputs):
+            if decide(tool.subject(), inverse.args).tier is Tier.IRREVERSIBLE:
+                raise _Refused(Status.DENIED, "putting the value back would be irreversible, so it needs an approval")
             return tool, inverse, checked
     raise _Refused(Status.SKIPPED, f"{tool.name} does not accept the value from before it; give it an undo")
