@@ -26,7 +26,8 @@ class Row(NamedTuple):
     def __str__(self) -> str:
         ratio = self.ours / self.theirs
         target = "" if self.target is None else f"≤ {self.target:g}" + " (missed)" * (ratio > self.target)
-        return f"| {self.work} | {self._show(self.ours)} | {self.other}: {self._show(self.theirs)} | {ratio:.2f} | {target} |"
+        cells = [self.work, self._show(self.ours), f"{self.other}: {self._show(self.theirs)}", f"{ratio:.2f}", target]
+        return f"| {' | '.join(cells)} |"
 
     def _show(self, value: float) -> str:
         if self.unit != "s":

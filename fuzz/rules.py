@@ -42,9 +42,9 @@ def check(data: bytes) -> None:
             policy, subject = Policy(), Subject((rule.tool,), Tier.REVERSIBLE, rule.kind)
             policy._adopt([rule])
             if rule.kind or rule.tool.casefold() in ("refund", "skill", "agent") or rule.tool.startswith("mcp__"):
-                finding = policy.review(subject, {**args, "to": [{"name": value}, 1]}, subject.tier, SCOPE)
+                finding = policy._review(subject, {**args, "to": [{"name": value}, 1]}, subject.tier, SCOPE)
                 assert finding is None or finding.rule is None or finding.effect in (effect, "caution"), (text, value)
-            policy.unknown_rules([subject])
+            policy._unknown_rules([subject])
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def check(data: bytes, scope: Scope) -> None:
     text = data.decode(errors="replace")
     tier = classify_command(text).tier
     # The policy is called directly, because `decide` would turn an exception into a refusal.
-    finding = POLICY.review(BASH, {"command": text}, BASH.tier, scope)
+    finding = POLICY._review(BASH, {"command": text}, BASH.tier, scope)
     assert finding is not None
     assert finding.tier >= min(tier, Tier.EXTERNAL_REVERSIBLE), json.dumps(text)
     assert classify_command(f"touch a\n{text}").tier > Tier.READ_ONLY, json.dumps(text)

@@ -4,6 +4,7 @@ import os
 import resource
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,15 @@ def corpus(name):
     if not path.exists():
         unavailable(f"the corpus {name} is missing; set HOLDGATE_TEST_CORPORA to its folder")
     return path
+
+
+def eventually(condition, seconds=60):
+    """Wait until `condition()` is true, and return its value."""
+    give_up = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < give_up, "it never happened"
+        time.sleep(0.02)
+    return value
 
 
 def capped():

@@ -4,7 +4,6 @@ import json
 import os
 import sys
 import threading
-import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -44,13 +43,6 @@ def filesystem_server():
     if not (path := prefix / "node_modules" / ".bin" / "mcp-server-filesystem").exists():
         unavailable(f"run: npm install --prefix {prefix} @modelcontextprotocol/server-filesystem")
     return str(path)
-
-
-def eventually(condition, seconds=30):
-    give_up = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < give_up, "it never happened"
-        time.sleep(0.02)
 
 
 class Seen(NamedTuple):

@@ -11,7 +11,8 @@ import pytest
 from holdgate import AlwaysMints, Gate, HoldgateError, Use, WiringError, bind
 from holdgate.backends import MCP
 from holdgate.policy import Policy
-from tests.backends.fixtures import Upstream, eventually
+from tests.backends.fixtures import Upstream
+from tests.support import eventually
 
 TOKEN = "a-token-for-this-test-only"
 ERAS = pytest.mark.parametrize(

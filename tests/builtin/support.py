@@ -1,14 +1,13 @@
 """Shared by the tests of the built-in tools."""
 
 import os
-import time
 from pathlib import Path
 
 from holdgate import Gate
 from holdgate.builtin import builtin_registry
 from holdgate.policy import Policy
 from holdgate.runtime._sandbox import landlock_version
-from tests.support import unavailable
+from tests.support import eventually, unavailable
 
 
 def gate_with(*, settings=None, **rules):
@@ -40,14 +39,6 @@ def tree(folder="."):
     """Every entry under a folder but git's own, with its mode and bytes."""
     paths = (path for path in Path(folder).rglob("*") if ".git" not in path.parts)
     return {str(path): (path.lstat().st_mode, path.is_file() and path.read_bytes()) for path in paths}
-
-
-def eventually(condition):
-    give_up = time.monotonic() + 20
-    while not (value := condition()):
-        assert time.monotonic() < give_up
-        time.sleep(0.01)
-    return value
 
 
 def pid_in(name):

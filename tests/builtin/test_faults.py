@@ -88,7 +88,7 @@ def after_first(monkeypatch, owner, name, action):
 
 
 MOMENTS = {
-    "after the decision": (Policy, "review"),
+    "after the decision": (Policy, "_review"),
     "after the path is resolved": (None, "resolve"),
     "after the second decision": (Session, "decide_again"),
 }

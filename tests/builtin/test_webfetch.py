@@ -18,7 +18,8 @@ from holdgate.builtin._addresses import Reachable, is_public
 from holdgate.builtin._markdown import convert
 from holdgate.builtin._page import text_of
 from holdgate.runtime._process import _RUNNING
-from tests.builtin.support import eventually, gate_with
+from tests.builtin.support import gate_with
+from tests.support import eventually
 
 
 class Handler(BaseHTTPRequestHandler):

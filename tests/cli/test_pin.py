@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from holdgate import HoldgateError, load_gate
-from tests.backends.fixtures import Upstream, document, eventually, loopback, operation, parameter
-from tests.support import holdgate
+from tests.backends.fixtures import Upstream, document, loopback, operation, parameter
+from tests.support import eventually, holdgate
 
 LOCK = Path("holdgate.lock")
 BEFORE = operation("get", summary="List things.") | {

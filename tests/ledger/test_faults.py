@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import time
 from collections import Counter
 from contextlib import ExitStack
 
@@ -13,7 +12,7 @@ import pytest
 from holdgate import Approvals, LedgerError
 from tests.ledger.workplace import program, sent, set_up
 from tests.postgres import Postgres
-from tests.support import BIN, holdgate
+from tests.support import BIN, eventually, holdgate
 
 STEPS = ["claimed", "handler", "recording"]
 
@@ -37,13 +36,6 @@ def start():
 def hold(calls):
     outcome = json.loads(holdgate("run", "-", "--format", "json", stdin=json.dumps(calls)).stdout)
     return [result["proposal_id"] for result in outcome["results"]]
-
-
-def eventually(condition, seconds=150):
-    give_up = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < give_up
-        time.sleep(0.1)
 
 
 def test_eight_processes_approving_one_proposal_run_it_once(tmp_path, ledger, start):
@@ -106,7 +98,7 @@ def test_eight_workers_race_over_a_thousand_proposals_through_kills_and_a_databa
             with pytest.raises(LedgerError):
                 approvals.pending()
             server.start()
-        eventually(lambda: not approvals.proposals(["approved", "running"], limit=1))
+        eventually(lambda: not approvals.proposals(["approved", "running"], limit=1), seconds=150)
 
         assert [worker.poll() for worker in steady] == [None] * 8
         proposals = {proposal.call.args["number"]: proposal for proposal in approvals.proposals()}

@@ -77,7 +77,7 @@ def test_rules_about_claude_codes_own_tools_load_quietly():
     )
     policy, send = Policy.load(), Subject(("send",), Tier.EXTERNAL_REVERSIBLE)
 
-    assert policy.unknown_rules([send]) == []
+    assert policy._unknown_rules([send]) == []
     assert verdict(send, {}, policy) == "propose"
 
 

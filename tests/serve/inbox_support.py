@@ -1,7 +1,6 @@
 """A small shop whose effects can be counted, and an inbox for it on a real port."""
 
 import threading
-import time
 from contextlib import contextmanager
 from datetime import date
 from typing import Literal
@@ -99,10 +98,3 @@ def served(app):
 def client(url, name="alice"):
     headers = {"authorization": f"Bearer {TOKENS[name]}"} if name else {}
     return httpx2.Client(base_url=url, headers=headers, trust_env=False, timeout=30, verify=False)
-
-
-def eventually(condition):
-    give_up = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < give_up, "it never happened"
-        time.sleep(0.02)

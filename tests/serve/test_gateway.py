@@ -16,8 +16,8 @@ from mcp.client.streamable_http import streamable_http_client
 
 from holdgate import Approvals
 from holdgate.backends._upstream import Upstream as Named
-from tests.backends.fixtures import Upstream, document, eventually, filesystem_server, git_server, loopback, parameter
-from tests.support import BIN, holdgate
+from tests.backends.fixtures import Upstream, document, filesystem_server, git_server, loopback, parameter
+from tests.support import BIN, eventually, holdgate
 
 pytestmark = pytest.mark.anyio
 ERAS = pytest.mark.parametrize("mode", ["auto", "legacy"], ids=["stateless", "handshake"])

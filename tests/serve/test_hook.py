@@ -179,13 +179,13 @@ def test_any_internal_fault_blocks(send, monkeypatch, fault):
     def review(*_):
         raise fault
 
-    monkeypatch.setattr(Policy, "review", review)
+    monkeypatch.setattr(Policy, "_review", review)
 
     assert send(event("Bash", command="ls"))[:2] == (2, "")
 
 
 def test_it_blocks_before_the_host_would_time_out(send, monkeypatch):
-    monkeypatch.setattr(Policy, "review", lambda *_: signal.raise_signal(signal.SIGALRM))
+    monkeypatch.setattr(Policy, "_review", lambda *_: signal.raise_signal(signal.SIGALRM))
     code, _, err = send(event("Bash", command="ls"))
 
     assert code == 2

@@ -15,8 +15,8 @@ from holdgate import Capability, Gate, Tier, ToolCall, ToolSet, WiringError
 from holdgate.policy import Policy
 from holdgate.serve import inbox_app
 from holdgate.serve._inbox import _reading
-from tests.serve.inbox_support import MARKUP, TOKENS, Shop, client, eventually, served, tools
-from tests.support import BIN, ROOT, holdgate
+from tests.serve.inbox_support import MARKUP, TOKENS, Shop, client, served, tools
+from tests.support import BIN, ROOT, eventually, holdgate
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from starlette.routing import Mount
 
 from holdgate import ActionSet, Arg, Capability, Gate, ScalarSet, Tier
 from holdgate.serve import inbox_app
-from tests.serve.inbox_support import MARKUP, TOKENS, Shop, eventually, served
-from tests.support import unavailable
+from tests.serve.inbox_support import MARKUP, TOKENS, Shop, served
+from tests.support import eventually, unavailable
 
 try:
     from playwright.sync_api import expect, sync_playwright

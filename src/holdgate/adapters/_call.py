@@ -79,7 +79,7 @@ class Invocation:
 
     def bind(self, tool: Tool) -> Tool:
         """The tool with the framework's as its handler, so that this runs inside the gate's claim of the call."""
-        return tool.evolve(handler=self._ahandle if is_async(self._run) else self._handle)
+        return tool._evolve(handler=self._ahandle if is_async(self._run) else self._handle)
 
     def answer(self, result: Result, waits_for: Proposal | None) -> Answer:
         ran = self._value is not _NOTHING and result.status in (Status.APPLIED, Status.FAILED)

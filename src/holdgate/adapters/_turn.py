@@ -29,8 +29,10 @@ from holdgate.ledger._records import Record
 from holdgate.runtime._approvals import label
 from holdgate.runtime._gate import Gate
 from holdgate.runtime._proposal import result_of
+from holdgate.runtime._replay import claim_key
 from holdgate.runtime._run import Run
 from holdgate.runtime._run import Turn as Step
+from holdgate.runtime._setup import UNSET
 
 # A framework may never hand over a call that something else has answered, so the next one waits only so long.
 _GRACE = 1.0
@@ -156,7 +158,7 @@ class Turn:
         if _reads(step):
             return self._masked(await run._take(step, hold=True))
         keys, key = run.setup.ledger.keys, digest([self.id, step.position])
-        if first := await pace.block(keys.claim, key, self.id, ""):
+        if first := await claim_key(run.setup, pace, key, self.id, ""):
             while first and first.under_way:
                 await pace.sleep(10 * _POLL)
                 first = await pace.block(keys.find, key)
@@ -216,7 +218,7 @@ class Turn:
     def _masked(self, result: Any) -> Result:
         found: Result = result
         if tool := self._tools.get(found.call.name):
-            found._secrets = find_secrets(tool.approved, found.call.args)
+            found._secrets = find_secrets(tool._approved, found.call.args)
         return found
 
 
@@ -230,4 +232,4 @@ def _open(record: Record) -> bool:
 
 def _edit(record: Record, args: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
     """A framework's edit replaces all the arguments, and the gate's is laid over them."""
-    return None if args is None else {**dict.fromkeys(record.request["args"]), **args}
+    return None if args is None else {**dict.fromkeys(record.request["args"], UNSET), **args}

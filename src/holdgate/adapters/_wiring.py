@@ -98,7 +98,7 @@ class Wiring:
         if unmarked := [name for name in by_name if name not in self._marks]:
             spare = self._marks.keys() - by_name.keys()
             raise WiringError("\n".join(_no_tier(name, nearest(name, spare)) for name in unmarked))
-        return Registry(self._tool(each).evolve(check=each.check, handler=_elsewhere) for each in by_name.values())
+        return Registry(self._tool(each)._evolve(check=each.check, handler=_elsewhere) for each in by_name.values())
 
     def _tool(self, declared: Declared) -> Tool:
         name, mark = declared.name, self._marks[declared.name]
@@ -110,13 +110,15 @@ class Wiring:
         capability = with_contract(name, description, mark.tier, Schema(schema, from_function=True))
         premise = copy.copy(mark.premise)
         if isinstance(premise, Premise):
-            premise.restores = False  # A derived undo would call the tool outside a run of its agent.
+            premise._restores = False  # A derived undo would call the tool outside a run of its agent.
         hold = "the tool is declared to need approval" if declared.asks else ""
         tool = Tool(capability, premise=premise, ask=mark.ask, undo=mark.undo, tier_for=mark.tier_for, hold=hold)
-        if faults := tool.evolve(handler=_elsewhere).faults():
+        if faults := tool._evolve(handler=_elsewhere)._faults():
             raise WiringError("\n".join(faults))
         # Only an action may lack a handler.
-        self._tools.register(tool.evolve(action=True, premise=premise or AlwaysMints(), check=_elsewhere), replace=True)
+        self._tools.register(
+            tool._evolve(_action=True, premise=premise or AlwaysMints(), check=_elsewhere), replace=True
+        )
         self._known[name] = (copy.deepcopy(contract), tool)
         return tool
 

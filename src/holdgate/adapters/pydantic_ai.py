@@ -119,7 +119,7 @@ class Holdgate(AbstractCapability[Any]):
             raise ToolFailed(tell(refusal[position]))
         if tool := self.gate.tools.get(call.tool_name):
             with suppress(InvalidProgram):
-                return thaw(conform(tool.asked, turn.program[position].args, Scan(self.gate._setup.limits)))
+                return thaw(conform(tool._asked, turn.program[position].args, Scan(self.gate._setup.limits)))
         return args
 
     async def wrap_tool_execute(

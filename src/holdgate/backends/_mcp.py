@@ -172,7 +172,7 @@ class MCP(Source):
         async def handler(ctx: Context[Any], call: ToolCall) -> Report:
             return await at_home(self._call(capability, thaw(call.args), PROGRESS.get()))
 
-        return Tool(capability, handler).evolve(rule_name=f"mcp__{self.name}__{item.name}")
+        return Tool(capability, handler)._evolve(_rule_name=f"mcp__{self.name}__{item.name}")
 
     async def _call(self, capability: Capability, args: dict[str, Any], progress: Progress | None) -> Report:
         async def send(client: "Client") -> Report:

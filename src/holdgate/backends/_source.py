@@ -126,8 +126,8 @@ class Mirror:
 
     def _as_shown(self, tool: Tool, name: str, hold: str) -> Tool:
         if name != tool.name:  # Rules written before there was a prefix go on matching.
-            tool = tool.evolve(capability=tool.capability.replace(name=name), rule_name=tool.rule_name or tool.name)
-        return tool.evolve(hold=hold) if hold else tool
+            tool = tool._evolve(capability=tool.capability.replace(name=name), _rule_name=tool._rule_name or tool.name)
+        return tool._evolve(hold=hold) if hold else tool
 
     def _hold(self, tool: Tool) -> str:
         seen = (self.source._first or {} if self.pins is None else self.pins).get(tool.name)

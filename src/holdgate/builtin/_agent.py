@@ -78,7 +78,7 @@ def make_agent_tool(loop: Loop, kinds: Mapping[str, SubAgent] | None = None) -> 
             Arg("description", "string", description="The task in a few words, for the user."),
         ],
     )
-    return Tool(capability, _Starter(loop, kinds)).evolve(sessional=True)
+    return Tool(capability, _Starter(loop, kinds))._evolve(_sessional=True)
 
 
 class _Starter:
@@ -90,7 +90,7 @@ class _Starter:
 
     def __call__(self, ctx: Context[Any], call: ToolCall) -> Any:
         work = self._work(ctx, call)
-        return finish(work) if ctx.pace.inline else work
+        return finish(work) if ctx._pace.inline else work
 
     async def _work(self, ctx: Context[Any], call: ToolCall) -> Report:
         parent, kind = session_of(ctx), self._kinds[call.arg_str("subagent_type")]
@@ -98,20 +98,20 @@ class _Starter:
             raise ToolError("a sub-agent cannot start another; do the task yourself")
         tools = _narrowed(parent.setup.tools, kind.tools)
         key = f"agent {digest([call.name, call.args['subagent_type'], call.args['prompt']])}"
-        thread = await ctx.pace.block(_child_thread, parent, key, call.id)
-        state = ctx.state if parent.own_state or ctx.approved else UNSET
+        thread = await ctx._pace.block(_child_thread, parent, key, call.id)
+        state = ctx.state if parent.own_state or ctx._approved else UNSET
         # With file tools, a given folder would count as a place to roam in; they take the child's remembered one.
-        cwd = None if tools.catalog.sessional else parent.scope.cwd
+        cwd = None if tools._catalog.sessional else parent.scope.cwd
         gate = Gate._of(parent.setup._replace(tools=tools))
         system, prompt = kind.system or _SYSTEM, call.arg_str("prompt")
-        stop, text, held = await self._loop(Errand(gate, kind, system, prompt, thread, state, cwd, ctx.pace))
+        stop, text, held = await self._loop(Errand(gate, kind, system, prompt, thread, state, cwd, ctx._pace))
         audit = {"thread": thread, "stop": stop}
         if held:
             why = f"the sub-agent waits for {', '.join(held)}; once that is decided, the same call lets it go on"
             # An Agent call that was itself approved has used up its proposal, and cannot be held again.
-            return Report(why, audit=audit) if ctx.approved else Report(None, None, Status.HELD, audit, why, held[0])
+            return Report(why, audit=audit) if ctx._approved else Report(None, None, Status.HELD, audit, why, held[0])
         if stop != "busy":
-            await ctx.pace.block(parent.update, key, lambda old: old and {**old, "open": old["thread"] != thread})
+            await ctx._pace.block(parent.update, key, lambda old: old and {**old, "open": old["thread"] != thread})
         return Report(text, _UNFINISHED.get(stop), audit=audit)
 
 

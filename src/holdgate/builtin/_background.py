@@ -136,10 +136,10 @@ TASK_OUTPUT = Tool(
         },
     ),
     lambda ctx, call: cancellable(ctx, partial(_output, ctx)),
-).evolve(sessional=True, is_async=True)
+)._evolve(_sessional=True, _is_async=True)
 
 # It can end only what its own thread was allowed to start, so it needs nobody's leave.
 TASK_STOP = Tool(
     contract("TaskStop", "Stop a background Bash command, with all it started.", Tier.READ_ONLY, {"task_id": _TASK_ID}),
     _stop,
-).evolve(sessional=True)
+)._evolve(_sessional=True)

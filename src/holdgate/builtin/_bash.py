@@ -63,7 +63,7 @@ def bash_tool(confine: str, hidden_env: Sequence[str]) -> Tool:
     def handler(ctx: Context[Any], call: ToolCall) -> Any:
         return cancellable(ctx, partial(_run, ctx, confine, hidden))
 
-    return Tool(_CONTRACT, handler, check=_check, ask=_ask).evolve(kind="shell", is_async=True)
+    return Tool(_CONTRACT, handler, check=_check, ask=_ask)._evolve(_kind="shell", _is_async=True)
 
 
 def _check(call: ToolCall) -> None:
@@ -79,9 +79,9 @@ def _ask(call: ToolCall) -> str:
 
 
 def _run(ctx: Context[Any], confine: str, hidden: re.Pattern[str], cancellation: Cancellation) -> Report:
-    assert ctx.decision
+    assert ctx._decision
     call, cwd, confined = ctx.call, ctx.cwd, False
-    if ctx.decision.tier is Tier.READ_ONLY and confine != "off":
+    if ctx._decision.tier is Tier.READ_ONLY and confine != "off":
         from holdgate.runtime._sandbox import landlock_version
 
         confined = landlock_version() > 0

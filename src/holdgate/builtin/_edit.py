@@ -56,17 +56,17 @@ class _FileChange(Premise):
     def __init__(self, verb: str, rewrite: Rewrite, inputs: tuple[str, ...], *, blind: bool) -> None:
         self.verb = verb
         self.rewrite = rewrite
-        self.inputs = inputs
+        self._inputs = inputs
         self.blind = blind
         """It replaces the file whatever that holds, so it needs to have seen the latest of it."""
 
-    async def observe(self, pace: Pace, tool: Tool, ctx: Context[Any]) -> Any:
-        if isinstance(change := ctx.checked, _Change):
+    async def _observe(self, pace: Pace, tool: Tool, ctx: Context[Any]) -> Any:
+        if isinstance(change := ctx._checked, _Change):
             # What this call wrote. Another look might take in a later writer's work, which an undo would then destroy.
             return _state(change.path, change.new)
         return await pace.block(lambda: _state(path := resolve(ctx), content(path)))
 
-    async def read(self, pace: Pace, tool: Tool, ctx: Context[Any]) -> Reading:
+    async def _read(self, pace: Pace, tool: Tool, ctx: Context[Any]) -> Reading:
         return await pace.block(self._plan, ctx)
 
     def _plan(self, ctx: Context[Any]) -> Reading:
@@ -86,14 +86,14 @@ class _FileChange(Premise):
             return Reading(True, before, known=before is not None, refusal=str(failure(self.verb, call, error).error))
         folder = first_missing_folder(path)
         diff = diff_of(printable(path.removeprefix(os.path.join(ctx.cwd, ""))), old, new)
-        ctx.checked = _Change(path, old, new, remark, diff, folder)
+        ctx._checked = _Change(path, old, new, remark, diff, folder)
         # To take back a new file, an undo needs no bytes, but has to know which folders came with it.
         kept = os.fsencode(folder) if old is None else old
         return Reading(new != old, before, _state(path, new), diff=diff.text, kept=kept)
 
     def _check_seen(self, ctx: Context[Any], path: str, old: bytes | None) -> None:
         # An approved call carries the hash that the approver saw, and may run far from its thread's marks.
-        if old is None or ctx.approved:
+        if old is None or ctx._approved:
             return
         if (seen := last_read(ctx, path)) is None:
             hint = "" if ctx.thread else " (without a thread, only a Read through this same gate counts)"
@@ -102,9 +102,9 @@ class _FileChange(Premise):
             raise ToolError("it has changed since it was read; Read it again")
 
     def apply(self, ctx: Context[Any], call: ToolCall) -> Report:
-        if not isinstance(ctx.checked, _Change):
+        if not isinstance(ctx._checked, _Change):
             return failure(self.verb, call, ToolError("its present content could not be read"))
-        path, old, new, remark, diff, new_folder = ctx.checked
+        path, old, new, remark, diff, new_folder = ctx._checked
         try:
             judge_again(ctx, path)
             if new != old:
@@ -124,7 +124,7 @@ class _FileChange(Premise):
         return Report(f"{done} {shown(call)}: {remark}", audit=facts)
 
     def undo(self, ctx: Context[Any], call: ToolCall) -> Report:
-        path, created, kept = resolve(ctx), ctx.before["sha256"] is None, ctx.kept or b""
+        path, created, kept = resolve(ctx), ctx.before["sha256"] is None, ctx._kept or b""
         old = None if created else kept
         try:
             if printable(path) != ctx.before["path"]:
@@ -215,7 +215,7 @@ EDIT = Tool(
     undo=_editing.undo,
     check=_check_edit,
     ask=lambda call: f"Edit {shown(call)}?",
-).evolve(kind="edit")
+)._evolve(_kind="edit")
 
 WRITE = Tool(
     contract(
@@ -230,4 +230,4 @@ WRITE = Tool(
     undo=_writing.undo,
     check=check_path,
     ask=lambda call: f"Write {shown(call)}?",
-).evolve(kind="edit")
+)._evolve(_kind="edit")

@@ -39,9 +39,9 @@ def resolve(ctx: Context[Any]) -> str:
 
 def judge_again(ctx: Context[Any], path: str) -> None:
     """Raise `Forbidden` unless the call could have run had it named `path`, the file that will really be opened."""
-    assert ctx.decision
+    assert ctx._decision
     now = session_of(ctx).decide_again(ctx.call.name, {**ctx.call.args, "file_path": path})
-    if now.forbidden or now.tier > ctx.decision.tier or not (ctx.approved or now.verdict is Verdict.APPLY):
+    if now.forbidden or now.tier > ctx._decision.tier or not (ctx._approved or now.verdict is Verdict.APPLY):
         raise Forbidden(f"it leads to {visible(path)}, and {now.reason}")
 
 

@@ -70,4 +70,4 @@ ASK_USER_QUESTION = Tool(
     check=_check,
     ask=_ask,
     hold="only a person can answer a question",
-).evolve(answer=("answer", _ANSWER), sessional=True)
+)._evolve(_answer=("answer", _ANSWER), _sessional=True)

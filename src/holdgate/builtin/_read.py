@@ -30,23 +30,23 @@ _KEPT_OF_A_LINE = 4 * (LONGEST_LINE + 2)
 class _Destination(Premise):
     """Ties a held Read to the file that its path led to when the approver was asked."""
 
-    inputs = ("offset", "limit")
+    _inputs = ("offset", "limit")
     keys = ()
 
     def __init__(self) -> None:
         pass
 
-    async def observe(self, pace: Pace, tool: Tool, ctx: Context[Any]) -> Any:
-        ctx.checked = await pace.block(resolve, ctx)
-        return printable(ctx.checked)
+    async def _observe(self, pace: Pace, tool: Tool, ctx: Context[Any]) -> Any:
+        ctx._checked = await pace.block(resolve, ctx)
+        return printable(ctx._checked)
 
-    async def read(self, pace: Pace, tool: Tool, ctx: Context[Any]) -> Reading:
-        path = await self.observe(pace, tool, ctx)
+    async def _read(self, pace: Pace, tool: Tool, ctx: Context[Any]) -> Reading:
+        path = await self._observe(pace, tool, ctx)
         return Reading(True, path, diff=f"The file is {path}")
 
 
 def _read(ctx: Context[Any], call: ToolCall) -> Report:
-    path = ctx.checked or resolve(ctx)
+    path = ctx._checked or resolve(ctx)
     try:
         judge_again(ctx, path)
         with folder_of(path) as folder, open_file(folder, os.path.basename(path)) as file:
@@ -154,4 +154,4 @@ READ = Tool(
     premise=_Destination(),
     check=check_path,
     ask=lambda call: f"Read {shown(call)}?",
-).evolve(kind="read")
+)._evolve(_kind="read")

@@ -133,7 +133,7 @@ class Cancellation:
 
 def cancellable(ctx: Context[Any], work: Callable[[Cancellation], Report]) -> Report | Coroutine[Any, Any, Report]:
     """Do blocking work at the caller's pace. The tool must be marked `is_async`."""
-    return work(Cancellation()) if ctx.pace.inline else _in_thread(work)
+    return work(Cancellation()) if ctx._pace.inline else _in_thread(work)
 
 
 async def _in_thread(work: Callable[[Cancellation], Report]) -> Report:

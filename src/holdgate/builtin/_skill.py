@@ -42,7 +42,7 @@ class _Skill(NamedTuple):
 
 def skill_tool(folders: Sequence[str] | None) -> Tool:
     places = None if folders is None else [os.path.abspath(os.path.expanduser(folder)) for folder in folders]
-    return Tool(_CONTRACT, partial(_use, places), check=_check).evolve(sessional=True)
+    return Tool(_CONTRACT, partial(_use, places), check=_check)._evolve(_sessional=True)
 
 
 def _check(call: ToolCall) -> None:
@@ -98,7 +98,7 @@ def _load(ctx: Context[Any], folder: str) -> _Skill:
         # A cloned repository could otherwise offer a private key as a skill.
         if not path.endswith(".md"):
             raise ToolError("it is a link to something that is not Markdown")
-        if (decision := session_of(ctx).decide(READ.subject(), {"file_path": link})).forbidden:
+        if (decision := session_of(ctx).decide(READ._subject(), {"file_path": link})).forbidden:
             raise ToolError(decision.reason)
         if len(data := content(path) or b"") > MOST_BYTES:
             raise ToolError(f"it is larger than {MOST_BYTES >> 10} KiB; move details to other files")

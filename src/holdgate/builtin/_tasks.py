@@ -125,7 +125,7 @@ def _get(ctx: Context[Any], call: ToolCall) -> str:
 
 
 def _tool(name: str, description: str, arguments: Mapping[str, Schema], handler: Handler) -> Tool:
-    return Tool(contract(name, description, Tier.READ_ONLY, arguments), handler).evolve(sessional=True)
+    return Tool(contract(name, description, Tier.READ_ONLY, arguments), handler)._evolve(_sessional=True)
 
 
 _SUBJECT, _DESCRIPTION = filled("A short title."), text("What is to be done.")

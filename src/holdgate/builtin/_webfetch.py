@@ -52,7 +52,7 @@ class _Answer(NamedTuple):
 
 def webfetch_tool(private_hosts: Sequence[str]) -> Tool:
     handler = partial(_fetch, Reachable(private_hosts))
-    return Tool(_CONTRACT, handler, check=lambda call: _parse(call.arg_str("url")), ask=_ask).evolve(kind="fetch")
+    return Tool(_CONTRACT, handler, check=lambda call: _parse(call.arg_str("url")), ask=_ask)._evolve(_kind="fetch")
 
 
 def _ask(call: ToolCall) -> str:
@@ -103,7 +103,7 @@ async def _fetch(reachable: Reachable, ctx: Context[Any], call: ToolCall) -> Rep
 async def _follow(reachable: Reachable, ctx: Context[Any], url: "URL", accept: str) -> _Answer:
     from anyio import to_thread
 
-    approved = _host(url) if ctx.approved else None
+    approved = _host(url) if ctx._approved else None
     for _ in range(MOST_REDIRECTS + 1):
         answer = await _get(url, await _addresses(reachable, url), accept)
         if answer.response.status_code not in _REDIRECTS or "location" not in answer.response.headers:

@@ -54,11 +54,11 @@ def check(
         _check_hook(tool, args, here, format)
         return
     with _configured_gate(settings, ledger) as gate:
-        entry = gate.tools.catalog.find(tool) if gate else None
-        policy = gate.policy if gate else Policy.from_config(settings)
+        entry = gate.tools._catalog.find(tool) if gate else None
+        policy = gate.policy if gate else Policy._from_config(settings)
         if gate is None:
             # With no tools named, any name may be one of the host's. Only a near miss is sure to be a slip.
-            for message in policy.unknown_rules(map(host_subject, _HOST_TOOLS)):
+            for message in policy._unknown_rules(map(host_subject, _HOST_TOOLS)):
                 if "did you mean" in message:
                     complain(f"warning: {message}")
         subject = entry.subject if entry else _stand_in(tool, gate)
@@ -74,7 +74,7 @@ def check(
             args = dict(call.args)
         else:
             decision = decide(subject, args, policy, scope)
-        suggestion = policy.suggest(subject, args, scope)
+        suggestion = policy._suggest(subject, args, scope)
     _show(subject.names[0], args, decision, suggestion, format)
     finish(decision.verdict is not Verdict.DENY)
 

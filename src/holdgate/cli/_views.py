@@ -38,7 +38,7 @@ def call_text(name: object, args: Any, room: int = 60) -> str:
 def show_result(result: Result, word: str | None = None) -> None:
     shown = result.to_dict()
     say(badge(word or result.status), call_text(shown["call"]["name"], shown["call"]["args"]))
-    usual = result.status is Status.APPLIED and result._decision and shown["reason"] == result._decision.reason
+    usual = result._seconds is not None and result._decision and shown["reason"] == result._decision.reason
     if shown["reason"] and shown["reason"] != shown["error"] and not (usual and not result.audit.get("rule")):
         show_lines(shown["reason"], dim=True)
     if shown["output"] not in (None, ""):

@@ -109,7 +109,7 @@ def _configured(setup: Setup, given: set[str], config: Config, ledger: str | Non
     except WiringError as error:
         raise config.error((), str(error)) from None
     return setup._replace(
-        policy=setup.policy if "policy" in given else Policy.from_config(config),
+        policy=setup.policy if "policy" in given else Policy._from_config(config),
         approvals=approvals,
         name=setup.name if "name" in given else values.get("name") or name or config.folder,
         project=config.folder if config.path else None,

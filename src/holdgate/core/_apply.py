@@ -28,7 +28,7 @@ async def apply_plan(pace: Pace, catalog: Catalog, state: Any, plan: Plan, limit
     decided = [(call, decide(entry.subject, call.args)) for entry, call, _ in verified]
     denied = {at: made.reason for at, (_, made) in enumerate(decided) if made.verdict is not Verdict.APPLY}
     for position, (entry, call, _) in enumerate(verified):
-        if entry.tool.sessional:
+        if entry.tool._sessional:
             denied[position] = f"{call.name} needs a policy; run it through a Gate"
     if denied:
         return refuse_denied(decided, denied)
@@ -38,7 +38,7 @@ async def apply_plan(pace: Pace, catalog: Catalog, state: Any, plan: Plan, limit
     results = []
     for position, ((entry, call, checked), (_, decision)) in enumerate(zip(verified, decided, strict=True)):
         ctx = Context(state, call if call.id else ToolCall(call.name, call.args, new_call_id()), new_id())
-        ctx.checked, ctx.decision = checked, decision
+        ctx._checked, ctx._decision = checked, decision
         reading = await read_premise(pace, entry.tool, ctx)
         if reading.refusal:
             results.append(unrun(ctx.call, Status.FAILED, reading.refusal, decision))

@@ -61,7 +61,7 @@ def bind(source: ContractSource, uses: Iterable[Use]) -> ActionSet:
             theirs = handlers.get(capability.name)
             actions.add(capability.replace(tier=tier), use.premise, use.run or (theirs and theirs.handler), use.ask)
             if theirs is not None and (ours := actions.get(capability.name)) is not None:
-                actions.register(ours.evolve(rule_name=theirs.rule_name, check=theirs.check), replace=True)
+                actions.register(ours._evolve(_rule_name=theirs._rule_name, check=theirs.check), replace=True)
         except WiringError as error:
             faults.append(str(error))
     if faults:

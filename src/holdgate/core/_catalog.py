@@ -20,14 +20,14 @@ class Catalog:
         others: dict[str, list[str]] = {}
         for alias, name in (aliases or {}).items():
             others.setdefault(name, []).append(alias)
-        self.entries = [Entry(tool, tool.subject(*others.get(tool.name, ()))) for tool in tools]
+        self.entries = [Entry(tool, tool._subject(*others.get(tool.name, ()))) for tool in tools]
         self._folded: dict[str, Entry] = {}
         for entry in self.entries:
             for name in (entry.tool.name, *others.get(entry.tool.name, ())):
                 if self._folded.setdefault(name.casefold(), entry) is not entry:
                     raise duplicate(name)
         self.exact = {entry.tool.name: entry for entry in self.entries}
-        self.sessional = any(entry.tool.sessional or entry.tool.kind for entry in self.entries)
+        self.sessional = any(entry.tool._sessional or entry.tool._kind for entry in self.entries)
         self.lone_reads = {} if self.sessional else {n: e for n, e in self.exact.items() if _is_plain_read(e.tool)}
         """The tools whose calls need neither a thread's memory nor a record."""
 
@@ -48,7 +48,7 @@ def _is_plain_read(tool: Tool) -> bool:
 
 def catalog_of(caps: Iterable[Capability | Tool]) -> Catalog:
     """The catalog of a registry, or of any iterable of capabilities."""
-    if isinstance(catalog := getattr(caps, "catalog", None), Catalog):
+    if isinstance(catalog := getattr(caps, "_catalog", None), Catalog):
         return catalog
     return Catalog(cap if isinstance(cap, Tool) else Tool(cap) for cap in caps)
 

@@ -23,20 +23,19 @@ class Context(Generic[State]):
     output: Any = None
     """In an undo: what the call returned."""
 
-    # The rest is holdgate's own, and may change.
-    checked: Any = None
-    decision: Decision | None = None
-    approved: bool = False
-    pace: Pace = BLOCKING
-    session: Any = None
-    kept: bytes | None = None
+    _checked: Any = None
+    _decision: Decision | None = None
+    _approved: bool = False
+    _pace: Pace = BLOCKING
+    _session: Any = None
+    _kept: bytes | None = None
     _cwd: str | None = None
 
     def __init__(self, state: State, call: ToolCall, idempotency_key: str = "") -> None:
         self.state = state
         self.call = call
         self.idempotency_key = idempotency_key
-        self.emitted: tuple[Any, ...] = ()
+        self._emitted: tuple[Any, ...] = ()
 
     @property
     def cwd(self) -> str:
@@ -45,4 +44,4 @@ class Context(Generic[State]):
 
     def emit(self, side_effect: Any) -> None:
         """Leave something for the application, not the model: `gate.pop_side_effect(call.id)` fetches it."""
-        self.emitted += (side_effect,)
+        self._emitted += (side_effect,)

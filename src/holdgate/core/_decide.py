@@ -65,7 +65,7 @@ class Reviewer(Protocol):
     @property
     def mode(self) -> str: ...
 
-    def review(self, subject: Subject, args: Mapping[str, Any], tier: Tier, scope: Scope) -> Finding | None:
+    def _review(self, subject: Subject, args: Mapping[str, Any], tier: Tier, scope: Scope) -> Finding | None:
         """Judge one call of the given tier. None means that no rule and no place has anything to say."""
 
 
@@ -128,7 +128,7 @@ def decide(
     try:
         tier = subject.tier if subject.tier_for is None else Tier(subject.tier_for(args))
         if policy is not None:
-            mode, finding = policy.mode, policy.review(subject, args, tier, scope)
+            mode, finding = policy.mode, policy._review(subject, args, tier, scope)
         elif subject.kind is None:
             mode, finding = "tiered", None
         else:

@@ -26,7 +26,7 @@ async def dispatch(pace: Pace, tool: Tool, ctx: Context[Any]) -> Result:
     handler: Any = tool.handler
     started = perf_counter()
     try:
-        value = await (handler(ctx, ctx.call) if tool.is_async else pace.block(handler, ctx, ctx.call))
+        value = await (handler(ctx, ctx.call) if tool._is_async else pace.block(handler, ctx, ctx.call))
         if type(value) not in _COMPLETE:
             value = await _completed(pace, value)
     except (Exception, SystemExit) as error:
@@ -61,7 +61,7 @@ async def _listed(items: AsyncGenerator[Any]) -> list[Any]:
 
 
 def _result(ctx: Context[Any], value: Any, started: float) -> Result:
-    decision = ctx.decision
+    decision = ctx._decision
     result = Result(ctx.call, _APPLIED, "" if decision is None else decision.reason, decision)
     if type(value) in _AS_THEY_ARE:
         result.output = result.value = value
@@ -102,7 +102,7 @@ async def read_premise(pace: Pace, tool: Tool, ctx: Context[Any]) -> Reading:
     if tool.premise is None:
         return UNREAD
     try:
-        return await tool.premise.read(pace, tool, ctx)
+        return await tool.premise._read(pace, tool, ctx)
     except Exception as error:
         return UNREAD._replace(note=f"the present state could not be read ({describe(error)})")
 
@@ -113,12 +113,12 @@ def could_undo(earlier: Iterable[tuple[Tool | None, ToolCall]], tool: Tool, call
     Only a premise says what a call affects. So an earlier call is harmless only if it creates something new, or is
     about another object.
     """
-    target = tool.premise.target(tool, call) if tool.premise else {}
+    target = tool.premise._target(tool, call) if tool.premise else {}
     for other, held in earlier:
         if other is None or other.premise is None:
             return True
-        if other.premise.reads:
-            theirs = other.premise.target(other, held)
+        if other.premise._reads:
+            theirs = other.premise._target(other, held)
             if all(theirs[name] == target[name] for name in theirs.keys() & target.keys()):
                 return True
     return False

@@ -39,7 +39,7 @@ class Plan(NamedTuple):
 def plan_of(decided: Iterable[tuple[Tool, ToolCall, Decision]]) -> Plan:
     pairs, shown = [], []
     for tool, call, decision in decided:
-        secrets = find_secrets(tool.approved, call.args)
+        secrets = find_secrets(tool._approved, call.args)
         pairs.append((call, decision))
         shown.append(ToolCall(call.name, masked(call.args, secrets), call.id) if secrets else call)
     apply, propose, deny = (tuple(call for call, made in pairs if made.verdict is verdict) for verdict in Verdict)

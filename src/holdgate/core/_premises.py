@@ -41,13 +41,13 @@ UNREAD = Reading(changes=True, known=False)
 class Premise:
     """The base of the seven premises."""
 
-    inputs: tuple[str, ...] = ()
+    _inputs: tuple[str, ...] = ()
     """The arguments that carry the effect."""
-    fillable = False
+    _fillable = False
     """Whether an action may leave its input for the approver to fill in."""
-    reads = True
-    reader_takes: tuple[str, ...] = ("state", "call")
-    restores = False
+    _reads = True
+    _reader_takes: tuple[str, ...] = ("state", "call")
+    _restores = False
     """Whether calling the tool again with the value read before takes a call back."""
 
     def __init__(self, current: Callable[..., Any] | None, *, keys: Iterable[str] = ()) -> None:
@@ -56,35 +56,35 @@ class Premise:
         self.current = current
         self.keys = _names(keys)
 
-    def faults(self, capability: Capability) -> list[str]:
-        named = [("premise input", name) for name in self.inputs] + [("premise key", name) for name in self.keys]
+    def _faults(self, capability: Capability) -> list[str]:
+        named = [("premise input", name) for name in self._inputs] + [("premise key", name) for name in self.keys]
         return [not_an_argument(capability, role, name) for role, name in named if name not in capability.arguments]
 
-    def target(self, tool: "Tool", call: ToolCall) -> dict[str, Any]:
+    def _target(self, tool: "Tool", call: ToolCall) -> dict[str, Any]:
         """The arguments that say which object the call is about."""
         required = tool.capability._contract.required
-        names = (name for name in call.args if name not in self.inputs and (name in required or name in self.keys))
+        names = (name for name in call.args if name not in self._inputs and (name in required or name in self.keys))
         return {name: call.args[name] for name in names}
 
-    def uncovered(self, tool: "Tool", call: ToolCall) -> list[str]:
+    def _uncovered(self, tool: "Tool", call: ToolCall) -> list[str]:
         """The given arguments that neither carry the effect nor say which object is meant."""
-        covered = {*self.inputs, *self.target(tool, call)}
+        covered = {*self._inputs, *self._target(tool, call)}
         return [name for name, value in call.args.items() if name not in covered and value is not None]
 
-    async def observe(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Any:
+    async def _observe(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Any:
         """The present state of what the call is about. If it differs later, a proposal is stale and an undo refused."""
         return _exact(await pace.call(self.current, ctx.state, ctx.call))
 
-    async def read(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Reading:
-        before = await self.observe(pace, tool, ctx)
-        changes, after = self.judge(tool, ctx.call, before)
-        return Reading(changes or bool(self.uncovered(tool, ctx.call)), before, after)
+    async def _read(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Reading:
+        before = await self._observe(pace, tool, ctx)
+        changes, after = self._judge(tool, ctx.call, before)
+        return Reading(changes or bool(self._uncovered(tool, ctx.call)), before, after)
 
-    def judge(self, tool: "Tool", call: ToolCall, before: Any) -> tuple[bool, Any]:
+    def _judge(self, tool: "Tool", call: ToolCall, before: Any) -> tuple[bool, Any]:
         """Whether the call changes `before`, and into what."""
         raise NotImplementedError
 
-    def restoring(self, call: ToolCall, before: Any) -> Mapping[str, Any] | None:
+    def _restoring(self, call: ToolCall, before: Any) -> Mapping[str, Any] | None:
         """The inputs that put `before` back, if there are any."""
         return None
 
@@ -93,35 +93,35 @@ class _OneInput(Premise):
     def __init__(self, input: str, current: Reader | None = None, *, keys: Iterable[str] = ()) -> None:
         super().__init__(current, keys=keys)
         self.input = input
-        self.inputs = (input,)
+        self._inputs = (input,)
 
 
 class ScalarSet(_OneInput):
     """Sets one value. It changes something when `input` differs from the current value, or is empty."""
 
-    fillable = restores = True
+    _fillable = _restores = True
 
-    def judge(self, tool: "Tool", call: ToolCall, before: Any) -> tuple[bool, Any]:
+    def _judge(self, tool: "Tool", call: ToolCall, before: Any) -> tuple[bool, Any]:
         value = call.args.get(self.input)
         return is_empty(value) or not same(_view(tool, self.input), value, before), value
 
-    def restoring(self, call: ToolCall, before: Any) -> Mapping[str, Any] | None:
+    def _restoring(self, call: ToolCall, before: Any) -> Mapping[str, Any] | None:
         return {self.input: before}
 
 
 class FillsSlot(ScalarSet):
     """Asks for a value. It changes something while the slot is still empty, whatever the call carries."""
 
-    def judge(self, tool: "Tool", call: ToolCall, before: Any) -> tuple[bool, Any]:
+    def _judge(self, tool: "Tool", call: ToolCall, before: Any) -> tuple[bool, Any]:
         return is_empty(before), call.args.get(self.input)
 
 
 class Membership(_OneInput):
     """Adds to a collection. It changes something when `input` is not among the current values."""
 
-    fillable = True
+    _fillable = True
 
-    async def observe(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Any:
+    async def _observe(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Any:
         """Those of the call's values that are members. Other members come and go without making it stale."""
         current = await pace.call(self.current, ctx.state, ctx.call)
         lone = isinstance(current, str | bytes) or not isinstance(current, Iterable)
@@ -132,7 +132,7 @@ class Membership(_OneInput):
         found = among(view, wanted, _exact([current] if lone else list(current)))
         return [value for value, present in zip(wanted, found, strict=True) if present]
 
-    def judge(self, tool: "Tool", call: ToolCall, before: Any) -> tuple[bool, Any]:
+    def _judge(self, tool: "Tool", call: ToolCall, before: Any) -> tuple[bool, Any]:
         wanted = call.arg_list(self.input)
         return not wanted or len(before) < len(wanted), wanted
 
@@ -140,19 +140,19 @@ class Membership(_OneInput):
 class Merge(_OneInput):
     """Merges a mapping into another. It changes something when `input` is not already contained in the current one."""
 
-    restores = True
+    _restores = True
 
-    async def observe(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Any:
-        current = await super().observe(pace, tool, ctx) or {}
+    async def _observe(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Any:
+        current = await super()._observe(pace, tool, ctx) or {}
         if not isinstance(current, dict):
             raise TypeError(f"the reader returned {type(current).__name__}, not a mapping")
         return {key: current[key] for key in ctx.call.args.get(self.input) or () if key in current}
 
-    def judge(self, tool: "Tool", call: ToolCall, before: Any) -> tuple[bool, Any]:
+    def _judge(self, tool: "Tool", call: ToolCall, before: Any) -> tuple[bool, Any]:
         wanted = call.args.get(self.input) or {}
         return not same(_view(tool, self.input), wanted, before), wanted
 
-    def restoring(self, call: ToolCall, before: Any) -> Mapping[str, Any] | None:
+    def _restoring(self, call: ToolCall, before: Any) -> Mapping[str, Any] | None:
         # Merging cannot take a new key out again.
         return {self.input: before} if len(before) == len(call.args.get(self.input) or ()) else None
 
@@ -166,7 +166,7 @@ class Terminal(Premise):
         if not self.states or any(is_empty(state) for state in self.states):
             raise WiringError('Terminal has no states, or a blank one; name those that end it, such as ["archived"]')
 
-    def judge(self, tool: "Tool", call: ToolCall, before: Any) -> tuple[bool, Any]:
+    def _judge(self, tool: "Tool", call: ToolCall, before: Any) -> tuple[bool, Any]:
         ended = {str(plain(state)).strip().casefold() for state in self.states}
         return before is None or str(before).strip().casefold() not in ended, plain(self.states[0])
 
@@ -174,8 +174,8 @@ class Terminal(Premise):
 class MultiField(Premise):
     """Sets several optional fields. It changes something when one given differs from `current(state, call, field)`."""
 
-    restores = True
-    reader_takes = ("state", "call", "field")
+    _restores = True
+    _reader_takes = ("state", "call", "field")
 
     def __init__(
         self,
@@ -185,33 +185,33 @@ class MultiField(Premise):
         keys: Iterable[str] = (),
     ) -> None:
         super().__init__(current, keys=keys)
-        self.fields = self.inputs = _names(fields)
+        self.fields = self._inputs = _names(fields)
         if not self.fields:
             raise WiringError("MultiField has no fields; name the arguments that it sets")
 
-    async def observe(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Any:
+    async def _observe(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Any:
         args = ctx.call.args
-        given = [name for name in self.fields if name in args and not (tool.action and is_empty(args[name]))]
+        given = [name for name in self.fields if name in args and not (tool._action and is_empty(args[name]))]
         return {name: _exact(await pace.call(self.current, ctx.state, ctx.call, name)) for name in given}
 
-    def judge(self, tool: "Tool", call: ToolCall, before: Any) -> tuple[bool, Any]:
+    def _judge(self, tool: "Tool", call: ToolCall, before: Any) -> tuple[bool, Any]:
         wanted = {name: call.args[name] for name in before}
         return not all(same(_view(tool, name), wanted[name], before[name]) for name in before), wanted
 
-    def restoring(self, call: ToolCall, before: Any) -> Mapping[str, Any] | None:
+    def _restoring(self, call: ToolCall, before: Any) -> Mapping[str, Any] | None:
         return dict(before)
 
 
 class AlwaysMints(Premise):
     """Creates something new, so it always changes something and needs no reader."""
 
-    reads = False
+    _reads = False
     keys = ()
 
     def __init__(self) -> None:
         pass
 
-    async def read(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Reading:
+    async def _read(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Reading:
         return UNREAD
 
 

@@ -30,7 +30,7 @@ class Registry:
         self._tools: dict[str, Tool] = {}
         self._aliases: dict[str, str] = {}
         self._owners: dict[str, str] = {}
-        self._catalog: Catalog | None = None
+        self._indexed: Catalog | None = None
         for tool in tools:
             self.register(tool)
 
@@ -38,13 +38,13 @@ class Registry:
         """Add a tool, or with `replace` put it in place of the one with its name. Raises `WiringError` at once."""
         if not isinstance(tool, Tool):
             raise WiringError(f"{tool!r} is not a Tool; declare it through a ToolSet, or wrap it: Tool(cap, handler)")
-        if faults := tool.faults():
+        if faults := tool._faults():
             raise WiringError("\n".join(faults))
         with self._lock:
             if not (replace and tool.name in self._tools):
                 self._claim(tool.name, tool.name)
             self._tools[tool.name] = tool
-            self._catalog = None
+            self._indexed = None
         return self
 
     def unregister(self, name: str) -> Self:
@@ -54,7 +54,7 @@ class Registry:
             del self._tools[own]
             self._aliases = {alias: owner for alias, owner in self._aliases.items() if owner != own}
             self._owners = {folded: owner for folded, owner in self._owners.items() if owner != own}
-            self._catalog = None
+            self._indexed = None
         return self
 
     def alias(self, alias: str, name: str) -> Self:
@@ -63,7 +63,7 @@ class Registry:
             own = self._own_name(name)
             self._claim(alias, own)
             self._aliases[alias] = own
-            self._catalog = None
+            self._indexed = None
         return self
 
     def get(self, name: str) -> Tool | None:
@@ -87,10 +87,10 @@ class Registry:
 
     def apply_plan(self, state: Any, plan: Plan, *, limits: Limits = DEFAULT_LIMITS) -> list[Result]:
         """Run `plan.apply`, giving one result for each call. A failure does not stop later calls."""
-        return finish(apply_plan(BLOCKING, self.catalog, state, plan, limits))
+        return finish(apply_plan(BLOCKING, self._catalog, state, plan, limits))
 
     async def aapply_plan(self, state: Any, plan: Plan, *, limits: Limits = DEFAULT_LIMITS) -> list[Result]:
-        return await apply_plan(YIELDING, self.catalog, state, plan, limits)
+        return await apply_plan(YIELDING, self._catalog, state, plan, limits)
 
     def will_change(self, state: Any, call: ToolCall) -> bool:
         """Whether the call would change anything. Raises `InvalidProgram` if it has a fault."""
@@ -100,15 +100,15 @@ class Registry:
         return await self._will_change(YIELDING, state, call)
 
     @property
-    def catalog(self) -> Catalog:
-        """For holdgate's own use: the tools as they are now."""
-        if (catalog := self._catalog) is None:
+    def _catalog(self) -> Catalog:
+        """The tools as they are now."""
+        if (catalog := self._indexed) is None:
             with self._lock:
-                catalog = self._catalog = Catalog(self._tools.values(), self._aliases)
+                catalog = self._indexed = Catalog(self._tools.values(), self._aliases)
         return catalog
 
     async def _will_change(self, pace: Pace, state: Any, call: ToolCall) -> bool:
-        [(entry, call, _)] = verify_program(self.catalog, Program([call]), DEFAULT_LIMITS)
+        [(entry, call, _)] = verify_program(self._catalog, Program([call]), DEFAULT_LIMITS)
         return (await read_premise(pace, entry.tool, Context(state, call))).changes
 
     def _own_name(self, name: str) -> str:

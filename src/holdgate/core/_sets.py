@@ -59,7 +59,7 @@ class ToolSet(Registry):
             text = signature.description if description is None else description
             capability = with_contract(own_name, text, known_tier, signature.contract)
             tool = Tool(capability, signature.handler(), premise=premise, ask=ask, undo=undo, tier_for=tier_for)
-            tool.check, tool.is_async = signature.check if signature.converts else None, is_async(function)
+            tool.check, tool._is_async = signature.check if signature.converts else None, is_async(function)
             self.register(tool)
             return function
 
@@ -73,8 +73,8 @@ class ActionSet(Registry):
         self, capability: Capability, premise: Premise | None = None, run: Handler | None = None, ask: Ask | None = None
     ) -> Self:
         """Declare an action. `run(ctx, call)` carries it out once it is approved; only a `Gate` needs it."""
-        return self.register(Tool(capability, run, premise=premise, ask=ask).evolve(action=True))
+        return self.register(Tool(capability, run, premise=premise, ask=ask)._evolve(_action=True))
 
     def register(self, tool: Tool, *, replace: bool = False) -> Self:
-        marked = tool.evolve(action=True) if isinstance(tool, Tool) and not tool.action else tool
+        marked = tool._evolve(_action=True) if isinstance(tool, Tool) and not tool._action else tool
         return super().register(marked, replace=replace)

@@ -68,9 +68,9 @@ class Signature:
     def handler(self) -> Callable[[Context[Any], ToolCall], Any]:
         function, context = self.function, self._context_name
         if context is not None:
-            return lambda ctx, call: function(**(ctx.checked if self.converts else call.args), **{context: ctx})
+            return lambda ctx, call: function(**(ctx._checked if self.converts else call.args), **{context: ctx})
         if self.converts:
-            return lambda ctx, call: function(**ctx.checked)
+            return lambda ctx, call: function(**ctx._checked)
         return lambda ctx, call: function(**call._args)
 
     def _convert(self, values: dict[str, Any]) -> None:

@@ -35,14 +35,14 @@ class Tool:
         hold: Why every call must wait for a person, whatever its tier and the rules say.
     """
 
-    # Set by holdgate's own packages, through `evolve`.
-    action = False
-    kind: Kind | None = None
-    rule_name: str | None = None
+    # Set by holdgate's own packages, through `_evolve`.
+    _action = False
+    _kind: Kind | None = None
+    _rule_name: str | None = None
     """What rules call it besides its name, such as `mcp__server__tool`."""
-    answer: tuple[str, Mapping[str, Any]] | None = None
+    _answer: tuple[str, Mapping[str, Any]] | None = None
     """The name and schema of an argument that the model cannot give and the approver must."""
-    sessional = False
+    _sessional = False
     """It uses the thread's memory, so it runs only behind a `Gate`."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Tool:
         self.check = check
         self.tier_for = tier_for
         self.hold = hold
-        self.is_async = handler is not None and is_async(handler)
+        self._is_async = handler is not None and is_async(handler)
 
     @property
     def description(self) -> str:
@@ -86,51 +86,53 @@ class Tool:
     def arguments(self) -> tuple[str, ...]:
         return self.capability.arguments
 
-    def evolve(self, **changes: Any) -> "Tool":
+    def _evolve(self, **changes: Any) -> "Tool":
         """A copy with some attributes changed."""
         if unknown := [name for name in changes if not hasattr(self, name)]:
             raise WiringError(f"a Tool has no attribute {unknown[0]!r}")
         other = copy.copy(self)
-        for cached in ("asked", "approved"):
+        for cached in ("_asked", "_approved"):
             vars(other).pop(cached, None)
         vars(other).update(changes)
         other.name = other.capability.name
-        if "handler" in changes and "is_async" not in changes:
-            other.is_async = is_async(other.handler)
+        if "handler" in changes and "_is_async" not in changes:
+            other._is_async = is_async(other.handler)
         return other
 
-    def subject(self, *aliases: str) -> Subject:
+    def _subject(self, *aliases: str) -> Subject:
         """How rules see this tool."""
-        names = (self.name, *aliases, *filter(None, [self.rule_name]))
+        names = (self.name, *aliases, *filter(None, [self._rule_name]))
         name, tier_for = self.name, self.tier_for
         by_args = None if tier_for is None else lambda args: tier_for(ToolCall(name, args))
-        hold = self.hold or ("an action always waits for a person" if self.action else "")
-        return Subject(names, self.tier, self.kind, hold, by_args)
+        hold = self.hold or ("an action always waits for a person" if self._action else "")
+        return Subject(names, self.tier, self._kind, hold, by_args)
 
     @property
-    def fill(self) -> str | None:
+    def _fill(self) -> str | None:
         """The argument that may be empty when the call is proposed, and not when it is approved."""
-        if self.answer is not None:
-            return self.answer[0]
-        return self.premise.inputs[0] if self.action and self.premise and self.premise.fillable else None
+        if self._answer is not None:
+            return self._answer[0]
+        return self.premise._inputs[0] if self._action and self.premise and self.premise._fillable else None
 
     @cached_property
-    def asked(self) -> Schema:
+    def _asked(self) -> Schema:
         """The contract that a model's call must meet."""
         contract = self.capability._contract
-        if self.fill not in contract.root.required:
+        if self._fill not in contract.root.required:
             return contract
-        return Schema({**contract.document, "required": [name for name in contract.root.required if name != self.fill]})
+        return Schema(
+            {**contract.document, "required": [name for name in contract.root.required if name != self._fill]}
+        )
 
     @cached_property
-    def approved(self) -> Schema:
+    def _approved(self) -> Schema:
         """The contract that an approved call must meet."""
         contract = self.capability._contract
-        if self.answer is None:
+        if self._answer is None:
             return contract
-        return Schema({**contract.document, "properties": {**contract.root.get("properties"), **dict([self.answer])}})
+        return Schema({**contract.document, "properties": {**contract.root.get("properties"), **dict([self._answer])}})
 
-    def question(self, call: ToolCall) -> str:
+    def _question(self, call: ToolCall) -> str:
         """What the approver is asked. Wording that fails gives way to the generated kind, so no ask is lost."""
         try:
             worded = self.ask(call) if callable(self.ask) else self.ask
@@ -138,19 +140,19 @@ class Tool:
             worded = None
         if isinstance(worded, str) and worded.strip():
             return worded
-        shown = masked(call.args, find_secrets(self.approved, call.args))
+        shown = masked(call.args, find_secrets(self._approved, call.args))
         details = ", ".join(f"{name}: {shorten(to_text(value), 60)}" for name, value in shown.items())
         summary = shorten(self.description.strip().splitlines()[0].split(". ")[0].rstrip(".?"), 120)
         return f"{summary} ({shorten(details, 240)})?" if details else f"{summary}?"
 
-    def faults(self) -> list[str]:
+    def _faults(self) -> list[str]:
         """Every mistake in how this tool is wired."""
         faults = []
         if self.premise is not None and not isinstance(self.premise, Premise):
             return [f"{self.name}: {self.premise!r} is not a premise; use ScalarSet(...), AlwaysMints() or their kin"]
-        if self.action and self.premise is None:
+        if self._action and self.premise is None:
             faults.append(f"{self.name}: an action needs a premise; use AlwaysMints() if it always changes something")
-        if self.handler is None and not self.action:
+        if self.handler is None and not self._action:
             faults.append(f"{self.name}: the handler is missing; give a function of (ctx, call)")
         if self.undo is not None and self.tier is Tier.IRREVERSIBLE and self.tier_for is None:
             faults.append(f"{self.name}: an irreversible tool cannot have an undo; remove it, or lower the tier")
@@ -162,8 +164,8 @@ class Tool:
             ("tier_for", self.tier_for, ("call",)),
         ]
         if self.premise is not None:
-            faults += self.premise.faults(self.capability)
-            roles.append(("reader", getattr(self.premise, "current", None), self.premise.reader_takes))
+            faults += self.premise._faults(self.capability)
+            roles.append(("reader", getattr(self.premise, "current", None), self.premise._reader_takes))
         for role, function, takes in roles:
             if function is not None and not _takes(function, len(takes)):
                 faults.append(f"{self.name}: the {role} cannot be called; make it a function of ({', '.join(takes)})")

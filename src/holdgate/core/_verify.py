@@ -60,7 +60,7 @@ def verify_program(catalog: Catalog, program: Program, limits: Limits) -> list[V
 
 def verify(tool: Tool, call: ToolCall, scan: Scan, schema: Schema | None = None) -> tuple[ToolCall, Any]:
     """Verify one call of a known tool. Returns it normalised, with what the tool's own check returned."""
-    schema, args = schema or tool.asked, call.args
+    schema, args = schema or tool._asked, call.args
     if fits(schema, call, scan.limits.bytes - scan.size):
         scan.size += call._flat_size
     else:

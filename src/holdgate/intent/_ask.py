@@ -28,7 +28,7 @@ class _ReadOnly:
 
     mode = "plan"
 
-    def review(self, subject: Subject, args: Mapping[str, Any], tier: Tier, scope: Scope) -> None:
+    def _review(self, subject: Subject, args: Mapping[str, Any], tier: Tier, scope: Scope) -> None:
         return None
 
 
@@ -99,7 +99,7 @@ def _gate(profile: Profile, operation: Operation, args: Mapping[str, Any]) -> li
     except InvalidProgram as error:
         code, _, explanation = error.problems[0].partition(": ")
         return Refusal(code, explanation) if code in CODES else Refusal("unsupported_argument", error.problems[0])
-    if decide(tool.subject(), call.args, _ReadOnly()).verdict is not Verdict.APPLY:
+    if decide(tool._subject(), call.args, _ReadOnly()).verdict is not Verdict.APPLY:
         why = (
             f"{operation.id} is classified Mutating and requires confirmation; {profile.agent} only runs read-only "
             f"capabilities; run `{' '.join([profile.program, *operation.command])}` yourself if you mean it"

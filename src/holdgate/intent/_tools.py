@@ -29,7 +29,7 @@ def profile_tools(profile: str | os.PathLike[str]) -> "ToolSet":
     loaded, tools = load_profile(profile), ToolSet()
     for operation in loaded.operations.values():
         if operation.tier is Tier.READ_ONLY:
-            tools.register(tool_for(loaded, operation).evolve(handler=partial(_handle, loaded, operation)))
+            tools.register(tool_for(loaded, operation)._evolve(handler=partial(_handle, loaded, operation)))
     return tools
 
 

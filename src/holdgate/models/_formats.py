@@ -38,7 +38,7 @@ def tool_definitions(tools: Tools, provider: str, *, strict: bool = True) -> lis
     wire, entries = wire_of(provider), catalog_of(tools).entries
     own_names(entry.tool.name for entry in entries)
     described = [
-        {"name": wire_name(tool.name), "description": tool.description, "parameters": _parameters(tool.asked)}
+        {"name": wire_name(tool.name), "description": tool.description, "parameters": _parameters(tool._asked)}
         for tool, _ in entries
     ]
     return wire.define(described, strict)

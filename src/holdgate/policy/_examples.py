@@ -35,5 +35,5 @@ def _matches(policy: Policy, rule: Rule, example: object, folder: str) -> bool:
     if not rule.kind:
         return rule.part_of(example) is not None
     subject = Subject((rule.tool,), Tier.READ_ONLY, rule.kind)
-    finding = policy.review(subject, example, subject.tier, Scope(folder, (folder,)))
+    finding = policy._review(subject, example, subject.tier, Scope(folder, (folder,)))
     return finding is not None and finding.rule == rule.text

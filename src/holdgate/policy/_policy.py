@@ -82,10 +82,10 @@ class Policy:
         """The policy of a holdgate.toml or of a folder, by default the current one, with Claude Code's settings."""
         from holdgate.config._load import load_config
 
-        return cls.from_config(load_config(path))
+        return cls._from_config(load_config(path))
 
     @classmethod
-    def from_config(cls, config: "Config") -> Self:
+    def _from_config(cls, config: "Config") -> Self:
         from holdgate.policy._settings import gather
 
         return gather(config).build(cls)
@@ -101,7 +101,7 @@ class Policy:
         lists = (f"{effect}={[rule.text for rule in self._rules if rule.effect == effect]}" for effect in EFFECTS[::-1])
         return f"Policy({', '.join(lists)}, mode={self.mode!r})"
 
-    def review(self, subject: Subject, args: Mapping[str, Any], tier: Tier, scope: Scope) -> Finding | None:
+    def _review(self, subject: Subject, args: Mapping[str, Any], tier: Tier, scope: Scope) -> Finding | None:
         """Judge one call. None means that no rule and no place has anything to say."""
         # Every call of every tool comes this way, so the usual case is one look-up.
         try:
@@ -186,18 +186,18 @@ class Policy:
         paths = [rule for rule in near if rule.tool in ("read", "edit") and not rule.conditions]
         return _Reach(kind, argument, own, paths)
 
-    def hides(self, subject: Subject) -> bool:
+    def _hides(self, subject: Subject) -> bool:
         """Whether a deny rule refuses every call, so that the tool need not be offered at all."""
         reach = self._reach(subject)
         return reach is not None and any(rule.effect == "deny" and rule.bare for rule in reach.calls)
 
-    def suggest(self, subject: Subject, args: Mapping[str, Any], scope: Scope) -> str | None:
+    def _suggest(self, subject: Subject, args: Mapping[str, Any], scope: Scope) -> str | None:
         """A narrow allow rule under which this call would run unasked. None if there is none, or no need for one."""
         from holdgate.policy._suggest import suggest_rule
 
         return suggest_rule(self, subject, args, scope)
 
-    def unknown_rules(
+    def _unknown_rules(
         self, subjects: Iterable[Subject], arguments: Mapping[str, Iterable[str]] | None = None
     ) -> list[str]:
         """Word each rule that can never match. `arguments` gives, by a tool's own name, all that it takes."""

@@ -39,7 +39,7 @@ class NotStarted(Exception):
 
 def entry_for(setup: Setup, record: Record) -> Entry | None:
     """The tool with which this gate may run a record, if it may."""
-    entry = setup.tools.catalog.exact.get(record.tool) if record.gate == setup.name else None
+    entry = setup.tools._catalog.exact.get(record.tool) if record.gate == setup.name else None
     return entry if entry and entry.tool.handler else None
 
 
@@ -47,7 +47,7 @@ async def recheck(session: Session, pace: Pace, entry: Entry, record: Record) ->
     """Verify and decide a proposal's final arguments afresh, or raise `NotStarted`."""
     setup, tool = session.setup, entry.tool
     try:
-        call, checked = verify(tool, record.call, Scan(setup.limits), tool.approved)
+        call, checked = verify(tool, record.call, Scan(setup.limits), tool._approved)
         if "asked" in record.request and setup.verifier is not None:
             ok, feedback = await run_verifier(pace, setup.verifier, (call,))
             if not ok:
@@ -131,22 +131,24 @@ def _check_contract(tool: Tool, record: Record) -> None:
 
 async def _check_unchanged(pace: Pace, tool: Tool, ctx: Context[Any], record: Record, reading: Reading) -> None:
     """Raise `NotStarted` unless the call is still needed, and still what the approver saw."""
-    setup, request = ctx.session.setup, record.request
+    setup, request = ctx._session.setup, record.request
     if not reading.changes and not reading.refusal:
         waiting = [other for other in await pace.block(_earlier, setup, record) if other.status in ON_ITS_WAY]
         if not could_undo([(setup.tools.get(other.tool), other.call) for other in waiting], tool, ctx.call):
             raise NotStarted(Step.DROP, dropped(ctx.call).reason)
     _check_contract(tool, record)
     shown = Tier(request["decision"]["tier"])
-    if "asked" not in request and ctx.decision is not None and ctx.decision.tier > shown:
-        raise NotStarted(Step.GO_STALE, f"it was shown as {shown}, and is now {ctx.decision.tier}; ask again")
+    if "asked" not in request and ctx._decision is not None and ctx._decision.tier > shown:
+        raise NotStarted(Step.GO_STALE, f"it was shown as {shown}, and is now {ctx._decision.tier}; ask again")
     if reading.known and "reading" in request and tool.premise is not None:
-        seen, target = request["reading"]["before"], tool.premise.target(tool, ctx.call)
+        seen, target = request["reading"]["before"], tool.premise._target(tool, ctx.call)
         present = reading.before
         if "asked" in request:
             # The approver saw the state as the model's call reads it, unless the edit chose another object.
-            asked = await ctx.session.context(pace, ToolCall(tool.name, request["asked"]), record.id, ctx.decision)
-            again = await read_premise(pace, tool, asked) if tool.premise.target(tool, asked.call) == target else UNREAD
+            asked = await ctx._session.context(pace, ToolCall(tool.name, request["asked"]), record.id, ctx._decision)
+            again = (
+                await read_premise(pace, tool, asked) if tool.premise._target(tool, asked.call) == target else UNREAD
+            )
             present = again.before if again.known else seen
         if present != seen and not _explained(seen, present, target, await pace.block(_earlier, setup, record)):
             raise NotStarted(Step.GO_STALE, "the state that the approver saw has changed since; ask again")

@@ -31,7 +31,7 @@ def new_record(
     request: Request = {
         "call_id": call.id,
         "args": dict(call.args),
-        "secrets": find_secrets(tool.approved, call.args),
+        "secrets": find_secrets(tool._approved, call.args),
         "by": by,
         "decision": decision.to_dict(),
         "contract": tool.capability.fingerprint,
@@ -47,7 +47,7 @@ def new_record(
 
 def can_undo(tool: Tool, tier: Tier) -> bool:
     """Whether calls of this kind can be taken back. No undo is derived for an irreversible one."""
-    derived = tool.premise is not None and tool.premise.restores and tier is not Tier.IRREVERSIBLE
+    derived = tool.premise is not None and tool.premise._restores and tier is not Tier.IRREVERSIBLE
     return tier is not Tier.READ_ONLY and (tool.undo is not None or derived)
 
 
@@ -77,8 +77,8 @@ async def add_record(setup: Setup, pace: Pace, record: Record, **options: Any) -
 async def perform(setup: Setup, pace: Pace, tool: Tool, ctx: Context[Any]) -> Result:
     """Run a handler, and file what it emitted."""
     result = await dispatch(pace, tool, ctx)
-    if ctx.emitted:
-        setup.side_effects.put(ctx.call.id, ctx.emitted)
+    if ctx._emitted:
+        setup.side_effects.put(ctx.call.id, ctx._emitted)
     return result
 
 
@@ -105,7 +105,7 @@ async def attempt(
         watched = "before" in record.ending and (record.proposal or record.request["undoable"])
         if result.status is Status.APPLIED and watched and tool.premise is not None:
             with suppress(Exception):  # Without this reading, an undo refuses.
-                ending["observed"] = await tool.premise.observe(pace, tool, ctx)
+                ending["observed"] = await tool.premise._observe(pace, tool, ctx)
     except GeneratorExit:
         setup.ledger.leases.release(record.id)
         raise

@@ -116,7 +116,7 @@ class Gate:
 
     def offered(self) -> Registry:
         """The tools to show a model: all but those that a deny rule refuses outright."""
-        return Registry(entry.tool for entry in self.tools.catalog.entries if not self.policy.hides(entry.subject))
+        return Registry(entry.tool for entry in self.tools._catalog.entries if not self.policy._hides(entry.subject))
 
     def run(
         self,
@@ -170,8 +170,8 @@ class Gate:
             return self.run([ToolCall(name, params)], state=state, cwd=cwd, thread=thread).results[0]
         tool, ctx = lone
         result = dispatch_now(tool, ctx)
-        if ctx.emitted:
-            self._setup.side_effects.put(ctx.call.id, ctx.emitted)
+        if ctx._emitted:
+            self._setup.side_effects.put(ctx.call.id, ctx._emitted)
         return result
 
     async def aexecute(
@@ -181,8 +181,8 @@ class Gate:
             return (await self.arun([ToolCall(name, params)], state=state, cwd=cwd, thread=thread)).results[0]
         tool, ctx = lone
         result = await dispatch(YIELDING, tool, ctx)
-        if ctx.emitted:
-            self._setup.side_effects.put(ctx.call.id, ctx.emitted)
+        if ctx._emitted:
+            self._setup.side_effects.put(ctx.call.id, ctx._emitted)
         return result
 
     def pop_side_effect(self, call_id: str | None) -> Any:
@@ -383,8 +383,8 @@ class Gate:
 
 def warn_of_idle_rules(setup: Setup) -> None:
     """A rule that names no known tool or argument protects nothing, so its author is told."""
-    catalog = setup.tools.catalog
-    for message in setup.policy.unknown_rules([entry.subject for entry in catalog.entries], catalog.arguments()):
+    catalog = setup.tools._catalog
+    for message in setup.policy._unknown_rules([entry.subject for entry in catalog.entries], catalog.arguments()):
         warnings.warn(message, stacklevel=3)
 
 

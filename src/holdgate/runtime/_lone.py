@@ -35,11 +35,11 @@ class LoneReads:
         """The tool and context for a read that is valid and plainly allowed. Any other call takes the long way."""
         if not self._possible or type(name) is not str:
             return None
-        if (entry := (self._tools._catalog or self._tools.catalog).lone_reads.get(name)) is None:
+        if (entry := (self._tools._indexed or self._tools._catalog).lone_reads.get(name)) is None:
             return None
         tool, call_id, checked = entry.tool, new_call_id(), None
         call = ToolCall(name, params, call_id)
-        if tool.check is not None or not fits(tool.asked, call, self._room):
+        if tool.check is not None or not fits(tool._asked, call, self._room):
             try:
                 call, checked = verify(tool, call, Scan(self._limits))
             except InvalidProgram:
@@ -48,8 +48,8 @@ class LoneReads:
         if decision.verdict is not _APPLY or decision.tier is not _READ_ONLY or decision.volatile:
             return None
         ctx = Context(self._state if state is UNSET else state, call, call_id)
-        ctx.checked = checked
-        ctx.decision = decision
+        ctx._checked = checked
+        ctx._decision = decision
         if cwd is not None or thread is not None:
             ctx._cwd, ctx.thread = None if cwd is None else os.path.abspath(cwd), label(thread)
         return tool, ctx

@@ -129,4 +129,5 @@ def who_runs(proposal: Proposal) -> str:
         return "It needs the state that it was held under: gate.approve(id, state=...), or a gate with load_state."
     if os.path.isabs(proposal.gate) and os.path.isfile(os.path.join(proposal.gate, FILE_NAME)):
         return f"In {proposal.gate}, `holdgate worker --once` runs it."
-    return f"The gate {proposal.gate} runs it when it next looks: a gateway, a worker, or gate.run_approved()."
+    when = "a gateway, a worker, gate.run_approved(), or an agent that is resumed"
+    return f"The gate {proposal.gate} runs it when it next looks: {when}."

@@ -35,11 +35,7 @@ class RunKey:
         self, run_id: str, program: Program, calls: Sequence[ToolCall], thread: str | None
     ) -> Outcome | None:
         """Become the first run, or return the outcome of the one that was quicker."""
-        keys = self._setup.ledger.keys
-        first = await self._pace.claim(
-            lambda: keys.claim(self._digest, run_id, _identity(calls, thread)),
-            lambda first: None if first else keys.release(self._digest),
-        )
+        first = await claim_key(self._setup, self._pace, self._digest, run_id, _identity(calls, thread))
         return first and await self._pace.block(self._outcome, first, program, calls, thread)
 
     async def release(self) -> None:
@@ -70,6 +66,14 @@ class RunKey:
                 result.call = ToolCall(record.tool, record.request["args"], call.id)
             results.append(result)
         return Outcome(first.run_id, results, program)
+
+
+async def claim_key(setup: Setup, pace: Pace, digest: str, run_id: str, program: str) -> "FirstRun | None":
+    """Take a key, or return the run that has it. A caller who is cancelled meanwhile leaves no lease."""
+    return await pace.claim(
+        lambda: setup.ledger.keys.claim(digest, run_id, program),
+        lambda first: None if first else setup.ledger.keys.release(digest),
+    )
 
 
 def _identity(calls: Sequence[ToolCall], thread: str | None) -> str:

@@ -51,7 +51,7 @@ class Run:
         self.id = new_id()
         self.session = session
         self.setup = session.setup
-        self.catalog = session.setup.tools.catalog
+        self.catalog = session.setup.tools._catalog
         self.pace = pace
         self.by = by
         self.ordered = ordered
@@ -77,7 +77,7 @@ class Run:
             outcome = Outcome(self.id, [unrun(call, Status.FAILED, f"not run: {error}") for call in program], program)
         for result in outcome.results:
             if not result._secrets and (entry := self.catalog.find(result.call.name)):
-                result._secrets = find_secrets(entry.tool.approved, result.call.args)
+                result._secrets = find_secrets(entry.tool._approved, result.call.args)
         return outcome
 
     async def _run(self, program: Program, key: RunKey | None) -> Outcome:
@@ -225,12 +225,14 @@ class Run:
         tool, call = turn.entry.tool, turn.call
         record = self._record(turn, ctx.idempotency_key)
         record = record._replace(status=Status.HELD, proposal=True, fingerprint=self._fingerprint(turn))
-        record.request.update({"ask": tool.question(call), "schema": dict(tool.approved.document), "fill": tool.fill})
+        record.request.update(
+            {"ask": tool._question(call), "schema": dict(tool._approved.document), "fill": tool._fill}
+        )
         if reading.known:
             record.request["reading"] = {"before": reading.before, "after": reading.after, "diff": reading.diff}
         if turn.decision.tier is not Tier.IRREVERSIBLE and not turn.entry.subject.hold:
             with suppress(Exception):  # A suggestion is a courtesy.
-                rule = self.setup.policy.suggest(turn.entry.subject, call.args, self.session.scope)
+                rule = self.setup.policy._suggest(turn.entry.subject, call.args, self.session.scope)
                 record.request["suggested_rule"] = rule
         record.ending["reason"] = "; ".join(filter(None, [turn.decision.reason, reading.note]))
         stored = await self._add(turn, record, ttl=self.setup.expires_after)
@@ -275,7 +277,7 @@ class Run:
         if self.session.thread is None:
             return None
         tool = turn.entry.tool
-        folder = self.session.scope.cwd if tool.kind or self.session.given_cwd else None
+        folder = self.session.scope.cwd if tool._kind or self.session.given_cwd else None
         return digest([self.setup.name, self.session.thread, tool.capability.fingerprint, turn.call.args, folder])
 
 

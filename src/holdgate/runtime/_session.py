@@ -91,7 +91,7 @@ class Session:
 
     def decide_again(self, name: str, args: Mapping[str, Any]) -> Decision:
         """For a handler that has found where its call really leads, such as a redirect or a symlink's target."""
-        entry = self.setup.tools.catalog.find(name)
+        entry = self.setup.tools._catalog.find(name)
         if entry is None:
             raise ToolError(f"{name} is no longer one of this gate's tools")
         self.load_grants()
@@ -112,8 +112,8 @@ class Session:
         self, pace: Pace, call: ToolCall, key: str, decision: Decision | None, checked: Any = None
     ) -> Context[Any]:
         ctx = Context(await self.state(pace), call, key)
-        ctx.thread, ctx.decision, ctx.checked, ctx.session = self.thread, decision, checked, self
-        ctx._cwd, ctx.pace, ctx.approved = self.scope.cwd, pace, self._approved
+        ctx.thread, ctx._decision, ctx._checked, ctx._session = self.thread, decision, checked, self
+        ctx._cwd, ctx._pace, ctx._approved = self.scope.cwd, pace, self._approved
         return ctx
 
 
@@ -123,9 +123,9 @@ def memory_key(gate: str, thread: str, key: str) -> str:
 
 def session_of(ctx: Context[Any]) -> Session:
     """The session of a tool that is marked `sessional` or has a `kind`."""
-    if not isinstance(ctx.session, Session):
+    if not isinstance(ctx._session, Session):
         raise ToolError(f"{ctx.call.name} needs a policy; run it through a Gate")
-    return ctx.session
+    return ctx._session
 
 
 def _folders(home: str, setup: Setup) -> tuple[str, ...]:

@@ -110,7 +110,7 @@ async def _undo(session: Session, pace: Pace, record: Record, earlier: Record | 
         return _tried_before(record, earlier)
     if record.status is not Status.APPLIED:
         raise _Refused(Status.SKIPPED, f"it is {record.status}, so its effect is unknown")
-    if (entry := setup.tools.catalog.exact.get(record.tool)) is None:
+    if (entry := setup.tools._catalog.exact.get(record.tool)) is None:
         raise _Refused(Status.SKIPPED, f"this gate has no tool {record.tool}")
     tier = Tier(record.request["decision"]["tier"])
     tool, call, checked = _inverse(entry.tool, record.call, tier, record.ending, setup.limits)
@@ -118,9 +118,9 @@ async def _undo(session: Session, pace: Pace, record: Record, earlier: Record | 
     if decision.forbidden:
         raise _Refused(Status.DENIED, decision.reason)
     decision = decision._replace(reason=f"undone by {by}")
-    if tool.premise is not None and tool.premise.reads:
+    if tool.premise is not None and tool.premise._reads:
         try:
-            present = await tool.premise.observe(pace, tool, await session.context(pace, record.call, "", decision))
+            present = await tool.premise._observe(pace, tool, await session.context(pace, record.call, "", decision))
         except StateMissing:
             raise
         except Exception as error:
@@ -129,7 +129,7 @@ async def _undo(session: Session, pace: Pace, record: Record, earlier: Record | 
             raise _Refused(Status.STALE, "the value has changed since the call ran")
     ctx = await session.context(pace, call, new_id(), decision, checked)
     ctx.before, ctx.output = record.ending.get("before"), record.ending.get("output")
-    ctx.kept = await pace.block(setup.ledger.content, record.id)
+    ctx._kept = await pace.block(setup.ledger.content, record.id)
     undo = new_record(session, ctx.idempotency_key, record.run_id, record.position, tool, call, decision, by)
     undo.request["undoable"] = False
     stored = await add_record(setup, pace, undo._replace(undoes=record.id))
@@ -140,7 +140,7 @@ async def _undo(session: Session, pace: Pace, record: Record, earlier: Record | 
         """Many a handler takes None to mean "leave it", so a derived undo is believed only once it is seen."""
         if entry.tool.undo is not None or tool.premise is None:
             return ""
-        present = await tool.premise.observe(pace, tool, await session.context(pace, record.call, "", decision))
+        present = await tool.premise._observe(pace, tool, await session.context(pace, record.call, "", decision))
         back = _moved(record.ending["before"], record.ending["observed"], present)
         return "" if back else f"not undone: {tool.name} ran with the value from before, and did not restore it"
 
@@ -167,14 +167,14 @@ def _inverse(tool: Tool, call: ToolCall, tier: Tier, ending: Ending, limits: Lim
             Status.SKIPPED, f"{tool.name} {'is irreversible' if tier is Tier.IRREVERSIBLE else 'has no undo'}"
         )
     if tool.undo is not None or tool.premise is None:
-        return tool.evolve(handler=tool.undo), call, None
+        return tool._evolve(handler=tool.undo), call, None
     if "before" not in ending:
         raise _Refused(Status.SKIPPED, "the value before it could not be read")
-    inputs = tool.premise.restoring(call, ending["before"])
+    inputs = tool.premise._restoring(call, ending["before"])
     if inputs is None:
         raise _Refused(Status.SKIPPED, f"{tool.name} cannot take out what it added; give it an undo")
-    target = tool.premise.target(tool, call)
-    if further := tool.premise.uncovered(tool, call):
+    target = tool.premise._target(tool, call)
+    if further := tool.premise._uncovered(tool, call):
         # It may have chosen the object or had an effect of its own, so neither repeating nor omitting it is safe.
         why = f"{tool.name}'s premise does not cover {further[0]!r}; name that in keys=, or give the tool an undo"
         raise _Refused(Status.SKIPPED, why)
@@ -185,7 +185,7 @@ def _inverse(tool: Tool, call: ToolCall, tier: Tier, ending: Ending, limits: Lim
         except InvalidProgram:
             continue
         if all(name in inverse.args for name in inputs):
-            if decide(tool.subject(), inverse.args).tier is Tier.IRREVERSIBLE:
+            if decide(tool._subject(), inverse.args).tier is Tier.IRREVERSIBLE:
                 raise _Refused(Status.DENIED, "putting the value back would be irreversible, so it needs an approval")
             return tool, inverse, checked
     raise _Refused(Status.SKIPPED, f"{tool.name} does not accept the value from before it; give it an undo")

@@ -24,7 +24,7 @@ def assert_well_wired(tools: Registry, *, state: Any = None, examples: list[Tool
     """
     faults = [] if len(tools) else ["the registry is empty"]
     for tool in tools:
-        faults += [*tool.faults(), *_unusable_values(tool)]
+        faults += [*tool._faults(), *_unusable_values(tool)]
     for example in examples or ():
         try:
             tool, call = _verified(tools, example)
@@ -67,7 +67,7 @@ def _verified(tools: Registry, call: ToolCall) -> tuple[Tool, ToolCall]:
         call = verify_call(tools, call)
     except InvalidProgram as error:
         raise AssertionError("; ".join(error.problems)) from None
-    return tools.catalog.exact[call.name].tool, call
+    return tools._catalog.exact[call.name].tool, call
 
 
 def _fields(view: View, path: str = "", above: frozenset[str] = frozenset()) -> Iterator[tuple[str, View]]:

@@ -21,7 +21,7 @@ class Listing:
     """What is offered while the gate's tools stay as they are."""
 
     def __init__(self, gate: Gate, mirrors: Sequence[Mirror]) -> None:
-        self.catalog = gate.tools.catalog
+        self.catalog = gate.tools._catalog
         upstream = {
             name: mirror.source._listed.get(own, {})
             for mirror in mirrors
@@ -80,5 +80,5 @@ def _described(tool: Tool, wire: str, upstream: dict[str, Any]) -> dict[str, Any
     hints = {**upstream.get("annotations", {}), "readOnlyHint": tool.tier is Tier.READ_ONLY and not tool.tier_for}
     if not hints["readOnlyHint"]:
         hints["destructiveHint"] = tool.tier is Tier.IRREVERSIBLE or bool(tool.tier_for)
-    schema = {**tool.asked.document, "type": "object"}
+    schema = {**tool._asked.document, "type": "object"}
     return {"name": wire, "description": tool.description, "inputSchema": schema, "annotations": hints, **described}

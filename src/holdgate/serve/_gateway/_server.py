@@ -75,7 +75,7 @@ class Gateway:
 
     @property
     def listing(self) -> Listing:
-        if self._listing.catalog is not self.gate.tools.catalog:
+        if self._listing.catalog is not self.gate.tools._catalog:
             self._listing = Listing(self.gate, self._mirrors)
         return self._listing
 
