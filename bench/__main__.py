@@ -1,6 +1,7 @@
 """`python -m bench [SUITE...]` prints a Markdown table of ratios."""
 
 import compileall
+import logging
 import os
 import platform
 import sys
@@ -14,6 +15,7 @@ SUITES = ["calls", "declaring", "starts", "ledger", "commands", "scaling", "prox
 def main(wanted: list[str]) -> None:
     if set(wanted) - set(SUITES):
         sys.exit(f"usage: python -m bench [SUITE...], where a suite is one of {', '.join(SUITES)}")
+    logging.disable(logging.INFO)  # A peer turns on every library's log.
     root = Path(__file__).resolve().parent.parent
     sys.path.insert(0, str(root))
     compileall.compile_dir(root / "src", quiet=1)  # An installed package has its bytecode.

@@ -1,3 +1,4 @@
+import os
 import sqlite3
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from holdgate import Approvals, Gate, LedgerError
 from holdgate.ledger._database import Database
 from holdgate.ledger._tables import VERSION_TABLE, events, metadata
 from tests.desk import desk_tools, email
+from tests.support import ROOT
 
 
 def test_the_migrations_build_the_tables_that_the_code_expects(ledger):
@@ -88,3 +90,23 @@ def test_a_ledger_may_be_in_memory_or_at_any_path(url, desk, tmp_path):
         assert gate.approve(gate.run([email()]).results[0].proposal_id).status == "applied"
 
     assert [path.name for path in tmp_path.iterdir()] == ([] if "://" in url else [url])
+
+
+def test_a_forked_child_and_its_parent_both_go_on_writing(ledger):
+    script = """
+import os, sys
+from holdgate import Gate
+from tests.desk import Desk, desk_tools
+with Gate(desk_tools(), state=Desk(), ledger=sys.argv[1]) as gate:
+    gate.execute("send_email", {"to": "before"})
+    child = os.fork()
+    for _ in range(20):
+        gate.execute("send_email", {"to": "after"})
+    if child:
+        assert os.waitpid(child, 0)[1] == 0
+        gate.execute("send_email", {"to": "last"})
+"""
+    subprocess.run([sys.executable, "-c", script, ledger], env={**os.environ, "PYTHONPATH": ROOT}, check=True)
+
+    with Approvals(ledger) as approvals:
+        assert len(approvals.pending()) == 42

@@ -92,6 +92,7 @@ class Decision(NamedTuple):
 
 
 _APPLY, _PROPOSE, _DENY = Verdict
+_AUTO = Rung.AUTO
 
 # Columns: read-only, reversible, external reversible, irreversible.
 MODES: Mapping[str, tuple[Verdict, ...]] = {
@@ -137,7 +138,7 @@ def decide(
     except Exception as error:
         return Decision(_DENY, subject.tier, f"the call could not be judged: {describe(error)}", effect="deny")
     if decision.verdict is _APPLY:
-        if not subject.hold and rung == "auto":
+        if not subject.hold and (rung is _AUTO or rung == _AUTO):
             return decision
         decision = decision._replace(verdict=_PROPOSE, reason=subject.hold or "every call waits at the ask rung")
     if mode == "dontAsk" and decision.verdict is _PROPOSE:

@@ -9,7 +9,7 @@ from holdgate.core._context import Context
 from holdgate.core._decide import Decision
 from holdgate.core._errors import describe
 from holdgate.core._json import plain
-from holdgate.core._pace import BLOCKING, Pace, finish
+from holdgate.core._pace import BLOCKING, YIELDING, Pace, finish
 from holdgate.core._premises import UNREAD, Reading
 from holdgate.core._result import Report, Result, Status
 from holdgate.core._tool import Tool
@@ -21,30 +21,34 @@ _COMPLETE = _AS_THEY_ARE | {int, float, dict, list, Report}
 
 async def dispatch(pace: Pace, tool: Tool, ctx: Context[Any]) -> Result:
     """Run a verified, decided call. Whatever its handler does, short of interrupting the process, is a result."""
-    if pace.inline:
-        return dispatch_now(tool, ctx)
+    ready = (tool, ctx.call, ctx._decision, ctx)
+    return dispatch_now(*ready) if pace.inline else await dispatch_async(*ready)
+
+
+async def dispatch_async(tool: Tool, call: ToolCall, decision: Decision | None, ctx: Context[Any] | None) -> Result:
+    """`dispatch` at the yielding pace. A tool that takes no context may be given none."""
     handler: Any = tool.handler
     started = perf_counter()
     try:
-        value = await (handler(ctx, ctx.call) if tool._is_async else pace.block(handler, ctx, ctx.call))
+        value = await (handler(ctx, call) if tool._is_async else YIELDING.block(handler, ctx, call))
         if type(value) not in _COMPLETE:
-            value = await _completed(pace, value)
+            value = await _completed(YIELDING, value)
     except (Exception, SystemExit) as error:
         value = Report(error=describe(error))
-    return _result(ctx, value, started)
+    return _result(call, decision, value, started)
 
 
-def dispatch_now(tool: Tool, ctx: Context[Any]) -> Result:
+def dispatch_now(tool: Tool, call: ToolCall, decision: Decision | None, ctx: Context[Any] | None) -> Result:
     """`dispatch` at the blocking pace, without the cost of a coroutine."""
     handler: Any = tool.handler
     started = perf_counter()
     try:
-        value = handler(ctx, ctx.call)
+        value = handler(ctx, call)
         if type(value) not in _COMPLETE:
             value = finish(_completed(BLOCKING, value))
     except (Exception, SystemExit) as error:
         value = Report(error=describe(error))
-    return _result(ctx, value, started)
+    return _result(call, decision, value, started)
 
 
 async def _completed(pace: Pace, value: Any) -> Any:
@@ -60,9 +64,8 @@ async def _listed(items: AsyncGenerator[Any]) -> list[Any]:
     return [item async for item in items]
 
 
-def _result(ctx: Context[Any], value: Any, started: float) -> Result:
-    decision = ctx._decision
-    result = Result(ctx.call, _APPLIED, "" if decision is None else decision.reason, decision)
+def _result(call: ToolCall, decision: Decision | None, value: Any, started: float) -> Result:
+    result = Result(call, _APPLIED, "" if decision is None else decision.reason, decision)
     if type(value) in _AS_THEY_ARE:
         result.output = result.value = value
     else:

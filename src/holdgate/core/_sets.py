@@ -60,6 +60,7 @@ class ToolSet(Registry):
             capability = with_contract(own_name, text, known_tier, signature.contract)
             tool = Tool(capability, signature.handler(), premise=premise, ask=ask, undo=undo, tier_for=tier_for)
             tool.check, tool._is_async = signature.check if signature.converts else None, is_async(function)
+            tool._takes_context = signature.takes_context
             self.register(tool)
             return function
 

@@ -54,6 +54,7 @@ class Signature:
         self.contract = Schema({**object_schema(properties, required), **definitions}, from_function=True)
         # With nothing to convert, a call's own arguments are the function's, and `check` is not needed.
         self.converts = bool(self._floats or self._adapters)
+        self.takes_context = self.converts or self._context_name is not None
 
     def check(self, call: ToolCall) -> dict[str, Any]:
         """The keyword arguments for a call that the schema accepts. Every pydantic validator runs here."""

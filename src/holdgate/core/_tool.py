@@ -45,6 +45,8 @@ class Tool:
     _sessional = False
     """It uses the thread's memory, so it runs only behind a `Gate`."""
 
+    _takes_context = True
+
     def __init__(
         self,
         capability: Capability,
@@ -95,8 +97,8 @@ class Tool:
             vars(other).pop(cached, None)
         vars(other).update(changes)
         other.name = other.capability.name
-        if "handler" in changes and "_is_async" not in changes:
-            other._is_async = is_async(other.handler)
+        if "handler" in changes:
+            other._is_async, other._takes_context = changes.get("_is_async", is_async(other.handler)), True
         return other
 
     def _subject(self, *aliases: str) -> Subject:

@@ -22,6 +22,8 @@ _BUSY_SECONDS = 30
 _MIGRATIONS = os.path.join(os.path.dirname(__file__), "_migrations")
 # Alembic keeps the migration in progress in a module-level variable.
 _migrating = threading.Lock()
+# Collecting a parent's connection would roll it back, so a forked child keeps it.
+_inherited: list[object] = []
 
 
 class Database:
@@ -33,6 +35,7 @@ class Database:
         self._in_memory = self.is_sqlite and sqlite_path(url) is None
         self._process = os.getpid()
         self._writing = threading.RLock()
+        self._writer: sa.Connection | None = None
         with self._translated():
             self._engine = self._sqlite_engine() if self.is_sqlite else self._postgresql_engine()
             weakref.finalize(self, _dispose, self._engine, self._process)
@@ -41,6 +44,10 @@ class Database:
     def close(self) -> None:
         """Release the connections. They are opened again on need."""
         if not self._in_memory:
+            with self._turn(needed=True):
+                if self._writer is not None:
+                    self._writer.close()
+                self._writer = None
             self._engine.dispose()
 
     @contextmanager
@@ -51,17 +58,26 @@ class Database:
     @contextmanager
     def writing(self, lock: str | None = None) -> Iterator[sa.Connection]:
         """One durable transaction. With `lock`, what it reads stays true for all who ask for the same lock."""
-        with self._translated(), self._turn(self.is_sqlite), self._engine.begin() as connection:
-            if lock is not None and self.is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            elif lock is not None:
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(0x686F6C64, zlib.crc32(lock.encode()) >> 1)))
-            yield connection
+        with self._translated(), self._turn(self.is_sqlite):
+            if self.is_sqlite:
+                # SQLite has one writer at a time, so one connection is kept for all of them.
+                connection = self._writer = self._writer or self._engine.connect()
+                with connection.begin():
+                    if lock is not None:
+                        connection.exec_driver_sql("BEGIN IMMEDIATE")
+                    yield connection
+                return
+            with self._engine.begin() as connection:
+                if lock is not None:
+                    key = zlib.crc32(lock.encode()) >> 1
+                    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(0x686F6C64, key)))
+                yield connection
 
     def _turn(self, needed: bool) -> AbstractContextManager[object]:
         """Threads queue here, since SQLite's own wait for its one writer is a loop of sleeps."""
         if self._process != os.getpid():  # A forked child may not use its parent's connections.
-            self._process, self._writing = os.getpid(), threading.RLock()
+            _inherited.append(self._writer)
+            self._process, self._writing, self._writer = os.getpid(), threading.RLock(), None
             self._engine.dispose(close=False)
         return self._writing if needed else nullcontext()
 

@@ -14,6 +14,7 @@ from holdgate.ledger._keys import RunKeys
 from holdgate.ledger._leases import Leases
 from holdgate.ledger._lifecycle import LAPSES, NEXT, UNFINISHED, Step
 from holdgate.ledger._memory import ThreadMemory
+from holdgate.ledger._prepared import Prepared
 from holdgate.ledger._records import Change, Record
 from holdgate.ledger._tables import Now, calls, kept
 from holdgate.ledger._trail import Trail, append_event
@@ -22,13 +23,14 @@ _DEADLINE = Now() + sa.bindparam("ttl", type_=sa.Double)
 _OVERDUE = calls.c.deadline < Now()
 _SELECT = sa.select(*(calls.c[name] for name in Record._fields), _OVERDUE)
 _BY_ID = _SELECT.where(calls.c.id == sa.bindparam("id"))
-_INSERT = calls.insert().values(deadline=_DEADLINE).inline()
+_INSERT = Prepared(calls.insert().values(deadline=_DEADLINE).inline())
 # The whole of "never twice": of all who read one version, exactly one changes the row.
 _UPDATE = (
     calls.update()
     .where(calls.c.id == sa.bindparam("the_id"), calls.c.version == sa.bindparam("the_version"))
     .values(deadline=_DEADLINE)
 )
+_CHANGE, _LAPSE = Prepared(_UPDATE), Prepared(_UPDATE.where(_OVERDUE))
 _DECIDING = frozenset({Step.APPROVE, Step.REJECT, Step.REDIRECT, Step.WITHDRAW})
 _LAPSE_REASONS = {
     Step.EXPIRE: "nobody decided in time",
@@ -75,7 +77,7 @@ class Ledger:
                         return found
             values = record._asdict()
             del values["seq"], values["deadline"]
-            connection.execute(_INSERT, {**values, "status": record.status.value, "ttl": ttl})
+            _INSERT.run(connection, {**values, "status": record.status.value, "ttl": ttl})
             _keep(connection, record.id, content)
             event = Step.START if record.status is Status.RUNNING else record.status
             append_event(connection, record, event, record.request.get("by"), with_request=True)
@@ -192,8 +194,8 @@ class Ledger:
             values["attempt"] = new_id()
         ttl = self.leases.seconds if status is Status.RUNNING else None
         where = {"the_id": old.id, "the_version": old.version}
-        statement = _UPDATE.where(_OVERDUE) if change.only_if_overdue else _UPDATE
-        if connection.execute(statement, {**values, **where, "status": status.value, "ttl": ttl}).rowcount != 1:
+        statement = _LAPSE if change.only_if_overdue else _CHANGE
+        if statement.run(connection, {**values, **where, "status": status.value, "ttl": ttl}) != 1:
             raise _Overtaken
         record = old._replace(deadline=None, **values)
         _keep(connection, record.id, change.kept, replacing=True)

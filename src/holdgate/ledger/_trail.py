@@ -8,10 +8,11 @@ import sqlalchemy as sa
 
 from holdgate.ledger._database import Database
 from holdgate.ledger._lifecycle import UNFINISHED
+from holdgate.ledger._prepared import Prepared
 from holdgate.ledger._records import Event, Record, moment
 from holdgate.ledger._tables import calls, events, kept, keys, memory
 
-_INSERT = events.insert().inline()
+_INSERT = Prepared(events.insert().inline())
 _PAGE = 1000
 
 
@@ -28,7 +29,7 @@ def append_event(connection: sa.Connection, record: Record, event: str, by: str 
         "actor": by,
         "detail": record.trail(with_request=with_request),
     }
-    connection.execute(_INSERT, row)
+    _INSERT.run(connection, row)
 
 
 class Trail:
@@ -38,7 +39,7 @@ class Trail:
     def note(self, event: str, by: str | None, detail: dict[str, Any], **about: str | None) -> None:
         """Append an event that changes no record, such as a grant."""
         with self._database.writing() as connection:
-            connection.execute(_INSERT, {"at": time.time(), "event": event, "actor": by, "detail": detail, **about})
+            _INSERT.run(connection, {"at": time.time(), "event": event, "actor": by, "detail": detail, **about})
 
     def read(
         self, *, since: float | None = None, until: float | None = None, last: int | None = None, **equal: str | None
@@ -74,5 +75,5 @@ class Trail:
                 connection.execute(table.delete().where(made < before, orphaned))
             connection.execute(memory.delete().where(memory.c.updated_at < before))
             detail = {"before": moment(before).isoformat(), "calls": count}
-            connection.execute(_INSERT, {"at": time.time(), "event": "pruned", "actor": by, "detail": detail})
+            _INSERT.run(connection, {"at": time.time(), "event": "pruned", "actor": by, "detail": detail})
         return count

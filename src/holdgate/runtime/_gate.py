@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from holdgate.config._load import find_config, sqlite_path
 from holdgate.core._call import ToolCall
-from holdgate.core._dispatch import dispatch, dispatch_now
+from holdgate.core._dispatch import dispatch_async, dispatch_now
 from holdgate.core._errors import ProposalError, WiringError
 from holdgate.core._ids import is_id
 from holdgate.core._limits import DEFAULT_LIMITS, Limits
@@ -168,10 +168,10 @@ class Gate:
         """Gate and run one call."""
         if (lone := self._lone.admit(name, params, cwd, state, thread)) is None:
             return self.run([ToolCall(name, params)], state=state, cwd=cwd, thread=thread).results[0]
-        tool, ctx = lone
-        result = dispatch_now(tool, ctx)
-        if ctx._emitted:
-            self._setup.side_effects.put(ctx.call.id, ctx._emitted)
+        tool, call, decision, ctx = lone
+        result = dispatch_now(tool, call, decision, ctx)
+        if ctx is not None and ctx._emitted:
+            self._setup.side_effects.put(call.id, ctx._emitted)
         return result
 
     async def aexecute(
@@ -179,10 +179,10 @@ class Gate:
     ) -> Result:
         if (lone := self._lone.admit(name, params, cwd, state, thread)) is None:
             return (await self.arun([ToolCall(name, params)], state=state, cwd=cwd, thread=thread)).results[0]
-        tool, ctx = lone
-        result = await dispatch(YIELDING, tool, ctx)
-        if ctx._emitted:
-            self._setup.side_effects.put(ctx.call.id, ctx._emitted)
+        tool, call, decision, ctx = lone
+        result = await dispatch_async(tool, call, decision, ctx)
+        if ctx is not None and ctx._emitted:
+            self._setup.side_effects.put(call.id, ctx._emitted)
         return result
 
     def pop_side_effect(self, call_id: str | None) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
-from holdgate.core._decide import Scope, Verdict, decide
+from holdgate.core._decide import Decision, Scope, Verdict, decide
 from holdgate.core._errors import InvalidProgram
 from holdgate.core._ids import new_call_id
 from holdgate.core._limits import Scan
@@ -31,8 +31,8 @@ class LoneReads:
 
     def admit(
         self, name: str, params: Mapping[str, Any] | str | None, cwd: Folder, state: Any, thread: str | None
-    ) -> tuple[Tool, Context[Any]] | None:
-        """The tool and context for a read that is valid and plainly allowed. Any other call takes the long way."""
+    ) -> tuple[Tool, ToolCall, Decision, Context[Any] | None] | None:
+        """What to dispatch for a read that is valid and plainly allowed. Any other call takes the long way."""
         if not self._possible or type(name) is not str:
             return None
         if (entry := (self._tools._indexed or self._tools._catalog).lone_reads.get(name)) is None:
@@ -47,9 +47,11 @@ class LoneReads:
         decision = decide(entry.subject, call._args, self._policy, self._scope)
         if decision.verdict is not _APPLY or decision.tier is not _READ_ONLY or decision.volatile:
             return None
+        if not tool._takes_context:
+            return tool, call, decision, None
         ctx = Context(self._state if state is UNSET else state, call, call_id)
         ctx._checked = checked
         ctx._decision = decision
         if cwd is not None or thread is not None:
             ctx._cwd, ctx.thread = None if cwd is None else os.path.abspath(cwd), label(thread)
-        return tool, ctx
+        return tool, call, decision, ctx

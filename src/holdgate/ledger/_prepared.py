@@ -1,0 +1,40 @@
+"""Statements that every call needs, compiled once. Core's own cache still costs more per use than SQLite's work."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+
+class _Compiled(NamedTuple):
+    sql: str
+    positional: bool
+    converters: list[tuple[str, Callable[[Any], Any] | None]]
+
+
+class Prepared:
+    """An insert or update whose parameters are all given at each use."""
+
+    def __init__(self, statement: sa.Insert | sa.Update) -> None:
+        self._statement = statement
+        self._compiled: dict[tuple[str, ...], _Compiled] = {}
+
+    def run(self, connection: sa.Connection, values: Mapping[str, Any]) -> int:
+        """Returns how many rows it changed."""
+        key = (connection.dialect.name, *values)
+        if (compiled := self._compiled.get(key)) is None:
+            compiled = self._compiled[key] = self._compile(connection.dialect, list(values))
+        row = [values[name] if convert is None else convert(values[name]) for name, convert in compiled.converters]
+        if not compiled.positional:
+            named = {name: value for (name, _), value in zip(compiled.converters, row, strict=True)}
+            return connection.exec_driver_sql(compiled.sql, named).rowcount
+        # SQLite has no lost connections for the pool to learn of, so its statements go straight to the driver.
+        driver: Any = connection.connection.driver_connection
+        changed: int = driver.execute(compiled.sql, row).rowcount
+        return changed
+
+    def _compile(self, dialect: sa.Dialect, columns: list[str]) -> _Compiled:
+        made: Any = self._statement.compile(dialect=dialect, column_keys=columns)
+        names = made.positiontup or made.params
+        converters = [(name, made.binds[name].type.dialect_impl(dialect).bind_processor(dialect)) for name in names]
+        return _Compiled(str(made), dialect.positional, converters)
