@@ -237,6 +237,15 @@ def test_the_ask_rung_proposes_everything():
     assert (len(plan.apply), len(plan.propose)) == (0, 2)
 
 
+@pytest.mark.anyio
+async def test_a_registry_serves_async_callers_too(desk):
+    tools, call = desk_tools(), set_due("t-1", "2027-01-01")
+
+    assert await tools.awill_change(desk, call)
+    assert statuses(await tools.aapply_plan(desk, tools.gate_program([call, email()]))) == ["applied"]
+    assert (await tools.awill_change(desk, call), desk.writes) == (False, [("set_due", "t-1", "2027-01-01")])
+
+
 def test_apply_plan_goes_on_after_a_failure_and_leaves_proposals_alone(desk):
     tools = desk_tools()
     plan = tools.gate_program(

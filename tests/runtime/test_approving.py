@@ -290,6 +290,7 @@ async def test_a_cancelled_call_is_in_doubt_at_once(make_gate):
     with pytest.raises(asyncio.CancelledError):
         await task
     assert gate.proposal(id).status == "in_doubt"
+    assert (await gate.aresolve(id, "failed")).status == "failed"
 
 
 def test_the_trail_says_who_asked_which_rule_decided_who_approved_and_what_ran(make_gate):
@@ -363,3 +364,20 @@ def test_a_tool_that_is_gone_leaves_its_approval_waiting(make_gate, desk):
 
     assert make_gate(desk_tools().unregister("send_email")).approve(id).status == "approved"
     assert (make_gate().reject(id).status, make_gate().run_approved(), desk.writes) == ("rejected", [], [])
+
+
+@pytest.mark.anyio
+async def test_every_decision_has_an_async_twin(gate, desk):
+    rejected, redirected, approved = (await gate.arun([email("a"), email("b"), email("c")])).held
+    gate.approvals.approve(approved.proposal_id)
+
+    results = [
+        await gate.areject(rejected.proposal_id, "no"),
+        await gate.aredirect(redirected.proposal_id, "phone instead"),
+        *await gate.arun_approved(),
+        *await gate.aapprove_run((await gate.arun([email("d")])).id),
+        await gate.aproposal(approved.proposal_id),
+    ]
+
+    assert statuses(results) == ["rejected", "redirected", "applied", "applied", "applied"]
+    assert desk.writes == [("send_email", "c"), ("send_email", "d")]

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import json
-import re
 import typing
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from holdgate.core._call import ToolCall
 from holdgate.core._capability import object_schema
 from holdgate.core._context import Context
+from holdgate.core._docstrings import read_docstring
 from holdgate.core._errors import InvalidProgram, Problem, WiringError, describe
 from holdgate.core._faults import dotted
 from holdgate.core._json import plain
@@ -22,9 +22,6 @@ if TYPE_CHECKING:
 # The schema alone settles these types, so a function that takes nothing else never loads pydantic.
 _SIMPLE: dict[Any, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _EMPTY = inspect.Parameter.empty
-_GOOGLE_SECTION = re.compile(
-    r"^(Args|Arguments|Params|Parameters|Returns|Yields|Raises):\n([ \t].*\n?|\n)*", re.MULTILINE
-)
 
 
 class Signature:
@@ -33,7 +30,7 @@ class Signature:
     def __init__(self, function: Callable[..., Any], name: str, namespace: dict[str, Any]) -> None:
         self.function = function
         self.name = name
-        self.description, notes = _read_docstring(function)
+        self.description, notes = read_docstring(_unwrap(function).__doc__)
         self._context_name: str | None = None
         self._floats: list[str] = []
         self._adapters: dict[str, TypeAdapter[Any]] = {}
@@ -227,22 +224,3 @@ def _closed(schema: dict[str, Any]) -> dict[str, Any]:
         if isinstance(item, dict):
             _closed(item)
     return schema
-
-
-def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
-    """The description, and a note on each parameter, in Google, NumPy, Sphinx or Epydoc style."""
-    text = inspect.cleandoc(_unwrap(function).__doc__ or "")
-    signs = {"REST": "\n:", "NUMPYDOC": "\n---", "EPYDOC": "\n@", "GOOGLE": ":\n"}
-    style = next((name for name, sign in signs.items() if sign in text), None)
-    if style is None:
-        return text, {}
-    import docstring_parser
-
-    try:
-        parsed = docstring_parser.parse(text, docstring_parser.DocstringStyle[style])
-    except docstring_parser.ParseError:
-        return text, {}
-    notes = {param.arg_name: " ".join(param.description.split()) for param in parsed.params if param.description}
-    if style == "GOOGLE":  # The parser drops the sections that it does not know, such as a warning.
-        return _GOOGLE_SECTION.sub("", text).strip() or text, notes
-    return (parsed.description or "").strip() if notes else text, notes

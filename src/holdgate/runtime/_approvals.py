@@ -7,20 +7,17 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from holdgate.config._load import ledger_url, shown_url
-from holdgate.core._errors import InvalidProgram, Problem, ProposalError, WiringError
-from holdgate.core._json import freeze, is_empty, thaw
-from holdgate.core._limits import DEFAULT_LIMITS, Scan
+from holdgate.core._errors import ProposalError, WiringError
+from holdgate.core._json import is_empty
 from holdgate.core._result import Status
-from holdgate.core._schema import Schema
-from holdgate.core._secrets import find_secrets, unmasked
 from holdgate.core._text import quote, suggest, visible
-from holdgate.core._verify import conform
 from holdgate.ledger._lifecycle import NEXT, Step
-from holdgate.ledger._records import Change, Ending, Event, Record, Request
+from holdgate.ledger._records import Change, Ending, Event, Record
 from holdgate.policy._rules import parse_rule
+from holdgate.runtime._edits import edited
 from holdgate.runtime._proposal import Proposal, proposal_of
 from holdgate.runtime._session import GRANTS, memory_key
-from holdgate.runtime._setup import UNSET, LocalMemory
+from holdgate.runtime._setup import LocalMemory
 
 if TYPE_CHECKING:
     from holdgate.ledger._ledger import Ledger
@@ -216,7 +213,7 @@ class Approvals:
 
     def _approval(self, record: Record, by: str | None, args: Mapping[str, Any] | None, version: int | None) -> Change:
         _check_open(record, Step.APPROVE, version)
-        request = _edited(record, args) if args else None
+        request = edited(record, args) if args else None
         fill = record.request.get("fill")
         if fill and is_empty((request or record.request)["args"].get(fill)):
             raise ProposalError(f"{record.id} needs a value for {fill!r}; approve it with --set {fill}=VALUE or args=")
@@ -259,27 +256,6 @@ def _check_open(record: Record, step: Step, version: int | None) -> None:
         raise ProposalError(f"{record.id} is {record.status} ({why}); only a call that is {wanted} can be decided so")
     if version is not None and version != record.version:
         raise ProposalError(f"{record.id} has changed since it was shown; look at it again")
-
-
-def _edited(record: Record, args: Mapping[str, Any]) -> Request | None:
-    """The request with the approver's edit, verified against the stored contract. None if nothing changes."""
-    old, schema = record.request, Schema(record.request["schema"])
-    try:
-        if unknown := [name for name in args if args[name] is UNSET and name not in {*old["args"], *schema.names}]:
-            raise InvalidProgram([Problem(f"there is no argument {quote(unknown[0])} to take away")])
-        laid = {**old["args"], **unmasked(dict(args), old["args"])}
-        kept = {name: value for name, value in laid.items() if value is not UNSET}
-        new = thaw(conform(schema, freeze(kept), Scan(DEFAULT_LIMITS)))
-    except (InvalidProgram, RecursionError) as error:
-        raise refused_edit(record, getattr(error, "problems", ["it is nested too deeply"])) from None
-    if new == old["args"]:
-        return None
-    asked: Request = {"args": new, "asked": old["args"], "asked_secrets": old.get("secrets", [])}
-    return {**old, **asked, "secrets": find_secrets(schema, new)}
-
-
-def refused_edit(record: Record, faults: Iterable[str]) -> ProposalError:
-    return ProposalError(f"the edit is refused, and {record.id} is still held: {'; '.join(faults)}")
 
 
 def person(by: str | None) -> str:

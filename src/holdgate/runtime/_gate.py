@@ -21,8 +21,9 @@ from holdgate.core._result import ON_ITS_WAY, Outcome, Result, Status
 from holdgate.core._verifiers import Verifier, VerifierChain
 from holdgate.ledger._records import Record
 from holdgate.policy._policy import Policy
-from holdgate.runtime._approvals import DEFAULT_LEASE, Approvals, Resolution, label, person, refused_edit, seconds
+from holdgate.runtime._approvals import DEFAULT_LEASE, Approvals, Resolution, label, person, seconds
 from holdgate.runtime._approved import NotStarted, carry_out, entry_for, recheck, run_approved
+from holdgate.runtime._edits import refused_edit
 from holdgate.runtime._lone import LoneReads
 from holdgate.runtime._proposal import Proposal, result_of
 from holdgate.runtime._run import Run
