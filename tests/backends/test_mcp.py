@@ -10,6 +10,7 @@ import pytest
 
 from holdgate import AlwaysMints, Gate, HoldgateError, Use, WiringError, bind
 from holdgate.backends import MCP
+from holdgate.models import format_results
 from holdgate.policy import Policy
 from tests.backends.fixtures import Upstream
 from tests.support import eventually
@@ -153,6 +154,7 @@ def test_an_http_server_gets_its_token_and_is_found_again_after_a_restart(flags,
         source = MCP(url, trust=True, token_env="THE_TOKEN")
         gate = Gate(source.tools())
         assert gate.execute("echo", {}).output["structuredContent"]["era"] == era
+        assert TOKEN not in json.dumps(gate.execute("getenv", {"text": "TOKEN"}).output)
         first, second = (gate.execute("send", {"text": text}).proposal_id for text in "12")
 
     down = gate.approve(first)
@@ -162,6 +164,17 @@ def test_an_http_server_gets_its_token_and_is_found_again_after_a_restart(flags,
         assert said(gate.approve(second)) == "2"
     assert upstream.effects == ["send 2"]
     assert TOKEN not in json.dumps([event.to_dict() for event in gate.approvals.log()])
+
+
+def test_a_model_is_told_a_servers_words_once_and_no_base64():
+    with MCP(Upstream().command, trust=True) as source:
+        calls = [{"name": name, "args": {"text": 'say "hi"'}} for name in ("echo", "picture", "complain")]
+        outcome = Gate(source.tools()).run(calls)
+
+    echo, picture, complaint = (item["content"] for item in format_results(outcome, "anthropic"))
+    assert (echo, picture) == ('say "hi"', 'say "hi"\n(image/png content, which is not shown)')
+    assert complaint.count("say") == 1
+    assert format_results(outcome, "gemini")[0]["functionResponse"]["response"] == {"output": echo}
 
 
 def test_a_server_that_exits_at_an_unknown_request_is_greeted_the_old_way():

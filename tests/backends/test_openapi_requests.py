@@ -259,6 +259,31 @@ def test_without_a_credential_the_request_goes_unauthenticated(gate_for, server,
     assert "name their environment variable in credentials" in unnamed.error
 
 
+def test_a_short_header_value_is_not_masked_all_over_an_answer(gate_for, server, monkeypatch):
+    monkeypatch.setenv("VERSION", "2")
+    monkeypatch.setenv("THE_KEY", "hunter2")
+    server.answer = lambda seen: (200, {}, {"day": "2026-02-02", "count": 2, "key": seen.headers["x-key"]})
+    gate = gate_for(document(operation("get")), headers_env={"X-Version": "VERSION", "X-Key": "THE_KEY"})
+
+    output = gate.execute("op", {}).output
+
+    assert (output["day"], output["count"], "hunter2" in output["key"]) == ("2026-02-02", 2, False)
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [("/jobs/{name}:cancel", "7:cancel"), ("/jobs/{name}/cancel", "7/cancel"), ("/jobs/{a}.{b}.zip", "7.1.zip")],
+)
+def test_a_path_argument_cannot_reach_an_operation_of_a_higher_tier(path, name, gate_for, server):
+    paths = operation("post", "/jobs/{name}") | {path: {"post": {"operationId": "cancel"}}}
+    gate = gate_for(document(paths), tiers={"op": "reversible"})
+
+    result = gate.execute("op", {"name": name})
+
+    assert (result.status, "belongs to cancel" in result.reason, server.seen) == ("invalid", True, [])
+    assert [gate.execute("op", {"name": plain}).status for plain in ("team/7", "7:x", "7.zip")] == ["applied"] * 3
+
+
 def test_no_argument_takes_a_credentials_place(gate_for, server, monkeypatch):
     monkeypatch.setenv("THE_KEY", "ours")
     path = secured(

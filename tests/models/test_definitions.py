@@ -8,7 +8,7 @@ import pytest
 from jsonschema_rs import is_valid
 from pydantic import BaseModel, Field
 
-from holdgate import Capability, Tier, ToolCall, ToolSet, WiringError, verify_call
+from holdgate import Capability, InvalidProgram, Tier, ToolCall, ToolSet, WiringError, verify_call
 from holdgate.builtin import builtin_registry
 from holdgate.models import parse_reply, tool_definitions
 from tests.desk import desk_tools
@@ -121,7 +121,7 @@ def test_recursion_is_strict_only_where_the_provider_takes_it():
         taking(free={"type": "object"}),
         taking(anything={}),
         taking(one={"oneOf": [{"type": "string"}, {"type": "integer"}]}),
-        taking(items={"type": "array"}),
+        taking(items={"type": "array", "items": {}}),
         {**taking(a={"type": "string"}), "additionalProperties": {"type": "string"}},
         {"properties": {"clear_with_null": {"type": ["string", "null"]}}},
         taking(many={"enum": list(range(1001))}),
@@ -165,3 +165,34 @@ def test_names_are_mapped_there_and_back(provider):
 def test_an_unknown_provider_is_a_wiring_error():
     with pytest.raises(WiringError, match="did you mean 'anthropic'"):
         tool_definitions(desk_tools(), "antropic")
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_arguments_go_out_under_names_that_anthropic_takes_and_come_back(provider):
+    own = ["page[size]", "page_size_", "$top", "x" * 70, "X-Plain.name"]
+    tools = [capability(taking(**{name: {"type": "integer"} for name in own}))]
+    schema = tool_definitions(tools, "anthropic")[0]["input_schema"]
+    assert all(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", name) for name in schema["properties"])
+    assert schema["required"] == list(schema["properties"])
+    sent = {name: at for at, name in enumerate(schema["properties"])}
+
+    program = parse_reply(reply(provider, ("t", sent), ("t", {**sent, "$top": 9})), tools)
+
+    assert verify_call(tools, program[0]).args == {name: at for at, name in enumerate(own)}
+    assert ("_top" in json.dumps(program.messages), "page[size]" in json.dumps(program.messages)) == (True, False)
+    with pytest.raises(InvalidProgram, match="_top"):
+        verify_call(tools, program[1])
+
+
+def test_every_array_has_items_and_older_dialects_go_out_as_2020_12():
+    number = {"type": "number", "minimum": 0, "exclusiveMinimum": True}
+    pair = {"type": "array", "items": [number, {"$ref": "#/properties/$pair/items/0"}], "additionalItems": False}
+    schema = taking(any={"type": ["array", "null"], "default": {"type": "array"}}, **{"$pair": pair})
+    tools = [capability({"$schema": "http://json-schema.org/draft-04/schema#", **schema})]
+
+    written = tool_definitions(tools, "openai-responses")[0]["parameters"]
+
+    assert written["properties"]["any"] == {**schema["properties"]["any"], "items": {}}
+    assert written["properties"]["_pair"]["items"] == {}
+    pairs = ([1, 2], [1, 0], [1, 2, 3])
+    assert [is_valid(written, {"any": [], "_pair": pair}) for pair in pairs] == [True, False, False]

@@ -281,6 +281,25 @@ async def test_configured_sources_get_prefixes_rules_and_pins():
             assert text(await client.call_tool("one__picture", {"text": "after"})) == "after"
 
 
+async def test_no_output_of_ones_own_tool_stops_the_gateway_or_shows_a_secret():
+    Path("own.py").write_text(
+        "from pydantic import SecretStr\n"
+        "from holdgate import Tier, ToolSet\n"
+        "tools = ToolSet()\n"
+        "@tools.tool(tier=Tier.READ_ONLY)\n"
+        "def give(kind: str, key: SecretStr):\n"
+        "    'Give.'\n"
+        "    odd = f'caf{chr(0xDCE9)} {key.get_secret_value()}'\n"
+        "    return {'text': odd, 'object': {odd: odd}, 'nothing': ''}[kind]\n"
+    )
+    Path("holdgate.toml").write_text('tools = ["own.py:tools"]')
+
+    async with gateway() as client:
+        for kind, start in [("text", "caf\\udce9"), ("object", '{"caf\\udce9'), ("nothing", "Done.")]:
+            result = await client.call_tool("give", {"kind": kind, "key": TOKEN})
+            assert (text(result).startswith(start), TOKEN in result.model_dump_json()) == (True, False)
+
+
 @contextmanager
 def over_http(*arguments):
     command = [BIN / "holdgate", "gateway", "--http", "--port", "0", *arguments]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from holdgate._lazy import require
 from holdgate.backends._loop import at_home, run_at_home
 from holdgate.backends._remote import is_url
+from holdgate.backends._results import SERVER_FACT, passed_on, words_of
 from holdgate.backends._source import Source, Tiers, in_words, slug
 from holdgate.backends._transports import Command, Http, Stdio
 from holdgate.core._call import ToolCall
@@ -18,7 +19,8 @@ from holdgate.core._context import Context
 from holdgate.core._errors import ContractError, WiringError, describe
 from holdgate.core._json import thaw
 from holdgate.core._result import Report, Status
-from holdgate.core._text import quote
+from holdgate.core._secrets import scrubbed
+from holdgate.core._text import quote, shorten
 from holdgate.core._tiers import Tier
 from holdgate.core._tool import Tool
 from holdgate.runtime._approvals import seconds
@@ -31,9 +33,6 @@ if TYPE_CHECKING:
 Progress = Callable[[float, float | None, str | None], Awaitable[None]]
 PROGRESS: ContextVar[Progress | None] = ContextVar("progress", default=None)
 """Whom to tell of the progress of calls made in this context. It is awaited on the home loop."""
-
-SERVER_FACT = "mcp_server"
-"""The audit fact that marks an output as an MCP result."""
 
 # What the SDK says of an HTTP error with no MCP answer in it, such as a proxy's timeout.
 _NO_ANSWER = "Server returned an error response"
@@ -170,7 +169,9 @@ class MCP(Source):
         )
 
         async def handler(ctx: Context[Any], call: ToolCall) -> Report:
-            return await at_home(self._call(capability, thaw(call.args), PROGRESS.get()))
+            report = await at_home(self._call(capability, thaw(call.args), PROGRESS.get()))
+            output, error = scrubbed([report.output, report.error], self._transport.secrets)
+            return report._replace(output=output, error=error)
 
         return Tool(capability, handler)._evolve(_rule_name=f"mcp__{self.name}__{item.name}")
 
@@ -195,10 +196,7 @@ class MCP(Source):
     def _report(self, result: "types.CallToolResult") -> Report:
         output = passed_on(result)
         output.pop("isError", None)
-        error = None
-        if result.is_error:
-            said = "\n".join(block["text"] for block in output["content"] if block["type"] == "text")
-            error = said or "the tool reported an error"
+        error = (words_of(output) or "the tool reported an error") if result.is_error else None
         return Report(output, error, audit={SERVER_FACT: self.name})
 
     def _failure(self, error: Exception, *, changes: bool) -> Report:
@@ -215,16 +213,8 @@ class MCP(Source):
         elif isinstance(error, MCPError) and error.code != types.PARSE_ERROR and error.message != _NO_ANSWER:
             return Report(error=f"{server} refused the call: {error.message}")
         else:
-            what = f"{server} gave no usable answer ({self._transport.trouble(error) or describe(error)})"
+            why = self._transport.trouble(error) or shorten(describe(error), 300)
+            what = f"{server} gave no usable answer ({why})"
         if changes:
             return Report(error=f"{what}; nobody knows whether the call took effect", status=Status.IN_DOUBT)
         return Report(error=what)
-
-
-def passed_on(result: "types.Result") -> dict[str, Any]:
-    """A server's result as JSON, less what belongs to one connection and its protocol era."""
-    data = result.model_dump(by_alias=True, mode="json", exclude_none=True)
-    data.pop("resultType", None)
-    meta = data.pop("_meta", {})
-    meta.pop("io.modelcontextprotocol/serverInfo", None)
-    return {**data, "_meta": meta} if meta else data

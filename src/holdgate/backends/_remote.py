@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from holdgate.core._errors import ToolError, WiringError
+from holdgate.core._json import to_text
 from holdgate.core._text import quote
 
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_SHORTEST_SECRET = 6  # A header may hold a version or a region, and masking every "2" would ruin an answer.
 
 
 def is_url(text: object) -> bool:
@@ -56,5 +58,10 @@ def secret_in(variable: str | None) -> str:
     return value
 
 
-def headers_from(headers_env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, variable in headers_env.items() if (value := secret_in(variable))}
+def spellings(value: str, *, maybe_public: bool = False) -> list[str]:
+    """The forms in which an answer might repeat a credential."""
+    if maybe_public and len(value) < _SHORTEST_SECRET:
+        return []
+    # It may repeat only the token of "Bearer token", or only the password of "user:password".
+    tails = [tail for tail in (value.rpartition(" ")[2], value.partition(":")[2]) if len(tail) >= 8]
+    return [value, to_text(value)[1:-1], *tails]

@@ -7,14 +7,7 @@ from contextlib import asynccontextmanager
 from fnmatch import fnmatchcase
 from typing import Any
 
-from holdgate.backends._remote import (
-    checked_headers,
-    checked_url,
-    checked_variables,
-    headers_from,
-    public_url,
-    secret_in,
-)
+from holdgate.backends._remote import checked_headers, checked_url, checked_variables, public_url, secret_in, spellings
 from holdgate.core._errors import WiringError, describe
 from holdgate.core._text import quote
 
@@ -25,6 +18,7 @@ class Stdio:
     """A server that runs as a child process. Its stderr is ours."""
 
     cure = "its own messages are on stderr"
+    secrets: Sequence[str] = ()
 
     def __init__(self, command: Command, cwd: str, env: Mapping[str, str], pass_env: Sequence[str]) -> None:
         self.argv = split_command(command)
@@ -67,6 +61,8 @@ class Http:
         self._token_env = token_env and checked_variables("token_env", {"its value": token_env})["its value"]
         self._headers_env = checked_headers(headers_env)
         self._refusal = 0
+        self.secrets: Sequence[str] = ()
+        """The credentials that were sent, which an answer must not repeat."""
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
@@ -77,9 +73,11 @@ class Http:
             if response.request.method == "POST":  # The SDK reports that a request was refused, but not how.
                 self._refusal = response.status_code if response.is_error else 0
 
-        headers = headers_from(self._headers_env)
+        headers = {name: value for name, variable in self._headers_env.items() if (value := secret_in(variable))}
         if token := secret_in(self._token_env):
             headers["Authorization"] = f"Bearer {token}"
+        secrets = {spelling for value in (token, *headers.values()) for spelling in spellings(value, maybe_public=True)}
+        self.secrets = sorted(secrets, key=len, reverse=True)
         timeout = httpx2.Timeout(30, read=None)
         async with (
             httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [note]}) as client,

@@ -1,20 +1,20 @@
 """The way in and out of a provider's API: tool definitions, replies and results."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
+from holdgate.backends._results import is_from_mcp
 from holdgate.core._capability import Capability
 from holdgate.core._catalog import catalog_of
 from holdgate.core._errors import WiringError, describe
-from holdgate.core._json import parse_json, thaw, to_text
+from holdgate.core._json import parse_json, thaw
 from holdgate.core._result import Outcome, Result, Status
-from holdgate.core._schema import Schema
 from holdgate.core._text import quote, suggest, visible
 from holdgate.core._tool import Tool
 from holdgate.models._anthropic import AnthropicWire
 from holdgate.models._gemini import GeminiWire
 from holdgate.models._names import own_names, wire_name
 from holdgate.models._openai import ChatWire, ResponsesWire
+from holdgate.models._parameters import parameters
 from holdgate.models._reply import FUNCTION, Asked, Draft, Json, Reply, Told, Wire, as_json, json_ready, member
 from holdgate.models._wording import sendable, tell
 
@@ -26,8 +26,6 @@ _WIRES: Mapping[str, Wire] = {
     "gemini": GeminiWire(),
     "anthropic": AnthropicWire(),
 }
-# Providers refuse these at the top of a tool's schema.
-_COMBINERS = ("anyOf", "oneOf", "allOf", "$ref", "not", "enum")
 
 
 def tool_definitions(tools: Tools, provider: str, *, strict: bool = True) -> list[Json]:
@@ -38,7 +36,7 @@ def tool_definitions(tools: Tools, provider: str, *, strict: bool = True) -> lis
     wire, entries = wire_of(provider), catalog_of(tools).entries
     own_names(entry.tool.name for entry in entries)
     described = [
-        {"name": wire_name(tool.name), "description": tool.description, "parameters": _parameters(tool._asked)}
+        {"name": wire_name(tool.name), "description": tool.description, "parameters": parameters(tool._asked)}
         for tool, _ in entries
     ]
     return wire.define(described, strict)
@@ -49,8 +47,8 @@ def parse_reply(reply: object, tools: Tools, *, provider: str | None = None) -> 
 
     Nothing in the reply makes this raise: what is wrong with it becomes a fault, which makes the program invalid.
     """
-    names, wires = own_names(catalog_of(tools).exact), _WIRES if provider is None else {provider: wire_of(provider)}
-    draft = Draft(provider, names)
+    catalog, wires = catalog_of(tools), _WIRES if provider is None else {provider: wire_of(provider)}
+    draft = Draft(provider, catalog)
     try:
         document = parse_json(reply.decode("utf-8-sig")) if isinstance(reply, bytes) else reply
         document = as_json(parse_json(document.removeprefix("\ufeff")) if isinstance(document, str) else document)
@@ -59,7 +57,7 @@ def parse_reply(reply: object, tools: Tools, *, provider: str | None = None) -> 
             draft.provider = found[0]
             wires[found[0]].read(document, draft)
             for name in found[1:]:
-                wires[name].read(document, other := Draft(name, names))
+                wires[name].read(document, other := Draft(name, catalog))
                 if other.calls:
                     draft.fault("the reply mixes more than one provider's format; pass the API's response unchanged")
         elif document.get("error"):
@@ -69,7 +67,7 @@ def parse_reply(reply: object, tools: Tools, *, provider: str | None = None) -> 
             draft.fault(f"this is no reply in the format of {' or '.join(wires)}; pass the API's whole response")
         return Reply(draft)
     except Exception as error:  # Doubt about validity refuses.
-        draft = Draft(draft.provider, names)  # Half of a turn would leave results without their calls.
+        draft = Draft(draft.provider, catalog)  # Half of a turn would leave results without their calls.
         draft.fault(f"the reply cannot be read ({visible(describe(error))}); send a whole one")
         return Reply(draft)
 
@@ -101,7 +99,7 @@ def next_messages(outcome: Outcome) -> list[Json]:
 
 
 def told(result: Result, others: list[Result]) -> Told:
-    plain = result.status is Status.APPLIED and not result.proposal_id
+    plain = result.status is Status.APPLIED and not result.proposal_id and not is_from_mcp(result)
     return Told(tell(result, others), not result.ok, json_ready(result.to_dict()["output"]) if plain else None)
 
 
@@ -109,22 +107,3 @@ def wire_of(provider: str) -> Wire:
     if provider not in _WIRES:
         raise WiringError(f"{provider!r} is not a provider's format; {suggest(str(provider), _WIRES)}")
     return _WIRES[provider]
-
-
-def _parameters(contract: Schema) -> Json:
-    """The contract as a plain object schema. It may admit more than the contract, which is what gets verified."""
-    schema: Json = {key: value for key, value in thaw(contract.document).items() if key != "$schema"}
-    nodes = list(contract.root.flatten())
-    if combined := {key: schema.pop(key) for key in _COMBINERS if key in schema}:
-        choices: dict[str, list[Any]] = {name: [] for name in contract.names}
-        for node in nodes:
-            for name, body in node.get("properties", {}).items():
-                choices[name] += [thaw(body)] * (body not in choices[name])
-        schema["properties"] = {n: {"anyOf": c} if len(c) > 1 else c[0] if c else {} for n, c in choices.items()}
-        schema["required"] = [name for name in contract.names if name in contract.required]
-        if rest := {key: value for key, value in combined.items() if key not in ("$ref", "allOf")}:
-            schema["description"] = f"{schema.get('description', '')} It must also match {to_text(rest)}".strip()
-    extras = ("additionalProperties", "unevaluatedProperties", "patternProperties")
-    closed = all(node.get(key, False) is False for node in nodes for key in extras)
-    properties = {name: schema.get("properties", {}).get(name, {}) for name in contract.names}
-    return {**schema, "type": "object", "properties": properties, **({"additionalProperties": False} if closed else {})}

@@ -5,11 +5,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from holdgate.core._call import ToolCall
+from holdgate.core._catalog import Catalog
 from holdgate.core._errors import Problem
 from holdgate.core._ids import new_call_id
-from holdgate.core._json import DEEPEST, parse_json, plain, to_text
+from holdgate.core._json import DEEPEST, plain, to_text
 from holdgate.core._program import Program
 from holdgate.core._text import quote
+from holdgate.models._names import decoded, own_names, under_own_names
 from holdgate.models._wording import sendable
 
 Json = dict[str, Any]
@@ -50,7 +52,7 @@ class Reply(Program):
 class Draft:
     """A reply while it is being read."""
 
-    def __init__(self, provider: str | None, own_names: Mapping[str, str]) -> None:
+    def __init__(self, provider: str | None, catalog: Catalog) -> None:
         self.provider = provider
         self.calls: list[ToolCall] = []
         self.asked: list[Asked] = []
@@ -58,7 +60,8 @@ class Draft:
         self.texts: list[str] = []
         self.messages: list[Json] = []
         self.paused = False
-        self._own_names = own_names
+        self._catalog = catalog
+        self._own_names = own_names(catalog.exact)
 
     def call(self, name: object, args: Any, id: object, kind: str = FUNCTION) -> Asked:
         if not isinstance(name, str) or not name:
@@ -113,7 +116,9 @@ class Draft:
         has_id = isinstance(id, str) and bool(id)
         asked = Asked(kind, name, sendable(str(id)) if has_id else new_call_id(), has_id)
         self.asked.append(asked)
-        self.calls.append(ToolCall(self._own_names.get(name, name), args, asked.id))
+        if entry := self._catalog.find(name := self._own_names.get(name, name)):
+            args = under_own_names(args, entry.tool._asked.names)
+        self.calls.append(ToolCall(name, args, asked.id))
         return asked
 
 
@@ -164,13 +169,7 @@ def looks_like_a_call(item: Json) -> bool:
 
 def echoed_args(args: Any) -> Json:
     """The arguments for the conversation. Servers refuse a whole request whose history has any that do not parse."""
-    for _ in range(2):
-        if isinstance(args, str):
-            try:
-                args = parse_json(args)
-            except ValueError:
-                return {}
-    ready = plain(args)
+    ready = plain(decoded(args))
     return ready if isinstance(ready, dict) else {}
 
 

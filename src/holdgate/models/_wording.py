@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from holdgate.backends._results import is_from_mcp, words_of
 from holdgate.core._json import to_text
 from holdgate.core._result import ON_ITS_WAY, Result, Status
 
@@ -28,8 +29,7 @@ _WORDS: Mapping[Status, tuple[str, str]] = {
 def tell(result: Result, others: Sequence[Result] = ()) -> str:
     """One call's result in words, with secrets masked. `others` are the results of its whole program."""
     shown = result.to_dict()
-    output = "" if shown["output"] is None else shown["output"]
-    output = output if isinstance(output, str) else to_text(output)
+    output = words_of(shown["output"]) if is_from_mcp(result) else output_text(shown["output"])
     if result.status is Status.APPLIED:
         return sendable("\n\n".join(filter(None, [output or "Done.", approval_note(result)])))
     opening, advice = _WORDS[result.status]
@@ -38,10 +38,17 @@ def tell(result: Result, others: Sequence[Result] = ()) -> str:
     if result.status is Status.SKIPPED and any(other.status in ON_ITS_WAY for other in others):
         advice = "Send it again once that call is decided."
     said = ": ".join(filter(None, [opening, shown["error"] or shown["reason"]]))
-    parts = [f"{said}{'' if said.endswith(('.', '?', '!')) else '.'} {advice}", output]
+    parts = [
+        f"{said}{'' if said.endswith(('.', '?', '!')) else '.'} {advice}",
+        "" if said.endswith(f": {output}") else output,
+    ]
     if result.status is Status.FAILED:
         parts.append(approval_note(result))
     return sendable("\n\n".join(filter(None, parts)))
+
+
+def output_text(output: object) -> str:
+    return "" if output is None else output if isinstance(output, str) else to_text(output)
 
 
 def approval_note(result: Result) -> str:

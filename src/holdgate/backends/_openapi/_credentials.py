@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from holdgate.backends._openapi._document import Document, Found
 from holdgate.backends._openapi._styles import escape
-from holdgate.backends._remote import secret_in
+from holdgate.backends._remote import secret_in, spellings
 from holdgate.core._errors import WiringError
-from holdgate.core._json import to_text
 from holdgate.core._text import quote, suggest
 
 
@@ -28,7 +27,7 @@ class Slot(NamedTuple):
 class Credential(NamedTuple):
     slot: Slot
     value: str
-    spellings: tuple[str, ...]
+    spellings: list[str]
     """The forms in which an answer or an error might repeat it."""
 
 
@@ -54,12 +53,14 @@ class Credentials:
         whole = next((names for names in options if names and all(name in values for name in names)), None)
         chosen = whole or [name for names in options for name in names]
         sent = [
-            (self._slots[name], value)
+            _credential(self._slots[name], value)
             for name, value in values.items()
             if name in chosen or self._slots[name].place in declared
         ]
-        sent += [(slot, value) for slot, variable in self._headers if (value := secret_in(variable))]
-        return [_credential(slot, value) for slot, value in sent]
+        for slot, variable in self._headers:
+            if value := secret_in(variable):
+                sent.append(Credential(slot, value, spellings(value, maybe_public=True)))
+        return sent
 
     def advice(self) -> str:
         """What to tell someone whose request was refused for want of credentials."""
@@ -83,6 +84,4 @@ def _credential(slot: Slot, secret: str) -> Credential:
     secret = secret.removeprefix(f"{slot.scheme} ")
     token = b64encode(secret.encode()).decode() if slot.scheme == "Basic" and ":" in secret else secret
     value = escape(token) if slot.location == "query" else f"{slot.scheme} {token}".strip()
-    # An answer may repeat only the token of "Bearer token", or only the password of "user:password".
-    tails = [tail for tail in (secret.rpartition(" ")[2], secret.partition(":")[2]) if len(tail) >= 8]
-    return Credential(slot, value, (secret, to_text(secret)[1:-1], token, escape(token), *tails))
+    return Credential(slot, value, [*spellings(secret), token, escape(token)])

@@ -1,7 +1,7 @@
 """Making a request from a call. Whatever could not be sent as it was asked for is refused during verification."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote as percent_encode
 from urllib.parse import unquote
@@ -48,12 +48,39 @@ class Routes:
 
     def rival(self, recipe: Recipe, path: str) -> str | None:
         """The operation that a server would take this path for instead, as `/user/logout` for `/user/{name}`."""
-        own, sent = _template(recipe.path).split("/"), [unquote(segment) for segment in path.split("/")]
-        for name, theirs in self._shapes.get((recipe.method, len(sent)), ()):
-            fits = all(a == b or VARIABLE.fullmatch(a) for a, b in zip(theirs, sent, strict=True))
-            if fits and [("{" in segment) for segment in theirs] < [("{" in segment) for segment in own]:
+        own = _template(recipe.path).split("/")
+        for name, theirs in self._fitting(recipe.method, [unquote(segment) for segment in path.split("/")]):
+            if list(map(_exactness, theirs)) > list(map(_exactness, own)):
+                return name
+        # Many servers decode a path before they route it, so that an escaped slash starts a new segment.
+        for name, theirs in self._fitting(recipe.method, unquote(path).split("/")):
+            if len(theirs) > len(own) and _literal_length(theirs) > _literal_length(own):
                 return name
         return None
+
+    def _fitting(self, method: str, sent: list[str]) -> Iterator[tuple[str, list[str]]]:
+        return (route for route in self._shapes.get((method, len(sent)), ()) if all(map(_fits, route[1], sent)))
+
+
+def _fits(template: str, segment: str) -> bool:
+    """Whether a segment such as `7.zip` is one of `{id}.zip`."""
+    if "{" not in template:
+        return template == segment
+    first, *rest = VARIABLE.split(template)[::2]
+    end = len(first)
+    for literal in rest[:-1]:
+        if (found := segment.find(literal, end + 1)) < 0:
+            return False
+        end = found + len(literal)
+    return bool(rest) and segment.startswith(first) and segment[end + 1 :].endswith(rest[-1]) and len(segment) > end
+
+
+def _exactness(template: str) -> tuple[bool, int]:
+    return "{" not in template, _literal_length([template])
+
+
+def _literal_length(templates: list[str]) -> int:
+    return len(VARIABLE.sub("", "".join(templates)))
 
 
 def build(recipe: Recipe, args: Mapping[str, Any], routes: Routes, reserved: set[tuple[str, str]]) -> Request:

@@ -8,7 +8,8 @@ from mcp import Client, MCPError, types
 
 from holdgate.backends._connection import every
 from holdgate.backends._loop import at_home
-from holdgate.backends._mcp import MCP, passed_on
+from holdgate.backends._mcp import MCP
+from holdgate.backends._results import passed_on
 from holdgate.backends._source import Mirror
 from holdgate.core._errors import ContractError
 from holdgate.core._text import quote

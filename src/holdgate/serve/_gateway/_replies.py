@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from holdgate.backends._mcp import SERVER_FACT
-from holdgate.core._json import to_text
+from holdgate.backends._results import is_from_mcp
 from holdgate.core._result import SUCCESSES, Result, Status
+from holdgate.models._reply import json_ready
+from holdgate.models._wording import output_text, sendable
 
 _REDEEM = 'call holdgate_status with {{"ticket": "{id}"}} for the outcome.'
 _WORDS = {
@@ -18,7 +19,7 @@ _WORDS = {
     Status.REJECTED: "Not run: {tool} was {reason}. Do not ask for it again.",
     Status.DROPPED: "Nothing to do: {reason}.",
     Status.FAILED: "{reason}",
-    Status.APPLIED: "Done ({reason}).",
+    Status.APPLIED: "Done.",
     Status.IN_DOUBT: "In doubt: {reason}. Do not repeat the call. Tell the user, who finds it with `holdgate pending`.",
 }
 
@@ -29,20 +30,8 @@ def reply(result: Result, *notes: str) -> dict[str, Any]:
     Whatever has not happened is an error, a ticket too: no model takes it for success, and no client looks in it for
     the tool's structured output.
     """
-    status, output = result.status, result.output
-    if SERVER_FACT in result._facts and isinstance(output, dict) and status in (Status.APPLIED, Status.FAILED):
-        answer = dict(output)
-    elif status is Status.APPLIED and output is not None:
-        answer = {"content": [_text(output if isinstance(output, str) else to_text(output))]}
-        answer |= {"structuredContent": output} if isinstance(output, dict) else {}
-    else:
-        words = _WORDS.get(status, "Not run: the call is {status} ({reason}).")
-        reason = result.error or result.reason
-        answer = {
-            "content": [_text(words.format(tool=result.call.name, id=result.proposal_id, reason=reason, status=status))]
-        }
-        if status is Status.FAILED and output and (said := output if isinstance(output, str) else to_text(output)):
-            answer["content"] += [] if said[:200] in reason else [_text(said)]
+    status = result.status
+    answer = dict(result.output) if is_from_mcp(result) else _own_answer(result)
     answer["isError"] = status not in SUCCESSES
     if notes:
         answer["content"] = [*answer["content"], *map(_text, notes)]
@@ -56,5 +45,19 @@ def refusal(text: str) -> dict[str, Any]:
     return {"content": [_text(text)], "isError": True}
 
 
+def _own_answer(result: Result) -> dict[str, Any]:
+    shown = result.to_dict()
+    output, reason = shown["output"], shown["error"] or shown["reason"]
+    said = output_text(output)
+    if result.status is Status.APPLIED and said.strip():
+        structured = {"structuredContent": json_ready(output)} if isinstance(output, dict) else {}
+        return {"content": [_text(said)], **structured}
+    words = _WORDS.get(result.status, "Not run: the call is {status} ({reason}).")
+    texts = [words.format(tool=result.call.name, id=result.proposal_id, reason=reason, status=result.status)]
+    if result.status is Status.FAILED and said[:200] not in reason:
+        texts.append(said)
+    return {"content": list(map(_text, texts))}
+
+
 def _text(text: str) -> dict[str, str]:
-    return {"type": "text", "text": text}
+    return {"type": "text", "text": sendable(text)}
