@@ -1,9 +1,12 @@
+import io
 import json
 import os
+import sys
 
 import pytest
 
 from holdgate.cli._main import main
+from holdgate.config._files import MAX_FILE_BYTES
 from tests.policy.support import write
 
 DESK = '''
@@ -38,6 +41,15 @@ def test_check_works_without_any_file_and_runs_nothing(run):
     assert (code, err, os.listdir()) == (0, "", [])
     assert out.startswith("propose")
     assert "Bash(touch a)" in out
+
+
+def test_check_never_judges_only_the_start_of_its_input(run, monkeypatch):
+    text = b'{"command": "ls"}'.ljust(MAX_FILE_BYTES + 1)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text)))
+    code, out, err = run("check", "Bash", "-")
+
+    assert (code, out) == (2, "")
+    assert "larger than" in err
 
 
 def test_check_names_the_rule_its_file_and_the_part(run, check):

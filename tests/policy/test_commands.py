@@ -230,6 +230,7 @@ def test_a_read_that_asks_to_leave_the_sandbox_is_held_unless_rules_cover_it():
 
     assert verdict(BASH, args, allow=["Bash(docker ps)"]) == "propose"
     assert verdict(BASH, args, allow=["Bash(docker ps)", "Bash(head)"]) == "apply"
+    assert verdict(BASH, args, allow=["Bash"], ask=["Bash(dangerouslyDisableSandbox:true)"]) == "propose"
 
 
 def test_users_extend_the_table():

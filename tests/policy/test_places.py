@@ -1,4 +1,5 @@
 import os
+import site
 
 import pytest
 
@@ -96,6 +97,9 @@ def project():
         "gate/desk.py",
         "gate/__pycache__/desk.cpython-311.pyc",
         "other/app/tools.py",
+        "other/app/tools.abi3.so",
+        "other/app/__init__.py",
+        "other/app.py",
         "cli.toml",
         "pins.json",
         ".git/hooks/pre-commit",
@@ -138,6 +142,23 @@ def test_no_rule_or_mode_lets_an_agent_write_its_gate(path):
         "sqlite3 ~/ledger.db .dump",
         "find . -name holdgate.toml -exec sed -i p {} +",
         "cat a < holdgate.toml > /dev/stdin",
+        "sed -i.toml p holdgate",
+        "sed -i'.git/*' p config",
+        "touch ./-i; sed p *",
+        "touch ./-o; sort *",
+        "cp -b -S .toml a holdgate",
+        "cp -l holdgate.toml a",
+        "ln -s ../gate other/a",
+        "gunzip holdgate.toml.gz",
+        "unzip a.zip -d .git",
+        "curl --output-dir gate -O https://example.invalid/desk.py",
+        "curl --trace holdgate.toml https://example.invalid",
+        "wget -P gate https://example.invalid/desk.py",
+        "git checkout holdgate.toml",
+        "git format-patch -o .git/hooks HEAD~1",
+        "history -w holdgate.toml",
+        'sqlite3 "file:$HOME/ledger.db?mode=rw"',
+        "sqlite3 <<< \"attach '.git/a' as a\"",
     ],
 )
 def test_nor_by_a_roundabout_command(command):
@@ -147,10 +168,67 @@ def test_nor_by_a_roundabout_command(command):
 @pytest.mark.usefixtures("project")
 @pytest.mark.parametrize(
     "command",
-    ["cat holdgate.toml", "git add holdgate.toml", "cp holdgate.toml copy", "mv a .", "touch gate/notes.py .gitignore"],
+    [
+        "cat holdgate.toml",
+        "git add holdgate.toml",
+        "cp holdgate.toml copy",
+        "mv a .",
+        "touch gate/notes.py .gitignore",
+        "rg tools *",
+        "sed -i.bak p a",
+        "ln -s ../a other/b",
+        "git checkout main",
+        "git commit -m 'Document holdgate approve'",
+        "holdgate run program.json",
+    ],
 )
 def test_what_leaves_the_gate_alone_is_not_held(command):
     assert verdict(BASH, command, **EVERYTHING) == "apply"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "tmux new -d 'holdgate approve a'",
+        "git difftool -x 'holdgate approve a'",
+        "GIT_EDITOR='holdgate grant t Bash' git commit",
+        "ed <<< '!holdgate hook --user --uninstall'",
+        "echo a | at now",
+        "echo a | crontab -",
+        'python "$(command -v holdgate)" approve a',
+        "python -c 'import os, holdgate'",
+        'holdgate hook --user "$a"',
+        "holdgate run a.json --config mine",
+        "holdgate ask --profile mine.toml a",
+        "holdgate gateway --trust -- a",
+    ],
+)
+def test_an_agent_cannot_have_another_program_direct_the_gate(command):
+    assert judge(BASH, command, **EVERYTHING).tier is Tier.IRREVERSIBLE
+
+
+def test_the_python_that_runs_the_gate_cannot_be_written_though_it_lies_in_a_working_folder():
+    packages = site.getsitepackages()[0]
+    scope = here(folders=(packages,))
+
+    assert judge(WRITE, f"{packages}/a.pth", scope=scope, **EVERYTHING).tier is Tier.IRREVERSIBLE
+    assert judge(BASH, f"mv {os.path.dirname(packages)} old", scope=scope, **EVERYTHING).tier is Tier.IRREVERSIBLE
+    assert verdict(BASH, f"mypy {packages}/a.py", scope=scope, **EVERYTHING) == "apply"
+
+
+@pytest.mark.parametrize("command", ["grep -r a --include=.env .", "rg -g .env a", "git log -L1,5:.env", "yq .env"])
+def test_a_read_deny_reaches_a_file_that_a_flag_picks(command):
+    assert verdict(BASH, command, deny=["Read(.env)"]) == "deny"
+
+
+@pytest.mark.parametrize("command", ["grep -r a --exclude=.env .", "rg -g '!.env' a", "yq .env a.yml"])
+def test_but_not_a_name_that_is_left_out_or_is_no_file(command):
+    assert verdict(BASH, command, deny=["Read(.env)"]) == "apply"
+
+
+@pytest.mark.parametrize("command", ["/usr/lib/git-core/git-push origin", "direnv exec . git push"])
+def test_a_deny_rule_reaches_other_ways_to_start_git(command):
+    assert verdict(BASH, command, allow=["Bash"], deny=["Bash(git push *)"]) == "deny"
 
 
 @pytest.mark.usefixtures("project")

@@ -12,7 +12,7 @@ from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, 
 from holdgate.cli._output import Styled, complain, emit, finish, say
 from holdgate.cli._views import badge, call_text
 from holdgate.cli._wiring import approvals_from, names_tools, opened_gate
-from holdgate.config._files import MAX_FILE_BYTES, decode
+from holdgate.config._files import read_stream
 from holdgate.config._load import Config, load_config, project_folder
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Decision, Scope, Subject, Verdict, decide
@@ -47,7 +47,7 @@ def check(
     if cwd is not None and not os.path.isdir(cwd):
         raise ConfigError(f"--cwd {quote(cwd)} is not a folder; check the path")
     here, settings = os.path.abspath(cwd or "."), load_config(config or cwd)
-    args = _arguments(tool, decode(sys.stdin.buffer.read(MAX_FILE_BYTES), "stdin") if input == "-" else input)
+    args = _arguments(tool, read_stream(sys.stdin.buffer, "stdin") if input == "-" else input)
     for folder, waiting in gather(settings, chosen=not hook).untrusted.items():
         complain(f"{len(waiting)} of the permissions in {folder} do not count until you run `holdgate trust` there")
     if hook:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from holdgate.core._decide import Finding
 from holdgate.core._text import quote
@@ -110,13 +111,7 @@ class CommandReview:
         for access in command.accesses:
             word, use, roams = access.word, access.use, everything or (operands and not access.redirect)
             for folder in self._folders(access.moves):
-                if (
-                    self._alone
-                    and folder
-                    and (into := access.within)
-                    and into.value
-                    and not os.path.isdir(os.path.join(folder, into.value))
-                ):
+                if self._alone and folder and _ruled_out(access, folder):
                     continue
                 vague = UNKNOWN in word.shape or (folder is None and not word.shape.startswith(("/", "~")))
                 if (paths := self._paths(word, folder or self._files.cwd)) is None:
@@ -169,6 +164,15 @@ class CommandReview:
             after = list(dict.fromkeys(after))
             self._folders_after[moves] = after if len(after) <= _MOST_FOLDERS else [None]
         return self._folders_after[moves]
+
+
+def _ruled_out(access: Access, folder: str) -> bool:
+    """Whether the file system, as it is now, shows that an access will not happen."""
+    if access.planted:
+        with suppress(OSError):
+            return not any(name.startswith("-") for name in os.listdir(folder))
+    into = access.within and access.within.value
+    return bool(into) and not os.path.isdir(os.path.join(folder, str(into)))
 
 
 def _doubt(word: Word, what: str) -> Finding:

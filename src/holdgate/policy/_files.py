@@ -9,7 +9,7 @@ from holdgate.core._decide import Finding, Scope
 from holdgate.core._text import quote, shorten, visible
 from holdgate.core._tiers import Tier
 from holdgate.policy._paths import PathPattern, inside, spellings_of
-from holdgate.policy._places import SINKS, STREAMS, Protected, is_secret
+from holdgate.policy._places import SINKS, STREAMS, Protected, in_own_python, is_secret
 from holdgate.policy._rules import Rule
 
 Use = Literal["name", "file", "written", "tree", "other"]
@@ -91,6 +91,9 @@ class Files:
         return any(inside(real_path, folder) for folder in self._folders)
 
     def _protection(self, spellings: Sequence[str], use: Use) -> str | None:
+        # Only a known write counts here, since `source .venv/bin/activate` and its kin merely name such a file.
+        if use in WRITES and any(in_own_python(path, use == "tree") for path in spellings):
+            return "part of the Python that runs the gate"
         return next(filter(None, (self._protected.what(path, use == "tree") for path in spellings)), None)
 
     def _restriction(self, spellings: Sequence[str], use: Use) -> Rule | None:

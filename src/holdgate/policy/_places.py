@@ -1,10 +1,21 @@
 """Places that an agent may not write unasked, and files that it may not read unasked."""
 
 import os
+import site
+import sys
 from collections.abc import Iterable
 from functools import lru_cache
 
-from holdgate.config._load import FILE_NAME, LOCK_NAME, find_config, ledger_url, load_config, sqlite_path, state_folder
+from holdgate.config._load import (
+    FILE_NAME,
+    LOCK_NAME,
+    Config,
+    find_config,
+    ledger_url,
+    load_config,
+    sqlite_path,
+    state_folder,
+)
 from holdgate.core._errors import ConfigError
 from holdgate.policy._paths import inside, spellings_of
 
@@ -59,6 +70,33 @@ def is_secret(path: str) -> bool:
 
 def claude_folder() -> str:
     return os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
+
+
+def gate_files(config: Config) -> list[str]:
+    """What a holdgate.toml names, and the packages that Python runs on its way to a module named there."""
+    files = config.named_files()
+    for entry in config.values.get("tools", ()):
+        module = entry.rpartition(":")[0]
+        while not module.endswith(".py") and (module := module.rpartition(".")[0]):
+            stem = module.replace(".", os.sep)
+            files += [config.resolve(f"{top}{stem}{end}") for top in ("", "src/") for end in (".py", "/__init__.py")]
+    return files
+
+
+def in_own_python(path: str, whole_tree: bool) -> bool:
+    """Whether the Python that runs the gate loads code from there. Its environment often lies inside the project."""
+    path = path.casefold()
+    return any(inside(path, place) or (whole_tree and inside(place, path)) for place in _python_places())
+
+
+@lru_cache(maxsize=1)
+def _python_places() -> list[str]:
+    places = [os.path.dirname(os.__file__), *site.getsitepackages()]
+    if site.ENABLE_USER_SITE:
+        places.append(site.getusersitepackages())
+    if sys.prefix != sys.base_prefix:
+        places += [f"{sys.prefix}/bin", f"{sys.prefix}/pyvenv.cfg"]
+    return [spelling.casefold() for place in places for spelling in spellings_of(place, "/")]
 
 
 class Protected:
@@ -118,14 +156,16 @@ def _belongs(path: str, place: str) -> bool:
     path, place = path.casefold(), place.casefold()
     if inside(path, place) or (path.startswith(place) and path[len(place) :] in ("-wal", "-shm", "-journal")):
         return True
-    folder, name = os.path.split(place)
-    return name.endswith(".py") and path.startswith(f"{folder}/__pycache__/{name[:-2]}")
+    if not place.endswith(".py"):
+        return False
+    folder, stem = os.path.split(place[:-2])
+    return path.startswith(f"{folder}/__pycache__/{stem}") or (path.startswith(place[:-2]) and path.endswith(".so"))
 
 
 @lru_cache(maxsize=64)
 def _named_files(path: str, *_version: int) -> list[str]:
     try:
-        return load_config(path).named_files()
+        return gate_files(load_config(path))
     except ConfigError:
         # No gate starts from a broken file, and mending it is a protected write.
         return [path]

@@ -8,7 +8,7 @@ from holdgate.config._load import Config
 from holdgate.config._shape import Document
 from holdgate.core._errors import ConfigError, WiringError
 from holdgate.policy._claude import read_settings
-from holdgate.policy._places import MANAGED_FOLDERS, claude_folder
+from holdgate.policy._places import MANAGED_FOLDERS, claude_folder, gate_files
 from holdgate.policy._rules import EFFECTS, Effect, Origin, Rule, parse_rule, too_broad
 from holdgate.policy._trust import is_trusted
 
@@ -70,7 +70,7 @@ def gather(config: Config, start: str | None = None, *, chosen: bool = True) -> 
     of any folder that is opened, so there it must be trusted like the project's other settings.
     """
     gathered = Gathered()
-    gathered.protected += config.named_files() if config.document else []
+    gathered.protected += gate_files(config) if config.document else []
     section = config.values.get("permissions", {})
     trusted = chosen or not section or is_trusted(config.folder)
     if config.document:

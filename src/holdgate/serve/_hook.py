@@ -57,7 +57,7 @@ def _answer() -> None:
         from holdgate.serve._hook_answer import answer, read_event
 
         with _Deadline():
-            found = answer(read_event(sys.stdin))
+            found = answer(read_event(sys.stdin.buffer))
     finally:
         gc.freeze()
         gc.enable()

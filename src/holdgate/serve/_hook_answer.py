@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import Any, TextIO
+from typing import Any, BinaryIO
 
 from holdgate.config._files import MAX_FILE_BYTES, decode
 from holdgate.config._load import load_config
@@ -18,8 +18,8 @@ _SHAPE = 'send a PreToolUse event, such as {"tool_name": "Bash", "tool_input": {
 _LONGEST_REASON = 2000
 
 
-def read_event(stream: TextIO) -> dict[str, Any]:
-    data = stream.buffer.read(MAX_FILE_BYTES + 1) if hasattr(stream, "buffer") else stream.read().encode()
+def read_event(stream: BinaryIO) -> dict[str, Any]:
+    data = stream.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise HoldgateError(f"the event is larger than {MAX_FILE_BYTES:,} bytes; split the call into smaller ones")
     try:

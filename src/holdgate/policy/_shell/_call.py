@@ -51,7 +51,8 @@ class Call(NamedTuple):
         if strict and found.strays:
             command.changes(f"{self.name} is not known to only read with {quote(found.strays[0])}")
         if (strict or program.requires) and found.computed:
-            command.changes(f"{quote(found.computed[0].text)} could expand to any flag of {self.name}")
+            word = quote(found.computed[0].text) if found.computed[0].text else "a name from its input"
+            command.changes(f"{word} could expand to any flag of {self.name}")
         if program.requires and not found.has(program.requires):
             command.changes(f"{self.name} only reads with {' or '.join(program.requires.split()[:3])}")
         for flag, value, role in found.values:
@@ -63,8 +64,7 @@ class Call(NamedTuple):
     def apply(self, program: Program) -> Arguments:
         """Judge the whole call by its row."""
         found = self.read(program)
-        # A flag that is not known may turn a file that is read into one that is written.
-        blurred = "*" not in flag_table(program.flags) and bool(found.strays or found.computed)
+        strict = "*" not in flag_table(program.flags)
         roles, refused = roles_of(program, found), [split_stars(pattern) for pattern in program.refuses.split()]
         if "file" in roles and not found.has(_NAMES_ONLY):
             self.command.lists = False
@@ -74,9 +74,16 @@ class Call(NamedTuple):
             if role is None or any(not word.head or matches(pattern, word.head) for pattern in refused):
                 self.command.changes(f"{self.name} is not known to only read with the operand {quote(word.text)}")
             self.use(word, role or "other", self.name)
-            if blurred and role in ("file", "name"):
-                self.use(word, "other", self.name)
+            if strict and role in ("file", "name"):
+                self.blur(word, found)
         return found
+
+    def blur(self, word: Word, found: Arguments) -> None:
+        """A flag that is not known may turn a file that is read into one that is written."""
+        if found.strays or any(each.splits or UNKNOWN in each.shape for each in found.computed):
+            self.use(word, "other", self.name)
+        elif found.computed:
+            self.command.uses(word, "other", planted=True)
 
     def use(self, word: Word, role: str, who: str) -> None:
         if role == "text" or word.value == "" or (word.is_process and role != "tree"):

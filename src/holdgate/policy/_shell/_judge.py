@@ -19,9 +19,12 @@ _HANDLERS: dict[str, Callable[[Call], None]] = {**_builtins.HANDLERS, **_special
 _OPEN_ENDED = frozenset("run exec x dlx api config shell eval".split())
 """A rule for all uses of such a subcommand would allow anything."""
 _DECIDING = frozenset(
-    "approve reject redirect resolve undo grant trust pin prune worker inbox --install --uninstall".split()
+    "approve reject redirect resolve undo grant trust pin prune worker inbox gateway --install --uninstall".split()
 )
-_HOLDGATE = r"(?i)(^|/|^-\w*m)holdgate($|[@=<>~\[]|\.(cli|_)|/(cli/_main|__main__))"
+_HOLDGATE = r"(?i)(^|/|^-\w*m)holdgate($|[@=<>~\[]|\.(cli|_)|/(cli/_main|__main__))|^[$`].*\sholdgate[)`]$"
+_OWN_RULES = r"-c.*|--config(=.*)?|--profile=.*\.toml|[^-].*\.toml"
+"""Arguments with which holdgate would run under a file that the agent wrote."""
+_TAKES_PROSE = ("git commit", "git tag", "git merge", "git stash", "git notes", "gh pr", "gh issue")
 
 
 def judge(
@@ -35,7 +38,7 @@ def judge(
     texts = [word.text for word in words]
     command = shell.note(" ".join([*potent, *texts]))
     folder, program = os.path.split(words[0].text)
-    command.denied_as += _plain_spellings(program, texts[1:])
+    command.denied_as += _plain_spellings(re.sub("^git-", "git ", program), texts[1:])
 
     def start(
         inner: Sequence[Word], given: Sequence[tuple[str, Word]] = (), *, covered: bool = False, stdin: Stdin = stdin
@@ -57,8 +60,12 @@ def judge(
             command.changes(f"{quote(words[0].text)} is not known to be the system's own program")
     if potent:
         command.changes(f"setting {potent[0].partition('=')[0]} can change what {quote(program)} does")
-    if command.tier is not Tier.READ_ONLY and program != "git":
-        _check_self_approval(command, words)
+    if command.tier is not Tier.READ_ONLY:
+        if program != "git":
+            _check_self_approval(command, words)
+        prose = any(spelling.startswith(_TAKES_PROSE) for spelling in command.denied_as)
+        handed = [] if prose else [*texts, stdin.text.text if stdin.text and program != "tee" else ""]
+        _check_handed_text(command, [*potent, *handed])
     shell.depth -= 1
     return command
 
@@ -169,7 +176,19 @@ def _check_self_approval(command: Command, words: Sequence[Word]) -> None:
     later = words[first + 1 :]
     if deciding := next((word.text for word in later if word.text in _DECIDING), None):
         command.destroys(f"holdgate {deciding} is for a person to run, never for an agent")
-    elif any(word.value is None for word in later[: 1 + (bool(later) and later[0].value == "hook")]):
+    elif any(word.value is None for word in (later if later and later[0].value == "hook" else later[:1])):
         command.destroys("it could run one of holdgate's deciding commands")
+    elif {"run", "ask", "check", "tools"} & {word.text for word in later[:1]} and any(
+        re.fullmatch(_OWN_RULES, word.text) for word in later
+    ):
+        command.destroys("it runs holdgate under a configuration of the agent's choice")
     elif any(word.text in ("uninstall", "remove") for word in words[:first]):
         command.destroys("it removes the gate")
+
+
+def _check_handed_text(command: Command, texts: Sequence[str]) -> None:
+    """Many programs run a string that they are given: `tmux new '...'`, `git difftool -x '...'`, `EDITOR='...'`."""
+    for text in texts:
+        for name in re.findall(r"holdgate\s+(?:hook\s+(?:--user\s+)?)?([\w-]+)", text) if "holdgate" in text else ():
+            if name in _DECIDING:
+                command.destroys(f"it could run holdgate {name}, which is for a person, never for an agent")

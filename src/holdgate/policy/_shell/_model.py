@@ -89,6 +89,8 @@ class Access(NamedTuple):
     """It is the shell that opens the file, so a rule for the program does not cover it."""
     within: Word | None = None
     """It happens only if this names a folder."""
+    planted: bool = False
+    """It happens only if a glob matches a file that is named like a flag."""
 
 
 class Stdin(NamedTuple):
@@ -135,5 +137,7 @@ class Command:
         self.changes(reason)
         self.doubt = self.doubt or reason
 
-    def uses(self, word: Word, use: Use, *, redirect: bool = False, within: Word | None = None) -> None:
-        self.accesses.append(Access(word, use, self.moves, redirect, within))
+    def uses(
+        self, word: Word, use: Use, *, redirect: bool = False, within: Word | None = None, planted: bool = False
+    ) -> None:
+        self.accesses.append(Access(word, use, self.moves, redirect, within, planted))

@@ -50,7 +50,12 @@ def _sed(call: Call) -> None:
     if any(UNKNOWN in word.shape for word in found.computed):
         call.command.doubts("a computed word could be a flag of sed")
     for file in files:
-        call.use(file, "written" if in_place else "other" if found.strays else "file", "sed")
+        call.use(file, "written" if in_place else "file", "sed")
+        call.blur(file, found)
+        for suffix in found.values_of("-i --in-place"):
+            # The backup is a file too. A star in the suffix stands for the name.
+            for backup in fill([suffix], "*", file) if "*" in suffix.text else [join([file, suffix])]:
+                call.use(backup, "written", "sed")
     texts = [word.value if word.single else None for word in scripts]
     _apply(call, None if None in texts else sed_effects("\n".join(map(str, texts))))
 
@@ -148,8 +153,28 @@ def _compressor(call: Call) -> None:
     if inspects or found.has("-c --stdout --to-stdout") or all(word.value == "-" for word in found.operands):
         call.apply(program._replace(operands="file..."))
     else:
-        call.apply(program)
         call.command.changes(f"{call.name} replaces its files")
+        for word in call.apply(program).operands:
+            if word.value and word.value.endswith((".gz", ".bz2", ".xz", ".zst")):
+                call.use(literal(word.value.rpartition(".")[0]), "written", call.name)
+
+
+def _unzip(call: Call) -> None:
+    call.apply(call.shell.programs[call.name])
+    for folder in read_arguments(Program("* -d="), call.words).values_of("-d"):
+        call.use(folder, "written", call.name)
+
+
+def _rg(call: Call) -> None:
+    """A glob that picks files names them."""
+    for glob in call.apply(call.shell.programs[call.name]).values_of("-g --glob --iglob"):
+        if glob.value and not glob.value.startswith("!"):
+            call.use(literal(glob.value.lstrip("/")), "file", call.name)
+
+
+def _crontab(call: Call) -> None:
+    if call.apply(call.shell.programs[call.name]).operands:
+        call.command.destroys("crontab replaces the table of commands that run later, unseen")
 
 
 def _date(call: Call) -> None:
@@ -172,6 +197,8 @@ def _dd(call: Call) -> None:
 
 def _yq(call: Call) -> None:
     found = call.apply(call.shell.programs["yq"])
+    if len(found.operands) == 1 and found.operands[0].value and not call.stdin.piped:
+        call.use(found.operands[0], "file", "yq")  # A lone operand is a file, if there is one of that name.
     for word in found.operands[:2]:
         if (word.value is None and UNKNOWN in word.shape) or re.search(r"\b(system|eval|load\w*)\s*\(", word.text):
             call.command.changes("the yq expression could load or run something else")
@@ -206,8 +233,9 @@ def _git_config(call: Call) -> None:
 
 
 def _git_object(call: Call) -> None:
-    """`git show HEAD:.env` reads that file as surely as cat does."""
-    for word in call.apply(call.shell.programs[call.name]).operands:
+    """`git show HEAD:.env` and `git log -L1,9:.env` read that file as surely as cat does."""
+    found = call.apply(call.shell.programs[call.name])
+    for word in (*found.operands, *found.values_of("-L")):
         if word.value and ":" in word.value:
             call.use(literal(word.value.rpartition(":")[2]), "file", call.name)
 
@@ -246,11 +274,27 @@ def note_destination(call: Call, found: Arguments) -> None:
         inner = Word(os.path.basename(source.text.rstrip("/")), None, "", name)
         target = folders[0] if merges else join([folders[0], literal("/"), inner])
         call.command.uses(target, "tree", within=None if merges else folders[0])
+        for suffix in found.values_of("-S --suffix")[-1:]:
+            call.command.uses(join([folders[0], suffix]), "written")
+            call.command.uses(join([target, suffix]), "written", within=folders[0])
+        _note_link(call, found, source, folders[0])
+
+
+def _note_link(call: Call, found: Arguments, source: Word, destination: Word) -> None:
+    """A link is a second name under which its target can be written, and a symlink's target starts where it lies."""
+    if call.name == "cp" and found.may_have("-l -s --link --symbolic-link"):
+        call.command.uses(source, "tree")
+    if call.name == "ln" and found.may_have("-s --symbolic") and not source.head.startswith("/"):
+        call.command.uses(join([destination, literal("/"), source]), "tree", within=destination)
+        call.command.uses(join([destination, literal("/../"), source]), "tree")
 
 
 def _sql(call: Call) -> None:
     call.apply(Program("*", "other...", Tier.EXTERNAL_REVERSIBLE, does="can change a database"))
     for word in (*call.words, *filter(None, [call.stdin.text])):
+        # SQLite also opens a file by URI, and by ATTACH.
+        for path in re.findall(r"""(?i)(?:file:(?://)?|\battach\s+(?:database\s+)?["'])([\w~$./-]+)""", word.text):
+            call.use(join([path.replace("$HOME", "~")]), "other", call.name)
         if found := re.search(
             r"(?i)\b(drop\s+(table|database|schema)|truncate\s|delete\s+from|flush(all|db))", word.text
         ):
@@ -262,14 +306,13 @@ def _download(call: Call) -> None:
     for _, value, _ in found.values:
         if value.value and "@" in value.value and re.match(r"(\w+=)?@", value.value):
             call.use(join([value.value.partition("@")[2] or "-"]), "file", call.name)
-    if (
-        found.has("-O --remote-name --remote-name-all")
-        if call.name == "curl"
-        else not found.has("-O --output-document")
-    ):
-        # The file takes its name from the URL.
-        for url in found.operands:
-            call.use(literal(re.split("[?#]", url.text)[0].rpartition("/")[2]), "written", call.name)
+    curl = call.name == "curl"
+    names = found.values_of("-o --output") if curl else []
+    if found.has("-O --remote-name --remote-name-all") if curl else not found.has("-O --output-document"):
+        names += [literal(re.split("[?#]", url.text)[0].rpartition("/")[2]) for url in found.operands]
+    folders = found.values_of("--output-dir" if curl else "-P --directory-prefix")
+    for name in names:
+        call.use(join([folders[-1], literal("/"), name]) if folders else name, "written", call.name)
 
 
 HANDLERS: dict[str, Callable[[Call], None]] = {
@@ -277,7 +320,7 @@ HANDLERS: dict[str, Callable[[Call], None]] = {
     **dict.fromkeys(("awk", "gawk", "mawk", "nawk"), _awk),
     **dict.fromkeys(("find", "gfind"), _find),
     **dict.fromkeys(("fd", "fdfind"), _fd),
-    **dict.fromkeys(("git show", "git cat-file"), _git_object),
+    **dict.fromkeys(("git show", "git log", "git cat-file"), _git_object),
     **dict.fromkeys(("git checkout", "git restore"), _git_checkout),
     **dict.fromkeys(("git config", "git config set"), _git_config),
     **dict.fromkeys(("psql", "mysql", "mariadb", "sqlite3", "redis-cli", "duckdb"), _sql),
@@ -285,6 +328,9 @@ HANDLERS: dict[str, Callable[[Call], None]] = {
     **dict.fromkeys(("curl", "wget"), _download),
     "git stash show": _git_stash_show,
     "tar": _tar,
+    "unzip": _unzip,
+    "rg": _rg,
+    "crontab": _crontab,
     "date": _date,
     "dd": _dd,
     "yq": _yq,

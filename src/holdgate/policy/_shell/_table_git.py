@@ -92,7 +92,9 @@ GIT = {
         "-Rv -p= --check --stat --numstat --summary --reverse --verbose --cached --ignore-whitespace",
         requires="--check --stat --numstat --summary",
     ),
-    "git format-patch": P("-#nN --stdout --root --no-stat", _TEXT, requires="--stdout"),
+    "git format-patch": P(
+        "-#nN --stdout --root --no-stat -o=written --output-directory=written", _TEXT, requires="--stdout"
+    ),
     "git archive": P("-v --prefix= -o=written --output=written", "text file..."),
     # Those that change things.
     "git add, git stage": P("*", _NAMES, _CHANGES, does="changes the index"),
@@ -102,7 +104,9 @@ GIT = {
         destroys="-f -d --force --force-with-lease --force-if-includes --delete --mirror --prune +* :*",
     ),
     "git reset": P("*", _NAMES, _CHANGES, destroys="--hard --merge", does="moves the branch or changes the index"),
-    "git checkout": P("* -bB=", _TEXT, _CHANGES, destroys="-f --force --ours --theirs", does="changes the work tree"),
+    "git checkout": P(
+        "* -bB=", "other...", _CHANGES, destroys="-f --force --ours --theirs", does="changes the work tree"
+    ),
     "git switch": P("* -cC=", _TEXT, _CHANGES, destroys="-f --force --discard-changes", does="changes the work tree"),
     "git restore": P("* -s= --source=", _NAMES, _CHANGES, does="changes the index"),
     "git rm": P("*", "tree...", _CHANGES, destroys="-f --force", when={"--cached": _NAMES}, does="removes files"),

@@ -9,8 +9,8 @@ from holdgate.policy._shell._program import Program as P
 _TEXT, _NAMES, _NONE = "text...", "name...", ""
 _PATTERN = "text file..."
 _GREP = (
-    "* -eABCmdD= -f=file --regexp= --file=file --include= --exclude= --exclude-dir= --exclude-from=file --max-count="
-    " --context= --after-context= --before-context= --label= --color=? --colour=? --binary-files="
+    "* -eABCmdD= -f=file --regexp= --file=file --include=file --exclude= --exclude-dir= --exclude-from=file"
+    " --max-count= --context= --after-context= --before-context= --label= --color=? --colour=? --binary-files="
 )
 _ZIPPER = "-cdfklqtvn# --stdout --to-stdout --decompress --uncompress --keep --list --test --quiet --verbose --force"
 _DOCKER_LIST = "-aqsl -fn= --all --quiet --size --latest --no-trunc --digests --filter= --format= --last="
@@ -20,7 +20,7 @@ READERS = {
     "echo, true, false, :, pwd, dirs, exit, return, break, continue, shift, type, times, help": P("*", _TEXT),
     "wait": P("", _TEXT),
     "jobs": P("-lprs", _TEXT),
-    "history": P("", "text"),
+    "history": P("", "text", when={"-w -a": "written"}),
     "umask": P("-Sp", _NONE),
     "ulimit": P("-aSHcdefilmnpqrstuvx", _NONE),
     "shopt": P("-pq", _TEXT),
@@ -191,6 +191,9 @@ READERS = {
     "docker ps, docker images, docker container ls, docker image ls, docker volume ls, docker network ls": P(
         _DOCKER_LIST, _TEXT
     ),
+    "docker compose ps, docker compose ls, docker compose version": P("-aq --all --quiet --services --format=", _TEXT),
+    "docker compose logs": P("-ft -n= --follow --timestamps --tail= --since= --until= --no-color", _TEXT),
+    "nvidia-smi": P("-Lq --list-gpus --query --query-gpu= --query-compute-apps= --format=", _NONE),
     "docker inspect, docker version, docker info": P("-f= --format= --type=", _TEXT),
     "docker logs": P("-ft -n= --follow --timestamps --tail= --since= --until=", _TEXT),
 }  # fmt: skip
@@ -200,6 +203,6 @@ VERSIONED = {
     "--version -v": "node npm ruby perl php deno bun docker",
     "--version -version": "java javac",
     "--version --help": "git gcc g++ cc clang make cmake bash zsh sed awk gawk find tar gzip sort diff jq yq fd wget gh"
-    " sqlite3 holdgate xargs env date tree file",
+    " sqlite3 tsc mypy ldd holdgate xargs env date tree file",
 }
 """Programs that do nothing else when one of these flags is their only argument."""

@@ -45,9 +45,13 @@ WRITERS = {
     "curl": _changes(
         "reaches the network", "text...",
         "-HXAeuwmdF= -oDc=written -TK=file --output=written --dump-header=written --cookie-jar=written --header="
-        " --upload-file=file --config=file --data= --data-binary= --data-urlencode= --json= --form= --request=",
+        " --upload-file=file --config=file --data= --data-binary= --data-urlencode= --json= --form= --request="
+        " --output-dir= --stderr=written --trace=written --trace-ascii=written --etag-save=written --libcurl=written",
     ),
-    "wget": _changes("reaches the network", "text...", "-OoaP=written --output-document=written --post-file=file"),
+    "wget": _changes(
+        "reaches the network", "text...",
+        "-OoaP=written --output-document=written --directory-prefix=written --post-file=file",
+    ),
     "truncate": _destroys("cuts files short", "written...", "-s= --size="),
     "shred, srm, wipe, rimraf": _destroys("destroys files", "tree..."),
     "mkfs, mke2fs, mkswap, wipefs, blkdiscard, fdisk, sfdisk, sgdisk, parted, cryptsetup, lvremove, vgremove, pvremove,"
@@ -59,6 +63,7 @@ WRITERS = {
         "stops the machine", "text..."
     ),
     "userdel, groupdel, deluser, passwd, chpasswd, visudo": _destroys("changes who may use the machine", "text..."),
+    "at, batch": _destroys("runs commands later, unseen", "text..."),
     "kill, killall, pkill": _changes("ends processes", "text..."),
     "iptables, ip6tables": _changes("changes the firewall", "text...", destroys="-F -X --flush"),
     "let, enable, bind, complete, compgen": _changes("can run a command hidden in its arguments", "text..."),
@@ -71,6 +76,7 @@ WRITERS = {
     "ionice": _changes(_STARTS, "command", "-cnp="),
     "strace, ltrace": _changes(_STARTS, "command", "-eps= -o=written"),
     "taskset, chrt, chroot": _changes(_STARTS, "text command"),
+    "direnv exec": _changes(_STARTS, "name command"),
     "flock": _changes(_STARTS, "other command", "-wEc= --timeout="),
     "script": _changes(_STARTS, "written command", "-c= --command="),
     "watch": _changes("repeats a command", "command", "-n= --interval="),

@@ -17,6 +17,10 @@ _NEEDS_OWN_RULE = ("watch", "setsid", "flock", "nohup", "exec", "parallel", "str
 _JOINS_WORDS = ("watch", "ssh", "parallel")
 _STREAMS = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/")
 _BASH_ONLY = r"\$['\[\"]|&>|\[\[|(?<!\$)\(\(|\+=|\]="
+_REACHES_THE_GATE = (
+    r"(\b(import|from)\s+(\w+\s*,\s*){0,9}|(__import__|import_module|run_module)\(\W{1,3})holdgate\b"
+    r"|holdgate\W{1,6}(approve|resolve|grant|trust|worker)\b"
+)
 
 _XARGS = Program(
     "-0rtxo -ILnPsdEJ= -iel=? -a=file --null --no-run-if-empty --verbose --exit --replace=? --max-args= --max-procs="
@@ -216,7 +220,7 @@ def _interpreter(call: Call) -> None:
 
 def _scan_code(call: Call, code: Word) -> None:
     """Code in another language is not understood, but the paths that it spells out can be seen."""
-    if re.search(r"\b(import|from)\s+holdgate\b|holdgate\W{1,6}(approve|resolve|grant|trust|worker)\b", code.text):
+    if "holdgate" in code.text and re.search(_REACHES_THE_GATE, code.text):
         call.command.destroys("its code reaches into holdgate, which only a person may direct")
     for path in dict.fromkeys(re.findall(r"""["']([\w~./-]++)(?=["'])""", code.text)):
         if "." in path or "/" in path:
