@@ -6,8 +6,8 @@ INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --con
 .PHONY: run test lint bench
 
 run: $(VENV)/.base
-	@rm -f examples/helpdesk/data/desk.db
-	@cd examples/helpdesk && $(BIN)/holdgate run program.json --thread demo
+	@rm -rf examples/helpdesk/data
+	@cd examples/helpdesk && $(BIN)/holdgate run program.json
 	@printf '\nTo type these commands, first:\n  . $(VENV)/bin/activate && cd examples/helpdesk\n'
 
 test: $(VENV)/.dev
@@ -25,7 +25,7 @@ bench: $(VENV)/.dev
 $(VENV)/.base: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "holdgate needs Python 3.11 or later; try: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(INSTALL) --editable .
+	$(INSTALL) --editable '.[web]'
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.base requirements-dev.txt

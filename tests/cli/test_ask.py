@@ -37,7 +37,7 @@ def test_a_refusal_says_what_to_do_and_changes_nothing(repo, ask):
     code, out, err = ask("stash my changes")
     assert (code, out, snapshot(repo)) == (1, "", before)
     assert "blocked_unsafe" in err
-    assert "run `git stash` yourself" in err
+    assert "use `git stash` yourself" in err
 
 
 def test_an_answer_given_by_exit_code_is_put_in_words(repo, ask):

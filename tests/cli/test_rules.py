@@ -8,6 +8,7 @@ import pytest
 from holdgate.cli._main import main
 from holdgate.config._files import MAX_FILE_BYTES
 from tests.policy.support import write
+from tests.support import holdgate
 
 DESK = '''
 from holdgate import Tier, ToolSet
@@ -33,6 +34,12 @@ def run(capsys):
 @pytest.fixture
 def check(run):
     return lambda *words: json.loads(run("check", *words, "--format", "json")[1])
+
+
+def test_a_command_in_place_of_a_tools_name_is_explained():
+    done = holdgate("check", "git status")
+
+    assert (done.returncode, "put Bash before it" in done.stderr) == (2, True)
 
 
 def test_check_works_without_any_file_and_runs_nothing(run):

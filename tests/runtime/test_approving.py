@@ -381,3 +381,15 @@ async def test_every_decision_has_an_async_twin(gate, desk):
 
     assert statuses(results) == ["rejected", "redirected", "applied", "applied", "applied"]
     assert desk.writes == [("send_email", "c"), ("send_email", "d")]
+
+
+def test_a_result_stands_for_its_id_and_a_wrong_kind_of_id_is_named(gate, desk):
+    outcome = gate.run([set_due("t-1", "2027-01-01"), email()])
+
+    with pytest.raises(ProposalError, match="was not held"):
+        gate.approve(outcome.results[0])
+    with pytest.raises(ProposalError, match="the id of a run"):
+        gate.approve(outcome.id)
+    assert gate.approve(gate.proposal(outcome.held[0])).status == "applied"
+    assert statuses(gate.undo(outcome)) == ["skipped", "applied"]
+    assert desk.writes[1:] == [("send_email", "a@example.com"), ("set_due", "t-1", "2026-08-21")]

@@ -96,7 +96,7 @@ class _FileChange(Premise):
         if old is None or ctx._approved:
             return
         if (seen := last_read(ctx, path)) is None:
-            hint = "" if ctx.thread else " (without a thread, only a Read through this same gate counts)"
+            hint = "" if ctx.thread else " (a Read by another process counts only in the same thread, as with --thread)"
             raise ToolError(f"it has not been read yet; Read it first{hint}")
         if self.blind and seen != _hash(old):
             raise ToolError("it has changed since it was read; Read it again")

@@ -55,6 +55,8 @@ def _show(profile: Profile, answer: Answer) -> None:
     for text, is_error in ((answer.stdout_text, False), (answer.stderr, True)):
         if text:
             lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+            if is_error and len(lines) > 30:  # Such as a program's whole usage, which would bury the cause.
+                lines[10:] = [f"… {len(lines) - 10} more lines; --format json has them all"]
             typer.echo("\n".join(visible(line, keep="\t") for line in lines), err=is_error)
     if not answer.ok or str(answer.exit_code) in profile.operations[answer.capability_id or ""].exits:
         complain(answer.explanation)

@@ -5,7 +5,10 @@ import importlib.util
 import os
 import sys
 import traceback
+import warnings
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
+from typing import NamedTuple
 
 from holdgate.config._load import Config
 from holdgate.core._errors import ConfigError, describe
@@ -13,6 +16,7 @@ from holdgate.core._json import digest
 from holdgate.core._registry import Registry
 from holdgate.core._text import quote, suggest
 from holdgate.runtime._gate import Gate
+from holdgate.runtime._warnings import UnusedSettings
 
 
 def import_tools(config: Config, entry: str) -> Registry | Gate:
@@ -27,10 +31,11 @@ def import_tools(config: Config, entry: str) -> Registry | Gate:
     if source.endswith(".py") and not os.path.isfile(config.resolve(source)):
         raise fault(f"there is no file {config.resolve(source)}; paths start at the folder of holdgate.toml")
     try:
+        # The file's settings are about to be laid over that Gate.
+        warnings.filterwarnings("ignore", category=UnusedSettings)
         module = _import_file(config.resolve(source)) if source.endswith(".py") else _import(source, config.folder)
     except (Exception, SystemExit) as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename.startswith(config.folder + os.sep)]
-        own = [frame for frame in frames if "site-packages" not in frame.filename]
+        own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_own(frame.filename, config.folder)]
         where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
         raise fault(f"importing it failed{where}: {describe(error)}") from error
     found = getattr(module, name, None)
@@ -63,7 +68,32 @@ def _import_file(path: str) -> ModuleType:
     return sys.modules[name]
 
 
+class _ProjectFinder(NamedTuple):
+    """Finds a project's modules for the project's own code only.
+
+    Libraries try optional imports, such as `org`. On `sys.path`, a file of that name that an agent wrote would run.
+    """
+
+    folder: str
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        importer = next((file for file in files if "importlib" not in file.removeprefix(self.folder)), "")
+        wanted = path is None and (importer == __file__ or _is_own(importer, self.folder))
+        return PathFinder.find_spec(name, [self.folder]) if wanted else None
+
+
 def _search(folder: str) -> None:
-    # Last, so that a file which an agent writes into the project cannot stand in for a library of the gate's.
-    if folder not in sys.path:
-        sys.path.append(folder)
+    # Last, so that a file in the project cannot stand in for a library.
+    if (finder := _ProjectFinder(folder)) not in sys.meta_path:
+        sys.meta_path.append(finder)
+
+
+def _is_own(file: str, folder: str) -> bool:
+    return file.startswith(folder + os.sep) and "site-packages" not in file
+
+
+def loaded_files(folder: str) -> list[str]:
+    """The project's modules that this process has imported. They run as part of the gate."""
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    return [file for file in files if isinstance(file, str) and _is_own(file, folder)]

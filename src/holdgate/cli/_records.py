@@ -11,8 +11,9 @@ import typer
 from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import Styled, emit, finish, say
 from holdgate.cli._views import badge, call_text, local_time, show_result
-from holdgate.cli._wiring import approvals_from, opened_gate
+from holdgate.cli._wiring import approvals_from, names_tools, opened_gate
 from holdgate.config._load import load_config
+from holdgate.core._errors import ProposalError
 from holdgate.core._json import to_text
 from holdgate.core._result import Status
 from holdgate.core._text import plural, shorten
@@ -72,7 +73,14 @@ def undo(
     ledger: LedgerOption = None,
 ) -> None:
     """Take back a run's calls in reverse order, and withdraw its unstarted proposals."""
-    with opened_gate(load_config(config), ledger) as gate:
+    settings = load_config(config)
+    if not names_tools(settings):
+        with approvals_from(settings, ledger) as approvals:
+            owner = approvals.proposals(run=run, limit=1)[0].gate
+        if owner.startswith("gateway:"):
+            raise ProposalError(f"run {run} went to an MCP server, whose tools have no undo; reject what is still held")
+        raise ProposalError(f"undoing run {run} needs the tools of the gate {owner}; go to its holdgate.toml's folder")
+    with opened_gate(settings, ledger) as gate:
         undone = gate.undo(gate.approvals._run_id(run), by=by)
     if format is Format.JSON:
         emit(undone.to_dict())

@@ -46,6 +46,8 @@ def check(
     """Show which rule decides a call, and why. Nothing is run."""
     if cwd is not None and not os.path.isdir(cwd):
         raise ConfigError(f"--cwd {quote(cwd)} is not a folder; check the path")
+    if " " in tool.strip() and input == "{}":
+        raise WiringError(f"{quote(tool)} is no tool's name; for a shell command, put Bash before it")
     here, settings = os.path.abspath(cwd or "."), load_config(config or cwd)
     args = _arguments(tool, read_stream(sys.stdin.buffer, "stdin") if input == "-" else input)
     for folder, waiting in gather(settings, chosen=not hook).untrusted.items():

@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from holdgate.cli._importing import import_tools
+from holdgate.cli._importing import import_tools, loaded_files
 from holdgate.config._load import FILE_NAME, Config, ledger_url, load_config, sqlite_path
 from holdgate.core._errors import ConfigError, WiringError
 from holdgate.core._limits import Limits
 from holdgate.core._registry import Registry
 from holdgate.policy._policy import Policy
 from holdgate.runtime._approvals import Approvals, seconds
-from holdgate.runtime._gate import Gate, warn_of_idle_rules
+from holdgate.runtime._gate import Gate
 from holdgate.runtime._setup import LocalMemory, Setup
+from holdgate.runtime._warnings import warn_of_idle_rules
 from holdgate.runtime._webhook import Webhook
 
 BindSources = Callable[[Config, Registry], Callable[[], None]]
@@ -93,7 +94,7 @@ def _configured(setup: Setup, given: set[str], config: Config, ledger: str | Non
     """Lay the file's settings over a gate's. What both set, and differently, is an error: neither may be ignored."""
     values = config.values
     clashes = {
-        "permissions": "policy" in given and "permissions" in values,
+        "permissions": "policy" in given and "permissions" in values and setup.policy._origin != config.path,
         "ledger": "ledger" in given and config.ledger not in (None, setup.approvals.url),
         "name": "name" in given and values.get("name", setup.name) != setup.name,
     }
@@ -108,12 +109,13 @@ def _configured(setup: Setup, given: set[str], config: Config, ledger: str | Non
         expiry = seconds(timing["expires_after"], "expires_after") if "expires_after" in timing else setup.expires_after
     except WiringError as error:
         raise config.error((), str(error)) from None
+    code = loaded_files(config.folder) if values.get("tools") else []
     return setup._replace(
         policy=setup.policy if "policy" in given else Policy._from_config(config),
         approvals=approvals,
         name=setup.name if "name" in given else values.get("name") or name or config.folder,
         project=config.folder if config.path else None,
-        protected=tuple(filter(None, [sqlite_path(url), *config.named_files()])),
+        protected=tuple(filter(None, [sqlite_path(url), *config.named_files(), *code])),
         limits=limits,
         expires_after=expiry,
         on_hold=(*setup.on_hold, *_webhooks(config)),

@@ -68,7 +68,8 @@ def as_program(source: object, limits: Limits) -> Program:
     if isinstance(source, ToolCall) or (isinstance(source, Mapping) and "name" in source):
         source = [source]
     if isinstance(source, str | bytes | Mapping) or not isinstance(source, Iterable):
-        return Program(faults=[f"the program is not a list of calls; {_SHAPE}"])
+        hint = " (read a provider's reply with holdgate.models.parse_reply)" * (not isinstance(source, str | bytes))
+        return Program(faults=[f"the program is not a list of calls; {_SHAPE}{hint}"])
     faults: list[Problem] = []
     items = source if isinstance(source, Sequence) else islice(source, limits.calls + 1)
     calls = [item if isinstance(item, ToolCall) else _read_call(item, at, faults) for at, item in enumerate(items)]

@@ -100,10 +100,8 @@ def _gate(profile: Profile, operation: Operation, args: Mapping[str, Any]) -> li
         code, _, explanation = error.problems[0].partition(": ")
         return Refusal(code, explanation) if code in CODES else Refusal("unsupported_argument", error.problems[0])
     if decide(tool._subject(), call.args, _ReadOnly()).verdict is not Verdict.APPLY:
-        why = (
-            f"{operation.id} is classified Mutating and requires confirmation; {profile.agent} only runs read-only "
-            f"capabilities; run `{' '.join([profile.program, *operation.command])}` yourself if you mean it"
-        )
+        command = " ".join([profile.program, *operation.command])
+        why = f"{operation.id} {profile.refusal}; if you mean it, use `{command}` yourself"
         return Refusal("blocked_unsafe", why, operation.id)
     return list(argv)
 

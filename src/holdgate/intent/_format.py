@@ -16,7 +16,7 @@ SHAPE: Shape = {
     "timeout": float,
     "output": frozenset({"text", "json"}),
     "text_limit": int,
-    "agent": str,
+    "refusal": str,
     "lists": {"*": _TEXTS},
     "language": {
         "skip": _TEXTS,

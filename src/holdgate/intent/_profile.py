@@ -111,7 +111,7 @@ class Profile:
         self.timeout: float = table.get("timeout", 20)
         self.json: bool = table.get("output") == "json"
         self.text_limit: int | None = table.get("text_limit")
-        self.agent: str = table.get("agent", "the plain-language front end")
+        self.refusal: str = table.get("refusal", "changes something, and only read-only commands run here")
         self.lookups: Mapping[str, Mapping[str, Any]] = table.get("lookups", {})
         self.refused: Mapping[str, list[str]] = table.get("refused", {})
         self.grammar = Grammar()

@@ -54,6 +54,8 @@ class Policy:
     `programs` extends the table of shell programs, in the shape of `[permissions.programs]`.
     """
 
+    _origin: str | None = None
+
     def __init__(
         self,
         allow: Iterable[str] = (),
@@ -88,7 +90,9 @@ class Policy:
     def _from_config(cls, config: "Config") -> Self:
         from holdgate.policy._settings import gather
 
-        return gather(config).build(cls)
+        policy = gather(config).build(cls)
+        policy._origin = config.path
+        return policy
 
     def _adopt(self, rules: Iterable[Rule]) -> None:
         self._rules = _by_strength(rules)

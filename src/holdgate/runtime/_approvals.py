@@ -15,7 +15,7 @@ from holdgate.ledger._lifecycle import NEXT, Step
 from holdgate.ledger._records import Change, Ending, Event, Record
 from holdgate.policy._rules import parse_rule
 from holdgate.runtime._edits import edited
-from holdgate.runtime._proposal import Proposal, proposal_of
+from holdgate.runtime._proposal import Proposal, ProposalRef, RunRef, proposal_id_of, proposal_of, run_id_of, who_runs
 from holdgate.runtime._session import GRANTS, memory_key
 from holdgate.runtime._setup import LocalMemory
 
@@ -72,29 +72,36 @@ class Approvals:
         )
         return [proposal_of(record) for record in records]
 
-    def proposal(self, id: str) -> Proposal:
+    def proposal(self, id: ProposalRef) -> Proposal:
         return proposal_of(self._record(id))
 
     def approve(
-        self, id: str, *, by: str | None = None, args: Mapping[str, Any] | None = None, version: int | None = None
+        self,
+        id: ProposalRef,
+        *,
+        by: str | None = None,
+        args: Mapping[str, Any] | None = None,
+        version: int | None = None,
     ) -> Proposal:
         """Record an approval. `args` are laid over the call's own; None takes an optional one away."""
         return proposal_of(self._commit(self._approval(self._record(id), by, args, version))[0])
 
     def approve_run(
-        self, run: str, *, by: str | None = None, versions: Mapping[str, int] | None = None
+        self, run: RunRef, *, by: str | None = None, versions: Mapping[str, int] | None = None
     ) -> list[Proposal]:
         """Approve all of a run's held proposals as one: they then run in order, and stop at a failure."""
         return [proposal_of(record) for record in self._approve_run(run, by, versions)]
 
-    def reject(self, id: str, reason: str = "", *, by: str | None = None, version: int | None = None) -> Proposal:
+    def reject(
+        self, id: ProposalRef, reason: str = "", *, by: str | None = None, version: int | None = None
+    ) -> Proposal:
         """Decline a proposal, or withdraw an approved one that has not started."""
         record, by = self._record(id), person(by)
         step = Step.WITHDRAW if record.status is Status.APPROVED else Step.REJECT
         said = f"rejected by {by}: {reason}" if reason else f"rejected by {by}"
         return self._decide(record, step, by, {"reason": said, "note": reason}, version)
 
-    def redirect(self, id: str, note: str, *, by: str | None = None, version: int | None = None) -> Proposal:
+    def redirect(self, id: ProposalRef, note: str, *, by: str | None = None, version: int | None = None) -> Proposal:
         """Ask the agent for something else. This is no rejection: the note goes back as the call's reason."""
         if is_empty(note):
             raise ProposalError("a redirect needs a note; say what the agent should do instead")
@@ -102,7 +109,7 @@ class Approvals:
         return self._decide(self._record(id), Step.REDIRECT, person(by), ending, version)
 
     def resolve(
-        self, id: str, outcome: Resolution, note: str = "", *, by: str | None = None, version: int | None = None
+        self, id: ProposalRef, outcome: Resolution, note: str = "", *, by: str | None = None, version: int | None = None
     ) -> Proposal:
         """Settle a call in doubt, once a person has found out: it was `applied`, it `failed`, or it is to `retry`."""
         if outcome not in _RESOLUTIONS:
@@ -192,15 +199,16 @@ class Approvals:
             ledger.memory.update(memory_key(gate, thread, GRANTS), change)
         ledger.trail.note("granted" if granted else "revoked", person(by), {"rule": rule}, gate=gate, thread=thread)
 
-    def _record(self, id: str) -> Record:
+    def _record(self, id: ProposalRef) -> Record:
+        id = proposal_id_of(id)
         whole = isinstance(id, str) and id.isascii() and id.isalnum()
         record = (whole and self._open().get(id)) or self._open().get(self._complete("id", "proposal", id))
         if record is None:
             raise ProposalError(f"proposal {id} has just been pruned")
         return record
 
-    def _run_id(self, prefix: str) -> str:
-        return self._complete("run_id", "run", prefix)
+    def _run_id(self, prefix: RunRef) -> str:
+        return self._complete("run_id", "run", run_id_of(prefix))
 
     def _complete(self, column: str, noun: str, prefix: str) -> str:
         text = prefix.strip().lower() if isinstance(prefix, str) else ""
@@ -208,6 +216,10 @@ class Approvals:
         if len(found) > 1:
             raise ProposalError(f"{quote(text)} starts more than one {noun}'s id ({', '.join(found)}); type more of it")
         if not found:
+            other, kind = ("run_id", "a run") if column == "id" else ("id", "a call")
+            if len(text) >= 6 and text.isalnum() and text.isascii() and self._open().starting_with(other, text):
+                cure = "use `approve --run` or `log --run`" if column == "id" else "`holdgate show` names its run"
+                raise ProposalError(f"{text} is the id of {kind}, not of a {noun}; {cure}")
             raise UnknownId(f"no {noun} {quote(str(prefix))} is in {shown_url(self.url)}; see `holdgate pending`")
         return found[0]
 
@@ -219,8 +231,9 @@ class Approvals:
             raise ProposalError(f"{record.id} needs a value for {fill!r}; approve it with --set {fill}=VALUE or args=")
         return Change(record, Step.APPROVE, person(by), {"reason": f"approved by {person(by)}"}, request)
 
-    def _approve_run(self, run: str, by: str | None, versions: Mapping[str, int] | None) -> list[Record]:
-        held = [record for record in self._open().find(run_id=self._run_id(run)) if record.status is Status.HELD]
+    def _approve_run(self, run: RunRef, by: str | None, versions: Mapping[str, int] | None) -> list[Record]:
+        run = self._run_id(run)
+        held = [record for record in self._open().find(run_id=run) if record.status is Status.HELD]
         held.sort(key=lambda record: record.position)
         if not held:
             raise ProposalError(f"run {run} has no held proposal left; see `holdgate log --run {run}`")
@@ -253,7 +266,9 @@ def _check_open(record: Record, step: Step, version: int | None) -> None:
     if (record.status, step) not in NEXT:
         wanted = "in doubt" if step in _RESOLUTIONS.values() else "held"
         why = visible(record.scrub(record.ending.get("reason", "")))
-        raise ProposalError(f"{record.id} is {record.status} ({why}); only a call that is {wanted} can be decided so")
+        message = f"{record.id} is {record.status} ({why}); only a call that is {wanted} can be decided so"
+        waits = record.status is Status.APPROVED
+        raise ProposalError(f"{message}. {who_runs(proposal_of(record))}" if waits else message)
     if version is not None and version != record.version:
         raise ProposalError(f"{record.id} has changed since it was shown; look at it again")
 

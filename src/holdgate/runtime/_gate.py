@@ -2,7 +2,6 @@
 
 import os
 import time
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any, Self
@@ -25,11 +24,12 @@ from holdgate.runtime._approvals import DEFAULT_LEASE, Approvals, Resolution, la
 from holdgate.runtime._approved import NotStarted, carry_out, entry_for, recheck, run_approved
 from holdgate.runtime._edits import refused_edit
 from holdgate.runtime._lone import LoneReads
-from holdgate.runtime._proposal import Proposal, result_of
+from holdgate.runtime._proposal import Proposal, ProposalRef, RunRef, result_of, run_id_of
 from holdgate.runtime._run import Run
 from holdgate.runtime._session import GRANTS, Session
 from holdgate.runtime._setup import UNSET, Folder, LocalMemory, Setup, SideEffects
 from holdgate.runtime._undo import Undone, undo_run
+from holdgate.runtime._warnings import warn_of_idle_rules, warn_of_unused_settings
 
 Args = Mapping[str, Any] | None
 
@@ -97,6 +97,8 @@ class Gate:
         )
         if policy is not None:
             warn_of_idle_rules(self._setup)
+        if config is not None:
+            warn_of_unused_settings(config, self._given)
 
     @property
     def tools(self) -> Registry:
@@ -197,14 +199,20 @@ class Gate:
     async def apending(self, *, thread: str | None = None, limit: int | None = None) -> list[Proposal]:
         return await YIELDING.block(self.pending, thread=thread, limit=limit)
 
-    def proposal(self, id: str) -> Proposal:
+    def proposal(self, id: ProposalRef) -> Proposal:
         return self.approvals.proposal(id)
 
-    async def aproposal(self, id: str) -> Proposal:
+    async def aproposal(self, id: ProposalRef) -> Proposal:
         return await YIELDING.block(self.proposal, id)
 
     def approve(
-        self, id: str, *, by: str | None = None, args: Args = None, state: Any = UNSET, version: int | None = None
+        self,
+        id: ProposalRef,
+        *,
+        by: str | None = None,
+        args: Args = None,
+        state: Any = UNSET,
+        version: int | None = None,
     ) -> Result:
         """Record an approval, run the call, and return its result. `args` are laid over the call's own.
 
@@ -213,49 +221,59 @@ class Gate:
         return finish(self._approve(BLOCKING, id, by, args, state, version))
 
     async def aapprove(
-        self, id: str, *, by: str | None = None, args: Args = None, state: Any = UNSET, version: int | None = None
+        self,
+        id: ProposalRef,
+        *,
+        by: str | None = None,
+        args: Args = None,
+        state: Any = UNSET,
+        version: int | None = None,
     ) -> Result:
         return await self._approve(YIELDING, id, by, args, state, version)
 
     def approve_run(
-        self, run: str, *, by: str | None = None, state: Any = UNSET, versions: Mapping[str, int] | None = None
+        self, run: RunRef, *, by: str | None = None, state: Any = UNSET, versions: Mapping[str, int] | None = None
     ) -> list[Result]:
         """Approve a run's held proposals as one. They run in program order, and stop at a failure."""
         return finish(self._approve_run(BLOCKING, run, by, state, versions))
 
     async def aapprove_run(
-        self, run: str, *, by: str | None = None, state: Any = UNSET, versions: Mapping[str, int] | None = None
+        self, run: RunRef, *, by: str | None = None, state: Any = UNSET, versions: Mapping[str, int] | None = None
     ) -> list[Result]:
         return await self._approve_run(YIELDING, run, by, state, versions)
 
-    def reject(self, id: str, reason: str = "", *, by: str | None = None, version: int | None = None) -> Result:
+    def reject(self, id: ProposalRef, reason: str = "", *, by: str | None = None, version: int | None = None) -> Result:
         return self._present(self.approvals.reject(id, reason, by=by, version=version).id)
 
-    async def areject(self, id: str, reason: str = "", *, by: str | None = None, version: int | None = None) -> Result:
+    async def areject(
+        self, id: ProposalRef, reason: str = "", *, by: str | None = None, version: int | None = None
+    ) -> Result:
         return await YIELDING.block(self.reject, id, reason, by=by, version=version)
 
-    def redirect(self, id: str, note: str, *, by: str | None = None, version: int | None = None) -> Result:
+    def redirect(self, id: ProposalRef, note: str, *, by: str | None = None, version: int | None = None) -> Result:
         """Ask the agent for something else. The note reaches it in the result's reason."""
         return self._present(self.approvals.redirect(id, note, by=by, version=version).id)
 
-    async def aredirect(self, id: str, note: str, *, by: str | None = None, version: int | None = None) -> Result:
+    async def aredirect(
+        self, id: ProposalRef, note: str, *, by: str | None = None, version: int | None = None
+    ) -> Result:
         return await YIELDING.block(self.redirect, id, note, by=by, version=version)
 
-    def resolve(self, id: str, outcome: Resolution, note: str = "", *, by: str | None = None) -> Result:
+    def resolve(self, id: ProposalRef, outcome: Resolution, note: str = "", *, by: str | None = None) -> Result:
         """Settle a call in doubt: it was `applied`, it `failed`, or it is to `retry`, which runs it again now."""
         return self.wait_for(self.approvals.resolve(id, outcome, note, by=by).id, 0)
 
-    async def aresolve(self, id: str, outcome: Resolution, note: str = "", *, by: str | None = None) -> Result:
+    async def aresolve(self, id: ProposalRef, outcome: Resolution, note: str = "", *, by: str | None = None) -> Result:
         return await self.await_for((await YIELDING.block(self.approvals.resolve, id, outcome, note, by=by)).id, 0)
 
-    def wait_for(self, id: str, timeout: float | None = None, *, state: Any = UNSET) -> Result:
+    def wait_for(self, id: ProposalRef, timeout: float | None = None, *, state: Any = UNSET) -> Result:
         """Wait until a proposal is settled, running it here if it is approved, and return its result.
 
         After `timeout` seconds the result is its present status, such as `held`. With 0 it only looks once.
         """
         return finish(self._wait_for(BLOCKING, id, timeout, state))
 
-    async def await_for(self, id: str, timeout: float | None = None, *, state: Any = UNSET) -> Result:
+    async def await_for(self, id: ProposalRef, timeout: float | None = None, *, state: Any = UNSET) -> Result:
         return await self._wait_for(YIELDING, id, timeout, state)
 
     def run_approved(self) -> list[Result]:
@@ -265,11 +283,11 @@ class Gate:
     async def arun_approved(self) -> list[Result]:
         return await self._run_approved(YIELDING)
 
-    def undo(self, run: str, *, by: str | None = None, state: Any = UNSET) -> Undone:
+    def undo(self, run: RunRef, *, by: str | None = None, state: Any = UNSET) -> Undone:
         """Withdraw a run's unstarted proposals, and take back its calls in reverse order."""
         return finish(self._undo(BLOCKING, run, by, state))
 
-    async def aundo(self, run: str, *, by: str | None = None, state: Any = UNSET) -> Undone:
+    async def aundo(self, run: RunRef, *, by: str | None = None, state: Any = UNSET) -> Undone:
         return await self._undo(YIELDING, run, by, state)
 
     def grants(self, thread: str | None) -> list[str]:
@@ -325,17 +343,17 @@ class Gate:
         session = Session(self._setup, label(thread), None if cwd is None else os.path.abspath(cwd), state)
         return Run(session, pace, by=label(by) or "agent", ordered=ordered, atomic=atomic)
 
-    def _present(self, id: str) -> Result:
+    def _present(self, id: ProposalRef) -> Result:
         return result_of(self.approvals._record(id))
 
     async def _approve(
-        self, pace: Pace, id: str, by: str | None, args: Args, state: Any, version: int | None
+        self, pace: Pace, id: ProposalRef, by: str | None, args: Args, state: Any, version: int | None
     ) -> Result:
         record = await self._record_approval(pace, id, by, args, state, version)
         return (await carry_out(self._setup, pace, record, state))[0]
 
     async def _record_approval(
-        self, pace: Pace, id: str, by: str | None, args: Args, state: Any, version: int | None
+        self, pace: Pace, id: ProposalRef, by: str | None, args: Args, state: Any, version: int | None
     ) -> Record:
         setup, record = self._setup, await pace.block(self.approvals._record, id)
         # Bringing the state that an approved call waits for is no second decision.
@@ -352,7 +370,7 @@ class Gate:
         return record
 
     async def _approve_run(
-        self, pace: Pace, run: str, by: str | None, state: Any, versions: Mapping[str, int] | None
+        self, pace: Pace, run: RunRef, by: str | None, state: Any, versions: Mapping[str, int] | None
     ) -> list[Result]:
         records = await pace.block(self.approvals._approve_run, run, by, versions)
         return [(await carry_out(self._setup, pace, record, state))[0] for record in records]
@@ -362,7 +380,7 @@ class Gate:
         await run_approved(self._setup, pace, None, results.append)
         return results
 
-    async def _wait_for(self, pace: Pace, id: str, timeout: float | None, state: Any) -> Result:
+    async def _wait_for(self, pace: Pace, id: ProposalRef, timeout: float | None, state: Any) -> Result:
         give_up, pause = None if timeout is None else time.monotonic() + timeout, 0.02
         while True:
             record = await pace.block(self.approvals._record, id)
@@ -374,19 +392,13 @@ class Gate:
             await pace.sleep(min(pause, left))
             id, pause = record.id, min(pause * 2, 0.25)
 
-    async def _undo(self, pace: Pace, run: str, by: str | None, state: Any) -> Undone:
+    async def _undo(self, pace: Pace, run: RunRef, by: str | None, state: Any) -> Undone:
         # A run that changed nothing left no record, and undoing it is no error.
+        run = run_id_of(run)
         run_id = run if is_id(run) else await pace.block(self.approvals._run_id, run)
         if record := await pace.block(lambda: self._setup.ledger.get(run_id)):
             raise ProposalError(f"{run_id} is a call, not a run; undo its run, {record.run_id}, or reject it")
         return Undone(run_id, (await undo_run(self._setup, pace, run_id, state, person(by))).values())
-
-
-def warn_of_idle_rules(setup: Setup) -> None:
-    """A rule that names no known tool or argument protects nothing, so its author is told."""
-    catalog = setup.tools._catalog
-    for message in setup.policy._unknown_rules([entry.subject for entry in catalog.entries], catalog.arguments()):
-        warnings.warn(message, stacklevel=3)
 
 
 def _check_tools(tools: Registry) -> None:

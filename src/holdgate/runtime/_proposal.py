@@ -8,8 +8,9 @@ from typing import Any
 from holdgate.config._load import FILE_NAME
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Decision, Verdict
+from holdgate.core._errors import ProposalError
 from holdgate.core._json import is_empty, thaw, to_text
-from holdgate.core._result import Result, Status
+from holdgate.core._result import Outcome, Result, Status
 from holdgate.core._secrets import masked
 from holdgate.core._tiers import Tier
 from holdgate.ledger._records import Record, moment
@@ -61,6 +62,24 @@ class Proposal:
         values = {item.name: getattr(self, item.name) for item in fields(self)}
         times = {name: value.isoformat() for name, value in values.items() if isinstance(value, datetime)}
         return {**values, **times, "call": self.call.to_dict(), "status": self.status.value, "tier": self.tier.value}
+
+
+ProposalRef = str | Proposal | Result | None
+"""An id or its first digits, or what has one. None is here so that `result.proposal_id` passes a type checker."""
+RunRef = str | Outcome | None
+
+
+def proposal_id_of(ref: ProposalRef) -> str:
+    id = ref.proposal_id if isinstance(ref, Result) else ref.id if isinstance(ref, Proposal) else ref
+    if id is None:
+        raise ProposalError("that call was not held, so it has no proposal; look at its status")
+    return id
+
+
+def run_id_of(ref: RunRef) -> str:
+    if ref is None:
+        raise ProposalError("that call only read, so it belongs to no run")
+    return ref.id if isinstance(ref, Outcome) else ref
 
 
 def proposal_of(record: Record) -> Proposal:
@@ -127,7 +146,14 @@ def who_runs(proposal: Proposal) -> str:
     """What is still to come for a proposal that is approved and has not run."""
     if proposal.needs_state:
         return "It needs the state that it was held under: gate.approve(id, state=...), or a gate with load_state."
-    if os.path.isabs(proposal.gate) and os.path.isfile(os.path.join(proposal.gate, FILE_NAME)):
-        return f"In {proposal.gate}, `holdgate worker --once` runs it."
-    when = "a gateway, a worker, gate.run_approved(), or an agent that is resumed"
-    return f"The gate {proposal.gate} runs it when it next looks: {when}."
+    gate = proposal.gate
+    if gate.startswith("gateway:"):
+        return "Its gateway runs it now, or at its next start."
+    if os.path.isfile(os.path.join(gate, FILE_NAME)) and os.path.isabs(gate):
+        return f"In {gate}, `holdgate worker --once` runs it."
+    if os.path.isdir(gate) and os.path.isabs(gate):
+        return (
+            f"It was held by a program started in {gate}, and runs when that calls gate.run_approved(). Or name the "
+            f'gate in a {FILE_NAME} there, as tools = ["FILE.py:NAME"], and use `holdgate worker --once`.'
+        )
+    return f"The gate {gate} runs it when it next looks: through a worker, gate.run_approved() or a resumed agent."

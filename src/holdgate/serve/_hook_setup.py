@@ -16,6 +16,7 @@ from holdgate.policy._places import claude_folder
 from holdgate.policy._settings import repository_root
 
 _OURS = re.compile(r"""holdgate['"]? hook( \|\| exit 2)?$""")
+_TRUST = "A project's own allow rules count once you run `holdgate trust` in it."
 _HOOKS: Any = {"*": object, "hooks": {"*": object, "PreToolUse": [{"*": object, "hooks": [{"*": object}]}]}}
 
 
@@ -41,7 +42,7 @@ def set_up(*, install: bool, user: bool) -> str:
     _replace(os.path.realpath(path), json.dumps(settings, indent=2, ensure_ascii=False) + "\n")
     if not install:
         return f"Removed the hook from {visible(path)}."
-    return f"Added the hook to {visible(path)}.\nClaude Code uses it from its next session."
+    return f"Added the hook to {visible(path)}.\nClaude Code uses it from its next session.\n{_TRUST}"
 
 
 def _without_ours(entry: dict[str, Any]) -> dict[str, Any] | None:
