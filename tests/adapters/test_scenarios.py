@@ -229,3 +229,12 @@ def test_rules_apply(agent, desk, recwarn):
 
     assert (agent.start([CLOSE, HIGH]).paused, desk.effects) == (1, ["status 1 closed"])
     assert [warning for warning in recwarn if "priority" in str(warning.message)] == []
+
+
+def test_a_later_call_that_is_approved_first_does_not_wait_for_a_held_one(desk, inbox, monkeypatch):
+    agent = drivers.OpenAIAgents(desk, inbox.url)
+    paused = agent.start([email("first"), email("second")])
+    inbox.approve(inbox.pending()[1].id)
+    monkeypatch.setattr("holdgate.adapters._turn._POLL", "any wait fails")
+
+    assert (agent.resume(paused).paused, desk.effects) == (1, ["email 1 second"])

@@ -300,6 +300,18 @@ async def test_no_output_of_ones_own_tool_stops_the_gateway_or_shows_a_secret():
             assert (text(result).startswith(start), TOKEN in result.model_dump_json()) == (True, False)
 
 
+def test_a_terminal_that_closes_stops_the_gateway_in_good_order():
+    command = [BIN / "holdgate", "gateway", "--", *Upstream().command]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        print(json.dumps({"jsonrpc": "2.0", "id": 1, "method": "ping"}), file=process.stdin, flush=True)
+        assert json.loads(process.stdout.readline())["id"] == 1
+        if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # Under nohup, so is the gateway.
+            process.stdin.close()
+        process.send_signal(signal.SIGHUP)
+
+        assert process.wait(30) == 0
+
+
 @contextmanager
 def over_http(*arguments):
     command = [BIN / "holdgate", "gateway", "--http", "--port", "0", *arguments]

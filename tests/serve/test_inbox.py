@@ -1,5 +1,6 @@
 """The inbox over HTTP: the JSON API, the forms without a script, and the command."""
 
+import html
 import os
 import re
 import shutil
@@ -275,6 +276,16 @@ def test_hidden_characters_are_escaped_wherever_they_stand(shop, http):
         page = http.get(path)
         assert "\\u202e" in page.text
         assert not re.search("[\x1b\u202e]", page.text)
+
+
+def test_a_blank_name_is_shown_so_that_its_value_is_not_taken_for_anothers():
+    tools = ToolSet().add(
+        Capability("put", "Put.", tier="irreversible", schema={"additionalProperties": True}), lambda ctx, call: None
+    )
+    with Gate(tools) as gate, served(inbox_app(gate, tokens=TOKENS)) as url, client(url) as http:
+        gate.execute("put", {"a": 1, "": 2})
+
+        assert re.findall("<dt>([^<]*)</dt>", html.unescape(http.get("/").text)) == ["a", '""']
 
 
 def test_it_can_be_mounted_under_a_prefix(shop):

@@ -88,8 +88,8 @@ class Turn:
 
     async def answer(self, pace: Pace, position: int, call: Invocation, decided: Decided | None = None) -> Answer:
         """Deal with one call: refuse, run or hold it, or settle its proposal, with `decided` if that is still held."""
-        if position in self._inside:  # The turn is being resumed.
-            self._inside = {at: True for at, inside in self._inside.items() if inside}
+        if position in self._inside:
+            self.resumes()
         self._inside[position] = True
         try:
             result = await self._result(pace, position, call, decided)
@@ -110,6 +110,10 @@ class Turn:
         with suppress(ProposalError):  # It was settled elsewhere first.
             await pace.block(self._gate.reject, result.proposal_id, reason, by=by)
         return await self.look(pace, position)
+
+    def resumes(self) -> None:
+        """Say that the calls are about to arrive again."""
+        self._inside = {at: True for at, inside in self._inside.items() if inside}
 
     def passes(self, position: int) -> None:
         """Say that a call will not arrive this time, so that later ones need not wait for it."""

@@ -135,18 +135,21 @@ class Holdgate:
                 record.default_decision = record.sticky_scope = None
         if (turn := self._turn(ctx)) is None:
             return
+        turn.resumes()
         for position, item in enumerate(_noted(ctx)["items"]):
             if getattr(ctx._tool_invocations.get(id := item["call_id"]), "completed", True):
                 continue
             pause = _pause(agent, item)
             naming: Any = {"tool_namespace": pause.tool_namespace, "existing_pending": pause}
-            if ctx.get_approval_status(item["name"], id, **naming) is False:
+            if (approved := ctx.get_approval_status(item["name"], id, **naming)) is False:
                 why = ctx.get_rejection_message(item["name"], id, **naming) or ""
                 if (result := await turn.decline(YIELDING, position, why)) is None or result.status is Status.REJECTED:
                     turn.passes(position)
                     continue
             if await self._is_decided(ctx, id):
                 ctx.approve_tool(pause)
+            elif not approved and await turn.look(YIELDING, position):
+                turn.passes(position)  # It is still held.
 
     async def _is_decided(self, ctx: RunContextWrapper[Any], call_id: str) -> bool:
         """If so, approving it in the SDK approves nothing: it only lets the gate give the call its result."""

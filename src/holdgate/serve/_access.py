@@ -178,6 +178,11 @@ async def _refuse(scope: Scope, send: Send, status: int, why: str) -> None:
     return await send({"type": "http.response.body", "body": json.dumps({"error": why}).encode()})
 
 
+def stop_signals() -> list[signal.Signals]:
+    """Those that ask a server to stop. A terminal that closes sends SIGHUP, which `nohup` has us ignore."""
+    return [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)]
+
+
 class Listener:
     """A bound port. Binding comes first, so that a failure is one plain message and port 0 has a URL to print."""
 
@@ -201,7 +206,7 @@ class Listener:
         self._stopped = False
 
     def serve(self, app: App, *, grace: int | None = 5) -> None:
-        """Serve until `stop`, SIGINT or SIGTERM. Requests under way then get `grace` seconds. No request is logged."""
+        """Serve until `stop` or a signal. Requests under way then get `grace` seconds. No request is logged."""
         require("web", "uvicorn")
         import uvicorn
 
@@ -211,7 +216,7 @@ class Listener:
         self._server = uvicorn.Server(config)
         self._server.should_exit = self._stopped
         # uvicorn raises a signal again once it has stopped, which would end the process before its caller tidies up.
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        numbers = stop_signals() if threading.current_thread() is threading.main_thread() else []
         before = {number: signal.signal(number, lambda *_: self.stop()) for number in numbers}
         try:
             self._server.run([self.socket])

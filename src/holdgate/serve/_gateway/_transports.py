@@ -14,7 +14,7 @@ from mcp.server.stdio import stdio_server
 from mcp.server.transport_security import TransportSecuritySettings
 
 from holdgate.backends._loop import home, submit
-from holdgate.serve._access import CheckSite, Listener, RequireToken, Tokens
+from holdgate.serve._access import CheckSite, Listener, RequireToken, Tokens, stop_signals
 from holdgate.serve._gateway._server import Gateway
 
 
@@ -105,15 +105,16 @@ def serve_stdio(gateway: Gateway, wire: Wire) -> None:
 
     def stop(number: int, frame: object) -> None:
         home().call_soon_threadsafe(wire.end)
-        signal.signal(number, signal.SIG_DFL)  # A second signal is not so patient.
+        if number != signal.SIGHUP:  # A second signal is not so patient, but one terminal sends that one twice.
+            signal.signal(number, signal.SIG_DFL)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in stop_signals():
         signal.signal(number, stop)
     submit(serve()).result()
 
 
 def serve_http(gateway: Gateway, listener: Listener, tokens: Tokens, hosts: Iterable[str]) -> None:
-    """Serve at `/mcp` until SIGINT or SIGTERM comes."""
+    """Serve at `/mcp` until a signal comes."""
     checked_here = TransportSecuritySettings(enable_dns_rebinding_protection=False)
     largest = 2 * gateway.gate._setup.limits.bytes  # The gate refuses a large call more clearly than HTTP does.
     app = gateway.server.streamable_http_app(transport_security=checked_here, max_request_body_size=largest)
