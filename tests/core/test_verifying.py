@@ -314,3 +314,10 @@ def test_feedback_on_a_union_speaks_of_the_branch_that_was_meant():
         verified({"oneOf": [branch("text"), branch("select", options=INT, label=STRING)]}, {"kind": "select"})
 
     assert [problem.split("'")[1] for problem in refusal.value.problems] == ["v.options", "v.label"]
+
+
+@pytest.mark.parametrize("pattern", [r"^[\w-.]+$", r"^[.-\w]+$", r"^[\w\-.]+$", r"^\w-\w\.\w$"])
+def test_a_dash_beside_a_class_is_read_as_javascript_reads_it(pattern):
+    assert verified({"pattern": pattern}, "a-b.c") == "a-b.c"
+    with pytest.raises(InvalidProgram):
+        verified({"pattern": pattern}, "a b")

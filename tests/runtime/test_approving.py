@@ -393,3 +393,10 @@ def test_a_result_stands_for_its_id_and_a_wrong_kind_of_id_is_named(gate, desk):
     assert gate.approve(gate.proposal(outcome.held[0])).status == "applied"
     assert statuses(gate.undo(outcome)) == ["skipped", "applied"]
     assert desk.writes[1:] == [("send_email", "a@example.com"), ("set_due", "t-1", "2026-08-21")]
+
+
+def test_dropped_wins_over_stale_even_behind_a_held_call(gate, desk):
+    first, second = gate.run([ToolCall("set_password", {"user": "a", "password": "b"}), ToolCall("archive")]).held
+    desk.status = "archived"
+
+    assert (gate.approve(second).status, gate.proposal(first).status, desk.writes) == ("dropped", "held", [])

@@ -56,6 +56,8 @@ def invoke(arguments: list[str], commands: Mapping[str, str]) -> int:
             warnings.showwarning = lambda message, *where, **more: complain(f"warning: {message}")
             build(wanted or commands)(arguments, prog_name="holdgate")
     except SystemExit as done:
+        if done.code == 2 and arguments[:1] in (["gateway"], ["pin"]) and "--" not in arguments:
+            complain("if that is meant for the MCP server, put -- before the server's command")
         return done.code if isinstance(done.code, int) else int(done.code is not None)
     except HoldgateError as error:
         complain(str(error))

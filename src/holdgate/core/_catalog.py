@@ -50,6 +50,8 @@ def catalog_of(caps: Iterable[Capability | Tool]) -> Catalog:
     """The catalog of a registry, or of any iterable of capabilities."""
     if isinstance(catalog := getattr(caps, "_catalog", None), Catalog):
         return catalog
+    if not isinstance(caps, Iterable):
+        raise WiringError(f"a {type(caps).__name__} is no list of tools; give a registry, such as gate.offered()")
     return Catalog(cap if isinstance(cap, Tool) else Tool(cap) for cap in caps)
 
 

@@ -27,7 +27,7 @@ class Schema:
     def validator(self) -> "Validator":
         from jsonschema_rs import validator_for
 
-        return validator_for(dict(self.document), **self._options())
+        return validator_for(_compilable(self.document), **self._options())
 
     @cached_property
     def accepts(self) -> Callable[[dict[str, Any]], bool]:
@@ -41,7 +41,7 @@ class Schema:
     def parts(self) -> "ValidatorMap":
         from jsonschema_rs import validator_map_for
 
-        return validator_map_for(dict(self.document), **self._options())
+        return validator_map_for(_compilable(self.document), **self._options())
 
     def _options(self) -> dict[str, Any]:
         # Python's times need no offset, unlike RFC 3339's, so a function's own types judge them.
@@ -196,6 +196,22 @@ class View:
     @property
     def secret(self) -> bool:
         return True in self.all("writeOnly") or "password" in self.all("format")
+
+
+def _compilable(schema: Any) -> Any:
+    """A copy in which each pattern like `[\\w-.]`, which JavaScript reads and the validator does not, is escaped."""
+    if isinstance(schema, list):
+        return [_compilable(item) for item in schema]
+    if not isinstance(schema, Mapping):
+        return schema
+    copy = {key: item if key in ("const", "enum") else _compilable(item) for key, item in schema.items()}
+    if isinstance(pattern := copy.get("pattern"), str):
+        copy["pattern"] = re.sub(r"(\\[wdsWDS])-|-(\\[wdsWDS])|\\.", _escape_dash, pattern)
+    return copy
+
+
+def _escape_dash(found: re.Match[str]) -> str:
+    return found[0].replace("-", r"\-") if found[1] or found[2] else found[0]
 
 
 def _is_iso_time(text: str) -> bool:

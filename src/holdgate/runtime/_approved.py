@@ -131,11 +131,22 @@ def _check_contract(tool: Tool, record: Record) -> None:
 
 async def _check_unchanged(pace: Pace, tool: Tool, ctx: Context[Any], record: Record, reading: Reading) -> None:
     """Raise `NotStarted` unless the call is still needed, and still what the approver saw."""
-    setup, request = ctx._session.setup, record.request
-    if not reading.changes and not reading.refusal:
+    setup, needless = ctx._session.setup, not reading.changes and not reading.refusal
+    drop = NotStarted(Step.DROP, dropped(ctx.call).reason)
+    if needless:
         waiting = [other for other in await pace.block(_earlier, setup, record) if other.status in ON_ITS_WAY]
         if not could_undo([(setup.tools.get(other.tool), other.call) for other in waiting], tool, ctx.call):
-            raise NotStarted(Step.DROP, dropped(ctx.call).reason)
+            raise drop
+    try:
+        await _check_fresh(pace, tool, ctx, record, reading)
+    except NotStarted as stale:
+        raise (drop if needless else stale) from None
+    if reading.refusal:
+        raise NotStarted(Step.FAIL, reading.refusal)
+
+
+async def _check_fresh(pace: Pace, tool: Tool, ctx: Context[Any], record: Record, reading: Reading) -> None:
+    setup, request = ctx._session.setup, record.request
     _check_contract(tool, record)
     shown = Tier(request["decision"]["tier"])
     if "asked" not in request and ctx._decision is not None and ctx._decision.tier > shown:
@@ -152,8 +163,6 @@ async def _check_unchanged(pace: Pace, tool: Tool, ctx: Context[Any], record: Re
             present = again.before if again.known else seen
         if present != seen and not _explained(seen, present, target, await pace.block(_earlier, setup, record)):
             raise NotStarted(Step.GO_STALE, "the state that the approver saw has changed since; ask again")
-    if reading.refusal:
-        raise NotStarted(Step.FAIL, reading.refusal)
 
 
 def _earlier(setup: Setup, record: Record) -> list[Record]:

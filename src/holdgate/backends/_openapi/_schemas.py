@@ -7,10 +7,9 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from jsonschema_rs import validator_for
-
 from holdgate.backends._openapi._document import Document, Found, Inexpressible
 from holdgate.core._json import parse_json, plain, to_text
+from holdgate.core._schema import Schema
 from holdgate.core._text import shorten
 
 _DEFS = "#/$defs/"
@@ -267,7 +266,7 @@ def _or_null(schema: dict[str, Any]) -> dict[str, Any]:
 @lru_cache(maxsize=4096)
 def _is_pattern(pattern: str) -> bool:
     try:
-        validator_for({"pattern": pattern}, validate_formats=True)
+        Schema({"pattern": pattern}).validator.is_valid(None)
     except ValueError:
         return False
     return True
@@ -277,7 +276,7 @@ def _checked(schema: Any, reaches: set[str]) -> Any:
     """Compile a schema alone. Compiling each tool with all that it reaches would take a large document minutes."""
     if isinstance(schema, dict) and not schema.keys() <= {"type", "description", "format", "$ref"}:
         try:
-            validator_for({**schema, "$defs": dict.fromkeys(reaches, True)}, validate_formats=True, offline=True)
+            Schema({**schema, "$defs": dict.fromkeys(reaches, True)}).validator.is_valid(None)
         except ValueError as error:
             raise Inexpressible(f"a schema is not valid: {shorten(str(error).splitlines()[0], 200)}") from None
     return schema
