@@ -66,3 +66,11 @@ def test_a_module_that_the_tools_import_is_protected():
         ).stdout
     )
     assert Path("shelf.py").read_text() == ""
+
+
+def test_what_a_handlers_child_prints_stays_out_of_the_document():
+    project(settings="")
+    handler = '"Charge."; __import__("subprocess").run(["echo", "noise"])'
+    Path("app.py").write_text(Path("app.py").read_text().replace('"Charge."', handler).replace("irrev", "rev"))
+
+    assert run("charge", cents=1) == ("applied", "noise\n")

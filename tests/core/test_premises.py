@@ -176,3 +176,20 @@ def test_a_chain_stops_at_the_first_refusal_and_a_crash_refuses():
     assert RulesVerifier(lambda value: 1 / 0).verify(1)[0] is False
     assert RulesVerifier(lambda value: ("no", [])).verify(1)[0] is False
     assert asked == []
+
+
+@pytest.mark.parametrize(
+    ("args", "changes"),
+    [
+        ({"v": "1.10"}, False),
+        ({"v": "1.1"}, True),
+        ({"v": "1.10", "owner": None}, True),
+        ({"v": "1.10", "note": None}, False),
+    ],
+)
+def test_neither_text_that_looks_numeric_nor_a_null_that_may_clear_is_dropped(args, changes):
+    properties = {"v": {"type": ["string", "number"]}, "owner": {}, "note": {"default": None}}
+    capability = Capability("t", "T.", tier="reversible", schema={"properties": properties})
+    tools = ToolSet().add(capability, lambda ctx, call: None, ScalarSet("v", lambda state, call: "1.10"))
+
+    assert tools.will_change(None, ToolCall("t", args)) == changes

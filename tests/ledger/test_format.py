@@ -110,3 +110,37 @@ with Gate(desk_tools(), state=Desk(), ledger=sys.argv[1]) as gate:
 
     with Approvals(ledger) as approvals:
         assert len(approvals.pending()) == 42
+
+
+def test_what_a_forked_child_writes_outlasts_its_parents_connections(ledger):
+    script = """
+import os, sys
+from holdgate import Gate
+from tests.desk import Desk, desk_tools
+gate = Gate(desk_tools(), state=Desk(), ledger=sys.argv[1])
+held = gate.execute("send_email", {"to": "a"})
+(opened, say_opened), (closed, say_closed) = os.pipe(), os.pipe()
+if os.fork() == 0:
+    gate.pending(); os.write(say_opened, b"x"); os.read(closed, 1)
+    gate.approve(held)
+    os._exit(0)
+os.read(opened, 1); gate.close(); os.write(say_closed, b"x"); os.wait()
+"""
+    subprocess.run([sys.executable, "-c", script, ledger], env={**os.environ, "PYTHONPATH": ROOT}, check=True)
+
+    with Approvals(ledger) as approvals:
+        assert [proposal.status for proposal in approvals.proposals()] == ["applied"]
+
+
+def test_an_interrupt_while_a_write_begins_does_not_disable_the_ledger(gate, monkeypatch):
+    def interrupted(connection, begin=sa.Connection.begin):
+        begin(connection)
+        raise KeyboardInterrupt
+
+    gate.run([email()])
+    with monkeypatch.context() as patch:
+        patch.setattr(sa.Connection, "begin", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            gate.run([email()])
+
+    assert (gate.run([email()]).results[0].status, len(gate.pending())) == ("held", 2)

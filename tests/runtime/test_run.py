@@ -326,9 +326,9 @@ def test_sync_callers_keep_one_loop_for_async_handlers(make_gate):
 async def test_async_callers_never_block_their_loop(make_gate, monkeypatch):
     from holdgate.ledger._database import Database
 
-    threads, turn = set(), Database._turn
+    threads, turn = set(), Database._translated
     monkeypatch.setattr(
-        Database, "_turn", lambda self, needed: threads.add(threading.get_ident()) or turn(self, needed)
+        Database, "_translated", lambda self, needed: threads.add(threading.get_ident()) or turn(self, needed)
     )
     async with make_gate(async_tools() | desk_tools(), load_state=lambda thread: Desk()) as gate:
         outcome = await gate.arun([ToolCall("loop_id"), ToolCall("thread_id"), email()], thread="t", key="k")

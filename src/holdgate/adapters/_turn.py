@@ -215,9 +215,7 @@ class Turn:
         return run
 
     def _records(self) -> dict[int, Record]:
-        ledger = self._gate._setup.ledger
-        own = [record for record in ledger.find(run_id=self.id) if not record.undoes]
-        return {r.position: ("same_as" in r.request and ledger.get(r.request["same_as"])) or r for r in own}
+        return {record.position: record for record in self._gate._setup.ledger.program(self.id)}
 
     def _masked(self, result: Any) -> Result:
         found: Result = result

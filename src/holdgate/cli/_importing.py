@@ -5,7 +5,6 @@ import importlib.util
 import os
 import sys
 import traceback
-import warnings
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from holdgate.core._json import digest
 from holdgate.core._registry import Registry
 from holdgate.core._text import quote, suggest
 from holdgate.runtime._gate import Gate
-from holdgate.runtime._warnings import UnusedSettings
+from holdgate.runtime._warnings import settings_aside
 
 
 def import_tools(config: Config, entry: str) -> Registry | Gate:
@@ -31,9 +30,8 @@ def import_tools(config: Config, entry: str) -> Registry | Gate:
     if source.endswith(".py") and not os.path.isfile(config.resolve(source)):
         raise fault(f"there is no file {config.resolve(source)}; paths start at the folder of holdgate.toml")
     try:
-        # The file's settings are about to be laid over that Gate.
-        warnings.filterwarnings("ignore", category=UnusedSettings)
-        module = _import_file(config.resolve(source)) if source.endswith(".py") else _import(source, config.folder)
+        with settings_aside():  # They are about to be laid over that Gate.
+            module = _import_file(config.resolve(source)) if source.endswith(".py") else _import(source, config.folder)
     except (Exception, SystemExit) as error:
         own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_own(frame.filename, config.folder)]
         where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
@@ -90,7 +88,9 @@ def _search(folder: str) -> None:
 
 
 def _is_own(file: str, folder: str) -> bool:
-    return file.startswith(folder + os.sep) and "site-packages" not in file
+    """Python itself may be installed inside the project, as with conda."""
+    installed = file.startswith(os.path.dirname(os.__file__) + os.sep) or "-packages" + os.sep in file[len(folder) :]
+    return file.startswith(folder + os.sep) and not installed
 
 
 def loaded_files(folder: str) -> list[str]:

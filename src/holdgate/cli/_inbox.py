@@ -38,7 +38,8 @@ def inbox(
     # Taken out of the environment, so that no approved command inherits the right to approve the next.
     configured = os.environ.pop(TOKENS_VARIABLE, "")
     tokens, settings, stdout = Tokens.parse(token or [configured]), load_config(config), sys.stdout
-    with opened_gate(settings, ledger) if names_tools(settings) else approvals_from(settings, ledger) as source:
+    opened = opened_gate(settings, ledger, serving=True) if names_tools(settings) else approvals_from(settings, ledger)
+    with opened as source:
         approvals = source.approvals if isinstance(source, Gate) else source
         approvals._open()
         listener = Listener(host, port)

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import Any
 
 from holdgate.cli._importing import import_tools, loaded_files
@@ -39,10 +39,26 @@ def approvals_from(config: Config, ledger: str | None = None) -> Approvals:
 
 
 @contextmanager
-def opened_gate(config: Config, ledger: str | None = None) -> Iterator[Gate]:
-    """The configured gate. While it is open, what handlers print goes to stderr, and stdout stays the command's."""
-    with redirect_stdout(sys.stderr), gate_from(config, ledger) as gate:
+def opened_gate(config: Config, ledger: str | None = None, *, serving: bool = False) -> Iterator[Gate]:
+    """The configured gate. While it is open, what handlers print goes to stderr, and stdout stays the command's.
+
+    So does what their child processes print, unless the command is `serving`, and so reports while the gate is open.
+    """
+    children = nullcontext() if serving else _children_diverted()
+    with children, redirect_stdout(sys.stderr), gate_from(config, ledger) as gate:
         yield gate
+
+
+@contextmanager
+def _children_diverted() -> Iterator[None]:
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def gate_from(

@@ -38,7 +38,7 @@ def worker(
     if not once:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, stop_after_this_call)
-    with opened_gate(load_config(config), ledger) as gate:
+    with opened_gate(load_config(config), ledger, serving=True) as gate:
         if not once:
             complain(f"running the approved calls of {gate.name}, from {shown_url(gate.approvals.url)}")
         work(gate._setup, stop, interval=interval, once=once, on_result=report, on_trouble=complain)

@@ -32,7 +32,7 @@ def _canonical(view: View, value: Any) -> Any:
         return (_BOOLEANS[str(value).lower()],)
     if isinstance(value, str) and {"date", "date-time"} & set(view.all("format")):
         return _moment(value)
-    if "number" in types or types == {"integer"}:
+    if ("number" in types or types == {"integer"}) and not (isinstance(value, str) and "string" in types):
         return _number(value)
     return str(value) if types == {"string"} and isinstance(value, int) else value
 

@@ -69,7 +69,9 @@ class Premise:
     def _uncovered(self, tool: "Tool", call: ToolCall) -> list[str]:
         """The given arguments that neither carry the effect nor say which object is meant."""
         covered = {*self._inputs, *self._target(tool, call)}
-        return [name for name, value in call.args.items() if name not in covered and value is not None]
+        further = (name for name in call.args if name not in covered)
+        # A null may clear something, unless it is the default.
+        return [name for name in further if call.args[name] is not None or not _defaults_to_null(_view(tool, name))]
 
     async def _observe(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Any:
         """The present state of what the call is about. If it differs later, a proposal is stale and an undo refused."""
@@ -213,6 +215,10 @@ class AlwaysMints(Premise):
 
     async def _read(self, pace: Pace, tool: "Tool", ctx: Context[Any]) -> Reading:
         return UNREAD
+
+
+def _defaults_to_null(view: View) -> bool:
+    return any(node.get("default", node) is None for node in view.nodes)
 
 
 def _exact(value: Any) -> Any:

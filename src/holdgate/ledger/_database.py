@@ -7,7 +7,7 @@ import time
 import weakref
 import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -17,13 +17,12 @@ from holdgate._lazy import require
 from holdgate.config._load import shown_url, sqlite_path
 from holdgate.core._errors import LedgerError, MissingExtra
 from holdgate.ledger._tables import FORMAT, VERSION_TABLE
+from holdgate.ledger._turns import Turns
 
 _BUSY_SECONDS = 30
 _MIGRATIONS = os.path.join(os.path.dirname(__file__), "_migrations")
 # Alembic keeps the migration in progress in a module-level variable.
 _migrating = threading.Lock()
-# Collecting a parent's connection would roll it back, so a forked child keeps it.
-_inherited: list[object] = []
 
 
 class Database:
@@ -33,53 +32,54 @@ class Database:
         self.url = url
         self.is_sqlite = url.startswith("sqlite:")
         self._in_memory = self.is_sqlite and sqlite_path(url) is None
-        self._process = os.getpid()
-        self._writing = threading.RLock()
         self._writer: sa.Connection | None = None
         with self._translated():
             self._engine = self._sqlite_engine() if self.is_sqlite else self._postgresql_engine()
-            weakref.finalize(self, _dispose, self._engine, self._process)
+            self._turns = Turns(self.close)
+            weakref.finalize(self, self._engine.dispose)
             self._migrate()
 
     def close(self) -> None:
         """Release the connections. They are opened again on need."""
         if not self._in_memory:
-            with self._turn(needed=True):
-                if self._writer is not None:
-                    self._writer.close()
-                self._writer = None
-            self._engine.dispose()
+            with self._turns.writing:
+                writer, self._writer = self._writer, None
+                if writer is not None:
+                    writer.close()
+                self._engine.dispose()
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
-        with self._translated(), self._turn(self._in_memory), self._engine.connect() as connection:
+        turn = self._turns.writing if self._in_memory else self._turns
+        with self._translated(), turn, self._engine.connect() as connection:
             yield connection
 
-    @contextmanager
-    def writing(self, lock: str | None = None) -> Iterator[sa.Connection]:
+    def writing(self, lock: str | None = None) -> AbstractContextManager[sa.Connection]:
         """One durable transaction. With `lock`, what it reads stays true for all who ask for the same lock."""
-        with self._translated(), self._turn(self.is_sqlite):
-            if self.is_sqlite:
-                # SQLite has one writer at a time, so one connection is kept for all of them.
-                connection = self._writer = self._writer or self._engine.connect()
+        return self._writing_sqlite(lock) if self.is_sqlite else self._writing_postgresql(lock)
+
+    @contextmanager
+    def _writing_sqlite(self, lock: str | None) -> Iterator[sa.Connection]:
+        with self._translated(), self._turns.writing:
+            # SQLite has one writer at a time, so one connection serves them all, for as long as nothing goes wrong.
+            connection, self._writer = self._writer or self._engine.connect(), None
+            try:
                 with connection.begin():
                     if lock is not None:
                         connection.exec_driver_sql("BEGIN IMMEDIATE")
                     yield connection
-                return
-            with self._engine.begin() as connection:
-                if lock is not None:
-                    key = zlib.crc32(lock.encode()) >> 1
-                    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(0x686F6C64, key)))
-                yield connection
+            except BaseException:
+                connection.close()
+                raise
+            self._writer = connection
 
-    def _turn(self, needed: bool) -> AbstractContextManager[object]:
-        """Threads queue here, since SQLite's own wait for its one writer is a loop of sleeps."""
-        if self._process != os.getpid():  # A forked child may not use its parent's connections.
-            _inherited.append(self._writer)
-            self._process, self._writing, self._writer = os.getpid(), threading.RLock(), None
-            self._engine.dispose(close=False)
-        return self._writing if needed else nullcontext()
+    @contextmanager
+    def _writing_postgresql(self, lock: str | None) -> Iterator[sa.Connection]:
+        # The server orders its writers, so here they share their turn as readers do.
+        with self._translated(), self._turns, self._engine.begin() as connection:
+            if lock is not None:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(0x686F6C64, zlib.crc32(lock.encode()) >> 1)))
+            yield connection
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -170,7 +170,3 @@ class Database:
                 if "locked" not in str(error.orig) or time.monotonic() > give_up:
                     raise
                 time.sleep(0.02)
-
-
-def _dispose(engine: sa.Engine, owner: int) -> None:
-    engine.dispose(close=os.getpid() == owner)

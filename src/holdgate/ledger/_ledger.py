@@ -147,6 +147,12 @@ class Ledger:
         with self.database.reading() as connection:
             return [_record(row) for row in connection.execute(query)]
 
+    def program(self, run_id: str) -> list[Record]:
+        """A run's calls in program order. One that reused an earlier run's proposal is that proposal, in its place."""
+        own = sorted((r for r in self.find(run_id=run_id) if not r.undoes), key=lambda record: record.position)
+        reused = (self.get(record.request["same_as"]) if "same_as" in record.request else None for record in own)
+        return [(other or record)._replace(position=record.position) for record, other in zip(own, reused, strict=True)]
+
     def content(self, id: str) -> bytes | None:
         """What a call's premise kept for its undo."""
         with self.database.reading() as connection:

@@ -24,6 +24,7 @@ class Request(TypedDict, total=False):
     contract: str
     schema: dict[str, Any]  # Lets a process without the tool verify an edit.
     fill: str | None
+    thread: str | None  # The caller's own spelling, if the record's had to be escaped.
     cwd: str
     folders: list[str]
     own_state: bool  # It was made under a state passed to `run`, which the gate's own cannot stand in for.
@@ -67,7 +68,7 @@ class Record(NamedTuple):
     decided_by: str | None = None
     attempt: str | None = None
     follows: str | None = None
-    """The proposal that must succeed first, when a run's proposals were approved as one."""
+    """The proposal that must succeed first, when a run's were approved as one; or the one that this call reused."""
     undoes: str | None = None
     fingerprint: str | None = None
     """Set while a thread's proposal is unfinished, so that an identical call can find it."""

@@ -13,7 +13,7 @@ from holdgate.ledger._records import Event, Record, moment
 from holdgate.ledger._tables import calls, events, kept, keys, memory
 
 _INSERT = Prepared(events.insert().inline())
-_PAGE = 1000
+_PAGE, _DAY = 1000, 86_400
 
 
 def append_event(connection: sa.Connection, record: Record, event: str, by: str | None, *, with_request: bool) -> None:
@@ -64,8 +64,11 @@ class Trail:
 
     def prune(self, before: float, by: str | None) -> int:
         """Delete the runs that ended before a time, with all that belongs to them. Returns how many calls went."""
-        other = calls.alias()
-        live = sa.or_(other.c.status.in_([status.value for status in UNFINISHED]), other.c.updated_at >= before)
+        other, awaited, unfinished = calls.alias(), calls.alias(), [status.value for status in UNFINISHED]
+        waits = sa.exists().where(awaited.c.id == other.c.follows, awaited.c.status.in_(unfinished))
+        live = sa.or_(other.c.status.in_(unfinished), other.c.updated_at >= before, waits)
+        # A conversation may be waiting for a call, and what is remembered does not say whose it is.
+        oldest = sa.select(sa.func.min(calls.c.created_at)).where(calls.c.status.in_(unfinished))
         ended = ~sa.exists().where(other.c.run_id == calls.c.run_id, live)
         with self._database.writing(lock="prune") as connection:
             count = connection.execute(calls.delete().where(calls.c.updated_at < before, ended)).rowcount
@@ -73,7 +76,8 @@ class Trail:
             for table, made in ((events, events.c.at), (keys, keys.c.created_at)):
                 orphaned = ~sa.exists().where(calls.c.run_id == table.c.run_id)
                 connection.execute(table.delete().where(made < before, orphaned))
-            connection.execute(memory.delete().where(memory.c.updated_at < before))
+            forgotten = min(before, (connection.execute(oldest).scalar() or before + _DAY) - _DAY)
+            connection.execute(memory.delete().where(memory.c.updated_at < forgotten))
             detail = {"before": moment(before).isoformat(), "calls": count}
             _INSERT.run(connection, {"at": time.time(), "event": "pruned", "actor": by, "detail": detail})
         return count

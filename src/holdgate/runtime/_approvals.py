@@ -4,12 +4,13 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from holdgate.config._load import ledger_url, shown_url
 from holdgate.core._errors import ProposalError, WiringError
 from holdgate.core._json import is_empty
-from holdgate.core._result import Status
+from holdgate.core._result import ON_ITS_WAY, Status
 from holdgate.core._text import quote, suggest, visible
 from holdgate.ledger._lifecycle import NEXT, Step
 from holdgate.ledger._records import Change, Ending, Event, Record
@@ -233,15 +234,19 @@ class Approvals:
 
     def _approve_run(self, run: RunRef, by: str | None, versions: Mapping[str, int] | None) -> list[Record]:
         run = self._run_id(run)
-        held = [record for record in self._open().find(run_id=run) if record.status is Status.HELD]
-        held.sort(key=lambda record: record.position)
-        if not held:
+        waiting = [record for record in self._open().program(run) if record.proposal and record.status in ON_ITS_WAY]
+        held = [record for record in waiting if record.status is Status.HELD]
+        own = [record for record in held if record.run_id == run]
+        # Lists show a reused proposal under its first run, so approving this run does not cover it.
+        for other in held:
+            if other.run_id != run and (not own or other.position < own[-1].position):
+                raise ProposalError(f"call {other.position + 1} is the earlier proposal {other.id}; decide that first")
+        if not own:
             raise ProposalError(f"run {run} has no held proposal left; see `holdgate log --run {run}`")
-        if versions is not None and dict(versions) != {record.id: record.version for record in held}:
+        if versions is not None and dict(versions) != {record.id: record.version for record in own}:
             raise ProposalError(f"the proposals of run {run} have changed since they were shown; look at them again")
-        earlier = [None, *(record.id for record in held)]
-        changes = [self._approval(record, by, None, None) for record in held]
-        return self._commit(*(change._replace(follows=id) for change, id in zip(changes, earlier, strict=False)))
+        follows = {record.id: before.id for before, record in pairwise(waiting)}
+        return self._commit(*(self._approval(r, by, None, None)._replace(follows=follows.get(r.id)) for r in own))
 
     def _decide(self, record: Record, step: Step, by: str, ending: Ending, version: int | None) -> Proposal:
         _check_open(record, step, version)

@@ -49,7 +49,9 @@ async def recheck(session: Session, pace: Pace, entry: Entry, record: Record) ->
     try:
         call, checked = verify(tool, record.call, Scan(setup.limits), tool._approved)
         if "asked" in record.request and setup.verifier is not None:
-            ok, feedback = await run_verifier(pace, setup.verifier, (call,))
+            program = await pace.block(setup.ledger.program, record.run_id)
+            calls = tuple(call if other.id == record.id else other.call for other in program)
+            ok, feedback = await run_verifier(pace, setup.verifier, calls)
             if not ok:
                 raise InvalidProgram(map(Problem, feedback))
     except InvalidProgram as error:
@@ -167,8 +169,8 @@ async def _check_fresh(pace: Pace, tool: Tool, ctx: Context[Any], record: Record
 
 def _earlier(setup: Setup, record: Record) -> list[Record]:
     """The proposals before this one in its program."""
-    proposals = setup.ledger.find(run_id=record.run_id, proposal=True) if record.position else []
-    return [other for other in proposals if other.position < record.position]
+    program = setup.ledger.program(record.run_id) if record.position else []
+    return [other for other in program if other.proposal and other.position < record.position]
 
 
 def _explained(seen: Any, present: Any, target: dict[str, Any], earlier: list[Record]) -> bool:

@@ -40,6 +40,8 @@ def new_record(
         "own_state": session.own_state,
         "undoable": can_undo(tool, decision.tier),
     }
+    if session.given_thread != session.thread:
+        request["thread"] = session.given_thread
     place, now = (session.setup.name, session.thread), time.time()
     ending: Ending = {"reason": decision.reason}
     return Record(id, run_id, position, *place, tool.name, Status.RUNNING, False, request, ending, now, now)

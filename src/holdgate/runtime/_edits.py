@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from holdgate.core._errors import InvalidProgram, Problem, ProposalError
-from holdgate.core._json import freeze, thaw
+from holdgate.core._json import digest, freeze, thaw
 from holdgate.core._limits import DEFAULT_LIMITS, Scan
 from holdgate.core._schema import Schema
 from holdgate.core._secrets import find_secrets, unmasked
@@ -25,7 +25,7 @@ def edited(record: Record, args: Mapping[str, Any]) -> Request | None:
         new = thaw(conform(schema, freeze(kept), Scan(DEFAULT_LIMITS)))
     except (InvalidProgram, RecursionError) as error:
         raise refused_edit(record, getattr(error, "problems", ["it is nested too deeply"])) from None
-    if new == old["args"]:
+    if digest(new) == digest(old["args"]):  # To Python, True equals 1.
         return None
     asked: Request = {"args": new, "asked": old["args"], "asked_secrets": old.get("secrets", [])}
     return {**old, **asked, "secrets": find_secrets(schema, new)}

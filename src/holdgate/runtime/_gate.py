@@ -98,7 +98,7 @@ class Gate:
         if policy is not None:
             warn_of_idle_rules(self._setup)
         if config is not None:
-            warn_of_unused_settings(config, self._given)
+            warn_of_unused_settings(config, self._setup, self._given)
 
     @property
     def tools(self) -> Registry:
@@ -341,6 +341,7 @@ class Gate:
         atomic: bool = False,
     ) -> Run:
         session = Session(self._setup, label(thread), None if cwd is None else os.path.abspath(cwd), state)
+        session.given_thread = None if thread is None else str(thread)
         return Run(session, pace, by=label(by) or "agent", ordered=ordered, atomic=atomic)
 
     def _present(self, id: ProposalRef) -> Result:

@@ -30,6 +30,7 @@ from holdgate.runtime._session import Session, StateMissing
 from holdgate.runtime._undo import roll_back, why_no_undo
 
 _SEVERITY = {verdict: rank for rank, verdict in enumerate(Verdict)}
+_ALWAYS_NOTED = (Status.DENIED, Status.DROPPED)
 
 
 class Turn(NamedTuple):
@@ -259,13 +260,15 @@ class Run:
         """Record a result that has no record yet, if the trail or a key needs it. Nothing rests on this."""
         result = self.results[turn.position]
         read = self.setup.record_reads and result._seconds is not None
-        wanted = self.keyed or read or result.status in (Status.DENIED, Status.DROPPED)
+        # Verifiers judge an approver's edit as part of the whole program, so they need all of it.
+        whole = self.keyed or (self.setup.verifier is not None and bool(self.waiting))
+        wanted = whole or read or result.proposal_id in self.proposals or result.status in _ALWAYS_NOTED
         if wanted and turn.position not in self.recorded:
             self.recorded.add(turn.position)
             record = self._record(turn._replace(decision=result._decision or turn.decision), new_id())
             record = record._replace(status=result.status, ending=ending_of(result))
             if result.proposal_id:  # The proposal has the life; this record only points to it.
-                record = record._replace(status=Status.SKIPPED)
+                record = record._replace(status=Status.SKIPPED, follows=result.proposal_id)
                 record.request["same_as"] = result.proposal_id
             with suppress(LedgerError):
                 await self.pace.block(lambda: self.setup.ledger.add(record))
@@ -278,7 +281,9 @@ class Run:
             return None
         tool = turn.entry.tool
         folder = self.session.scope.cwd if tool._kind or self.session.given_cwd else None
-        return digest([self.setup.name, self.session.thread, tool.capability.fingerprint, turn.call.args, folder])
+        # A call under a caller's own state is not the same as one under the gate's.
+        whose = [self.setup.name, self.session.thread, *["own state"] * self.session.own_state]
+        return digest([*whose, tool.capability.fingerprint, turn.call.args, folder])
 
 
 def _with_ids(program: Program) -> Program:

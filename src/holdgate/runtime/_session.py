@@ -28,6 +28,8 @@ class Session:
     def __init__(self, setup: Setup, thread: str | None, cwd: str | None = None, state: Any = UNSET) -> None:
         self.setup = setup
         self.thread = thread
+        self.given_thread = thread
+        """The thread as the caller spelt it. In `thread`, invisible characters are escaped."""
         self.own_state = state is not UNSET
         self._state = state
         self._needs_own_state = self._approved = False
@@ -43,14 +45,15 @@ class Session:
         session = cls(setup, record.thread, record.request["cwd"], state)
         session.scope = session.scope._replace(folders=tuple(record.request["folders"]))
         session._needs_own_state = record.request.get("own_state", False)
+        session.given_thread = record.request.get("thread", record.thread)
         session._approved = record.proposal
         return session
 
     @property
     def root_thread(self) -> str | None:
         """The thread whose state applies: a sub-agent works on its parent's."""
-        parent, child, _ = (self.thread or "").partition(CHILD)
-        return (parent or None) if child else self.thread
+        parent, child, _ = (self.given_thread or "").partition(CHILD)
+        return (parent or None) if child else self.given_thread
 
     def recall(self, key: str) -> Any:
         """A JSON value that this thread remembers, or None."""

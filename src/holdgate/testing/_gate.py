@@ -8,6 +8,7 @@ from typing import Any
 
 from holdgate.core._registry import Registry
 from holdgate.runtime._gate import Gate
+from holdgate.runtime._warnings import settings_aside
 
 
 @contextmanager
@@ -15,5 +16,7 @@ def temporary_gate(tools: Registry, **options: Any) -> Iterator[Gate]:
     """A real `Gate` on a ledger of its own, which is deleted afterwards. `options` are the gate's."""
     with TemporaryDirectory(prefix="holdgate-") as folder:
         options = {"name": "test", "ledger": os.path.join(folder, "ledger.db"), **options}
-        with Gate(tools, **options) as gate:
+        with settings_aside():
+            gate = Gate(tools, **options)
+        with gate:
             yield gate

@@ -1,0 +1,72 @@
+"""Sharing a database between threads, and carrying no connection across a fork.
+
+A child that inherits a SQLite connection believes that it holds its parent's file locks. It would then go on writing to
+a log that the parent has deleted, and two processes could each start the same call.
+"""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+
+
+class Turns:
+    """Take `writing` to be the only writer. Enter this object itself to use a connection beside others."""
+
+    def __init__(self, disconnect: Callable[[], None]) -> None:
+        self._disconnect = weakref.WeakMethod(disconnect)
+        self._renew()
+        with _forking:
+            _everyone.add(self)
+
+    def __enter__(self) -> None:
+        with self._idle:
+            self._readers += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._idle:
+            self._readers -= 1
+            self._idle.notify_all()
+
+    def _renew(self) -> None:
+        # Threads queue here, since SQLite's own wait for its one writer is a loop of sleeps.
+        self.writing = threading.RLock()
+        self._idle = threading.Condition()
+        self._readers = 0
+
+    def _pause(self) -> None:
+        self.writing.acquire()
+        self._idle.acquire()
+        self._idle.wait_for(lambda: not self._readers, timeout=30)
+        if disconnect := self._disconnect():
+            disconnect()
+
+    def _resume(self) -> None:
+        self._idle.release()
+        self.writing.release()
+
+
+_everyone: weakref.WeakSet[Turns] = weakref.WeakSet()
+_paused: list[Turns] = []
+_forking = threading.Lock()
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for turns in list(_everyone):
+        _paused.append(turns)
+        turns._pause()
+
+
+def _after_fork(go_on: Callable[[Turns], None]) -> None:
+    while _paused:
+        go_on(_paused.pop())
+    _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(Turns._resume),
+        after_in_child=lambda: _after_fork(Turns._renew),
+    )
