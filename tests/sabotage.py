@@ -23,7 +23,13 @@ SWITCHES = [
     ("4. What was approved", PROMISES, "runtime/_approved.py", '!= record.request["contract"]', "is None"),
     ("4. What was approved", PROMISES, "runtime/_approvals.py", "version != record.version", "False"),
     ("5. No empty asks", PROMISES, "runtime/_run.py", "if not reading.changes and", "if False and"),
-    ("6. Nothing vanishes", PROMISES, "runtime/_run.py", "for turn in turns], program)", "for turn in turns[1:]])"),
+    (
+        "6. Nothing vanishes",
+        f"{PROMISES}::test_nothing_vanishes",
+        "runtime/_run.py",
+        "for turn in turns], program)",
+        "for turn in turns[1:]])",
+    ),
     ("6. Nothing vanishes", "tests/core", "core/_schema.py", "name in declared or", "True or"),
 ]
 
