@@ -28,7 +28,7 @@ class ToolCall:
                 kind = type(value)
                 if kind is str and value.isascii():
                     size += len(value) + 8
-                elif kind is bool or (kind is int and -(2**63) <= value < 2**63):
+                elif kind is bool or (kind is int and value.bit_length() < 64):
                     size += 8
                 else:
                     break
