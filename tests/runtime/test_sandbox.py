@@ -15,18 +15,18 @@ from tests.builtin.support import need_landlock, tree
 @pytest.fixture(autouse=True)
 def folders():
     need_landlock()
-    for name in ("scratch", "work", "work/empty"):
+    for name in ("scratch", "tree", "work/empty"):
         os.mkdir(name)
     Path("work/f").write_text("old")
 
 
 def run(*argv, confine=True):
     options = {"through": partial(confined, os.path.abspath("scratch"))} if confine else {}
-    return start(argv, cwd="work", timeout=60, **options).wait()
+    return start(argv, cwd="tree", timeout=60, **options).wait()
 
 
 def state():
-    return tree("work"), [path.stat().st_mtime_ns for path in Path("work").glob("f")]
+    return tree("tree"), [path.stat().st_mtime_ns for path in Path("tree").glob("f")]
 
 
 CHANGES = [
@@ -41,7 +41,7 @@ CHANGES = [
     "rmdir empty",
     "ln -s f new",
     "mkfifo new",
-    "ln -s ../work/f ../scratch/link && echo a >../scratch/link",
+    "ln -s ../tree/f ../scratch/link && echo a >../scratch/link",
     "ln f ../scratch/link && echo a >../scratch/link",
     "chmod 700 f",
     "touch -d 2001-01-01 f",
