@@ -15,9 +15,9 @@ from tests.builtin.support import need_landlock, tree
 @pytest.fixture(autouse=True)
 def folders():
     need_landlock()
-    for name in ("scratch", "tree", "work/empty"):
+    for name in ("scratch", "tree", "tree/empty"):
         os.mkdir(name)
-    Path("work/f").write_text("old")
+    Path("tree/f").write_text("old")
 
 
 def run(*argv, confine=True):
@@ -75,7 +75,7 @@ def test_either_guard_alone_keeps_a_child_from_the_tests_own_server(monkeypatch,
     elif landlock_version() >= since:
         monkeypatch.setattr(_sandbox, "program_for", lambda machine: b"")
     with socket.socket(getattr(socket, f"AF_{family}"), getattr(socket, f"SOCK_{kind}")) as server:
-        server.bind("work/socket" if family == "UNIX" else ("127.0.0.1", 0))
+        server.bind("tree/socket" if family == "UNIX" else ("127.0.0.1", 0))
         if kind == "STREAM":
             server.listen()
         server.setblocking(False)
@@ -104,7 +104,7 @@ def test_a_confined_child_cannot_read_its_parents_environment():
 
 def test_the_caller_stays_as_free_as_it_was():
     run("true")
-    Path("work/f").write_text("new")
-    os.chmod("work/f", 0o600)
+    Path("tree/f").write_text("new")
+    os.chmod("tree/f", 0o600)
     assert run("sh", "-c", "cat f; touch g", confine=False).stdout.text == "new"
-    assert os.path.exists("work/g")
+    assert os.path.exists("tree/g")
