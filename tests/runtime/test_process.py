@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from holdgate.runtime._process import Output, run, start
+from holdgate.runtime._process_family import Family
 
 
 @pytest.fixture(autouse=True, params=["pidfd", "thread"])
@@ -165,3 +166,17 @@ def test_children_end_even_when_the_interpreter_is_killed(all_gone):
     )
     assert subprocess.run([sys.executable, "-c", code], timeout=30).returncode == -signal.SIGKILL
     assert all_gone()
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="descendants are only searched for through /proc")
+def test_another_threads_child_is_never_taken_for_a_descendant():
+    """Such a child inherits both ends of the token's pipe, and closes them from the lowest up."""
+    family = Family()
+    ends = sorted([family.token, family._kept])
+    script = "import os, sys; os.close(int(sys.argv[1])); print(flush=True); sys.stdin.read()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+
+    with subprocess.Popen([sys.executable, "-c", script, str(ends[0])], pass_fds=ends, **pipes) as halfway:
+        halfway.stdout.readline()
+        assert not family._descends(halfway.pid)
+    family.close()

@@ -16,11 +16,15 @@ _FIRST_TOKEN = 100  # Clear of the descriptors that scripts open by number.
 class Family:
     def __init__(self) -> None:
         self._leader: int | None = None
-        reading, self._kept = os.pipe()
+        # `_descends` needs the kept end to have the higher number, and to be in place before the token is.
+        self.token = _moved(os.open(os.devnull, os.O_RDONLY), _FIRST_TOKEN)
         try:
-            self.token = fcntl.fcntl(reading, fcntl.F_DUPFD_CLOEXEC, _FIRST_TOKEN)
+            reading, writing = os.pipe()
         except OSError:
-            self.token = os.dup(reading)
+            os.close(self.token)
+            raise
+        self._kept = _moved(writing, self.token + 1)
+        os.dup2(reading, self.token, inheritable=False)
         os.close(reading)
         self._name = f"pipe:[{os.fstat(self._kept).st_ino}]"
 
@@ -56,11 +60,22 @@ class Family:
         os.close(self._kept)
 
     def _descends(self, pid: int) -> bool:
-        # A fork of this process that was made during the spawn holds the token too, but with the other end.
-        return self._holds(pid, self.token) and not self._holds(pid, self._kept)
+        # A fork of this process that was made during the spawn holds the token too, but with the other end. Before it
+        # runs its own program it closes both, from the lowest up. So once it lacks that end, it lacks the token too.
+        return not self._holds(pid, self._kept) and self._holds(pid, self.token)
 
     def _holds(self, pid: int, descriptor: int) -> bool:
         try:
             return os.readlink(f"/proc/{pid}/fd/{descriptor}") == self._name
         except FileNotFoundError:
             return False
+
+
+def _moved(descriptor: int, lowest: int) -> int:
+    """The descriptor under a number from `lowest` on, if the limit on open files allows that."""
+    try:
+        moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, lowest)
+    except OSError:
+        return descriptor
+    os.close(descriptor)
+    return moved
