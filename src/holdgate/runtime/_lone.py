@@ -27,7 +27,6 @@ class LoneReads:
         self._possible = setup.verifier is None and setup.load_state is None and not setup.record_reads
         self._tools, self._policy, self._state = setup.tools, setup.policy, setup.state
         self._limits, self._room = setup.limits, setup.limits.bytes
-        self._passed: Decision | None = None
         self._scope = Scope(os.getcwd(), (), setup.protected)
 
     def admit(
@@ -46,10 +45,8 @@ class LoneReads:
             except InvalidProgram:
                 return None
         decision = decide(entry.subject, call._args, self._policy, self._scope)
-        if decision is not self._passed:
-            if decision.verdict is not _APPLY or decision.tier is not _READ_ONLY or decision.volatile:
-                return None
-            self._passed = decision  # Most decisions are the very same row of the modes' table.
+        if decision.verdict is not _APPLY or decision.tier is not _READ_ONLY or decision.volatile:
+            return None
         if not tool._takes_context:
             return tool, call, decision, None
         ctx = Context(self._state if state is UNSET else state, call, call_id)

@@ -46,9 +46,8 @@ class RunKey:
         if first.program != _identity(calls, thread):
             raise WiringError(f"the key {quote(self._key)} belongs to another program or thread; use a new key")
         ledger = self._setup.ledger
-        records = ledger.find(run_id=first.run_id)
-        undone = {record.undoes for record in records if record.status is Status.APPLIED}
-        by_position = {record.position: record for record in records if not record.undoes}
+        by_position = {record.position: record for record in ledger.program(first.run_id)}
+        undone = {record.undoes for record in ledger.find(run_id=first.run_id, statuses=[Status.APPLIED])}
         results = []
         for position, call in enumerate(calls):
             if (record := by_position.get(position)) is None:
@@ -56,8 +55,6 @@ class RunKey:
                 ended = (Status.SKIPPED, "the first run with this key ended before it recorded this call")
                 results.append(Result(call, *(going if first.under_way else ended)))
                 continue
-            if "same_as" in record.request:
-                record = ledger.get(record.request["same_as"]) or record
             result = result_of(record)
             if record.id in undone:
                 result.status, result.reason = Status.SKIPPED, "it ran, and was undone"
