@@ -11,7 +11,7 @@ from holdgate.core._result import Status
 from holdgate.ledger._direct import open_direct
 from holdgate.ledger._ledger import Ledger
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Change, Record
+from holdgate.ledger._records import Record, Transition
 from holdgate.policy._trust import set_trust
 from tests.hooks.support import AGENTS, Agent, command, events, files, records
 from tests.policy.support import write
@@ -207,8 +207,8 @@ def test_both_ways_into_a_ledger_store_the_same_rows(monkeypatch):
         stored = ledger.add(record)
         ledger.add(record._replace(id="c" * 16, status=Status.DENIED, principal="ann"))
         [found] = ledger.find(statuses=[Status.RUNNING], gate="hook:/p", thread="s")
-        change = Change(found, Step.FAIL, ending={"error": "no", "output": ["x"]})
-        changed = ledger.change(change), ledger.change(change)
+        change = Transition(found, Step.FAIL, ending={"error": "no", "output": ["x"]})
+        changed = ledger.advance(change), ledger.advance(change)
         ledger.trail.note("prompted", None, {"prompt": "é"}, run_id="b" * 16)
         remembered = [ledger.memory.update("k", lambda old: [old]) for _ in range(2)]
         whole.leases.release(record.id)

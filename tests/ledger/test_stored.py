@@ -11,6 +11,8 @@ from alembic.config import Config
 
 from holdgate import Gate, ToolCall
 from holdgate.ledger._rows import FORMAT
+from holdgate.ledger._search import Audience, Search, Searcher
+from holdgate.runtime.review._approvals import storage_of
 from tests.desk import statuses
 from tests.ledger.stored import Shop, stored_tools
 from tests.support import ROOT
@@ -50,8 +52,8 @@ def copy_to_postgresql(db, url, format):
                 connection.execute(table.insert(), {key: value for key, value in dict(row).items() if key != "seq"})
 
 
-def test_the_present_format_has_its_dump():
-    assert DUMPS[-1].stem == FORMAT
+def test_every_earlier_format_has_its_dump():
+    assert [int(dump.stem) for dump in DUMPS] == list(range(1, int(FORMAT)))
 
 
 def test_every_record_and_event_is_there(gate):
@@ -89,3 +91,9 @@ def test_keys_grants_and_undo_records_still_count(gate, shop):
     assert gate.execute("publish", thread="chat").status == "applied"
     assert statuses(gate.undo(repeat.id)) == ["rejected", "applied"]
     assert (shop.cents, shop.sent) == (300, [])
+
+
+def test_a_search_finds_old_calls_but_not_their_secrets(gate):
+    searcher = Searcher(storage_of(gate.approvals).ledger.database, Audience("ann", (), None))
+
+    assert [searcher.count(Search(text=text)).total() for text in ("press", "hunter2")] == [1, 0]

@@ -58,7 +58,7 @@ async def test_the_end_of_a_call_is_recorded_all_the_same(gate, ran):
 async def test_a_claimed_call_that_never_started_says_so(gate, ran, monkeypatch):
     id = gate.approvals.approve(gate.execute("send").proposal_id).id
 
-    await cancelled_during(monkeypatch, Ledger, "change", gate.await_for(id, 0))
+    await cancelled_during(monkeypatch, Ledger, "advance", gate.await_for(id, 0))
     await cancelled_during(monkeypatch, Ledger, "add", gate.aexecute("change"))
 
     assert [(p.status, p.error[:7]) for p in gate.approvals.proposals()] == [("failed", "not run")] * 2

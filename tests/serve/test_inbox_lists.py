@@ -6,8 +6,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from holdgate.ledger._tables import calls
-from holdgate.runtime.review._approvals import storage_of
 from holdgate.serve import inbox_app
 from holdgate.serve._inbox import _reading
 from tests.serve.inbox_support import TOKENS, Shop, client, ids_on, link_of, served, text_of
@@ -72,14 +70,6 @@ def test_no_search_confirms_a_secret(shop, http):
     shop.email("my password is below", password="hunter2")
 
     assert [http.get("/api/proposals", params={"q": q}).json()["total"] for q in ("below", "hunter")] == [1, 0]
-
-
-def test_calls_from_an_earlier_release_are_found_too(shop, http):
-    proposal = shop.email("from last year")
-    with storage_of(shop.gate.approvals).ledger.database.writing() as connection:
-        connection.execute(calls.update().values(words=None))
-
-    assert ids_on(http.get("/?q=year")) == [proposal.id]
 
 
 def test_a_filter_that_hides_part_of_a_run_offers_no_approval_of_the_whole(shop, http):

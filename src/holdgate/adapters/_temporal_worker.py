@@ -24,7 +24,7 @@ from holdgate.core._pace import YIELDING
 from holdgate.core._program import Program
 from holdgate.core._result import ON_ITS_WAY, Outcome, Status
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Change, Ending, Event
+from holdgate.ledger._records import Ending, Event, Transition
 from holdgate.runtime._gate import Gate, setup_of
 from holdgate.runtime._memory import memory_key
 from holdgate.runtime.events._following import Subscription
@@ -106,7 +106,7 @@ class GateActivities:
         ledger, first = self._setup.ledger, first_run(self._setup, key)
         ending = Ending(reason="withdrawn, because its workflow was cancelled")
         while first and (unstarted := ledger.find(run_id=first.run_id, statuses=[Status.HELD, Status.APPROVED])):
-            ledger.change(*(Change(record, Step.WITHDRAW, "Temporal", ending) for record in unstarted))
+            ledger.advance(*(Transition(record, Step.WITHDRAW, "Temporal", ending) for record in unstarted))
 
     def _note_waiter(self, id: str, waiter: list[str | None]) -> None:
         self._setup.ledger.memory.update(

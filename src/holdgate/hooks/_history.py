@@ -28,7 +28,7 @@ from holdgate.hooks._tickets import void_ticket
 from holdgate.ledger._direct import DirectLedger, open_direct
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._limits import EVENT_CHARACTERS, cut, cut_arguments
-from holdgate.ledger._records import Change, Ending, Record, Request
+from holdgate.ledger._records import Ending, Record, Request, Transition
 
 if TYPE_CHECKING:
     from holdgate.ledger._charge import Charge
@@ -108,7 +108,7 @@ class History:
             ending |= {"reading": {"before": None, "after": None, "diff": ""}, "audit": {"rehearsed": True}}
         elif reading:
             step, ending = Step.SUCCEED, {"reason": "its changes were kept, and then its process was lost"}
-        self._change(Change(record, step, ending=ending))
+        self._change(Transition(record, step, ending=ending))
 
     def new_record(self, decision: Decision, folder: str, status: Status, rehearsal: dict[str, Any] | None) -> Record:
         """The event's call, as a record that is not stored yet."""
@@ -198,7 +198,7 @@ class History:
                 ending["reading"] = {"before": reading.before, "after": reading.after, "diff": reading.diff}
                 ending["audit"] = {"rehearsed": False, "changes": changes.summary}
         finally:
-            self._change(Change(record, Step.FAIL if error else Step.SUCCEED, ending=ending))
+            self._change(Transition(record, Step.FAIL if error else Step.SUCCEED, ending=ending))
 
     def proposal(self) -> Record | None:
         """The session's proposal for the event's call, if one is still held, or approved and unused."""
@@ -212,7 +212,7 @@ class History:
         """The user answered the host's dialog before any reviewer answered."""
         if proposal := self.proposal():
             why: Ending = {"reason": "the user answered in the agent's own dialog, and the call ran"}
-            self.whole_ledger.change(Change(proposal, Step.WITHDRAW, self.by, why))
+            self.whole_ledger.advance(Transition(proposal, Step.WITHDRAW, self.by, why))
 
     @property
     def call_id(self) -> str | None:
@@ -227,9 +227,9 @@ class History:
         """What an approval is for."""
         return digest([self.gate, self.thread, _essence(self.event.call), self.event.cwd])
 
-    def _change(self, change: Change) -> None:
+    def _change(self, change: Transition) -> None:
         """Only the whole ledger gives back what guards have counted."""
-        (self.whole_ledger if change.record.ending.get("charged") else self.ledger).change(change)
+        (self.whole_ledger if change.record.ending.get("charged") else self.ledger).advance(change)
 
     @property
     def _turn_key(self) -> str:

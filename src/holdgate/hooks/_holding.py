@@ -19,7 +19,7 @@ from holdgate.hooks._question import lifting_rules
 from holdgate.hooks._ruling import Rules, Ruling
 from holdgate.ledger._charge import Charge, OverLimit
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Change, Ending, Record, Request
+from holdgate.ledger._records import Ending, Record, Request, Transition
 from holdgate.runtime._memory import memory_key
 from holdgate.runtime._proposal import proposal_of
 from holdgate.runtime._session import GRANTS
@@ -117,7 +117,7 @@ def _start(history: History, proposal: Record, first: Record | None, charges: Se
     ledger, ending = history.whole_ledger, rehearsal_ending(proposal.request.get("reading"))
     request: Request = {**proposal.request, "call_id": first.request["call_id"] if first else history.call_id}
     if proposal.run_id == history.present_run():
-        started = ledger.change(Change(proposal, Step.START, history.by, ending, request, charges=charges))
+        started = ledger.advance(Transition(proposal, Step.START, history.by, ending, request, charges=charges))
     else:  # It runs in a later turn, and must be undone with that turn.
         record = history.placed(request, {"reason": proposal.ending["reason"], **ending}, Status.RUNNING)
         record = record._replace(decided_by=proposal.decided_by, principal=proposal.principal)
@@ -126,7 +126,9 @@ def _start(history: History, proposal: Record, first: Record | None, charges: Se
 
             load_changes(rehearsal["after"]).set_aside(record.id)
         why: Ending = {"reason": f"{proposal.ending['reason']}, and ran in a later turn, as {record.id}"}
-        started = ledger.change(Change(proposal, Step.SKIP, history.by, why)) and [ledger.add(record, charges=charges)]
+        started = ledger.advance(Transition(proposal, Step.SKIP, history.by, why)) and [
+            ledger.add(record, charges=charges)
+        ]
     if not started:
         raise Refused(f"the approval of proposal {proposal.id} {_USED}")
     if first:
@@ -135,7 +137,7 @@ def _start(history: History, proposal: Record, first: Record | None, charges: Se
 
 
 def _end(history: History, proposal: Record, step: Step, reason: str) -> NoReturn:
-    history.whole_ledger.change(Change(proposal, step, history.by, {"reason": reason}))
+    history.whole_ledger.advance(Transition(proposal, step, history.by, {"reason": reason}))
     raise Refused(f"proposal {proposal.id} was approved, but did not run: {reason}")
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from holdgate.config._load import sqlite_path
 from holdgate.core._errors import LedgerError
 from holdgate.core._result import Status
-from holdgate.ledger._records import Change, Record
+from holdgate.ledger._records import Door, Record, Transition
 from holdgate.ledger._rows import (
     FORMAT,
     SQLITE_BUSY_SECONDS,
@@ -122,7 +122,7 @@ class DirectLedger:
             self.database.insert("holdgate_events", event)
         return record if ttl is None else record._replace(deadline=record.created_at + ttl)
 
-    def change(self, change: Change, /) -> list[Record] | None:
+    def advance(self, change: Transition, /) -> list[Record] | None:
         """End a call, unless someone else has changed its record first."""
         old = change.record
         change = change._replace(ending=change.ending and old.storable(change.ending))
@@ -149,5 +149,7 @@ class DirectLedger:
 
 def _record(row: Any) -> Record:
     decoded = {name: json.loads(getattr(row, name) or "null") for name in ("request", "ending", "needs")}
-    record: Record = row._replace(status=Status(row.status), proposal=bool(row.proposal), **decoded)
+    record: Record = row._replace(
+        status=Status(row.status), door=Door(row.door), proposal=bool(row.proposal), **decoded
+    )
     return record

@@ -19,7 +19,7 @@ from holdgate.ledger._limits import HELD_CALLS
 from holdgate.ledger._memory import ThreadMemory
 from holdgate.ledger._prepared import Prepared
 from holdgate.ledger._reading import Reader, find_twin
-from holdgate.ledger._records import Change, Ending, Record
+from holdgate.ledger._records import Ending, Record, Transition
 from holdgate.ledger._steps import write_record, write_step
 from holdgate.ledger._tables import Now, calls
 from holdgate.ledger._trail import Trail, append_event
@@ -84,7 +84,7 @@ class Ledger(Reader):
             self.leases.hold(record.id)
         return record if ttl is None else record._replace(deadline=record.created_at + ttl)
 
-    def change(self, *changes: Change) -> list[Record] | None:
+    def advance(self, *changes: Transition) -> list[Record] | None:
         """Make all of the changes, or none: None means that someone else changed one of the records first."""
         ready = [self._ready(change) for change in changes]
         records = []
@@ -106,7 +106,7 @@ class Ledger(Reader):
                     self._starts.popitem(last=False)
         return records
 
-    def finish(self, change: Change) -> Record:
+    def finish(self, change: Transition) -> Record:
         """Record how an attempt ended, and give up its lease. The effect is done, so this rides out an outage."""
         give_up = time.monotonic() + (0 if self.database.is_sqlite else max(self.leases.seconds, 30))
         try:
@@ -126,7 +126,7 @@ class Ledger(Reader):
         with self.database.reading() as connection:
             return connection.execute(_HELD, {"gate": gate}).scalar_one()
 
-    def _ready(self, change: Change) -> Change:
+    def _ready(self, change: Transition) -> Transition:
         ttl = self.leases.seconds if change.step is Step.START else change.ttl
         return change._replace(ttl=ttl, ending=change.ending and change.record.storable(change.ending))
 
@@ -148,9 +148,9 @@ class Ledger(Reader):
         self._counted[gate] = (held := self.held(gate)), newest
         return held >= HELD_CALLS
 
-    def _finish(self, change: Change) -> Record:
+    def _finish(self, change: Transition) -> Record:
         attempt = change.record.attempt
-        while (changed := self.change(change)) is None:
+        while (changed := self.advance(change)) is None:
             # The lease lapsed meanwhile. This attempt still knows best, unless a person has settled the matter.
             record = self.get(change.record.id) or change.record._replace(attempt=None)
             if record.attempt != attempt or (record.status, change.step) not in NEXT:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from holdgate.core._result import Status
 from holdgate.ledger._database import Database
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Record
+from holdgate.ledger._records import Door, Record
 from holdgate.ledger._steps import lapse
 from holdgate.ledger._tables import SHORT_THREAD, SHORT_THREAD_CHARACTERS, Now, calls, events, kept
 
@@ -167,4 +167,4 @@ def _tests(statuses: Collection[Status] | None, equal: dict[str, object]) -> lis
 
 def _record(row: Sequence[Any]) -> Record:
     record = Record(*row[:-1])
-    return record._replace(status=Status(record.status))
+    return record._replace(status=Status(record.status), door=Door(record.door))

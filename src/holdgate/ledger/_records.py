@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from datetime import UTC, datetime
+from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, Required, TypedDict
 
 from holdgate.core._call import ToolCall
@@ -16,6 +17,25 @@ if TYPE_CHECKING:
     from holdgate.ledger._charge import Charge
 
 
+class Door(StrEnum):
+    """The way by which a call came in."""
+
+    GATE = "gate"
+    AGENT = "agent"
+    """A gate whose tools belong to an agent framework."""
+    GATEWAY = "gateway"
+    HOOK = "hook"
+    REHEARSE = "rehearse"
+
+
+class JudgedBy(TypedDict, total=False):
+    """What a call was judged by, beside the deciding rule, which its `decision` names."""
+
+    mode: str
+    guard: list[str]  # The names of the guards that objected.
+    policy: str  # A digest of the policy.
+
+
 class Request(TypedDict, total=False):
     """What was asked. Stored as JSON, so a key keeps its meaning for good."""
 
@@ -26,6 +46,7 @@ class Request(TypedDict, total=False):
     asked_secrets: list[SecretPath]
     by: str
     decision: dict[str, Any]
+    judged_by: JudgedBy
     contract: str
     schema: dict[str, Any]  # Lets a process without the tool verify an edit.
     schema_from: str  # "backend" or "function", whose schemas are read more loosely.
@@ -98,6 +119,11 @@ class Record(NamedTuple):
     principal: str | None = None
     needs: dict[str, int] | None = None
     """How many approvers of each role its present arguments need."""
+    door: Door = Door.GATE
+    project: str | None = None
+    """The folder of the project in which it was made."""
+    changes_id: str | None = None
+    """The id, in the store, of the changes to files that it made, or else is about to make."""
     seq: int = 0
 
     @property
@@ -140,7 +166,7 @@ class Record(NamedTuple):
         return {"args": cut_arguments(self.shown_args()), **detail} if with_request else detail
 
 
-class Change(NamedTuple):
+class Transition(NamedTuple):
     """One step of one record. It takes effect only if the record has not changed since it was read."""
 
     record: Record
@@ -153,6 +179,8 @@ class Change(NamedTuple):
     kept: bytes | None = None
     needs: dict[str, int] | None = None
     """Replaces the record's. An empty one takes it away."""
+    changes_id: str | None = None
+    """Likewise."""
     charges: "Collection[Charge]" = ()
     """What starting the call adds to the guards' counters."""
     only_if_overdue: bool = False

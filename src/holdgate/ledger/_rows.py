@@ -7,10 +7,10 @@ from typing import Any
 from holdgate.core._ids import new_id
 from holdgate.core._result import Status
 from holdgate.ledger._lifecycle import NEXT, UNFINISHED, Step
-from holdgate.ledger._records import Change, Record
+from holdgate.ledger._records import Record, Transition
 from holdgate.ledger._words import words_of
 
-FORMAT = "0002"
+FORMAT = "0003"
 VERSION_TABLE = "holdgate_version"
 
 SQLITE_NOW = "((julianday('now') - 2440587.5) * 86400.0)"
@@ -32,14 +32,14 @@ def record_row(record: Record) -> dict[str, Any]:
     """A new record's columns, without those that the database works out."""
     values = record._asdict()
     del values["seq"], values["deadline"]
-    return {**values, "status": record.status.value, "words": words_of(record)}
+    return {**values, "status": record.status.value, "door": record.door.value, "words": words_of(record)}
 
 
 def first_event(record: Record) -> str:
     return Step.START if record.status is Status.RUNNING else record.status
 
 
-def changed_fields(change: Change) -> dict[str, Any]:
+def changed_fields(change: Transition) -> dict[str, Any]:
     """The fields of a record that a step sets."""
     old, step = change.record, change.step
     status = NEXT[old.status, step]
@@ -49,6 +49,8 @@ def changed_fields(change: Change) -> dict[str, Any]:
         values["ending"]["charged"] = True
     if change.needs is not None:
         values["needs"] = change.needs or None
+    if change.changes_id is not None:
+        values["changes_id"] = change.changes_id or None
     if status not in UNFINISHED and old.fingerprint:
         values["fingerprint"] = None
     if change.request is not None:

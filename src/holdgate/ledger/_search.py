@@ -10,9 +10,9 @@ import sqlalchemy as sa
 
 from holdgate.core._result import Status
 from holdgate.ledger._database import Database
-from holdgate.ledger._records import Record
+from holdgate.ledger._records import Door, Record
 from holdgate.ledger._tables import SHORT_THREAD, SHORT_THREAD_CHARACTERS, calls, events
-from holdgate.ledger._words import folded, words_of
+from holdgate.ledger._words import folded
 
 _BATCH = 500
 _NARROWEST_FIRST = ("run_id", "thread", "principal", "tool", "created_at", "gate", "status")
@@ -104,21 +104,12 @@ class Searcher:
 
     def records(self, ids: Sequence[str]) -> list[Record]:
         found = (Record(*row) for row in self._in_batches(_RECORDS, calls.c.id, ids))
-        return sorted((record._replace(status=Status(record.status)) for record in found), key=lambda r: r.seq)
+        return sorted((r._replace(status=Status(r.status), door=Door(r.door)) for r in found), key=lambda r: r.seq)
 
     def events(self, run_ids: Sequence[str], names: Collection[str]) -> list[Any]:
         """The events of these runs that have one of these names, in order within each run."""
         query = events.select().where(events.c.event.in_(names)).order_by(events.c.seq)
         return list(self._in_batches(query, events.c.run_id, run_ids))
-
-    def add_missing_words(self) -> None:
-        """Make the calls that an earlier release recorded searchable."""
-        missing = sa.select(calls.c.id).where(calls.c.words.is_(None))
-        update = calls.update().where(calls.c.id == sa.bindparam("the_id"), calls.c.words.is_(None))
-        for batch in _batches([id for (id,) in self._read(missing)]):
-            if words := [{"the_id": record.id, "words": words_of(record)} for record in self.records(batch)]:
-                with self._database.writing() as connection:
-                    connection.execute(update, words)
 
     def _matching(self, search: Search, table: sa.FromClause, index: Index = ()) -> list[Test]:
         return [*self._fitting(search, table, index), *(~test for test in self._left_out(search, table))]

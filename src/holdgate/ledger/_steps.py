@@ -9,7 +9,7 @@ from holdgate.ledger._counters import write_charges, write_refund
 from holdgate.ledger._database import Database
 from holdgate.ledger._lifecycle import LAPSES, Step
 from holdgate.ledger._prepared import Prepared
-from holdgate.ledger._records import Change, Record
+from holdgate.ledger._records import Record, Transition
 from holdgate.ledger._rows import changed_fields, first_event, record_row
 from holdgate.ledger._tables import Now, calls, kept
 from holdgate.ledger._trail import append_event
@@ -43,7 +43,7 @@ def write_record(connection: sa.Connection, record: Record, ttl: float | None, c
     append_event(connection, record, first_event(record), record.request.get("by"), with_request=True)
 
 
-def write_step(connection: sa.Connection, change: Change) -> Record | None:
+def write_step(connection: sa.Connection, change: Transition) -> Record | None:
     """The record after the change, or None if someone else got to it first."""
     old, step = change.record, change.step
     values = changed_fields(change)
@@ -71,10 +71,12 @@ def lapse(database: Database, overdue: Sequence[Record]) -> None:
     with database.writing() as connection:
         for record in sorted(overdue, key=lambda record: record.seq):
             step = LAPSES[record.status]
-            write_step(connection, Change(record, step, ending={"reason": _LAPSE_REASONS[step]}, only_if_overdue=True))
+            write_step(
+                connection, Transition(record, step, ending={"reason": _LAPSE_REASONS[step]}, only_if_overdue=True)
+            )
 
 
-def _statement(change: Change) -> Prepared:
+def _statement(change: Transition) -> Prepared:
     if change.only_if_overdue:
         return _LAPSE
     return _TAKE_UP if change.only_if_unlocked else _CHANGE

@@ -86,6 +86,9 @@ calls = sa.Table(
     sa.Column("principal", sa.Text),
     sa.Column("needs", Json),
     sa.Column("words", sa.Text),
+    sa.Column("door", sa.Text, nullable=False, server_default="gate"),
+    sa.Column("project", sa.Text),
+    sa.Column("changes_id", sa.Text),
     sa.Index("holdgate_calls_id", "id", unique=True),
     sa.Index("holdgate_calls_run", "run_id"),
     sa.Index("holdgate_calls_status", "status", "seq"),
@@ -98,6 +101,8 @@ calls = sa.Table(
     _sparse_index("deadline"),
     _sparse_index("fingerprint"),
     _sparse_index("undoes"),
+    _sparse_index("project", "seq"),
+    _sparse_index("changes_id"),
 )
 
 # Apart from `calls`, so that a change of status does not rewrite a whole file's bytes.

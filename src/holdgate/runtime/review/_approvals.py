@@ -11,7 +11,7 @@ from holdgate.core._json import is_empty
 from holdgate.core._result import ON_ITS_WAY, Status
 from holdgate.core._text import visible
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Change, Ending, Event, Record
+from holdgate.ledger._records import Ending, Event, Record, Transition
 from holdgate.runtime._inputs import label, person
 from holdgate.runtime._lookup import find_record, find_run
 from holdgate.runtime._memory import LocalMemory, memory_key
@@ -125,7 +125,7 @@ class Approvals:
         whose = {"run_id": None if run is None else find_run(self._storage, run), "thread": label(thread), "gate": gate}
         while held := ledger.find(statuses=[Status.HELD], after=after, limit=_PAGE, newest_first=False, **whose):
             # If someone else decides one of them first, the page is read again.
-            changed = ledger.change(*(rejection(r, by, roles, reason) for r in held if is_eligible(r, by, roles)))
+            changed = ledger.advance(*(rejection(r, by, roles, reason) for r in held if is_eligible(r, by, roles)))
             if changed is not None:
                 rejected, after = [*rejected, *changed], held[-1].seq
         return [proposal_of(record) for record in rejected]
@@ -233,9 +233,11 @@ class Approvals:
         self, record: Record, step: Step, by: str | None, roles: Roles, ending: Ending, version: int | None
     ) -> Proposal:
         check_eligible(record, by, roles)
-        return self._decide(record, step, version, lambda present: Change(present, step, person(by), ending))
+        return self._decide(record, step, version, lambda present: Transition(present, step, person(by), ending))
 
-    def _decide(self, record: Record, step: Step, version: int | None, change: Callable[[Record], Change]) -> Proposal:
+    def _decide(
+        self, record: Record, step: Step, version: int | None, change: Callable[[Record], Transition]
+    ) -> Proposal:
         record = decide_one(self._storage, record, step, version, change)
         if record.status not in ON_ITS_WAY:
             release_set_aside(self._storage)

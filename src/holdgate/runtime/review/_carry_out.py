@@ -24,7 +24,7 @@ from holdgate.core.verification._verify import Verified, verify
 from holdgate.guards._objections import Objection, merged_needs
 from holdgate.ledger._charge import OverLimit
 from holdgate.ledger._lifecycle import NEXT, Step
-from holdgate.ledger._records import Change, Ending, Record, Request
+from holdgate.ledger._records import Ending, Record, Request, Transition
 from holdgate.runtime._guarding import guarding_of
 from holdgate.runtime._inputs import UNSET
 from holdgate.runtime._proposal import result_of, with_review
@@ -147,7 +147,7 @@ class _ApprovedRun(Run):
             ending = {"reason": why, "objections": [each.key for each in objections]}
             return await self._hold_again(ending, None, merged_needs(objections))
         return await self._commit(
-            Change(record, _ENDS[result.status], ending={"reason": result.reason, "error": result.error})
+            Transition(record, _ENDS[result.status], ending={"reason": result.reason, "error": result.error})
         )
 
     async def _hold_again(
@@ -156,18 +156,18 @@ class _ApprovedRun(Run):
         ending = {**ending, "why_held": ending["reason"], "hold_rest": False}
         ttl = self.setup.expires_after
         return await self._commit(
-            Change(self.record, Step.RETURN, ending=ending, request=request, needs=needs, ttl=ttl)
+            Transition(self.record, Step.RETURN, ending=ending, request=request, needs=needs, ttl=ttl)
         )
 
-    async def _commit(self, change: Change) -> CarriedOut:
+    async def _commit(self, change: Transition) -> CarriedOut:
         if (changed := await self.pace.settle(self._write, change)) is None:
             return await self._overtaken()
         if change.step is Step.RETURN:
             await notify(self.setup, self.pace, changed[0])
         return CarriedOut(result_of(changed[0]), settled=True)
 
-    def _write(self, change: Change) -> list[Record] | None:
-        return self.setup.ledger.change(change._replace(only_if_unlocked=not self._waits))
+    def _write(self, change: Transition) -> list[Record] | None:
+        return self.setup.ledger.advance(change._replace(only_if_unlocked=not self._waits))
 
     async def verify(self, program: Program) -> Sequence[Verified]:
         setup, tool, record = self.setup, self.entry.tool, self.record
@@ -235,7 +235,7 @@ class _ApprovedRun(Run):
             request = await self._described(ctx, reading)
             request["decision"] = {**request["decision"], "tier": judged.decision.tier.value}
             request["undoable"] = can_undo(self.entry.tool, judged.decision.tier)
-        change = Change(self.record, Step.START, ending=as_read(reading), request=request, kept=reading.kept)
+        change = Transition(self.record, Step.START, ending=as_read(reading), request=request, kept=reading.kept)
         if self.has_guards:
             change = change._replace(charges=self.guarding.charges(judged, seen_objections(self.record)))
         try:

@@ -11,7 +11,7 @@ from holdgate.core._result import ON_ITS_WAY, Status
 from holdgate.core._text import visible
 from holdgate.guards._objections import Objection, merged_needs, needs_in_words
 from holdgate.ledger._lifecycle import NEXT, Step
-from holdgate.ledger._records import Change, Ending, Record, Request
+from holdgate.ledger._records import Ending, Record, Request, Transition
 from holdgate.runtime._inputs import Args, person
 from holdgate.runtime._lookup import find_record, find_run
 from holdgate.runtime._proposal import RunRef, proposal_of, who_runs
@@ -41,7 +41,7 @@ def edit_of(record: Record, args: Args, version: int | None) -> Edit | None:
     return request and Edit(request)
 
 
-def approval(record: Record, by: str | None, roles: Roles, edit: Edit | None = None) -> Change:
+def approval(record: Record, by: str | None, roles: Roles, edit: Edit | None = None) -> Transition:
     """One person's approval. The proposal stays held until its `needs` are met. An edit voids the earlier votes."""
     request, name = edit and edit.request, person(by)
     fill = record.request.get("fill")
@@ -60,7 +60,7 @@ def approval(record: Record, by: str | None, roles: Roles, edit: Edit | None = N
         ending["votes"] = _with_vote(record._replace(needs=needs), ending["votes"], by, roles)
     approvers = " and ".join(ending["votes"] if needs else [name])
     if not unseen and not (missing := still_needed(needs, ending["votes"])):
-        return Change(
+        return Transition(
             record, Step.APPROVE, name, {**ending, "reason": f"approved by {approvers}"}, request, needs=needs
         )
     progress = (
@@ -70,7 +70,7 @@ def approval(record: Record, by: str | None, roles: Roles, edit: Edit | None = N
     if edit is None:
         ending["only_votes"] = [_unchanged_since(record), record.version + 1]
     ttl = record.deadline and record.deadline - time.time()
-    return Change(record, Step.VOTE, name, ending, request, needs=needs, ttl=ttl)
+    return Transition(record, Step.VOTE, name, ending, request, needs=needs, ttl=ttl)
 
 
 def seen_objections(record: Record) -> list[str]:
@@ -115,7 +115,7 @@ def approve_run(
         raise ProposalError(f"the proposals of run {run} have changed since they were shown; look at them again")
     follows = {record.id: before.id for before, record in pairwise(waiting)}
 
-    def in_order(record: Record) -> Change:
+    def in_order(record: Record) -> Transition:
         change = approval(record, by, roles)
         return change._replace(follows=follows.get(record.id), ending={**(change.ending or {}), "hold_rest": hold_rest})
 
@@ -123,19 +123,19 @@ def approve_run(
 
 
 def decide_one(
-    storage: Storage, record: Record, step: Step, version: int | None, change: Callable[[Record], Change]
+    storage: Storage, record: Record, step: Step, version: int | None, change: Callable[[Record], Transition]
 ) -> Record:
     check_open(record, step, version)
     return decide_together(storage, [record], step, change)[0]
 
 
 def decide_together(
-    storage: Storage, shown: list[Record], step: Step, change: Callable[[Record], Change]
+    storage: Storage, shown: list[Record], step: Step, change: Callable[[Record], Transition]
 ) -> list[Record]:
     """Commit a decision on records as they were read. If others have only voted meanwhile, it is worked out again."""
     records = shown
     for _ in range(_MOST_TRIES):
-        if (changed := storage.ledger.change(*map(change, records))) is not None:
+        if (changed := storage.ledger.advance(*map(change, records))) is not None:
             if step in _END_A_WAIT and (instruments := telemetry()):
                 instruments.decided(changed)
             return changed
@@ -145,12 +145,12 @@ def decide_together(
     raise ProposalError("someone else decided at the same moment; look at the proposal again")
 
 
-def rejection(record: Record, by: str | None, roles: Roles, reason: str) -> Change:
+def rejection(record: Record, by: str | None, roles: Roles, reason: str) -> Transition:
     """Decline a proposal, or withdraw an approved one that has not started."""
     check_eligible(record, by, roles)
     step, by = Step.WITHDRAW if record.status is Status.APPROVED else Step.REJECT, person(by)
     said = f"rejected by {by}: {reason}" if reason else f"rejected by {by}"
-    return Change(record, step, by, {"reason": said, "note": reason})
+    return Transition(record, step, by, {"reason": said, "note": reason})
 
 
 def check_open(record: Record, step: Step, version: int | None) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from holdgate.core._result import Status
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Change, Ending, Record
+from holdgate.ledger._records import Ending, Record, Transition
 from holdgate.runtime._setup import Setup
 
 SUPERSEDED = "superseded"
@@ -16,8 +16,8 @@ Find = Callable[[], Iterable[Record]]
 
 def withdraw(setup: Setup, find: Find, by: str, ending: Ending) -> None:
     """Withdraw the unstarted proposals among some records."""
-    while changes := [Change(record, Step.WITHDRAW, by, ending) for record in find() if record.status in UNSTARTED]:
-        if setup.ledger.change(*changes) is not None:
+    while changes := [Transition(record, Step.WITHDRAW, by, ending) for record in find() if record.status in UNSTARTED]:
+        if setup.ledger.advance(*changes) is not None:
             return
 
 

@@ -9,7 +9,7 @@ from holdgate.core.tools._dispatch import dispatch
 from holdgate.core.tools._premises import Preparer
 from holdgate.core.tools._tool import Tool, effect_of
 from holdgate.ledger._lifecycle import NEXT, Step
-from holdgate.ledger._records import Change, Record
+from holdgate.ledger._records import Record, Transition
 from holdgate.runtime._session import GateContext
 from holdgate.runtime.run._recording import as_shown, ending_of
 
@@ -61,10 +61,10 @@ async def attempt(
     except BaseException as error:
         why = f"it started, and was interrupted ({type(error).__name__}); nobody knows whether it finished"
         with suppress(LedgerError):
-            await pace.settle(setup.ledger.finish, Change(record, Step.LOSE_TRACK, ending={"reason": why}))
+            await pace.settle(setup.ledger.finish, Transition(record, Step.LOSE_TRACK, ending={"reason": why}))
         raise
     try:
-        await pace.settle(setup.ledger.finish, Change(record, _ENDING_STEPS[result.status], ending=ending))
+        await pace.settle(setup.ledger.finish, Transition(record, _ENDING_STEPS[result.status], ending=ending))
     except LedgerError as error:
         add_note(result, f"its end could not be recorded, so the ledger will show it in doubt ({error})")
     if "rehearsed" in ending["audit"]:

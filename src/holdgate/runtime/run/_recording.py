@@ -11,7 +11,7 @@ from holdgate.core._result import Result, Status
 from holdgate.core.contracts._secrets import find_secrets
 from holdgate.core.tools._tool import Tool, approved_schema, can_undo
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Change, Ending, Record, Request
+from holdgate.ledger._records import Ending, Record, Request, Transition
 from holdgate.runtime._inputs import label
 from holdgate.runtime._session import Session
 from holdgate.runtime._setup import Setup
@@ -62,7 +62,7 @@ def abandon(setup: Setup, record: Record) -> None:
     """End a call that this process has just recorded as started, and whose caller is gone."""
     if record.status is Status.RUNNING:
         why = "not run: its caller was cancelled just before it could start"
-        setup.ledger.finish(Change(record, Step.FAIL, ending={"reason": why, "error": why}))
+        setup.ledger.finish(Transition(record, Step.FAIL, ending={"reason": why, "error": why}))
 
 
 async def add_record(setup: Setup, pace: Pace, record: Record, **options: Any) -> Record:

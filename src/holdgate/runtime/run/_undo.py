@@ -13,7 +13,7 @@ from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.core.tools._catalog import catalog_of
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Change, Ending, Record
+from holdgate.ledger._records import Ending, Record, Transition
 from holdgate.runtime._inputs import person
 from holdgate.runtime._lookup import UnknownId, find_record, find_run
 from holdgate.runtime._proposal import RunRef, result_of, run_id_of
@@ -132,7 +132,7 @@ class _Undoing:
                     raise ProposalError(f"run {run_id} belongs to the gate {records[0].gate!r}; undo it there")
                 self.setup = None
             unstarted = [r for r in records if r.status in (Status.HELD, Status.APPROVED) and only in (None, r.id)]
-            changed = ledger.change(*(Change(record, Step.WITHDRAW, self.by, ending) for record in unstarted))
+            changed = ledger.advance(*(Transition(record, Step.WITHDRAW, self.by, ending) for record in unstarted))
             if changed is not None:
                 return {(record.position, record.id): result_of(record) for record in reversed(changed)}
 

@@ -16,7 +16,7 @@ from holdgate.core._ids import new_id
 from holdgate.core._result import Result, Status, add_facts, unrun
 from holdgate.core._text import shorten, visible
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Change, Record, Request
+from holdgate.ledger._records import Record, Request, Transition
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.run._changes import carries_changes, changes_of, had_changes, standing_records
 from holdgate.runtime.run._inverse import NotUndone
@@ -71,8 +71,10 @@ class FileUndo:
         for earlier in tried:
             if earlier.status in _UNSETTLED:
                 step = Step.FAIL if standing else Step.SUCCEED
-                ledger.change(
-                    Change(earlier, step, ending={"reason": "it was interrupted, and the files tell how far it got"})
+                ledger.advance(
+                    Transition(
+                        earlier, step, ending={"reason": "it was interrupted, and the files tell how far it got"}
+                    )
                 )
         if not standing:
             return _nothing_stands(record, changes, tried), None
@@ -85,7 +87,7 @@ class FileUndo:
             ledger.leases.release(stored.id)
             raise
         step = {Status.APPLIED: Step.SUCCEED, Status.STALE: Step.GO_STALE}.get(result.status, Step.FAIL)
-        ledger.finish(Change(stored, step, ending=ending_of(result)))
+        ledger.finish(Transition(stored, step, ending=ending_of(result)))
         if isinstance(changes, RewrittenFile) and result.status is Status.APPLIED:
             return result, {
                 "kind": "diff",

@@ -72,7 +72,7 @@ def answer(document: Mapping[str, Any], status: int = 200) -> Response:
 def _list(request: Request) -> Response:
     query = _query(request, *FILTERS, "run", "after", "before", "limit")
     search = search_from(request.query_params, [Status.HELD])
-    view = visit_of(request).view(search)
+    view = visit_of(request).view()
     if query.get("run"):
         search = search._replace(run_id=view.run_hits(query["run"])[0].run_id)
     page = view.page(search, place_of(request), number(query.get("limit", "100"), "limit", 1000) or 1, by_run=False)
@@ -83,7 +83,7 @@ def _list(request: Request) -> Response:
 def _history(request: Request) -> Response:
     _query(request, *FILTERS, "after", "before")
     search = search_from(request.query_params, PAST)._replace(undos=False)
-    view = visit_of(request).view(search)
+    view = visit_of(request).view()
     page = view.page(search, place_of(request), newest_first=True)
     runs = [run.to_dict() for run in view.runs(page.groups)]
     return answer({"runs": runs, **_paging(page, view.searcher.count(search).total())})

@@ -13,7 +13,6 @@ from holdgate.core._errors import ProposalError
 from holdgate.core._pace import YIELDING
 from holdgate.core._result import Status
 from holdgate.ledger._records import Record
-from holdgate.ledger._search import Search
 from holdgate.runtime._gate import Gate, setup_of
 from holdgate.runtime._inputs import UNSET
 from holdgate.runtime._proposal import Proposal
@@ -38,7 +37,6 @@ class Inbox:
         self.approvals = source.approvals if isinstance(source, Gate) else source
         self.undoing = Counter[str]()
         """The runs that are being undone. The ledger knows only once an undo's first call starts."""
-        self.all_searchable = False
 
     def owns(self, gate: str) -> bool:
         return self.gate is not None and self.gate.name == gate
@@ -72,13 +70,9 @@ class Visit(NamedTuple):
     """Lives on after the response, until the calls that the request started have ended."""
     patience: float = 1.0
 
-    def view(self, search: Search | None = None) -> ReviewerView:
+    def view(self) -> ReviewerView:
         """This blocks."""
-        view = ReviewerView(self.inbox.approvals, self.reviewer)
-        if search is not None and search.text and not self.inbox.all_searchable:
-            view.searcher.add_missing_words()
-            self.inbox.all_searchable = True
-        return view
+        return ReviewerView(self.inbox.approvals, self.reviewer)
 
     async def record(self, id: str) -> Record:
         return await YIELDING.block(lambda: self.view().record(id))
@@ -141,7 +135,7 @@ class Visit(NamedTuple):
                 if is_eligible(record, name, roles)
             ]
             # If someone else decides one of them first, the batch is read again.
-            if ledger.change(*(rejection(record, name, roles, reason) for record in records)) is not None:
+            if ledger.advance(*(rejection(record, name, roles, reason) for record in records)) is not None:
                 rejected += [record.id for record in records]
                 del ids[:_BATCH]
         return rejected

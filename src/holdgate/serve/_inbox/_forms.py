@@ -85,7 +85,7 @@ async def _reject_many(request: Request) -> Response:
         if "all_up_to" in form:
             search = search_from(request.query_params, ())._replace(statuses=[Status.HELD])
             end = number(form["all_up_to"], "all_up_to", 10**11 - 1) + 1
-            hits = visit.view(search).searcher.find(search, past=end, descending=True, limit=HELD_CALLS)
+            hits = visit.view().searcher.find(search, past=end, descending=True, limit=HELD_CALLS)
             versions = {hit.id: hit.version for hit in reversed(hits)}
         rejected = len(visit.reject_many(versions, form.get("note", "").strip()))
         said, left = f"Rejected {plural(rejected, 'call')}.", len(versions) - rejected

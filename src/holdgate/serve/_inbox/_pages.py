@@ -20,7 +20,7 @@ _MOST_WATCHED = 300
 def _waiting(request: Request, template: str = "waiting.html") -> Response:
     """What waits now, and how the `watch`ed calls stand that the page already shows."""
     query, search = request.query_params, search_from(request.query_params, WAITING)
-    view = visit_of(request).view(search)
+    view = visit_of(request).view()
     page = view.waiting(search, place_of(request), number(query.get("room", "0"), "room", _MOST_WATCHED))
     counts = view.searcher.count(search)
     watched = view.hits(query.get("watch", "").split(",")[:_MOST_WATCHED])
@@ -45,7 +45,7 @@ def _feed(request: Request) -> Response:
 
 def _history(request: Request) -> Response:
     search = search_from(request.query_params, PAST)._replace(undos=False)
-    view = visit_of(request).view(search)
+    view = visit_of(request).view()
     page, total = view.page(search, place_of(request), newest_first=True), view.searcher.count(search).total()
     return render(request, "history.html", page=page, runs=view.runs(page.groups), total=total, all=PAST)
 
