@@ -1,0 +1,23 @@
+"""What a project is. Calls are recorded, undone and trusted by project, so every door asks here."""
+
+import os
+
+FILE_NAME = "holdgate.toml"
+
+
+def project_of(folder: str | os.PathLike[str] = ".") -> str:
+    """The nearest folder with a holdgate.toml or a git work tree, or else the folder itself, as a real path."""
+    return marked_project(folder) or os.path.realpath(folder)
+
+
+def marked_project(folder: str | os.PathLike[str]) -> str | None:
+    """The nearest folder with a holdgate.toml or a git work tree.
+
+    Home is passed over for the folders below it: dotfiles or settings there do not make them all one project.
+    """
+    start = here = os.path.realpath(folder)
+    while not any(os.path.lexists(os.path.join(here, mark)) for mark in (FILE_NAME, ".git")):
+        here, child = os.path.split(here)
+        if not child:
+            return None
+    return None if start != here == os.path.realpath(os.path.expanduser("~")) else here
