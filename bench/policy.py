@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from bench.harness import Row, race, timed
 from holdgate import Policy
 from holdgate.core._decide import Scope
-from holdgate.policy._changes import judge_changes
 from holdgate.policy._policy import rulebook_of
+from holdgate.policy._rehearsal._changes import judge_changes
 
 
 def rows() -> Iterator[Row]:

@@ -12,7 +12,7 @@ import atheris
 with atheris.instrument_imports(include=["holdgate.guards"]):
     from holdgate import Gate, Tier, ToolCall, ToolSet, WiringError
     from holdgate.config._load import load_config
-    from holdgate.guards._tables import guards_from
+    from holdgate.guards._config import guards_from
 
 SEEDS = [
     ('kind="budget"\ntools="pay"\nlimit=1.5\namount="args.a"\nper="1d"\nkey="args.b.c"', {"a": "0.1", "b": {"c": 1}}),

@@ -10,8 +10,8 @@ with atheris.instrument_imports(include=["holdgate.policy"]):
     from holdgate import Tier, WiringError
     from holdgate.core._decide import Scope, Subject
     from holdgate.policy._rulebook import Rulebook
-    from holdgate.policy._rules import EFFECTS, RuleOrigin, parse_rule
-    from holdgate.policy._unknown import unknown_rules
+    from holdgate.policy._rules._rule import EFFECTS, RuleOrigin, parse_rule
+    from holdgate.policy._unknown_names import unknown_rules
 
 SCOPE = Scope("/project", ("/project",))
 SEEDS = [

@@ -15,7 +15,7 @@ import pytest
 from tests.rehearsal.support import need_view
 from tests.support import BIN, ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^( *)(`{3,})(\w*)([^\n]*)\n(.*?)^\1\2$", re.MULTILINE | re.DOTALL)
 ID = re.compile(r"\b(?:[0-9a-f]{16}|[0-9a-f]{12})\b")
 END = "-- end of sample --"

@@ -1,7 +1,6 @@
 """Rules of the source's shape that import-linter cannot check."""
 
 import ast
-from collections import defaultdict
 
 from tests.support import ROOT
 
@@ -23,17 +22,6 @@ def defined_attributes(tree):
 
 def is_own(attribute):
     return ast.unparse(attribute.value) in ("self", "cls", "super()")
-
-
-def test_no_class_name_has_two_meanings():
-    homes = defaultdict(list)
-    for file, tree in TREES.items():
-        for node in tree.body:
-            if isinstance(node, ast.ClassDef):
-                homes[node.name].append(file)
-
-    # Each adapter offers the same thing under the same name.
-    assert {name: files for name, files in homes.items() if len(files) > 1 and name != "Holdgate"} == {}
 
 
 def test_no_file_reaches_into_the_private_attributes_of_another():

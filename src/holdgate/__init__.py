@@ -25,11 +25,11 @@ if TYPE_CHECKING:
     from holdgate.core._result import Outcome, Report, Result, Status
     from holdgate.core._tiers import Rung, Tier, max_rung_for
     from holdgate.core.contracts._capability import Arg, Capability
+    from holdgate.core.registries._action_sets import ActionSet, ToolSet
     from holdgate.core.registries._bind import CachedContract, ContractSource, Use, bind
     from holdgate.core.registries._plan import Plan, gate_program
     from holdgate.core.registries._registry import Registry
     from holdgate.core.registries._render import render_capabilities
-    from holdgate.core.registries._sets import ActionSet, ToolSet
     from holdgate.core.registries._simulate import explain, simulate_turns
     from holdgate.core.tools._premises import (
         AlwaysMints,
@@ -68,7 +68,7 @@ else:
             "core.registries._registry": "Registry",
             "core.registries._render": "render_capabilities",
             "core._result": "Outcome Report Result Status",
-            "core.registries._sets": "ActionSet ToolSet",
+            "core.registries._action_sets": "ActionSet ToolSet",
             "core.registries._simulate": "explain simulate_turns",
             "core._tiers": "Rung Tier max_rung_for",
             "core.tools._tool": "Tool",

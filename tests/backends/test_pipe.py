@@ -10,8 +10,8 @@ import anyio
 import pytest
 from mcp import types
 
-from holdgate.backends._child import child_server
-from holdgate.backends._pipe import Envelope, LinePipe, envelope_of
+from holdgate.backends._mcp._child import child_server
+from holdgate.backends._mcp._line_pipe import Envelope, LinePipe, envelope_of
 
 pytestmark = pytest.mark.anyio
 
@@ -63,7 +63,7 @@ async def test_a_stray_line_is_ignored_and_an_unreadable_answer_fails_its_reques
 
 
 async def test_a_server_that_ignores_sigterm_is_killed_even_after_a_cancellation(monkeypatch):
-    monkeypatch.setattr("holdgate.backends._child._EXIT_SECONDS", 0.3)
+    monkeypatch.setattr("holdgate.backends._mcp._child._EXIT_SECONDS", 0.3)
     script = """
 import json, os, signal, time
 signal.signal(signal.SIGTERM, signal.SIG_IGN)

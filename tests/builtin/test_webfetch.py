@@ -13,10 +13,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from holdgate import WiringError
-from holdgate.builtin import _page, _webfetch
-from holdgate.builtin._addresses import Reachable, is_public
-from holdgate.builtin._markdown import convert
-from holdgate.builtin._page import text_of
+from holdgate.builtin._web import _fetch, _page
+from holdgate.builtin._web._addresses import Reachable, is_public
+from holdgate.builtin._web._markdown import convert
+from holdgate.builtin._web._page import text_of
 from holdgate.process._runner import _RUNNING
 from tests.builtin.support import gate_with
 from tests.support import eventually
@@ -210,7 +210,7 @@ def test_long_endless_and_inflating_bodies_are_cut(site):
 
 
 def test_a_server_that_drips_cannot_outlast_the_time_cap(site, monkeypatch):
-    monkeypatch.setattr(_webfetch, "MOST_SECONDS", 0.5)
+    monkeypatch.setattr(_fetch, "MOST_SECONDS", 0.5)
     drip = (time.sleep(0.05) or b"x" for _ in range(1000))
     assert "timed out after 0.5 s" in fetch(site.serve("/drip", drip)).error
 
@@ -241,7 +241,7 @@ def test_only_the_first_elements_of_a_huge_page_are_converted(site, monkeypatch)
 
 
 def test_converting_a_page_does_not_outlast_the_time_cap(site, monkeypatch):
-    monkeypatch.setattr(_webfetch, "MOST_SECONDS", 0.5)
+    monkeypatch.setattr(_fetch, "MOST_SECONDS", 0.5)
     slow = b"<ol>" + b"<li>a</li>" * 19_000  # Each item counts those before it.
     assert "timed out after 0.5 s" in fetch(site.serve("/slow", slow, "text/html")).error
     assert eventually(lambda: not _RUNNING)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from holdgate import Gate, Registry, Report, Tier, Tool
 from holdgate.builtin import default_registry
-from holdgate.builtin._declare import contract, text
+from holdgate.builtin._contracts import contract, text
 from holdgate.changes._checkpoint import take_checkpoint
 from holdgate.changes._layers import read_layers
 from holdgate.changes._store import Workspace

@@ -9,7 +9,7 @@ from holdgate import ConfigError, Gate, Policy, ToolCall, ToolSet, WiringError, 
 from holdgate.builtin import builtin_registry
 from holdgate.config._load import load_config
 from holdgate.guards import After, Budget, Deny, Guard, Hold, Needs, NotAfter, Origin, Rate
-from holdgate.guards._tables import guards_from
+from holdgate.guards._config import guards_from
 from tests.desk import statuses
 from tests.guards.shop import call, refund, shop_tools
 from tests.support import ROOT, holdgate

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from holdgate import Tier
 from holdgate.policy import classify_command
-from holdgate.policy._shell._program import flag_table
-from holdgate.policy._shell._table import PROGRAMS, TABLES
+from holdgate.policy._shell._programs._spec import flag_table
+from holdgate.policy._shell._programs._table import PROGRAMS, TABLES
 from tests.policy.commands import CASE_WRITERS, DESTROYERS, DOCUMENT_PIECES, READERS, WRITERS
 from tests.support import corpus
 

@@ -8,8 +8,8 @@ import pytest
 
 from holdgate import ConfigError, Policy, Tier
 from holdgate.config._load import load_config
-from holdgate.policy._places import host_work_folders
-from holdgate.policy._settings import gather
+from holdgate.policy._files._places import host_work_folders
+from holdgate.policy._settings._gather import gather
 from tests.policy.support import BASH, EDIT, FETCH, READ, here, judge, verdict, write
 
 

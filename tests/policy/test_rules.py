@@ -7,7 +7,7 @@ from holdgate.core._decide import MODES, Subject
 from holdgate.policy import Policy
 from holdgate.policy._policy import rulebook_of
 from holdgate.policy._suggest import suggest_rule, suggest_rules
-from holdgate.policy._unknown import unknown_rules
+from holdgate.policy._unknown_names import unknown_rules
 from tests.policy.commands import CASE_WRITERS, DESTROYERS, READERS, WRITERS
 from tests.policy.support import BASH, EDIT, FETCH, READ, WRITE, here, judge, verdict
 

@@ -4,10 +4,11 @@ import pytest
 
 from holdgate import ConfigError, Tier
 from holdgate.core._decide import Subject
-from holdgate.policy import Policy, _settings
+from holdgate.policy import Policy
 from holdgate.policy._policy import rulebook_of
+from holdgate.policy._settings import _gather
 from holdgate.policy._trust import set_trust
-from holdgate.policy._unknown import unknown_rules
+from holdgate.policy._unknown_names import unknown_rules
 from tests.policy.support import BASH, EDIT, READ, judge, verdict, write
 
 
@@ -16,7 +17,7 @@ def claude(path, **permissions):
 
 
 def test_every_scope_applies_and_a_decision_names_its_file_and_line(monkeypatch):
-    monkeypatch.setattr(_settings, "MANAGED_FOLDERS", [os.path.abspath("managed")])
+    monkeypatch.setattr(_gather, "MANAGED_FOLDERS", [os.path.abspath("managed")])
     own = write("holdgate.toml", '[permissions]\nsettings = ["team.json"]\ndeny = [\n  "Bash(x)",\n  "Bash(a)",\n]')
     files = {
         "b": claude("~/.claude/settings.json", deny=["Bash(b)"], allow=["Bash"]),
@@ -33,7 +34,7 @@ def test_every_scope_applies_and_a_decision_names_its_file_and_line(monkeypatch)
 
 
 def test_a_managed_file_can_be_the_only_one_that_allows(monkeypatch):
-    monkeypatch.setattr(_settings, "MANAGED_FOLDERS", [os.path.abspath("managed")])
+    monkeypatch.setattr(_gather, "MANAGED_FOLDERS", [os.path.abspath("managed")])
     write(
         "managed/managed-settings.json",
         {"allowManagedPermissionRulesOnly": True, "permissions": {"allow": ["Bash(a)"]}},

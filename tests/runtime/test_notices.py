@@ -6,7 +6,7 @@ import time
 import pytest
 
 from holdgate import ToolCall, Webhook, WiringError
-from holdgate.core._pace import BLOCKING, finish
+from holdgate.core._sync_async import BLOCKING, finish
 from holdgate.runtime._gate import setup_of
 from holdgate.runtime.review._worker import Worker
 from tests.desk import email

@@ -13,7 +13,7 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters, types
 
 from holdgate import Approvals
-from holdgate.backends._upstream import Upstream as Named
+from holdgate.backends._mcp._upstream import Upstream as Named
 from tests.backends.fixtures import Upstream, document, filesystem_server, git_server, loopback, parameter
 from tests.serve.gateway_support import (
     ERAS,

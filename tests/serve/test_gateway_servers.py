@@ -9,8 +9,8 @@ import pytest
 
 from holdgate import Approvals, Gate, ToolSet
 from holdgate.backends._config import build_sources, close_all, fetch_all
-from holdgate.backends._servers_file import server_tables
-from holdgate.cli._upstreams import settings_in
+from holdgate.backends._mcp._servers_file import server_tables
+from holdgate.cli.mcp._upstreams import settings_in
 from tests.backends.fixtures import Upstream, document, loopback, operation
 from tests.backends.mcp_servers import scripted, scripted_over_http
 from tests.serve.gateway_support import gateway, names, redeem, soon, status, text, ticket

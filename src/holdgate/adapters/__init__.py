@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from holdgate._lazy import exports
 
 if TYPE_CHECKING:
-    from holdgate.adapters._wiring import Mark
+    from holdgate.adapters._tools import Mark
 else:
-    __getattr__, __dir__ = exports(__name__, {"_wiring": "Mark"})
+    __getattr__, __dir__ = exports(__name__, {"_tools": "Mark"})
 
 __all__ = ["Mark"]

@@ -1,16 +1,18 @@
 """One call as a framework hands it over, and the answer that goes back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from holdgate.adapters._parent import as_parent
+from holdgate.adapters._sub_agents import as_parent
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
+from holdgate.core._ids import new_call_id
 from holdgate.core._json import thaw
-from holdgate.core._pace import is_async
 from holdgate.core._result import Report, Result, Status, was_edited
+from holdgate.core._sync_async import is_async
 from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._tool import Tool, evolve
+from holdgate.models._reply import free_id
 from holdgate.models._wording import approval_note, tell
 from holdgate.runtime._proposal import Proposal
 
@@ -117,3 +119,21 @@ def refusals(errors: Any) -> str:
 
 
 CUT_OFF = "the reply was cut off; answer more briefly, or send fewer calls at a time"
+
+
+def own_ids(calls: Sequence[ToolCall], earlier: Iterable[str | None]) -> list[str]:
+    """For each call of a reply, an id that no other call of the conversation has. That is its own where possible.
+
+    A framework matches results and approvals to calls by id, and some servers give every call the same one. The same
+    call twice under one id may mean one call or two. Both keep one id, so that the turn is refused.
+    """
+    taken, ids = set(filter(None, earlier)), list[str]()
+    for at, call in enumerate(calls):
+        if not call.id:
+            ids.append(new_call_id())
+        elif (first := calls.index(call)) < at:
+            ids.append(ids[first])
+        else:
+            ids.append(free_id(call.id, taken))
+        taken.add(ids[-1])
+    return ids

@@ -20,9 +20,9 @@ from holdgate.adapters._temporal_names import ADVANCE, WITHDRAW, signal_name
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import LedgerError, Problem, WiringError, describe
 from holdgate.core._json import to_text
-from holdgate.core._pace import YIELDING
 from holdgate.core._program import Program
 from holdgate.core._result import ON_ITS_WAY, Outcome, Status
+from holdgate.core._sync_async import YIELDING
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._records import Ending, Event, Transition
 from holdgate.runtime._gate import Gate, setup_of

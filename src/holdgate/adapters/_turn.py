@@ -4,6 +4,7 @@ The whole turn is judged when its first call arrives. Each call is then taken as
 run, whose id comes from the turn itself. So a turn that is replayed, by any process, finds its own records.
 """
 
+import logging
 import threading
 import time
 from collections import OrderedDict
@@ -12,15 +13,17 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from holdgate.adapters._call import Decided, FrameworkCall, Handled
-from holdgate.adapters._run import FrameworkRun, WouldStart
-from holdgate.adapters._wiring import Wiring
+from holdgate.adapters._tools import ASKS, Wiring
 from holdgate.core._call import ToolCall
+from holdgate.core._context import CallContext
+from holdgate.core._decide import Decision, Subject
 from holdgate.core._errors import InvalidProgram, LedgerError, Problem, ProposalError
 from holdgate.core._json import digest, plain
-from holdgate.core._pace import Pace
+from holdgate.core._prepared import Reading
 from holdgate.core._program import Program
 from holdgate.core._result import ON_ITS_WAY, Result, Status, refuse_invalid
 from holdgate.core._steps import JudgedCall, judge
+from holdgate.core._sync_async import Pace
 from holdgate.core._text import quote
 from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._catalog import Entry
@@ -37,6 +40,38 @@ from holdgate.runtime.review._waiting import wait_for
 from holdgate.runtime.review._withdrawing import withdraw
 from holdgate.runtime.run._keys import claim_key
 from holdgate.runtime.run._run import GateRun, only_reads
+
+
+class WouldStart(Exception):
+    """Nothing stands in a call's way, but the framework has not yet handed over the means to run it."""
+
+
+class FrameworkRun(GateRun):
+    def __init__(self, session: Session, pace: Pace, id: str, call: FrameworkCall) -> None:
+        super().__init__(session, pace, id=id)
+        self._call = call
+
+    async def decide_all(self, calls: Sequence[tuple[Subject, ToolCall]]) -> list[Decision]:
+        return await super().decide_all([(await self._conditioned(subject, call), call) for subject, call in calls])
+
+    def may_have_changed(self, judged: JudgedCall[Entry]) -> bool:
+        return super().may_have_changed(judged) or bool(self._call.conditions(judged.call))
+
+    async def start(self, judged: JudgedCall[Entry], ctx: CallContext, reading: Reading) -> Result:
+        if not self._call.can_run:
+            raise WouldStart
+        return await super().start(judged, ctx, reading)
+
+    async def _conditioned(self, subject: Subject, call: ToolCall) -> Subject:
+        for condition in self._call.conditions(call):
+            try:
+                if await self.pace.call(condition):
+                    return subject._replace(hold=f"{ASKS} for such a call")
+            except Exception:
+                logging.getLogger("holdgate").exception("the condition for approving %s failed", call.name)
+                return subject._replace(hold="the tool's condition for approval failed")
+        return subject
+
 
 # A framework may never hand over a call that something else has answered, so the next one waits only so long.
 _GRACE = 1.0

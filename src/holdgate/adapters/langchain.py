@@ -23,16 +23,15 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, ValidationError
 
-from holdgate.adapters._call import CUT_OFF, Decided, FrameworkCall, Handled, refusals
-from holdgate.adapters._ids import own_ids
-from holdgate.adapters._moving_on import move_on
+from holdgate.adapters._abandoned_calls import move_on
+from holdgate.adapters._call import CUT_OFF, Decided, FrameworkCall, Handled, own_ids, refusals
+from holdgate.adapters._tools import Declared, Principal, Tiers, Wiring
 from holdgate.adapters._turn import RecentTurns, Turn
-from holdgate.adapters._wiring import Declared, Principal, Tiers, Wiring
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import Problem, ProposalError, WiringError
 from holdgate.core._json import thaw
-from holdgate.core._pace import BLOCKING, YIELDING, Pace, finish
 from holdgate.core._result import Report
+from holdgate.core._sync_async import BLOCKING, YIELDING, Pace, finish
 from holdgate.core.registries._registry import Registry
 from holdgate.models._wording import tell
 

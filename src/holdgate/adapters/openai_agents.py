@@ -19,19 +19,18 @@ from agents.tool import maybe_invoke_function_tool_failure_error_function, set_f
 from agents.tool_context import ToolContext
 from pydantic import ValidationError
 
-from holdgate.adapters._call import CUT_OFF, Condition, FrameworkCall, refusals
-from holdgate.adapters._ids import own_ids
-from holdgate.adapters._moving_on import move_on, move_on_unseen
+from holdgate.adapters._abandoned_calls import move_on, move_on_unseen
+from holdgate.adapters._call import CUT_OFF, Condition, FrameworkCall, own_ids, refusals
+from holdgate.adapters._tools import Declared, Principal, Tiers, Wiring
 from holdgate.adapters._turn import RecentTurns, Turn
-from holdgate.adapters._wiring import Declared, Principal, Tiers, Wiring
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Verdict
 from holdgate.core._errors import WiringError
 from holdgate.core._ids import new_id
 from holdgate.core._json import parse_json, thaw, to_text
-from holdgate.core._pace import YIELDING
 from holdgate.core._result import Status
 from holdgate.core._steps import JudgedCall
+from holdgate.core._sync_async import YIELDING
 from holdgate.core._text import quote
 from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._catalog import Entry

@@ -34,17 +34,16 @@ from pydantic_ai import (
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelRequest, ModelResponse, ToolCallPart, ToolReturnPart, UserPromptPart
 
-from holdgate.adapters._call import CUT_OFF, Condition, Decided, FrameworkCall, refusals
-from holdgate.adapters._ids import own_ids
-from holdgate.adapters._moving_on import move_on
+from holdgate.adapters._abandoned_calls import move_on
+from holdgate.adapters._call import CUT_OFF, Condition, Decided, FrameworkCall, own_ids, refusals
+from holdgate.adapters._tools import Declared, Principal, Tiers, Wiring
 from holdgate.adapters._turn import RecentTurns, Turn
-from holdgate.adapters._wiring import Declared, Principal, Tiers, Wiring
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import InvalidProgram, WiringError
 from holdgate.core._json import thaw, to_text
 from holdgate.core._limits import Scan
-from holdgate.core._pace import YIELDING
 from holdgate.core._result import Report, Status
+from holdgate.core._sync_async import YIELDING
 from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._tool import asked_schema
 from holdgate.core.verification._verify import conform

@@ -11,9 +11,9 @@ from holdgate.assemble._notices import on_event_of, on_hold_of
 from holdgate.config._load import FILE_NAME, Config, load_config
 from holdgate.core._errors import ConfigError, WiringError
 from holdgate.core.registries._registry import Registry
-from holdgate.policy._hosts import KINDS
 from holdgate.policy._policy import configured_policy, origin_of
-from holdgate.policy._rules import parse_rule
+from holdgate.policy._rules._agent_tools import KINDS
+from holdgate.policy._rules._rule import parse_rule
 from holdgate.runtime._gate import Gate, gate_of, setup_of
 from holdgate.runtime._memory import LocalMemory
 from holdgate.runtime._setup import Options, Setup, check_tools, make_setup
@@ -68,7 +68,7 @@ def gate_from(
 def _registries(config: Config) -> list[Registry]:
     registries: list[Registry] = []
     if config.values.get("builtin"):
-        from holdgate.builtin._config import registry_from_config
+        from holdgate.builtin._registry import registry_from_config
 
         registries.append(registry_from_config(config))
     for profile in config.values.get("profiles", ()):
@@ -108,7 +108,7 @@ def _configured(tools: Registry, given: Options, config: Config, ledger: str | N
 def _guards(config: Config) -> list["Guard"]:
     if not config.values.get("guards"):
         return []
-    from holdgate.guards._tables import guards_from
+    from holdgate.guards._config import guards_from
 
     return guards_from(config, partial(import_guard, config))
 

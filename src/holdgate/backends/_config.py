@@ -8,9 +8,9 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any
 
+from holdgate.backends._mcp._servers_file import server_tables
 from holdgate.backends._pins import read_lock
 from holdgate.backends._remote import is_url
-from holdgate.backends._servers_file import server_tables
 from holdgate.backends._source import Mirror, ToolSource, published_by
 from holdgate.config._load import Config
 from holdgate.core._errors import ConfigError, ContractError, WiringError
@@ -146,7 +146,7 @@ class Sources:
 
 
 def _mcp(config: Config, name: str, table: Mapping[str, Any]) -> ToolSource:
-    from holdgate.backends._mcp import MCP
+    from holdgate.backends._mcp._server import MCP
 
     options = dict(table)
     if ("command" in options) == ("url" in options):

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Self
 
 from holdgate.core._errors import WiringError
-from holdgate.core._pace import YIELDING
+from holdgate.core._sync_async import YIELDING
 from holdgate.core._text import quote, suggest
 from holdgate.core._tiers import Tier, as_tier
 from holdgate.core.contracts._capability import Capability, schema_of

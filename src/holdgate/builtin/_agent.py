@@ -8,8 +8,8 @@ from holdgate.core._context import Context
 from holdgate.core._errors import ToolError, WiringError
 from holdgate.core._ids import new_id
 from holdgate.core._json import digest
-from holdgate.core._pace import Pace, finish
 from holdgate.core._result import Report, Status
+from holdgate.core._sync_async import Pace, finish
 from holdgate.core._text import suggest
 from holdgate.core._tiers import Tier
 from holdgate.core.contracts._capability import Arg, Capability

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from holdgate.builtin._declare import contract, filled, flag, whole
+from holdgate.builtin._contracts import contract, filled, flag, whole
 from holdgate.builtin._shell import Cancellation, cancellable
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context

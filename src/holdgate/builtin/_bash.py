@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any
 
 from holdgate.builtin._bash_running import DEFAULT_TIMEOUT, Running
-from holdgate.builtin._declare import contract, filled, flag, text, whole
+from holdgate.builtin._contracts import contract, filled, flag, text, whole
 from holdgate.builtin._shell import cancellable
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
 from holdgate.core._text import shorten, visible
 from holdgate.core._tiers import Tier
 from holdgate.core.tools._tool import Tool, evolve
-from holdgate.policy._hosts import UNCONFINED
+from holdgate.policy._rules._agent_tools import UNCONFINED
 from holdgate.process._bash import MOST_OUTPUT
 
 LONGEST_TIMEOUT = 600_000

@@ -14,7 +14,7 @@ from holdgate.core._errors import ToolError
 from holdgate.core._result import Report, Status
 from holdgate.core._text import visible
 from holdgate.core._tiers import Tier
-from holdgate.policy._hosts import UNCONFINED
+from holdgate.policy._rules._agent_tools import UNCONFINED
 from holdgate.process._bash import Command, command_env
 from holdgate.runtime._session import behind_gate, session_of
 

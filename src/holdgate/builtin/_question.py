@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from holdgate.builtin._declare import contract, filled, flag, record, several, text
+from holdgate.builtin._contracts import contract, filled, flag, record, several, text
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
 from holdgate.core._tiers import Tier

@@ -7,7 +7,7 @@ from hashlib import sha256
 from itertools import chain
 from typing import Any, BinaryIO
 
-from holdgate.builtin._declare import contract, whole
+from holdgate.builtin._contracts import contract, whole
 from holdgate.builtin._files import FILE_PATH, check_path, failure, judge_again, mark_read, resolve, shown
 from holdgate.builtin._match import LONGEST_LINE, numbered
 from holdgate.changes._disk import LARGEST, chunks, folder_of, open_file

@@ -13,8 +13,9 @@ from holdgate.builtin._question import ASK_USER_QUESTION
 from holdgate.builtin._read import READ
 from holdgate.builtin._skill import skill_tool
 from holdgate.builtin._tasks import TASK_TOOLS
-from holdgate.builtin._webfetch import webfetch_tool
-from holdgate.config._builtin_keys import CONFINE
+from holdgate.builtin._web._fetch import webfetch_tool
+from holdgate.config._keys import CONFINE
+from holdgate.config._load import Config
 from holdgate.core._errors import WiringError, describe
 from holdgate.core._text import quote, suggest
 from holdgate.core.registries._registry import Registry
@@ -121,3 +122,16 @@ def _listed(items: Iterable[str | os.PathLike[str]], name: str) -> list[str]:
     if isinstance(items, str | os.PathLike):
         raise WiringError(f"{name} takes a list; write {name}=[{str(items)!r}]")
     return [os.fspath(item) for item in items]
+
+
+def registry_from_config(config: Config) -> Registry:
+    value = config.values["builtin"]
+    settings: dict[str, Any] = {**value} if isinstance(value, dict) else {} if value is True else {"tools": value}
+    if "skill_folders" in settings:
+        settings["skill_folders"] = [config.resolve(folder) for folder in settings["skill_folders"]]
+    if secret := config.values.get("webhook", {}).get("secret_env"):
+        settings["hidden_env"] = [*settings.get("hidden_env", ()), secret]
+    try:
+        return builtin_registry(**settings)
+    except WiringError as error:
+        raise config.error(("builtin",), str(error)) from None

@@ -27,13 +27,13 @@ from holdgate.core._prepared import Reading
 from holdgate.core._result import Report
 from holdgate.core._text import listing, visible
 from holdgate.core._tiers import Tier
-from holdgate.policy._changes import gate_bytecode, incidental, judge_changes, writable_folders
-from holdgate.policy._git import is_ordinary_work
-from holdgate.policy._hidden import hidden_paths
-from holdgate.policy._hosts import UNCONFINED
-from holdgate.policy._paths import inside
-from holdgate.policy._places import is_hidden_store, protected_name
+from holdgate.policy._files._git import is_ordinary_work
+from holdgate.policy._files._places import is_hidden_store, protected_name
+from holdgate.policy._rehearsal._changes import gate_bytecode, incidental, judge_changes, writable_folders
+from holdgate.policy._rehearsal._hidden import hidden_paths
 from holdgate.policy._rulebook import Rulebook
+from holdgate.policy._rules._agent_tools import UNCONFINED
+from holdgate.policy._rules._paths import inside
 from holdgate.process._bash import Started, add_line, command_env, folder_named
 from holdgate.process._runner import Echo, Finished
 from holdgate.process._view import Obstacle, Places, ViewedCommand, unfit_system

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from holdgate.builtin._declare import contract, text
+from holdgate.builtin._contracts import contract, text
 from holdgate.builtin._read import MOST_BYTES, READ
 from holdgate.changes._disk import content
 from holdgate.changes._encoding import decode, printable

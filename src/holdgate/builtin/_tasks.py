@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
-from holdgate.builtin._declare import Schema, contract, filled, several, text
+from holdgate.builtin._contracts import Schema, contract, filled, several, text
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
 from holdgate.core._errors import ToolError

@@ -1,6 +1,6 @@
 """The gate through which a person's own rehearsal is recorded, and kept or held. It needs no configuration."""
 
-from holdgate.builtin._declare import contract, filled
+from holdgate.builtin._contracts import contract, filled
 from holdgate.builtin._rehearsal import Rehearsed, take_up
 from holdgate.config._load import load_config
 from holdgate.core._context import CallContext
@@ -12,7 +12,7 @@ from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._premises import Preparer
 from holdgate.core.tools._tool import Tool
 from holdgate.policy._rulebook import Rulebook
-from holdgate.policy._settings import gather
+from holdgate.policy._settings._gather import gather
 from holdgate.runtime._gate import Gate, gate_of
 from holdgate.runtime._proposal import REHEARSAL_GATE
 from holdgate.runtime._session import behind_gate

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Decision
 from holdgate.core._errors import ToolError
-from holdgate.core._pace import BLOCKING, Pace
 from holdgate.core._prepared import PreparedCall
 from holdgate.core._result import Status
+from holdgate.core._sync_async import BLOCKING, Pace
 
 if TYPE_CHECKING:
     from datetime import timedelta

@@ -25,10 +25,10 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import NOWHERE, Decision, Permissions, Scope, Subject, Verdict, decide, tighter
-from holdgate.core._pace import BLOCKING, Pace
 from holdgate.core._prepared import UNREAD, Reading
 from holdgate.core._program import Program
 from holdgate.core._result import Result, Status, add_facts, add_note, dropped, unrun
+from holdgate.core._sync_async import BLOCKING, Pace
 from holdgate.core._tiers import Rung
 
 if TYPE_CHECKING:

@@ -12,11 +12,11 @@ from holdgate.core._context import Context
 from holdgate.core._errors import WiringError
 from holdgate.core._json import digest
 from holdgate.core._text import plural
-from holdgate.guards._case import Case, Lacking, Setting, argument, as_key, items_of
+from holdgate.guards._durations import Time, in_words, rounded_up, to_seconds
 from holdgate.guards._guard import Examination, Guard, Otherwise, denies
+from holdgate.guards._guarded_call import Case, Lacking, Setting, argument, as_key, items_of
 from holdgate.guards._matching import Matcher, Rules
 from holdgate.guards._objections import Deny, Hold
-from holdgate.guards._times import Time, in_words, rounded_up, to_seconds
 from holdgate.ledger._charge import Charge
 
 ValueSource = str | Callable[[Context[Any], ToolCall], Any] | None

@@ -2,7 +2,7 @@
 
 A kind of guard is a subclass. It overrides `_examine` to judge the calls that its rules match. If it depends on earlier
 calls, it also overrides `_at_start` or `_when_applied` to have them counted. Once `__init__.py` exports it, it is a
-`kind` of `[[guards]]` too; a keyword that no other kind has also goes into `config/_guard_keys.py`.
+`kind` of `[[guards]]` too; a keyword that no other kind has also goes into `config/_keys.py`.
 """
 
 import logging
@@ -16,7 +16,7 @@ from holdgate.core._decide import Subject
 from holdgate.core._errors import LedgerError, StateMissing, WiringError
 from holdgate.core._json import digest
 from holdgate.core._text import visible
-from holdgate.guards._case import Case, Lacking, Setting
+from holdgate.guards._guarded_call import Case, Lacking, Setting
 from holdgate.guards._matching import Matcher, Rules
 from holdgate.guards._objections import Deny, Hold, Objection
 from holdgate.ledger._charge import Charge, OverLimit

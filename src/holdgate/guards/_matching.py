@@ -7,7 +7,7 @@ from typing import Any, Literal
 from holdgate.core._decide import Finding, Scope, Subject
 from holdgate.core._errors import WiringError
 from holdgate.policy._rulebook import Rulebook
-from holdgate.policy._rules import parse_rule
+from holdgate.policy._rules._rule import parse_rule
 
 Rules = str | Iterable[str]
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from holdgate.guards._case import Case
 from holdgate.guards._guard import Examination, Guard
+from holdgate.guards._guarded_call import Case
 from holdgate.guards._matching import Rules
 from holdgate.guards._objections import Hold, checked_needs, needs_in_words
 

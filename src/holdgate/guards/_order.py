@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from holdgate.core._json import digest
-from holdgate.guards._case import Case, argument, as_key
+from holdgate.guards._durations import Time, in_words, to_seconds
 from holdgate.guards._guard import NOT_RUN, Examination, Guard, Otherwise
+from holdgate.guards._guarded_call import Case, argument, as_key
 from holdgate.guards._matching import Matcher, Rules, texts_of
 from holdgate.guards._objections import Deny, Hold
-from holdgate.guards._times import Time, in_words, to_seconds
 from holdgate.ledger._charge import Charge
 
 _ANY, _UNKNOWN = "any", "unknown"

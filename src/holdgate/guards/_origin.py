@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from holdgate.core._errors import WiringError
 from holdgate.core._json import digest, plain
 from holdgate.core._text import quote
-from holdgate.guards._case import Case, argument, comparable, items_of
 from holdgate.guards._guard import NOT_RUN, Examination, Guard, Otherwise
+from holdgate.guards._guarded_call import Case, argument, comparable, items_of
 from holdgate.guards._matching import Matcher, Rules, texts_of
 from holdgate.guards._objections import Deny, Hold
 from holdgate.guards._prompts import CLOSING, folded, is_enclosing, prompts_of, stands_whole

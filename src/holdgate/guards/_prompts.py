@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from holdgate.core._json import digest
-from holdgate.guards._case import Setting
+from holdgate.guards._guarded_call import Setting
 
 MOST_CHARACTERS = 1_000_000
 """Of one thread's prompts. Past that the oldest are forgotten, which can only make a guard stricter."""

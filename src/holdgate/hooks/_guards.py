@@ -9,15 +9,15 @@ from typing import Any
 from holdgate.config._load import Config
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Decision, Scope, Verdict
-from holdgate.core._pace import BLOCKING, finish
 from holdgate.core._result import Result, Status
 from holdgate.core._steps import JudgedCall
+from holdgate.core._sync_async import BLOCKING, finish
 from holdgate.core._tiers import Tier
-from holdgate.guards._case import Setting
+from holdgate.guards._config import guards_from
 from holdgate.guards._guard import reaches
-from holdgate.guards._guarding import Guarding
+from holdgate.guards._guarded_call import Setting
 from holdgate.guards._objections import merged_needs
-from holdgate.guards._tables import guards_from
+from holdgate.guards._program_guards import Guarding
 from holdgate.hooks._history import History
 from holdgate.hooks._judge import HostTool, host_subject
 from holdgate.ledger._charge import Charge

@@ -13,7 +13,7 @@ from holdgate.config._files import read_text
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Kind
 from holdgate.core._errors import ConfigError, HoldgateError
-from holdgate.policy._hosts import KINDS
+from holdgate.policy._rules._agent_tools import KINDS
 
 Moment = Literal["prompt", "before", "permission", "after", "end"]
 """The user has written; a call is about to run; the host would ask about it; it has run; the session is over."""

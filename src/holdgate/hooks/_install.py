@@ -17,8 +17,8 @@ from holdgate.hooks._deadline import JUDGING_SECONDS, LONGEST_REHEARSAL, RECORDI
 from holdgate.hooks._host import Host, Json, Moment, json_table
 from holdgate.hooks._hosts import DEFAULT, installable_hosts, named_host
 from holdgate.hooks._options import HookOptions, hook_command
-from holdgate.policy._claude import read_settings
-from holdgate.policy._git import repository_root
+from holdgate.policy._files._git import repository_root
+from holdgate.policy._settings._claude import read_settings
 from holdgate.policy._trust import is_trusted
 
 _OURS = re.compile(r"""holdgate['"]? hook( --[\w =-]+)?( \|\| exit 2)?$""")

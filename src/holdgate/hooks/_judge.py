@@ -9,8 +9,8 @@ from holdgate.core._errors import InvalidProgram, Problem
 from holdgate.core._program import Program
 from holdgate.core._steps import Judge, JudgedCall
 from holdgate.core._tiers import Tier
-from holdgate.policy._hosts import FAMILY, KINDS, SEARCHES
 from holdgate.policy._rulebook import Rulebook
+from holdgate.policy._rules._agent_tools import FAMILY, KINDS, SEARCHES
 
 
 class HostTool(NamedTuple):

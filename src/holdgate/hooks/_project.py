@@ -12,8 +12,8 @@ from holdgate.core._errors import HoldgateError
 from holdgate.core._ids import new_id
 from holdgate.core._text import quote
 from holdgate.hooks._host import HostEvent
-from holdgate.policy._git import repository_root
-from holdgate.policy._paths import upwards
+from holdgate.policy._files._git import repository_root
+from holdgate.policy._rules._paths import upwards
 from holdgate.policy._trust import is_trusted
 
 if TYPE_CHECKING:

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Decision, Verdict, is_provisional
 from holdgate.core._errors import HoldgateError, InvalidProgram
-from holdgate.core._pace import finish
 from holdgate.core._program import Program
 from holdgate.core._steps import judge
+from holdgate.core._sync_async import finish
 from holdgate.core._tiers import Tier
 from holdgate.hooks._host import HostEvent, Word
 from holdgate.hooks._judge import HostJudge, names_its_target
 from holdgate.hooks._project import Project
-from holdgate.policy._hosts import UNCONFINED
-from holdgate.policy._places import host_work_folders
+from holdgate.policy._files._places import host_work_folders
 from holdgate.policy._rulebook import Rulebook
-from holdgate.policy._settings import gather
+from holdgate.policy._rules._agent_tools import UNCONFINED
+from holdgate.policy._settings._gather import gather
 
 if TYPE_CHECKING:
     from holdgate.hooks._guards import HostGuards

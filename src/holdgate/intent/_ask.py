@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import InvalidProgram, WiringError
-from holdgate.core._pace import finish
 from holdgate.core._program import Program
 from holdgate.core._steps import JudgedCall, judge
+from holdgate.core._sync_async import finish
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.core.registries._plan import PlainJudge

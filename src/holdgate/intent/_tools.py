@@ -14,7 +14,7 @@ from holdgate.intent._profile import Operation, Profile, Refusal, tool_name
 
 if TYPE_CHECKING:
     from holdgate.core._result import Report
-    from holdgate.core.registries._sets import ToolSet
+    from holdgate.core.registries._action_sets import ToolSet
     from holdgate.process._runner import Finished
 
 _BYTES_FOR_A_MODEL = 30_000
@@ -22,7 +22,7 @@ _BYTES_FOR_A_MODEL = 30_000
 
 def profile_tools(profile: str | os.PathLike[str]) -> "ToolSet":
     """The read-only capabilities of a profile, given by name or path, as tools such as `git_log`."""
-    from holdgate.core.registries._sets import ToolSet
+    from holdgate.core.registries._action_sets import ToolSet
     from holdgate.intent._load import load_profile
 
     loaded, tools = load_profile(profile), ToolSet()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
 from holdgate.core._errors import describe
-from holdgate.core._pace import call_anywhere
+from holdgate.core._sync_async import call_anywhere
 from holdgate.ledger._records import Event
 
 written: ContextVar[list[Event] | None] = ContextVar("holdgate_written", default=None)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from importlib import import_module
 
-from holdgate.backends._results import is_from_mcp
+from holdgate.backends._mcp._results import is_from_mcp
 from holdgate.core._errors import WiringError, describe
 from holdgate.core._json import parse_json, thaw
 from holdgate.core._result import Outcome, Result, Status

@@ -10,9 +10,9 @@ from typing import Any
 from holdgate.core._errors import HoldgateError, WiringError
 from holdgate.core._ids import new_id
 from holdgate.core._json import thaw
-from holdgate.core._pace import BLOCKING, YIELDING, Pace, finish
 from holdgate.core._program import Program
 from holdgate.core._result import ON_ITS_WAY, Outcome, Result, Status, add_facts
+from holdgate.core._sync_async import BLOCKING, YIELDING, Pace, finish
 from holdgate.core._text import quote
 from holdgate.ledger._records import Record
 from holdgate.models._clients import Model

@@ -8,14 +8,14 @@ from contextlib import suppress
 from holdgate.core._decide import Finding
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
-from holdgate.policy._files import WRITES, Files, by_rule, strongest
-from holdgate.policy._git import has_branch
-from holdgate.policy._paths import Globs, escape, has_magic
-from holdgate.policy._places import in_temporary_folder, is_hidden_store, is_secret
-from holdgate.policy._rules import Rule
+from holdgate.policy._files._git import has_branch
+from holdgate.policy._files._judge import WRITES, Files, by_rule, strongest
+from holdgate.policy._files._places import in_temporary_folder, is_hidden_store, is_secret
+from holdgate.policy._rules._paths import Globs, escape, has_magic
+from holdgate.policy._rules._rule import Rule
 from holdgate.policy._shell._classify import analyse, classify
 from holdgate.policy._shell._model import UNKNOWN, FileAccess, FolderChange, Invocation, Word
-from holdgate.policy._shell._program import ProgramSpec
+from holdgate.policy._shell._programs._spec import ProgramSpec
 
 _MOST_FILES = 2000
 """How many paths one call may have judged. Past that, it asks."""

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 from holdgate.config._load import Config, load_config
 from holdgate.core._errors import WiringError
 from holdgate.policy._rulebook import Rulebook
-from holdgate.policy._rules import EFFECTS, Effect, parse_rule
+from holdgate.policy._rules._rule import EFFECTS, Effect, parse_rule
 
 
 class Policy:
@@ -77,7 +77,7 @@ def origin_of(policy: Policy) -> str | None:
 
 
 def _following(policy: AnyPolicy, config: Config) -> AnyPolicy:
-    from holdgate.policy._settings import gather
+    from holdgate.policy._settings._gather import gather
 
     policy._rulebook, policy._origin = gather(config).rulebook(), config.path
     return policy

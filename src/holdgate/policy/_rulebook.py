@@ -9,13 +9,13 @@ from holdgate.core._decide import MODES, Finding, Kind, Scope, Subject, Verdict,
 from holdgate.core._errors import WiringError
 from holdgate.core._text import quote, suggest
 from holdgate.core._tiers import Tier
-from holdgate.policy._domains import domain_matches, host_of
-from holdgate.policy._files import Files, by_rule, strongest
-from holdgate.policy._hosts import FAMILY, IN_BACKGROUND, KINDS, MAIN_ARGUMENT, SEARCHES, UNCONFINED
-from holdgate.policy._rules import EFFECTS, Rule, RuleOrigin, parse_rule, server_of
+from holdgate.policy._files._judge import Files, by_rule, strongest
+from holdgate.policy._rules._agent_tools import FAMILY, IN_BACKGROUND, KINDS, MAIN_ARGUMENT, SEARCHES, UNCONFINED
+from holdgate.policy._rules._domains import domain_matches, host_of
+from holdgate.policy._rules._rule import EFFECTS, Rule, RuleOrigin, parse_rule, server_of
 
 if TYPE_CHECKING:
-    from holdgate.policy._shell._program import ProgramSpec
+    from holdgate.policy._shell._programs._spec import ProgramSpec
 
 _GRANTED = RuleOrigin("granted to this thread")
 _EDITOR = Subject(("Edit",), Tier.REVERSIBLE, "edit")
@@ -71,7 +71,7 @@ class Rulebook:
         self.directories, self.protected = tuple(directories), tuple(protected)
         self.programs: dict[str, ProgramSpec] = {}
         if programs:
-            from holdgate.policy._shell._table import read_programs
+            from holdgate.policy._shell._programs._table import read_programs
 
             self.programs = read_programs(programs)
         self.rules = _by_strength(rules)

@@ -8,12 +8,12 @@ from typing import Any
 from holdgate.core._decide import Scope, Subject, Verdict, decide
 from holdgate.core._errors import WiringError
 from holdgate.core._tiers import Tier
-from holdgate.policy._conditions import as_number, as_text
-from holdgate.policy._domains import host_of
-from holdgate.policy._hosts import SEARCHES
-from holdgate.policy._paths import inside
 from holdgate.policy._rulebook import Rulebook
-from holdgate.policy._rules import parse_rule
+from holdgate.policy._rules._agent_tools import SEARCHES
+from holdgate.policy._rules._conditions import as_number, as_text
+from holdgate.policy._rules._domains import host_of
+from holdgate.policy._rules._paths import inside
+from holdgate.policy._rules._rule import parse_rule
 
 _LONGEST_VALUE = 80
 _MOST_RULES = 5

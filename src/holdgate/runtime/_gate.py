@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 from holdgate.config._load import find_config, ledger_url
 from holdgate.core._errors import WiringError
 from holdgate.core._limits import DEFAULT_LIMITS, Limits
-from holdgate.core._pace import BLOCKING, YIELDING, Pace, finish
 from holdgate.core._program import ProgramLike
 from holdgate.core._result import Outcome, Result
+from holdgate.core._sync_async import BLOCKING, YIELDING, Pace, finish
 from holdgate.core.registries._plan import Plan
 from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._catalog import catalog_of

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Decision, Verdict
 from holdgate.core._errors import WiringError
-from holdgate.core._pace import BLOCKING, Pace
+from holdgate.core._sync_async import BLOCKING, Pace
 from holdgate.core._tiers import Tier
 from holdgate.runtime._inputs import label
 from holdgate.runtime._session import GateContext, Session
 
 if TYPE_CHECKING:
-    from holdgate.guards._case import Setting
-    from holdgate.guards._guarding import Guarding
+    from holdgate.guards._guarded_call import Setting
+    from holdgate.guards._program_guards import Guarding
 
 
 def guarding_of(session: Session, pace: Pace) -> "Guarding":
-    from holdgate.guards._guarding import Guarding
+    from holdgate.guards._program_guards import Guarding
 
     return Guarding(session.setup.options.guards, _setting(session, pace), session.setup.policy.mode)
 
@@ -40,7 +40,7 @@ def forget_prompts(session: Session) -> None:
 
 
 def _setting(session: Session, pace: Pace) -> "Setting":
-    from holdgate.guards._case import Setting
+    from holdgate.guards._guarded_call import Setting
 
     async def context(call: ToolCall, earlier: Sequence[ToolCall]) -> GateContext:
         ctx = await session.context(pace, call, "", _UNDECIDED)

@@ -9,9 +9,9 @@ from holdgate.core._context import Context, EarlierCall
 from holdgate.core._decide import Scope
 from holdgate.core._errors import WiringError
 from holdgate.core.tools._catalog import catalog_of
-from holdgate.guards._case import Lacking, argument, comparable
+from holdgate.guards._durations import Time, to_seconds
+from holdgate.guards._guarded_call import Lacking, argument, comparable
 from holdgate.guards._matching import Matcher
-from holdgate.guards._times import Time, to_seconds
 from holdgate.ledger._records import Record
 from holdgate.runtime._inputs import label, root_of
 from holdgate.runtime._setup import Setup

@@ -10,7 +10,7 @@ from holdgate.core._call import ToolCall
 from holdgate.core._context import CallContext, Context, EarlierCall
 from holdgate.core._decide import Decision, Scope, Subject, decide
 from holdgate.core._errors import StateMissing, ToolError, describe
-from holdgate.core._pace import Pace
+from holdgate.core._sync_async import Pace
 from holdgate.core.tools._catalog import catalog_of
 from holdgate.ledger._records import Record
 from holdgate.policy._policy import rulebook_of

@@ -10,7 +10,7 @@ from holdgate.core._errors import ConfigError, WiringError
 from holdgate.core._limits import DEFAULT_LIMITS
 from holdgate.core.tools._catalog import catalog_of
 from holdgate.policy._policy import rulebook_of
-from holdgate.policy._unknown import unknown_rules
+from holdgate.policy._unknown_names import unknown_rules
 from holdgate.runtime._setup import Options, Setup
 
 _aside = ContextVar("settings_aside", default=False)
@@ -40,7 +40,7 @@ def check_guards(setup: Setup, *, tools_change: bool = False) -> None:
         return
     from holdgate.guards._budget import check_counters
     from holdgate.guards._guard import Guard
-    from holdgate.guards._names import naming_faults
+    from holdgate.guards._unknown_names import naming_faults
 
     if strays := [guard for guard in guards if not isinstance(guard, Guard)]:
         raise WiringError(f"{strays[0]!r} is not a guard; wrap a function in one: Guard(tools, function)")

@@ -7,7 +7,7 @@ from holdgate.core._call import ToolCall
 from holdgate.core._context import CallContext
 from holdgate.core._errors import InvalidProgram
 from holdgate.core._json import to_text
-from holdgate.core._pace import BLOCKING, finish
+from holdgate.core._sync_async import BLOCKING, finish
 from holdgate.core.contracts._capability import schema_of
 from holdgate.core.contracts._schema import View
 from holdgate.core.registries._apply import try_premise

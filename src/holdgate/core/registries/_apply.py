@@ -8,11 +8,11 @@ from holdgate.core._decide import Verdict
 from holdgate.core._errors import InvalidProgram
 from holdgate.core._ids import new_id, with_id
 from holdgate.core._limits import DEFAULT_LIMITS, Limits
-from holdgate.core._pace import Pace
 from holdgate.core._prepared import Reading
 from holdgate.core._program import Program, as_program
 from holdgate.core._result import Result, Status, refuse_invalid
 from holdgate.core._steps import JudgedCall, Run, judge, take
+from holdgate.core._sync_async import Pace
 from holdgate.core.registries._plan import PlainJudge, Plan
 from holdgate.core.tools._catalog import Catalog, Entry
 from holdgate.core.tools._tool import could_undo, traits_of

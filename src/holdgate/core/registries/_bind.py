@@ -9,7 +9,7 @@ from holdgate.core._errors import ContractError, WiringError, describe
 from holdgate.core._text import suggest
 from holdgate.core._tiers import Rung, Tier, as_tier, max_rung_for
 from holdgate.core.contracts._capability import Capability
-from holdgate.core.registries._sets import ActionSet
+from holdgate.core.registries._action_sets import ActionSet
 from holdgate.core.tools._premises import Premise
 from holdgate.core.tools._tool import Ask, Handler, evolve, traits_of
 

@@ -7,9 +7,9 @@ from holdgate.core._call import ToolCall
 from holdgate.core._decide import Decision, Verdict
 from holdgate.core._errors import WiringError
 from holdgate.core._limits import DEFAULT_LIMITS, Limits
-from holdgate.core._pace import finish
 from holdgate.core._program import Program, ProgramLike, as_program
 from holdgate.core._steps import Judge, Judgement, judge
+from holdgate.core._sync_async import finish
 from holdgate.core._tiers import Rung
 from holdgate.core.contracts._capability import Capability
 from holdgate.core.contracts._secrets import find_secrets, masked

@@ -7,9 +7,9 @@ from typing import Any, Self
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import WiringError
 from holdgate.core._limits import DEFAULT_LIMITS, Limits
-from holdgate.core._pace import BLOCKING, YIELDING, Pace, finish
 from holdgate.core._program import ProgramLike
 from holdgate.core._result import Result
+from holdgate.core._sync_async import BLOCKING, YIELDING, Pace, finish
 from holdgate.core._text import suggest
 from holdgate.core._tiers import Rung
 from holdgate.core.contracts._capability import Capability, check_name

@@ -10,8 +10,8 @@ from holdgate.core._context import CallContext
 from holdgate.core._decide import Decision
 from holdgate.core._errors import describe
 from holdgate.core._json import plain
-from holdgate.core._pace import Pace
 from holdgate.core._result import Report, Result, Status, add_facts, add_note, note_duration
+from holdgate.core._sync_async import Pace
 from holdgate.core.tools._tool import Tool, traits_of
 
 _APPLIED = Status.APPLIED

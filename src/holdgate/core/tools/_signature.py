@@ -3,6 +3,7 @@
 import functools
 import inspect
 import json
+import re
 import typing
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,10 +16,10 @@ from holdgate.core._text import dotted
 from holdgate.core.contracts._capability import object_schema
 from holdgate.core.contracts._schema import Schema
 from holdgate.core.contracts._unions import can_multiply, too_costly
-from holdgate.core.tools._docstrings import read_docstring
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
+
 
 # The schema alone settles these types, so a function that takes nothing else never loads pydantic.
 _SIMPLE: dict[Any, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
@@ -257,3 +258,27 @@ def closed(schema: dict[str, Any]) -> dict[str, Any]:
         if isinstance(item, dict):
             closed(item)
     return schema
+
+
+_GOOGLE_SECTION = re.compile(
+    r"^(Args|Arguments|Params|Parameters|Returns|Yields|Raises):\n([ \t].*\n?|\n)*", re.MULTILINE
+)
+
+
+def read_docstring(docstring: str | None) -> tuple[str, dict[str, str]]:
+    """The description, and a note on each parameter, in Google, NumPy, Sphinx or Epydoc style."""
+    text = inspect.cleandoc(docstring or "")
+    signs = {"REST": "\n:", "NUMPYDOC": "\n---", "EPYDOC": "\n@", "GOOGLE": ":\n"}
+    style = next((name for name, sign in signs.items() if sign in text), None)
+    if style is None:
+        return text, {}
+    import docstring_parser
+
+    try:
+        parsed = docstring_parser.parse(text, docstring_parser.DocstringStyle[style])
+    except docstring_parser.ParseError:
+        return text, {}
+    notes = {param.arg_name: " ".join(param.description.split()) for param in parsed.params if param.description}
+    if style == "GOOGLE":  # The parser drops the sections that it does not know, such as a warning.
+        return _GOOGLE_SECTION.sub("", text).strip() or text, notes
+    return (parsed.description or "").strip() if notes else text, notes

@@ -8,7 +8,7 @@ from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
 from holdgate.core._decide import Kind, Scope, Subject
 from holdgate.core._errors import WiringError
-from holdgate.core._pace import is_async
+from holdgate.core._sync_async import is_async
 from holdgate.core._tiers import Tier
 from holdgate.core.contracts._capability import Capability, schema_of
 from holdgate.core.contracts._schema import Schema

@@ -9,7 +9,7 @@ from holdgate.core._limits import Scan
 from holdgate.core._text import dotted, listing, nearest, nearest_cost, shorten, visible
 from holdgate.core.contracts._schema import NOT_BLANK, Schema, View
 from holdgate.core.contracts._secrets import MASK, find_secrets, masked
-from holdgate.core.verification._search import MOST_FAULTS, Breach, BreachSearch, Place
+from holdgate.core.verification._fault_search import MOST_FAULTS, Breach, BreachSearch, Place
 
 _NOUNS = {"integer": "an integer", "object": "an object", "array": "an array", "null": "null"}
 _FORMATS = {"date": "a date such as 2026-08-21", "date-time": "a time such as 2026-08-21T09:30:00Z"}

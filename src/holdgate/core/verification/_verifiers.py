@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from holdgate.core._errors import WiringError
-from holdgate.core._pace import BLOCKING, Pace, finish
+from holdgate.core._sync_async import BLOCKING, Pace, finish
 
 
 class Verifier(Protocol):

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator, Mapping
 
 from holdgate.hooks._host import Host, HostAnswer, HostEvent, Json, Moment, json_table, specific_output, text
-from holdgate.policy._git import main_checkout, repository_root
-from holdgate.policy._paths import upwards
+from holdgate.policy._files._git import main_checkout, repository_root
+from holdgate.policy._rules._paths import upwards
 
 
 class ClaudeCode(Host):
@@ -26,7 +26,7 @@ class ClaudeCode(Host):
     dialog_tools = ("AskUserQuestion", "ExitPlanMode", "EnterPlanMode")
 
     def user_settings(self) -> str:
-        from holdgate.policy._places import claude_folder
+        from holdgate.policy._files._places import claude_folder
 
         return os.path.join(claude_folder(), "settings.json")
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from holdgate.core._text import quote
 from holdgate.policy._shell._call import ProgramCall
 from holdgate.policy._shell._model import UNKNOWN, Invocation, Word, literal, unknown
-from holdgate.policy._shell._program import ProgramSpec
+from holdgate.policy._shell._programs._spec import ProgramSpec
 from holdgate.policy._shell._variables import HOME, harmless_in_environment
 
 _COMPARES_NUMBERS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")

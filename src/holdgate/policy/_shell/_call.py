@@ -5,10 +5,11 @@ from typing import Protocol, cast
 
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
-from holdgate.policy._files import WRITES, Use
-from holdgate.policy._places import SINKS
+from holdgate.policy._files._judge import WRITES, Use
+from holdgate.policy._files._places import SINKS
+from holdgate.policy._rules._wildcard import matches, split_stars
 from holdgate.policy._shell._model import UNKNOWN, FolderChange, Invocation, Stdin, Word, literal
-from holdgate.policy._shell._program import (
+from holdgate.policy._shell._programs._spec import (
     SERVICE,
     UNPROVEN,
     ProgramSpec,
@@ -16,7 +17,6 @@ from holdgate.policy._shell._program import (
     read_arguments,
     roles_of,
 )
-from holdgate.policy._wildcard import matches, split_stars
 
 _READ_ONLY = Tier.READ_ONLY  # Looking up a member of an enum is slow, and every command comes this way.
 _NAMES_ONLY = "-l -L --files --files-with-matches --files-without-match --name-only"

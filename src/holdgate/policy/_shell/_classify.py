@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
-from holdgate.policy._places import SINKS
+from holdgate.policy._files._places import SINKS
 from holdgate.policy._shell._model import Invocation, UnreadableCommand
-from holdgate.policy._shell._program import BACKGROUND, ProgramSpec
+from holdgate.policy._shell._programs._spec import BACKGROUND, ProgramSpec
 
 MAX_LENGTH = 100_000
 
@@ -35,7 +35,7 @@ def analyse(text: str, programs: Mapping[str, ProgramSpec]) -> list[Invocation]:
         command = Invocation(text[:1000])
         command.hides(f"it is longer than {MAX_LENGTH:,} characters, too long to analyse")
         return [command]
-    from holdgate.policy._shell._table import PROGRAMS
+    from holdgate.policy._shell._programs._table import PROGRAMS
     from holdgate.policy._shell._walk import ScriptWalker
 
     walk = ScriptWalker(programs or PROGRAMS, len(text))

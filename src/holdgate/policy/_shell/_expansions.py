@@ -177,7 +177,7 @@ class WordReader:
         if self.text is self.source.text and (node := self.source.substitutions.get(inside)):
             self.at = node.end_byte
             return self.shell.substitute(self.source, node, self.text[inside - 2 : self.at])
-        from holdgate.policy._shell._documents import DocumentScan
+        from holdgate.policy._shell._here_documents import DocumentScan
 
         # The tree has no node for one in a here-document, so it is parsed by itself.
         self.at = DocumentScan(self.text).script(inside, nested=True)

@@ -6,17 +6,21 @@ from functools import lru_cache
 
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
-from holdgate.policy._shell import _builtins, _special, _wrappers
+from holdgate.policy._shell import _builtins, _special_programs, _wrappers
 from holdgate.policy._shell._call import CallScope, ProgramCall
 from holdgate.policy._shell._expansions import MAX_DEPTH
 from holdgate.policy._shell._model import Invocation, Stdin, UnreadableCommand, Word
-from holdgate.policy._shell._program import PERSON, ProgramSpec
-from holdgate.policy._shell._table import PARENT, UNKNOWN_PROGRAM, VERSION_FLAGS
+from holdgate.policy._shell._programs._spec import PERSON, ProgramSpec
+from holdgate.policy._shell._programs._table import PARENT, UNKNOWN_PROGRAM, VERSION_FLAGS
 from holdgate.policy._shell._variables import harmless_in_environment
 
 _IRREVERSIBLE = Tier.IRREVERSIBLE
 _SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/sbin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin")
-_HANDLERS: dict[str, Callable[[ProgramCall], None]] = {**_builtins.HANDLERS, **_special.HANDLERS, **_wrappers.HANDLERS}
+_HANDLERS: dict[str, Callable[[ProgramCall], None]] = {
+    **_builtins.HANDLERS,
+    **_special_programs.HANDLERS,
+    **_wrappers.HANDLERS,
+}
 _OPEN_ENDED = frozenset("run exec x dlx api config shell eval".split())
 """A rule for all uses of such a subcommand would allow anything."""
 _DECIDING = frozenset(
@@ -107,8 +111,8 @@ def _dispatch(call: ProgramCall) -> None:
         _wrappers.wrap(call, program)
     else:
         found = call.apply(program)
-        if call.name in _special.COPIERS:
-            _special.note_destination(call, found)
+        if call.name in _special_programs.COPIERS:
+            _special_programs.note_destination(call, found)
 
 
 def _has_own_row(call: ProgramCall) -> bool:
@@ -128,7 +132,7 @@ def _find_subcommand(call: ProgramCall, program: ProgramSpec) -> None:
     found = call.read(program._replace(tier=Tier.READ_ONLY))
     rest = found.operands
     if call.name == "git":
-        _special.git_options(call, found)
+        _special_programs.git_options(call, found)
     if len(rest) < len(call.words) and ("*" in program.flags.split() or call.words[-len(rest) - 1].value == "--"):
         # `git stash -- list` stashes a file called list.
         call.command.changes(f"{call.name} is not known to only read with {quote(call.words[0].text)}")

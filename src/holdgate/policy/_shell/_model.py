@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from holdgate.core._tiers import Tier
-from holdgate.policy._files import Use
-from holdgate.policy._paths import escape
+from holdgate.policy._files._judge import Use
+from holdgate.policy._rules._paths import escape
 
 UNKNOWN = "\ufffd"
 """In a shape, text that only the running shell will know."""

@@ -18,7 +18,7 @@ from tree_sitter import Language, Node, Parser
 from holdgate.policy._shell._model import UnreadableCommand
 
 if TYPE_CHECKING:
-    from holdgate.policy._shell._documents import HereDocument
+    from holdgate.policy._shell._here_documents import HereDocument
 
 BREAKS = " \t\n;&|()<>"
 """The characters that end a word."""
@@ -104,7 +104,7 @@ class ParsedScript:
         self.blank(self.root.end_byte, len(self.text))
 
     def _take_out_documents(self) -> None:
-        from holdgate.policy._shell._documents import DocumentScan
+        from holdgate.policy._shell._here_documents import DocumentScan
 
         scan, shown = DocumentScan(self.text), list(self.text)
         scan.script(0)

@@ -10,8 +10,8 @@ from holdgate.policy._shell._builtins import check_condition
 from holdgate.policy._shell._expansions import MAX_DEPTH, WordReader
 from holdgate.policy._shell._judge import judge
 from holdgate.policy._shell._model import Stdin, UnreadableCommand, Word, number_or_nothing, unknown
-from holdgate.policy._shell._program import ProgramSpec
-from holdgate.policy._shell._simple import (
+from holdgate.policy._shell._programs._spec import ProgramSpec
+from holdgate.policy._shell._simple_command import (
     SimpleCommand,
     apply_redirect,
     read_condition,

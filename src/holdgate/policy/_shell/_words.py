@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise, product
 
-from holdgate.policy._paths import escape
+from holdgate.policy._rules._paths import escape
 from holdgate.policy._shell._model import UNKNOWN, UnreadableCommand, Word, number, unknown
 
 Piece = str | Word

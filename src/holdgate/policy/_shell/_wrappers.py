@@ -8,8 +8,8 @@ from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.policy._shell._call import ProgramCall
 from holdgate.policy._shell._model import UNKNOWN, Stdin, Word, literal, unknown
-from holdgate.policy._shell._program import PERSON, ProgramSpec, read_arguments
-from holdgate.policy._shell._simple import RESERVED
+from holdgate.policy._shell._programs._spec import PERSON, ProgramSpec, read_arguments
+from holdgate.policy._shell._simple_command import RESERVED
 from holdgate.policy._shell._words import join
 
 _IN_THIS_SHELL = ("command", "builtin", "time")

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from holdgate.core._ids import new_id
-from holdgate.core._pace import BLOCKING, YIELDING, Pace, finish
+from holdgate.core._sync_async import BLOCKING, YIELDING, Pace, finish
 from holdgate.ledger._records import Event
 from holdgate.runtime._memory import memory_key
 from holdgate.runtime._storage import Storage

@@ -9,8 +9,8 @@ from functools import partial
 from importlib import import_module
 
 from holdgate.core._errors import LedgerError, describe
-from holdgate.core._pace import BLOCKING, Pace, finish
 from holdgate.core._result import Status
+from holdgate.core._sync_async import BLOCKING, Pace, finish
 from holdgate.ledger._records import Record
 from holdgate.runtime._memory import memory_key
 from holdgate.runtime._proposal import proposal_of

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from holdgate.core._pace import Pace
 from holdgate.core._result import Result, Status
+from holdgate.core._sync_async import Pace
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._records import Record
 from holdgate.runtime._inputs import UNSET, Args

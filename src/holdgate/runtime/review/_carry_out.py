@@ -12,11 +12,11 @@ from holdgate.core._context import CallContext
 from holdgate.core._decide import Decision, Subject, Verdict
 from holdgate.core._errors import InvalidProgram, StateMissing
 from holdgate.core._limits import Scan
-from holdgate.core._pace import Pace
 from holdgate.core._prepared import Reading
 from holdgate.core._program import Program
 from holdgate.core._result import ON_ITS_WAY, SUCCESSES, Result, Status, dropped, unrun
 from holdgate.core._steps import JudgedCall, Run, judge, take
+from holdgate.core._sync_async import Pace
 from holdgate.core.tools._catalog import Entry, catalog_of
 from holdgate.core.tools._question import word_question
 from holdgate.core.tools._tool import approved_schema, can_undo, could_undo

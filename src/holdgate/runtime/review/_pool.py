@@ -6,8 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Self
 
 from holdgate.core._errors import describe
-from holdgate.core._pace import BLOCKING, finish
 from holdgate.core._result import Result
+from holdgate.core._sync_async import BLOCKING, finish
 from holdgate.ledger._records import Record
 from holdgate.runtime._proposal import result_of
 from holdgate.runtime._setup import Setup

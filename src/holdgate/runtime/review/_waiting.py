@@ -4,8 +4,8 @@ import time
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
-from holdgate.core._pace import Pace
 from holdgate.core._result import ON_ITS_WAY, Result, Status
+from holdgate.core._sync_async import Pace
 from holdgate.ledger._records import Record
 from holdgate.runtime._inputs import UNSET
 from holdgate.runtime._lookup import find_record

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import partial
 
 from holdgate.core._errors import LedgerError
-from holdgate.core._pace import Pace
 from holdgate.core._result import Result, Status
+from holdgate.core._sync_async import Pace
 from holdgate.ledger._records import Record
 from holdgate.runtime._setup import Setup
 from holdgate.runtime.events._courier import courier_of

@@ -8,9 +8,9 @@ from holdgate.core._call import ToolCall
 from holdgate.core._errors import InvalidProgram, LedgerError, WiringError
 from holdgate.core._ids import is_generated
 from holdgate.core._json import digest, plain
-from holdgate.core._pace import Pace
 from holdgate.core._program import Program
 from holdgate.core._result import Outcome, Result, Status
+from holdgate.core._sync_async import Pace
 from holdgate.core._text import quote
 from holdgate.core.verification._verify import verify_program
 from holdgate.runtime._proposal import result_of

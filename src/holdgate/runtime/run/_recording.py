@@ -5,9 +5,9 @@ from typing import Any
 
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Decision
-from holdgate.core._pace import Pace
 from holdgate.core._prepared import Reading
 from holdgate.core._result import Result, Status
+from holdgate.core._sync_async import Pace
 from holdgate.core.contracts._secrets import find_secrets
 from holdgate.core.tools._tool import Tool, approved_schema, can_undo
 from holdgate.ledger._lifecycle import Step

@@ -10,11 +10,11 @@ from holdgate.core._decide import Decision, Subject, Verdict
 from holdgate.core._errors import InvalidProgram, LedgerError, Problem, StateMissing
 from holdgate.core._ids import new_call_id, new_id
 from holdgate.core._json import digest
-from holdgate.core._pace import Pace
 from holdgate.core._prepared import Reading
 from holdgate.core._program import Program
 from holdgate.core._result import ON_ITS_WAY, Result, Status, add_note, decision_of, has_run, hide_secrets, unrun
 from holdgate.core._steps import JudgedCall, Judgement, Run, take
+from holdgate.core._sync_async import Pace
 from holdgate.core._tiers import Tier
 from holdgate.core.contracts._secrets import find_secrets
 from holdgate.core.tools._catalog import Entry, catalog_of

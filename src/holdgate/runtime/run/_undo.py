@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from holdgate.config._load import shown_url
 from holdgate.core._errors import LedgerError, ProposalError, StateMissing
 from holdgate.core._ids import is_id
-from holdgate.core._pace import BLOCKING, Pace, finish
 from holdgate.core._result import Outcome, Result, Status, hide_secrets, unrun
+from holdgate.core._sync_async import BLOCKING, Pace, finish
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.core.tools._catalog import catalog_of

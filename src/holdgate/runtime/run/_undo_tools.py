@@ -4,8 +4,8 @@ from typing import Any
 
 from holdgate.core._errors import describe
 from holdgate.core._ids import new_id
-from holdgate.core._pace import Pace
 from holdgate.core._result import Result, Status
+from holdgate.core._sync_async import Pace
 from holdgate.core._tiers import Tier
 from holdgate.core.tools._catalog import catalog_of
 from holdgate.core.tools._premises import Effect

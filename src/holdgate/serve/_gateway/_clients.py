@@ -11,8 +11,8 @@ from mcp.shared.message import ServerMessageMetadata
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import RootModel, TypeAdapter, ValidationError
 
-from holdgate.backends._callers import Answers, Caller, Message, Peer, Questions, Unanswered, offers_in
-from holdgate.backends._loop import on_loop
+from holdgate.backends._mcp._callers import Answers, Caller, Message, Peer, Questions, Unanswered, offers_in
+from holdgate.backends._mcp._event_loop import on_loop
 from holdgate.core._ids import new_id
 from holdgate.core._json import to_text
 from holdgate.serve._tokens import CALLER

@@ -4,11 +4,11 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from holdgate.backends._callers import Message, Unanswered
+from holdgate.backends._mcp._callers import Message, Unanswered
 from holdgate.core._errors import ProposalError
 from holdgate.core._json import to_text
-from holdgate.core._pace import YIELDING
 from holdgate.core._result import Status
+from holdgate.core._sync_async import YIELDING
 from holdgate.core._text import visible
 from holdgate.runtime._gate import Gate
 from holdgate.runtime._proposal import Proposal

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from holdgate.backends._callers import Peer
-from holdgate.backends._mcp import MCP, listed_by, pool_of
+from holdgate.backends._mcp._callers import Peer
+from holdgate.backends._mcp._server import MCP, listed_by, pool_of
 from holdgate.backends._source import Mirror
 from holdgate.core._tiers import Tier
 from holdgate.core.tools._catalog import catalog_of

@@ -8,14 +8,14 @@ from typing import Any
 from mcp import Client, MCPError, types
 from pydantic import ValidationError
 
-from holdgate.backends._back_channel import in_rounds
-from holdgate.backends._callers import CALLER, Peer, Unanswered
-from holdgate.backends._connection import every
-from holdgate.backends._loop import at_home, submit
-from holdgate.backends._mcp import MCP, pool_of, timeout_of
-from holdgate.backends._results import passed_on
+from holdgate.backends._mcp._callers import CALLER, Peer, Unanswered
+from holdgate.backends._mcp._connection import every
+from holdgate.backends._mcp._event_loop import at_home, submit
+from holdgate.backends._mcp._malformed_answers import fault_in
+from holdgate.backends._mcp._results import passed_on
+from holdgate.backends._mcp._server import MCP, pool_of, timeout_of
+from holdgate.backends._mcp._server_requests import in_rounds
 from holdgate.backends._source import Mirror, published_by
-from holdgate.backends._tidy import fault_in
 from holdgate.core._errors import ContractError
 from holdgate.core._text import quote
 

@@ -14,14 +14,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from holdgate.backends._callers import ROOTS, Unanswered, put
+from holdgate.backends._mcp._callers import ROOTS, Unanswered, put
 from holdgate.core._context import CallContext
 from holdgate.core._decide import Verdict
 from holdgate.core._json import digest
-from holdgate.core._pace import YIELDING
 from holdgate.core._prepared import Reading
 from holdgate.core._result import ON_ITS_WAY, Result, Status
 from holdgate.core._steps import JudgedCall, Judgement
+from holdgate.core._sync_async import YIELDING
 from holdgate.core.tools._catalog import Entry
 from holdgate.ledger._records import Record
 from holdgate.runtime._memory import memory_key

@@ -5,8 +5,8 @@ from typing import Any
 
 from mcp import MCPError, types
 
-from holdgate.backends._callers import Peer
-from holdgate.backends._results import ERROR_FACT, is_from_mcp
+from holdgate.backends._mcp._callers import Peer
+from holdgate.backends._mcp._results import ERROR_FACT, is_from_mcp
 from holdgate.core._result import SUCCESSES, Result, Status, facts_of
 from holdgate.models._reply import json_ready
 from holdgate.models._wording import headers_note, output_text, sendable

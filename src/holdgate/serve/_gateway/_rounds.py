@@ -12,8 +12,8 @@ from typing import Any
 
 from mcp import MCPError, types
 
-from holdgate.backends._callers import CALLER, Answers, Questions
-from holdgate.backends._loop import on_loop
+from holdgate.backends._mcp._callers import CALLER, Answers, Questions
+from holdgate.backends._mcp._event_loop import on_loop
 from holdgate.core._json import digest
 from holdgate.serve._gateway._clients import Client, OpenRequest, RequestContext
 

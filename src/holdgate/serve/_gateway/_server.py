@@ -12,12 +12,12 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
 from mcp.shared.subscriptions import ResourceUpdated, ServerEvent, ToolsListChanged, event_to_notification
 
 from holdgate._version import __version__
-from holdgate.backends._loop import submit
-from holdgate.backends._mcp import MCP, pool_of
+from holdgate.backends._mcp._event_loop import submit
+from holdgate.backends._mcp._server import MCP, pool_of
 from holdgate.backends._source import Mirror, ToolSource, published_by
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import ContractError, HoldgateError, InvalidProgram, LedgerError
-from holdgate.core._pace import YIELDING
+from holdgate.core._sync_async import YIELDING
 from holdgate.core._text import quote, suggest
 from holdgate.core.tools._catalog import catalog_of
 from holdgate.core.verification._verify import verify_call

@@ -8,11 +8,11 @@ from contextvars import Context
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from holdgate.backends._callers import CALLER
+from holdgate.backends._mcp._callers import CALLER
 from holdgate.core._errors import ToolError, describe
 from holdgate.core._json import to_text
-from holdgate.core._pace import YIELDING
 from holdgate.core._result import ON_ITS_WAY, Result, Status
+from holdgate.core._sync_async import YIELDING
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.core.contracts._capability import Arg, Capability

@@ -15,8 +15,8 @@ from mcp.server.auth.provider import AccessToken
 from mcp.server.stdio import stdio_server
 from mcp.server.transport_security import TransportSecuritySettings
 
-from holdgate.backends._loop import home, submit
-from holdgate.backends._pipe import LinePipe
+from holdgate.backends._mcp._event_loop import home, submit
+from holdgate.backends._mcp._line_pipe import LinePipe
 from holdgate.runtime._gate import setup_of
 from holdgate.serve._asgi import App, Receive, Scope, Send
 from holdgate.serve._gateway._clients import Client

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from holdgate.backends._callers import ROOTS, Answers, Caller, Message, Peer, Questions, Unanswered
-from holdgate.backends._loop import on_loop
+from holdgate.backends._mcp._callers import ROOTS, Answers, Caller, Message, Peer, Questions, Unanswered
+from holdgate.backends._mcp._event_loop import on_loop
 from holdgate.ledger._records import Record
 from holdgate.serve._gateway._clients import Client, OpenRequest
 

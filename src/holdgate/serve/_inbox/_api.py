@@ -11,8 +11,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from holdgate.core._json import parse_json
-from holdgate.core._pace import YIELDING
 from holdgate.core._result import Status
+from holdgate.core._sync_async import YIELDING
 from holdgate.core._text import quote, suggest
 from holdgate.ledger._records import Record
 from holdgate.runtime._proposal import Proposal, proposal_of, who_runs

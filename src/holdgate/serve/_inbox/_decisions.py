@@ -10,8 +10,8 @@ from anyio.abc import TaskGroup
 
 from holdgate.changes._model import ChangesError
 from holdgate.core._errors import ProposalError
-from holdgate.core._pace import YIELDING
 from holdgate.core._result import Status
+from holdgate.core._sync_async import YIELDING
 from holdgate.ledger._records import Record
 from holdgate.runtime._gate import Gate, setup_of
 from holdgate.runtime._inputs import UNSET

@@ -11,8 +11,8 @@ from starlette.routing import Route
 from holdgate.core._errors import ProposalError
 from holdgate.core._ids import is_id
 from holdgate.core._json import is_empty
-from holdgate.core._pace import YIELDING
 from holdgate.core._result import SUCCESSES, Status
+from holdgate.core._sync_async import YIELDING
 from holdgate.core._text import plural, shorten
 from holdgate.ledger._limits import HELD_CALLS
 from holdgate.ledger._records import Record

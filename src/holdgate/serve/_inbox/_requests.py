@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from holdgate.core._pace import YIELDING
+from holdgate.core._sync_async import YIELDING
 from holdgate.core._text import quote
 from holdgate.serve._inbox._decisions import Visit
 from holdgate.serve._inbox._reading import Place

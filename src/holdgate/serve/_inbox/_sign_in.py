@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 from holdgate.core._errors import WiringError
 from holdgate.core._json import digest
-from holdgate.core._pace import YIELDING
+from holdgate.core._sync_async import YIELDING
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.review._reviewers import Reviewer, system_user
 from holdgate.serve._inbox._errors import problem

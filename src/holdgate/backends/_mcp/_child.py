@@ -1,0 +1,123 @@
+"""An MCP server as a child process. The SDK's own transport for one would buffer a line of any length."""
+
+import logging
+import os
+import signal
+import subprocess
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import IO, Any, cast
+
+import anyio
+from anyio.abc import ObjectReceiveStream
+from mcp import types
+from mcp.client.stdio import get_default_environment
+from mcp.shared.message import SessionMessage
+
+from holdgate.backends._mcp._line_pipe import Envelope, LinePipe, envelope_of
+from holdgate.core._text import quote
+
+_FLUSH_SECONDS = 0.5
+_EXIT_SECONDS = 2.0
+_log = logging.getLogger("holdgate.backends")
+
+
+@asynccontextmanager
+async def child_server(argv: Sequence[str], env: Mapping[str, str], cwd: str, limit: int) -> AsyncIterator[Any]:
+    """Start a server, and give the two streams that the SDK's client takes. A line may have `limit` bytes."""
+    child = subprocess.Popen(
+        argv,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={**get_default_environment(), **env},
+        cwd=cwd,
+        start_new_session=True,
+    )
+    stdin, stdout = cast(IO[bytes], child.stdin), cast(IO[bytes], child.stdout)
+    os.set_blocking(stdin.fileno(), False)
+    pipe = LinePipe(stdout.fileno(), stdin.fileno())
+    to_server, from_client = anyio.create_memory_object_stream[SessionMessage](0)
+    flushed = anyio.Event()
+
+    async def write() -> None:
+        async for sent in from_client:
+            await pipe.write(sent.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n")
+        flushed.set()
+
+    try:
+        with from_client:
+            async with _Messages(pipe, limit) as from_server, anyio.create_task_group() as tasks:
+                tasks.start_soon(write)
+                with to_server:
+                    yield from_server, to_server
+                with anyio.move_on_after(_FLUSH_SECONDS):
+                    await flushed.wait()
+                tasks.cancel_scope.cancel()
+    finally:
+        with anyio.CancelScope(shield=True), stdout:
+            stdin.close()
+            await _stop(child, stdout.fileno())
+
+
+class _Messages(ObjectReceiveStream[SessionMessage]):
+    """What the server writes. It is read by the SDK's own task, since every hand-over between tasks costs time."""
+
+    def __init__(self, pipe: LinePipe, limit: int) -> None:
+        self._lines, self._limit = pipe.lines(limit), limit
+
+    async def receive(self) -> SessionMessage:
+        async for line in self._lines:
+            if (message := _message_in(line, self._limit)) is not None:
+                return SessionMessage(message)
+        raise anyio.EndOfStream
+
+    async def aclose(self) -> None:
+        await self._lines.aclose()
+
+
+def _message_in(line: bytes | Envelope, limit: int) -> types.JSONRPCMessage | None:
+    """A response that cannot be read becomes an error, so that its request does not wait for the timeout."""
+    if isinstance(line, Envelope):
+        envelope, fault = line, f"a message is past the limit of {limit:,} bytes; ask the server for less at a time"
+    else:
+        text = line.decode(errors="replace")
+        with suppress(ValueError):
+            return types.jsonrpc_message_adapter.validate_json(text, by_name=False)
+        envelope, fault = envelope_of(line, line), f"a line is not a JSON-RPC message: {quote(text)}"
+    if envelope.id is None or not envelope.is_response:
+        _log.warning("an MCP server's output is ignored: %s", fault)
+        return None
+    return types.JSONRPCError(
+        jsonrpc="2.0", id=envelope.id, error=types.ErrorData(code=types.PARSE_ERROR, message=fault)
+    )
+
+
+async def _stop(child: "subprocess.Popen[bytes]", stdout: int) -> None:
+    """MCP's order, once stdin is closed: wait, send SIGTERM, wait, send SIGKILL. The signals go to its whole group."""
+
+    def has_exited() -> bool:
+        with suppress(BlockingIOError):  # A server that is stuck writing would never see that its input has ended.
+            os.read(stdout, 1 << 16)
+        return child.poll() is not None
+
+    def signal_group(number: int) -> bool:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, number)
+            return True
+        return False
+
+    os.set_blocking(stdout, False)
+    if await _soon(has_exited):
+        return
+    signal_group(signal.SIGTERM)
+    if not await _soon(lambda: has_exited() and not signal_group(0)):
+        signal_group(signal.SIGKILL)
+        await _soon(has_exited)
+
+
+async def _soon(condition: Callable[[], bool]) -> bool:
+    with anyio.move_on_after(_EXIT_SECONDS):
+        while not condition():
+            await anyio.sleep(0.01)
+        return True
+    return False

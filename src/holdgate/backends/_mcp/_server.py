@@ -1,0 +1,255 @@
+"""An MCP server's tools, as contracts with handlers."""
+
+import atexit
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from holdgate._lazy import require
+from holdgate.backends._mcp._callers import CALLER, EVERY_OFFER, Caller, Peer
+from holdgate.backends._mcp._contracts import backend_contract
+from holdgate.backends._mcp._event_loop import at_home, run_at_home
+from holdgate.backends._mcp._http import DELIVERY, Delivery, Http
+from holdgate.backends._mcp._oauth import OAuthSignIn
+from holdgate.backends._mcp._stdio import ServerCommand, Stdio
+from holdgate.backends._remote import is_url
+from holdgate.backends._source import Tiers, ToolSource, in_words, published_by, slug
+from holdgate.core._call import ToolCall
+from holdgate.core._context import Context
+from holdgate.core._errors import ContractError, WiringError
+from holdgate.core._json import thaw, to_text
+from holdgate.core._result import Report, Status
+from holdgate.core._text import quote
+from holdgate.core._tiers import Tier
+from holdgate.core.contracts._capability import Capability, with_contract
+from holdgate.core.contracts._secrets import scrubbed
+from holdgate.core.tools._tool import Tool, evolve
+from holdgate.runtime._inputs import seconds
+
+if TYPE_CHECKING:
+    from mcp import Client, types
+
+    from holdgate.backends._mcp._connection import Connection, Pool
+
+
+class MCP(ToolSource):
+    """An MCP server as a contract source. It is started, or connected to, on first need and again after a crash.
+
+    A call's output is the server's result as JSON: `content`, and `structuredContent` if there is any.
+
+    Args:
+        command_or_url: A command, as a list or as text, or the URL of a server on streamable HTTP or HTTP+SSE.
+        trust: Whether the server's annotations give the tiers. Without it, every tool is irreversible.
+        tiers: Your own word on tools, by name or by a pattern with stars. It beats the annotations.
+        name: The `server` of `mcp__server__tool` in rules. By default, what the server calls itself.
+        cwd: The folder in which a command runs.
+        env: Variables for a command, beside the few harmless ones that it inherits, such as PATH.
+        pass_env: Names or patterns of further variables that it inherits.
+        token_env: The variable that holds a URL's bearer token.
+        headers_env: For each further header, the variable that holds its value.
+        timeout: How many seconds a call may take.
+        headers: Further headers, written out.
+        oauth: For a server that does not register clients by itself: `client_id`, `client_secret_env` and
+            `callback_port`. Also `scopes`. Signing in is done with `holdgate login`.
+    """
+
+    def __init__(
+        self,
+        command_or_url: ServerCommand,
+        *,
+        trust: bool = False,
+        tiers: Mapping[str, Tier | str] | None = None,
+        name: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        pass_env: Sequence[str] = (),
+        token_env: str | None = None,
+        headers_env: Mapping[str, str] | None = None,
+        timeout: float = 600,
+        headers: Mapping[str, str] | None = None,
+        oauth: Mapping[str, Any] | None = None,
+    ) -> None:
+        require("mcp", "mcp")
+        super().__init__(self._refresh)
+        if not isinstance(trust, bool):
+            raise WiringError(f"trust is {trust!r}; give True or False")
+        self._transport: Stdio | Http
+        if isinstance(command_or_url, str) and is_url(command_or_url):
+            if cwd or env or pass_env:
+                raise WiringError("cwd, env and pass_env are for a command; a URL takes token_env and headers_env")
+            sign_in = OAuthSignIn(command_or_url, name, oauth)
+            self._transport = Http(command_or_url, token_env, headers_env, headers, sign_in)
+        elif token_env or headers_env or headers or oauth:
+            raise WiringError(
+                "token_env, headers_env, headers and oauth are for a URL; a command takes env and pass_env"
+            )
+        else:
+            self._transport = Stdio(command_or_url, os.fspath(cwd or "."), env or {}, pass_env)
+        self.name = slug(name or "")
+        self._trust = trust
+        self._tiers = Tiers(tiers)
+        self._timeout = seconds(timeout, "timeout")
+        self._listed: dict[str, dict[str, Any]] = {}
+        self._extra: dict[str, list[types.Tool]] = {}
+        """The further tools that the server lists for clients with each set of capabilities."""
+        self._first: Peer | None = None
+        self._pools: dict[int, Pool] = {}  # By process: a forked worker must not share its parent's pipes.
+
+    def close(self) -> None:
+        """Stop the server, or leave it. The next use starts another."""
+        atexit.unregister(self.close)
+        if (pool := self._pools.get(os.getpid())) is not None:
+            run_at_home(pool.close())
+
+    def __repr__(self) -> str:
+        return f"<MCP {self._label}>"
+
+    @property
+    def _label(self) -> str:
+        return self.name or self._transport.place
+
+    @property
+    def _pool(self) -> "Pool":
+        if (pool := self._pools.get(os.getpid())) is None:
+            from holdgate.backends._mcp._connection import Connection, Pool
+
+            fresh = Pool(lambda peer: Connection(self._transport, self._explain, self._on_tools, peer), self._first)
+            pool = self._pools.setdefault(os.getpid(), fresh)
+        return pool
+
+    def _refresh(self) -> None:
+        first = published_by(self).accepted is None
+        run_at_home(self._pool.shared.ready(relist=True))
+        # No error, since a server may add the tool later.
+        for complaint in self._tiers.unused([*published_by(self).tools, *self.skipped]) if first else ():
+            warnings.warn(f"{self.name}: {complaint}", stacklevel=3)
+
+    def _explain(self, error: BaseException) -> str:
+        from holdgate.backends._mcp._reports import trouble_with
+
+        return f"the MCP server {self._label} cannot be used: {trouble_with(self._transport, error)}"
+
+    def _on_tools(self, connection: "Connection", client: "Client") -> None:
+        """Some servers list further tools for a client that offers more. Their first listing is a first listing too."""
+        atexit.unregister(self.close)
+        atexit.register(self.close)
+        self.name = self.name or slug(client.server_info.name if client.server_info else "") or "server"
+        shared, kind = self._pool.shared, to_text(connection.offers)
+        is_first = connection is not shared and kind not in self._extra
+        usual = {item.name for item in shared.tools}
+        if connection is not shared:
+            self._extra[kind] = [item for item in connection.tools if item.name not in usual]
+        extra = {item.name: item for tools in self._extra.values() for item in tools if item.name not in usual}
+        tools = self._bind_all([*shared.tools, *extra.values()], shared.left_out)
+        first = [tool.name for tool in tools if is_first and tool.name in extra]
+        published_by(self).publish(tools, first=first)
+
+    def _bind_all(self, offered: list["types.Tool"], left_out: Mapping[str, str]) -> list[Tool]:
+        tools: dict[str, Tool] = {}
+        listed, skipped = {}, dict(left_out)
+        for item in offered:
+            listing = item.model_dump(by_alias=True, mode="json", exclude_none=True)
+            if item.name.casefold() in tools:
+                skipped[item.name] = "the server lists another tool of this name before it"
+                continue
+            try:
+                same = published_by(self).tools.get(item.name) if self._listed.get(item.name) == listing else None
+                tools[item.name.casefold()], listed[item.name] = same or self._bind(item), listing
+            except WiringError as error:
+                skipped[item.name] = str(error).removeprefix(f"{item.name}: ")
+        self._listed, self.skipped = listed, skipped
+        return list(tools.values())
+
+    def _tier(self, item: "types.Tool") -> Tier:
+        hints = item.annotations if self._trust else None
+        if hints is not None and hints.read_only_hint:
+            vouched = Tier.READ_ONLY
+        elif hints is not None and hints.destructive_hint is False:
+            vouched = Tier.EXTERNAL_REVERSIBLE
+        else:
+            vouched = Tier.IRREVERSIBLE
+        return self._tiers.of(item.name) or vouched
+
+    def _bind(self, item: "types.Tool") -> Tool:
+        description = item.description if (item.description or "").strip() else None
+        description = description or f"{in_words(item.name)} (the tool {item.name} of the MCP server {self.name})."
+        try:
+            capability = with_contract(item.name, description, self._tier(item), backend_contract(item.input_schema))
+        except ValueError as error:
+            raise WiringError(f"the schema is not valid: {error}") from None
+
+        async def handler(ctx: Context[Any], call: ToolCall) -> Report:
+            report = await at_home(self._call(capability, thaw(call.args), CALLER.get()))
+            output, error, audit = scrubbed([report.output, report.error, dict(report.audit)], self._transport.secrets)
+            return report._replace(output=output, error=error, audit=audit)
+
+        return evolve(Tool(capability, handler), rule_name=f"mcp__{self.name}__{item.name}")
+
+    async def _call(self, capability: Capability, args: dict[str, Any], caller: Caller) -> Report:
+        from holdgate.backends._mcp._reports import Reporter
+        from holdgate.backends._mcp._server_requests import in_rounds
+
+        reporter = Reporter(self.name, self._transport, self._timeout, changes=capability.tier is not Tier.READ_ONLY)
+        progress: Any = caller.progress
+
+        async def send(client: "Client") -> Report:
+            def send_round(**answers: Any) -> Any:
+                DELIVERY.set(Delivery())
+                return client.session.call_tool(capability.name, args, self._timeout, progress, **answers)
+
+            if what := self._drift(capability, connection):
+                why = f"not sent: the MCP server {self.name} {what} {quote(capability.name)}; list its tools again"
+                return Report(error=why, status=Status.STALE)
+            return reporter.of_result(await in_rounds(send_round, self._timeout))
+
+        token = DELIVERY.set(None)
+        try:
+            connection = await self._pool.connection_for(caller.peer)
+            return await connection.ask(send, caller)
+        except ContractError as error:
+            return Report(error=f"not sent: {error}")
+        except Exception as error:
+            return reporter.of_error(error, DELIVERY.get() or Delivery())
+        finally:
+            DELIVERY.reset(token)
+
+    def _drift(self, capability: Capability, connection: "Connection") -> str:
+        """A call was judged by one contract, and a restart or a list change may just have brought another."""
+        present = published_by(self).tools.get(capability.name)
+        theirs = next((item for item in connection.tools if item.name == capability.name), None)
+        if present is None or theirs is None:
+            return "no longer offers"
+        same = present.capability is capability or present.capability == capability
+        if same and connection is not self._pool.shared:  # Its description may depend on what the client offers.
+            same = theirs.input_schema == self._listed[theirs.name]["inputSchema"]
+            same = same and self._tier(theirs) is capability.tier
+        return "" if same else "has changed the contract of"
+
+
+def pool_of(source: MCP) -> "Pool":
+    """This process's connections to the server."""
+    return source._pool
+
+
+def open_for(source: MCP, peer: Peer) -> None:
+    """Say, before its first use, that a server is there for one client."""
+    source._first = peer
+
+
+def list_for_every_client(source: MCP) -> None:
+    """Also publish the tools that the server lists only for a client that offers roots, sampling or elicitation."""
+    run_at_home(source._pool.connection_for(Peer(EVERY_OFFER)))
+
+
+def timeout_of(source: MCP) -> float:
+    return source._timeout
+
+
+def sign_in_of(source: MCP) -> OAuthSignIn | None:
+    return source._transport.sign_in if isinstance(source._transport, Http) else None
+
+
+def listed_by(source: MCP) -> Mapping[str, dict[str, Any]]:
+    """Each bound tool as the server lists it, by its name."""
+    return source._listed

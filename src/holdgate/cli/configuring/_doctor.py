@@ -1,0 +1,165 @@
+"""`holdgate doctor`."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+from holdgate.assemble._named import approvals_from
+from holdgate.builtin._rehearsal import rehearse, why_no_rehearsal
+from holdgate.changes._store import AGE_VARIABLE, SIZE_VARIABLE, bound, room, store_folder, used
+from holdgate.cli._options import ConfigOption, Format, FormatOption, LedgerOption
+from holdgate.cli._output import Styled, emit, finish, say
+from holdgate.config._load import FILE_NAME, Config, ledger_url, load_config, shown_url, sqlite_path
+from holdgate.core._decide import Scope
+from holdgate.core._errors import HoldgateError
+from holdgate.core._text import plural
+from holdgate.hooks._install import conflicts, installed
+from holdgate.policy._policy import Policy, rulebook_of
+from holdgate.policy._settings._gather import gather
+from holdgate.process._sandbox import landlock_version
+
+_COLOURS = {"ok": "green", "off": "yellow", "broken": "red"}
+_MEGABYTE = 1 << 20
+
+
+class _Check(NamedTuple):
+    state: Literal["ok", "off", "broken"]
+    """What is off leaves holdgate working without it. What is broken keeps it from doing as it was told."""
+    finding: str
+    cure: str = ""
+
+
+def doctor(format: FormatOption = Format.TEXT, config: ConfigOption = None, ledger: LedgerOption = None) -> None:
+    """Show what works on this machine and in this project, and the cure for what does not."""
+    checks = list(_checks(config, ledger))
+    if format is Format.JSON:
+        emit({"checks": [{"name": name, **check._asdict()} for name, check in checks]})
+    else:
+        for name, (state, finding, cure) in checks:
+            say(Styled(state.ljust(8), _COLOURS[state], bold=True), name.ljust(13), finding)
+            if cure:
+                say(" " * 21, Styled(f"To cure it, {cure}.", "cyan"))
+    finish(all(check.state != "broken" for _, check in checks))
+
+
+def _checks(path: str | None, ledger: str | None) -> Iterator[tuple[str, _Check]]:
+    config = None
+    try:
+        config = load_config(path)
+    except HoldgateError as error:
+        yield "settings", _Check("broken", str(error))
+    else:
+        yield "settings", _Check("ok", config.path or f"There is no {FILE_NAME} in or above this folder.")
+        yield "rules", _tried(_rules, config)
+        yield "ledger", _tried(_ledger, config, ledger)
+    yield from (("hook", check) for check in _hooks())
+    yield "rehearsal", _tried(_rehearsal, _builtin(config).get("rehearse") is True)
+    yield "checkpoints", _checkpoints()
+    yield "undo data", _tried(_undo_data)
+    yield "sandbox", _sandbox(str(_builtin(config).get("confine", "auto")))
+
+
+def _tried(check: Callable[..., _Check], *arguments: object) -> _Check:
+    try:
+        return check(*arguments)
+    except HoldgateError as error:  # Its message names the cure.
+        return _Check("broken", str(error))
+
+
+def _builtin(config: Config | None) -> dict[str, object]:
+    table = config.values.get("builtin") if config else None
+    return table if isinstance(table, dict) else {}
+
+
+def _rules(config: Config) -> _Check:
+    gathered = gather(config, chosen=not installed(os.getcwd()))  # To the hook, holdgate.toml too needs trust.
+    finding = f"{plural(len(gathered.rules), 'rule')}, in {gathered.mode or 'tiered'} mode."
+    if gathered.untrusted:
+        waiting = plural(sum(map(len, gathered.untrusted.values())), "permission")
+        return _Check("off", f"{finding} The project's own files ask for {waiting} more.", "run `holdgate trust`")
+    if gathered.skipped:
+        return _Check("off", f"{finding} Left out: {'; '.join(gathered.skipped)}")
+    return _Check("ok", finding)
+
+
+def _ledger(config: Config, given: str | None) -> _Check:
+    url = ledger_url(given or config.ledger)
+    if (path := sqlite_path(url)) and not os.path.exists(path):
+        if os.access(folder := _nearest(path), os.W_OK) and os.path.isdir(folder):
+            return _Check("ok", f"{path} will be made when it is first needed.")
+        return _Check("broken", f"{path} cannot be made in {folder}.", "set HOLDGATE_LEDGER to a file that can be")
+    with approvals_from(config, given) as approvals:
+        waiting = approvals.pending(limit=1)
+    return _Check("ok", f"{shown_url(url)}{', where `holdgate pending` has something for you' if waiting else ''}")
+
+
+def _hooks() -> Iterator[_Check]:
+    found = installed(os.getcwd())
+    again = "run `holdgate hook --install` again"
+    for each in found:
+        program = re.match(r"""'([^']*)'|"([^"]*)"|\S*""", each.command)
+        if not (program and shutil.which(os.path.expanduser(os.path.expandvars(program[program.lastindex or 0])))):
+            yield _Check("broken", f"{each.path} names a program that is gone: {each.command}", again)
+        elif not each.records:
+            yield _Check("off", f"{each.host.title} has it only judge, so nothing can be undone: {each.path}", again)
+        else:
+            yield _Check("ok", f"{each.host.title} calls it{', and rehearses' if each.rehearses else ''}: {each.path}")
+    for fault, cure in conflicts(os.getcwd()):
+        yield _Check("broken", fault, cure)
+    if not found:
+        yield _Check("off", "No coding agent calls it here.", "run `holdgate hook --install`, if you use one")
+
+
+def _rehearsal(wanted: bool) -> _Check:
+    state: Literal["off", "broken"] = "broken" if wanted else "off"
+    meanwhile = "Commands are decided by their text alone."
+    if obstacle := why_no_rehearsal():
+        return _Check(state, f"This system cannot rehearse: {obstacle.cause}. {meanwhile}", obstacle.cure)
+    cwd = os.getcwd()
+    trial = rehearse("test -w .", rulebook_of(Policy()), Scope(cwd, (cwd,)), timeout=30)
+    trial.discard()
+    if trial.report.error:
+        why = trial.needs_real or "the view cannot write in it"
+        return _Check(state, f"A trial failed in this folder: {why}.", "work in a folder of your own, on a local disk")
+    if wanted:
+        return _Check("ok", "Commands are rehearsed here.")
+    ways = "`holdgate rehearse`, `holdgate hook --install --rehearse`, or `rehearse = true` under [builtin]"
+    return _Check("ok", f"Commands can be rehearsed here, with {ways}.")
+
+
+def _checkpoints() -> _Check:
+    if git := shutil.which("git"):
+        return _Check("ok", f"{git} can record what other commands change.")
+    return _Check("off", "git was not found, so a command that is not rehearsed cannot be undone.", "install git")
+
+
+def _undo_data() -> _Check:
+    store, size, days = store_folder(), bound(SIZE_VARIABLE), plural(bound(AGE_VARIABLE), "day")
+    if not os.access(_nearest(store), os.W_OK):
+        return _Check("broken", f"{store} cannot be written.", "point XDG_STATE_HOME at a folder that can be")
+    finding = f"{used() / _MEGABYTE:,.0f} of {size:,} MB are used in {store}, and kept for {days}."
+    if room() < size * _MEGABYTE // 10:
+        return _Check("off", f"{finding} What would not fit is held.", f"set {SIZE_VARIABLE} higher")
+    if os.stat(_nearest(store)).st_dev != os.stat(".").st_dev:
+        finding += " That is another file system than this folder's, so changes are copied, which is slower."
+    return _Check("ok", finding)
+
+
+def _sandbox(confine: str) -> _Check:
+    if confine == "off":
+        return _Check("off", "Read-only commands run unconfined, as the settings say.", 'set confine = "auto"')
+    if version := landlock_version():
+        return _Check("ok", f"Read-only commands are confined by Landlock, version {version}.")
+    cure = "use Linux 5.13 or later, with landlock among the kernel's security modules"
+    if confine == "required":
+        return _Check("broken", "This system has no Landlock, so read-only commands are denied.", cure)
+    return _Check("off", "This system has no Landlock, so read-only commands run unconfined.", cure)
+
+
+def _nearest(path: str) -> str:
+    """The path, or the nearest above it that exists."""
+    while not os.path.exists(path):
+        path = os.path.dirname(path)
+    return path

@@ -1,0 +1,1 @@
+"""The commands that put MCP servers behind the gate."""

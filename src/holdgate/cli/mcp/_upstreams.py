@@ -1,0 +1,95 @@
+"""The options with which `holdgate gateway`, `pin` and `login` name their MCP servers."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from holdgate.assemble._named import names_tools
+from holdgate.backends._config import KINDS
+from holdgate.backends._mcp._servers_file import USUAL_NAME, server_tables, servers_file
+from holdgate.backends._mcp._upstream import Upstream
+from holdgate.config._load import FILE_NAME, Config, load_config
+from holdgate.core._errors import ConfigError
+from holdgate.core._text import quote
+
+CommandArgument = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[-- COMMAND...]",
+        help="One MCP server's command or URL, in place of the configured sources.",
+        show_default=False,
+    ),
+]
+TrustOption = Annotated[bool, typer.Option("--trust", help="Take the tiers from that server's annotations.")]
+TierOption = Annotated[
+    list[str] | None,
+    typer.Option("--tier", metavar="TOOL=TIER", help="Your own word on that server's tools. TOOL may have stars."),
+]
+NameOption = Annotated[
+    str | None, typer.Option("--name", metavar="NAME", help="That server's name, as in the rule mcp__NAME__tool.")
+]
+LockOption = Annotated[
+    str | None, typer.Option("--lock", metavar="FILE", help="The lock file, in place of the project's holdgate.lock.")
+]
+SettingsOption = Annotated[
+    str | None,
+    typer.Option(
+        "--config",
+        metavar="FILE",
+        help=f"The {FILE_NAME} to use, by default the nearest; or a client's list of servers, such as {USUAL_NAME}.",
+    ),
+]
+
+
+def chosen(
+    command: list[str] | None,
+    name: str | None,
+    trust: bool,
+    tiers: list[str] | None,
+    config: str | None,
+    lock: str | None,
+    *,
+    lock_must_exist: bool = True,
+) -> tuple[Upstream | None, Config]:
+    """The one server after `--`, if there is one, and the settings."""
+    if bad := [pair for pair in tiers or () if "=" not in pair]:
+        raise typer.BadParameter(f"--tier {quote(bad[0])} has no tier; write --tier TOOL=read_only")
+    by_tool = {tool: word for tool, _, word in (pair.rpartition("=") for pair in tiers or ())}
+    settings = settings_in(config)
+    if lock and lock_must_exist and not os.path.exists(lock):
+        raise ConfigError(f"{lock}: there is no such lock file; write it with `holdgate pin --lock`")
+    if lock:
+        settings = _with(settings, lock=os.path.abspath(lock))
+    if command:
+        return Upstream(command, name, trust, by_tool), settings
+    if name or ((trust or tiers) and servers_file(settings) is None):
+        raise typer.BadParameter(f"--trust, --tier and --name go with a command after --; {FILE_NAME} has its own")
+    if trust or tiers:  # They speak for every server of a client's file, where holdgate.toml does not.
+        own = settings.values.get("mcp", {})
+        given = {
+            key: {"trust": trust, "tiers": by_tool} | own.get(key, {}) for key in server_tables(settings).from_file
+        }
+        settings = _with(settings, mcp=own | given)
+    return None, settings
+
+
+def settings_in(config: str | None) -> Config:
+    """The settings. Where they name no tools, the project's own `.mcp.json` does."""
+    if config is not None and config.lower().endswith(".json"):
+        servers = os.path.abspath(config)
+        settings = load_config(os.path.dirname(servers)) if os.path.exists(servers) else load_config()
+    else:
+        settings = load_config(config)
+        servers = settings.resolve(USUAL_NAME)
+        if names_tools(settings) or servers_file(settings) or not os.path.exists(servers):
+            return settings
+    return _with(settings, gateway={**settings.values.get("gateway", {}), "servers": servers})
+
+
+def names_sources(settings: Config) -> bool:
+    return any(settings.values.get(kind) for kind in KINDS) or servers_file(settings) is not None
+
+
+def _with(settings: Config, **values: object) -> Config:
+    return settings._replace(values={**settings.values, **values})

@@ -1,0 +1,1 @@
+"""The commands that show, decide and carry out held calls."""

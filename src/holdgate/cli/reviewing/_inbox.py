@@ -1,0 +1,64 @@
+"""`holdgate inbox`."""
+
+import os
+import sys
+from contextlib import redirect_stdout
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from holdgate._lazy import require
+from holdgate.assemble._named import approvals_from, names_tools
+from holdgate.cli._open_gate import opened_gate
+from holdgate.cli._options import ConfigOption, LedgerOption
+from holdgate.cli._output import Styled, complain, say
+from holdgate.config._load import load_config, shown_url
+from holdgate.runtime._gate import Gate
+from holdgate.runtime.review._approvals import storage_of
+from holdgate.runtime.review._reviewers import configured_reviewer
+from holdgate.serve._listener import Listener
+from holdgate.serve._sites import LOOPBACK
+from holdgate.serve._tokens import Tokens
+
+TOKENS_VARIABLE = "HOLDGATE_INBOX_TOKENS"
+
+
+def inbox(
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = LOOPBACK,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="NUMBER", help="0 takes any free port.")] = 8484,
+    token: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=TOKEN", help=f"A reviewer's token. By default ${TOKENS_VARIABLE}, else a new one."),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A public name of the inbox, as behind a proxy.")
+    ] = None,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Serve a web page on which to decide proposals."""
+    require("web", "starlette", "jinja2", "uvicorn")
+    from holdgate.serve._inbox._app import build
+
+    # Taken out of the environment, so that no approved command inherits the right to approve the next.
+    configured = os.environ.pop(TOKENS_VARIABLE, "")
+    tokens, settings, stdout = Tokens.parse(token or [configured]), load_config(config), sys.stdout
+    opened = opened_gate(settings, ledger, serving=True) if names_tools(settings) else approvals_from(settings, ledger)
+    with opened as source:
+        approvals = source.approvals if isinstance(source, Gate) else source
+        storage_of(approvals).ledger  # noqa: B018 - opened now, so that a faulty ledger stops the command
+        listener = Listener(host, port)
+        app = build(source, tokens, [listener.host, *(allow_host or ())], partial(configured_reviewer, settings))
+        with redirect_stdout(stdout):
+            # A browser sends the part after # to no server, so it reaches no log.
+            link = f"{listener.url}/#token={tokens.generated}" if tokens.generated else f"{listener.url}/"
+            say("Open ", Styled(link, "cyan", bold=True))
+            say(Styled(f"It shows the proposals in {shown_url(approvals.url)}", dim=True))
+            if isinstance(source, Gate):
+                say(Styled(f"It runs and undoes the calls of {source.name}", dim=True))
+            else:
+                say(Styled("No tools are configured here, so it decides, and each call's own gate runs it.", dim=True))
+        if not listener.is_loopback:
+            complain("warning: other machines can connect, and the traffic is not encrypted; put an HTTPS proxy first")
+        listener.serve(app, grace=None)

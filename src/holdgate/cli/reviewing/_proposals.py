@@ -1,0 +1,276 @@
+"""The commands that show and decide proposals."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import groupby
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from holdgate.assemble._named import approvals_from, names_tools
+from holdgate.cli._open_gate import opened_gate
+from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption
+from holdgate.cli._output import Styled, emit, finish, say
+from holdgate.cli._views import next_steps, show_next, show_result, show_summary, show_whole
+from holdgate.config._load import Config, load_config, shown_url
+from holdgate.core._errors import ProposalError
+from holdgate.core._ids import is_id
+from holdgate.core._result import Result, Status
+from holdgate.core._text import plural
+from holdgate.runtime._inputs import UNSET
+from holdgate.runtime._lookup import UnknownId, find_record, find_run
+from holdgate.runtime._proposal import REHEARSAL_GATE, Proposal, result_of, who_runs
+from holdgate.runtime.review._approvals import Approvals, storage_of
+from holdgate.runtime.review._decisions import Resolution
+from holdgate.runtime.review._reviewers import configured_reviewer, has_gate, system_user
+
+if TYPE_CHECKING:
+    from holdgate.runtime._gate import Gate
+
+IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The proposal's id, or its first few digits.")]
+
+
+def pending(
+    thread: Annotated[str | None, typer.Option(metavar="NAME", help="Only this conversation's.")] = None,
+    gate: Annotated[str | None, typer.Option(metavar="NAME", help="Only this gate's.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="The most to list.")] = 100,
+    format: FormatOption = Format.TEXT,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """List what waits for a person, from all of the ledger's gates."""
+    settings = load_config(config)
+    with approvals_from(settings, ledger) as approvals:
+        held, doubtful, approved = (
+            approvals.proposals([status], gate=gate, thread=thread, limit=limit + 1)
+            for status in (Status.HELD, Status.IN_DOUBT, Status.APPROVED)
+        )
+    more, held = len(held) > limit, held[:limit]
+    if format is Format.JSON:
+        lists = {"proposals": held, "in_doubt": doubtful[:limit], "approved": approved[:limit]}
+        emit({**{name: [proposal.to_dict() for proposal in found] for name, found in lists.items()}, "more": more})
+        return
+    _list_runs(held)
+    if held:
+        say(f"{plural(len(held), 'call')} held" + ("; there are more, so raise --limit." if more else "."))
+        several = more or len(held) > 1
+        show_next([["show", "ID" if several else held[0].id], *next_steps(held[0], among_others=several)])
+    else:
+        say("Nothing is held.")
+        if settings.values.get("tools") and not (ledger or settings.ledger):
+            say(Styled(f"If your Gate has a ledger other than {shown_url(approvals.url)}, pass --ledger.", dim=True))
+    if doubtful:
+        say()
+        _list_runs(doubtful[:limit])
+        say(Styled("In doubt: these started, and nobody knows whether they finished. Find out, then say which:", "red"))
+        show_next(next_steps(doubtful[0], among_others=len(doubtful) > 1))
+    if approved:
+        say()
+        say(f"{plural(len(approved[:limit]), 'approved call')} still to run. {who_runs(approved[0])}")
+
+
+def show(
+    id: IdArgument, format: FormatOption = Format.TEXT, config: ConfigOption = None, ledger: LedgerOption = None
+) -> None:
+    """Show one proposal in full."""
+    with _ledger_of(load_config(config), ledger, id) as approvals:
+        proposal = approvals.proposal(id)
+    if format is Format.JSON:
+        emit({"proposal": proposal.to_dict()})
+        return
+    show_whole(proposal)
+    if steps := next_steps(proposal):
+        say()
+        show_next(steps)
+    if proposal.status is Status.HELD and proposal.thread and proposal.suggested_rule:
+        say(f"  With --always, this thread may from now on run {proposal.suggested_rule}")
+
+
+def approve(
+    id: IdArgument,
+    set: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change or fill in an argument.")
+    ] = None,
+    unset: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Take an optional argument away.")] = None,
+    run: Annotated[bool, typer.Option("--run", help="ID is a run's: approve all its proposals, in order.")] = False,
+    always: Annotated[bool, typer.Option("--always", help="Also allow such calls in this thread from now on.")] = False,
+    by: ByOption = None,
+    format: FormatOption = Format.TEXT,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Approve a proposal, and run it if its tools are configured here."""
+    args = _edits(set or [], unset or [])
+    if run and (args or always):
+        raise typer.BadParameter("--run approves the calls as they are; to change one, approve it by its own id")
+    settings = load_config(config)
+    with _ledger_of(settings, ledger, id, run=run) as approvals:
+        first = approvals.proposals(run=id, limit=1)[0] if run else approvals.proposal(id)
+        if always and not (first.thread and first.suggested_rule):
+            why = "no allow rule can lift this call" if first.thread else "it belongs to no thread"
+            raise ProposalError(f"--always does not apply to {first.id}: {why}; approve it without the flag")
+        who = _decider(settings, by, *(approvals.proposals([Status.HELD], run=id) if run else [first]))
+        with _gate_for(settings, approvals, first) as gate:
+            if gate is not None:
+                results = gate.approve_run(id, **who) if run else [gate.approve(id, args=args, **who)]
+            else:
+                decided = approvals.approve_run(id, **who) if run else [approvals.approve(id, args=args, **who)]
+                results = [_result(approvals, proposal) for proposal in decided]
+        if always and first.thread and first.suggested_rule:
+            approvals.grant(first.gate, first.thread, first.suggested_rule, by=by)
+        _report(approvals, results, format, many=run)
+    if always and format is Format.TEXT:
+        say(f"Thread {first.thread} may from now on run {first.suggested_rule}")
+    finish(all(result.ok for result in results))
+
+
+def reject(
+    id: Annotated[str, typer.Argument(metavar="[ID]", help="The proposal's id, or its first few digits.")] = "",
+    reason: Annotated[str, typer.Argument(metavar="[REASON]", help="What to tell the agent.", show_default=False)] = "",
+    named_reason: Annotated[str, typer.Option("--reason", hidden=True)] = "",
+    run: Annotated[bool, typer.Option("--run", help="ID is a run's: reject all that it has held.")] = False,
+    thread: Annotated[str | None, typer.Option(metavar="NAME", help="With no ID: all of this conversation's.")] = None,
+    gate: Annotated[str | None, typer.Option(metavar="NAME", help="With no ID: all of this gate's.")] = None,
+    by: ByOption = None,
+    format: FormatOption = Format.TEXT,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Decline a proposal, or all those of a run, a thread or a gate."""
+    settings, many = load_config(config), run or thread is not None or gate is not None
+    if many and not run:
+        if reason or is_id(id):
+            raise typer.BadParameter("--thread and --gate reject all that they name; leave out the id, or them")
+        id, reason = "", id
+    elif not id:
+        raise typer.BadParameter("say what to reject: an id, --run with a run's id, --thread or --gate")
+    reason = " ".join(filter(None, [reason, named_reason]))
+    with _ledger_of(settings, ledger, id, run=run) if id else approvals_from(settings, ledger) as approvals:
+        if many:
+            whose: dict[str, Any] = {"run": id or None, "thread": thread, "gate": gate}
+            who = _decider(settings, by, *approvals.proposals([Status.HELD], **whose))
+            rejected = approvals.reject_all(reason, **whose, **who)
+        else:
+            rejected = [approvals.reject(id, reason, **_decider(settings, by, approvals.proposal(id)))]
+        if many and format is Format.TEXT:
+            say(f"Rejected {plural(len(rejected), 'call')}." if rejected else "Nothing of that is held.")
+        else:
+            _report(approvals, [_result(approvals, proposal) for proposal in rejected], format, many=many)
+
+
+def redirect(
+    id: IdArgument,
+    note: Annotated[str, typer.Argument(metavar="NOTE", help="What the agent should do instead.")],
+    by: ByOption = None,
+    format: FormatOption = Format.TEXT,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Ask the agent for something else in place of a proposal."""
+    settings = load_config(config)
+    with _ledger_of(settings, ledger, id) as approvals:
+        proposal = approvals.redirect(id, note, **_decider(settings, by, approvals.proposal(id)))
+        _report(approvals, [_result(approvals, proposal)], format)
+
+
+def resolve(
+    id: IdArgument,
+    applied: Annotated[bool, typer.Option("--applied", help="It took effect.")] = False,
+    failed: Annotated[bool, typer.Option("--failed", help="It took no effect.")] = False,
+    retry: Annotated[bool, typer.Option("--retry", help="It took no effect, and is to run again.")] = False,
+    note: Annotated[str, typer.Option(metavar="TEXT", help="How you found out.", show_default=False)] = "",
+    by: ByOption = None,
+    format: FormatOption = Format.TEXT,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Settle a call that is in doubt, once you have found out what happened."""
+    if [applied, failed, retry].count(True) != 1:
+        raise typer.BadParameter("say what you found, with exactly one of --applied, --failed and --retry")
+    outcome: Resolution = "applied" if applied else "failed" if failed else "retry"
+    settings = load_config(config)
+    with _ledger_of(settings, ledger, id) as approvals:
+        proposal = approvals.resolve(id, outcome, note, **_decider(settings, by, approvals.proposal(id)))
+        result = _result(approvals, proposal)
+        if retry:
+            with _gate_for(settings, approvals, proposal) as gate:
+                result = gate.wait_for(proposal.id, 0) if gate else result
+        _report(approvals, [result], format)
+    finish(result.ok or not retry)
+
+
+@contextmanager
+def _ledger_of(settings: Config, ledger: str | None, id: str, *, run: bool = False) -> Iterator[Approvals]:
+    """The ledger that holds an id: the configured one, else that of a `Gate` which the configuration names."""
+    with approvals_from(settings, ledger) as approvals:
+        try:
+            (find_run if run else find_record)(storage_of(approvals), id)
+        except UnknownId:
+            if ledger or settings.ledger or not settings.values.get("tools"):
+                raise
+            with opened_gate(settings) as gate:
+                approvals = gate.approvals
+        yield approvals
+
+
+@contextmanager
+def _gate_for(settings: Config, approvals: Approvals, proposal: Proposal) -> Iterator["Gate | None"]:
+    """The configured gate, unless the proposal is plainly another's: then no code is imported."""
+    named_in_code = settings.values.get("tools") and not os.path.isabs(proposal.gate)
+    if proposal.gate.startswith(REHEARSAL_GATE):
+        from holdgate.cli._rehearsal_gate import rehearsal_gate
+
+        with rehearsal_gate(proposal.gate, approvals.url) as gate:
+            yield gate
+    elif names_tools(settings) and (named_in_code or proposal.gate == settings.values.get("name", settings.folder)):
+        with opened_gate(settings, approvals.url) as gate:
+            yield gate
+    else:
+        yield None
+
+
+def _decider(settings: Config, by: str | None, *proposals: Proposal) -> dict[str, Any]:
+    """Who decides, and in which roles. A vote is the operating system's user's, whatever `--by` says."""
+    reviewer = configured_reviewer(settings, system_user())
+    if other := next((proposal for proposal in proposals if not has_gate(reviewer, proposal.gate)), None):
+        raise ProposalError(f"{other.id} belongs to the gate {other.gate}, which is not among {reviewer.name}'s gates")
+    votes = any(proposal.needs for proposal in proposals)
+    return {"by": reviewer.name, "roles": reviewer.roles} if votes else {"by": by}
+
+
+def _edits(pairs: list[str], removed: list[str]) -> dict[str, Any]:
+    """Values stay text: verification converts each to what its schema wants."""
+    if bad := [pair for pair in pairs if "=" not in pair]:
+        raise typer.BadParameter(f"--set {bad[0]!r} has no value; write --set NAME=VALUE")
+    return {**dict(pair.split("=", 1) for pair in pairs), **dict.fromkeys(removed, UNSET)}
+
+
+def _result(approvals: Approvals, proposal: Proposal) -> Result:
+    return result_of(find_record(storage_of(approvals), proposal.id))
+
+
+def _report(approvals: Approvals, results: list[Result], format: Format, *, many: bool = False) -> None:
+    if format is Format.JSON:
+        documents = [result.to_dict() for result in results]
+        emit({"results": documents} if many else {"result": documents[0]})
+        return
+    for result in results:
+        show_result(result)
+    if waiting := next((result.proposal_id for result in results if result.status is Status.APPROVED), None):
+        say()
+        say(f"It has not run yet. {who_runs(approvals.proposal(waiting))}")
+
+
+def _list_runs(proposals: list[Proposal]) -> None:
+    first_seen = {proposal.run_id: rank for rank, proposal in reversed(list(enumerate(proposals)))}
+    in_order = sorted(proposals, key=lambda proposal: (first_seen[proposal.run_id], proposal.position))
+    for run_id, group in groupby(in_order, key=lambda proposal: proposal.run_id):
+        members = list(group)
+        thread = f", thread {members[0].thread}" if members[0].thread else ""
+        say(Styled(f"run {run_id} of {members[0].gate}{thread}", dim=True))
+        for proposal in members:
+            show_summary(proposal)
+        if len(members) > 1 and members[0].status is Status.HELD:
+            say(Styled(f"To approve these {len(members)} in order: holdgate approve --run {run_id}", dim=True))
+        say()

@@ -1,0 +1,59 @@
+"""`holdgate slack`."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from importlib.resources import files
+from typing import Annotated
+
+import typer
+
+from holdgate._lazy import require
+from holdgate.assemble._named import approvals_from, names_tools
+from holdgate.cli._open_gate import opened_gate
+from holdgate.cli._options import ConfigOption, LedgerOption
+from holdgate.cli._output import complain
+from holdgate.cli.reviewing._worker import stop_on_signals
+from holdgate.config._load import FILE_NAME, load_config
+from holdgate.core._errors import WiringError
+from holdgate.core._sync_async import BLOCKING, finish
+from holdgate.runtime._gate import setup_of
+from holdgate.runtime.review._worker import Worker
+
+
+def slack(
+    channel: Annotated[str | None, typer.Option(metavar="ID", help="The channel to post to.")] = None,
+    inbox_url: Annotated[str | None, typer.Option(metavar="URL", help="The inbox that messages link to.")] = None,
+    manifest: Annotated[bool, typer.Option("--manifest", help="Print the Slack app's manifest, and stop.")] = False,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Post each held call to Slack, where reviewers approve or reject it."""
+    if manifest:
+        typer.echo(files("holdgate.serve._slack").joinpath("manifest.json").read_text(), nl=False)
+        return
+    settings = load_config(config)
+    given = {key: value for key, value in {"channel": channel, "inbox_url": inbox_url}.items() if value}
+    table = settings.values["slack"] = {**settings.values.get("slack", {}), **given}
+    if not table.get("channel"):
+        raise WiringError(f"no channel is named; give --channel, or channel under [slack] in {FILE_NAME}")
+    if not table.get("inbox_url", "https://").startswith(("https://", "http://")):
+        raise WiringError("the inbox's URL must start with https:// or http://")
+    require("slack", "slack_sdk")
+    from holdgate.serve._slack._service import serve_slack
+
+    stop, wake = threading.Event(), threading.Event()
+    stop_on_signals(stop, wake)
+    with opened_gate(settings, ledger, serving=True) if names_tools(settings) else nullcontext() as gate:
+        if gate is None:
+            with approvals_from(settings, ledger) as approvals:
+                serve_slack(settings, approvals, stop, wake.set, complain)
+            return
+        with ThreadPoolExecutor(1) as pool:
+            service = pool.submit(serve_slack, settings, gate.approvals, stop, wake.set, complain)
+            service.add_done_callback(lambda _: stop.set())
+            try:
+                finish(Worker(setup_of(gate), BLOCKING, stop=stop, wake=wake).work(1.0, complain))
+            finally:
+                stop.set()
+            service.result()

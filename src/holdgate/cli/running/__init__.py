@@ -1,0 +1,1 @@
+"""The commands that run something through the gate."""

@@ -1,0 +1,80 @@
+"""The two front doors for declaring: what an agent does, and what it may ask for."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+from holdgate.core._call import ToolCall
+from holdgate.core._errors import WiringError
+from holdgate.core._sync_async import is_async
+from holdgate.core._tiers import Tier, as_tier
+from holdgate.core.contracts._capability import Capability, with_contract
+from holdgate.core.registries._registry import Registry
+from holdgate.core.tools._premises import Premise
+from holdgate.core.tools._tool import Ask, Handler, Tool, evolve, traits_of
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class ToolSet(Registry):
+    """What the agent does: every tool has a handler."""
+
+    def add(
+        self,
+        capability: Capability,
+        handler: Handler | None = None,
+        premise: Premise | None = None,
+        ask: Ask | None = None,
+        undo: Handler | None = None,
+        *,
+        check: Callable[[ToolCall], Any] | None = None,
+        tier_for: Callable[[ToolCall], Tier] | None = None,
+    ) -> Self:
+        """Declare a tool from data. See `Tool` for the arguments."""
+        tool = Tool(capability, handler, premise=premise, ask=ask, undo=undo, check=check, tier_for=tier_for)
+        return self.register(tool)
+
+    def tool(
+        self,
+        tier: Tier | str | None = None,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        premise: Premise | None = None,
+        ask: Ask | None = None,
+        undo: Handler | None = None,
+        tier_for: Callable[[ToolCall], Tier] | None = None,
+    ) -> Callable[[Function], Function]:
+        """Declare a function as a tool. Its signature gives the schema, and its docstring the descriptions."""
+        if callable(tier):
+            raise WiringError(f"{getattr(tier, '__name__', tier)}: no tier is given; write @tools.tool(tier=Tier...)")
+        known_tier = as_tier(tier, name or "@tools.tool")
+
+        def declare(function: Function) -> Function:
+            from holdgate.core.tools._signature import Signature, name_of
+
+            own_name = name if name is not None else name_of(function)
+            # Postponed annotations may name classes that are local to the declaring function.
+            signature = Signature(function, own_name, sys._getframe(1).f_locals)
+            text = signature.description if description is None else description
+            capability = with_contract(own_name, text, known_tier, signature.contract)
+            tool = Tool(capability, signature.handler(), premise=premise, ask=ask, undo=undo, tier_for=tier_for)
+            check = signature.check if signature.converts else None
+            self.register(evolve(tool, check=check, is_async=is_async(function)))
+            return function
+
+        return declare
+
+
+class ActionSet(Registry):
+    """What the agent may ask for: every action has a premise, and none runs before a person approves it."""
+
+    def add(
+        self, capability: Capability, premise: Premise | None = None, run: Handler | None = None, ask: Ask | None = None
+    ) -> Self:
+        """Declare an action. `run(ctx, call)` carries it out once it is approved; only a `Gate` needs it."""
+        return self.register(evolve(Tool(capability, run, premise=premise, ask=ask), action=True))
+
+    def register(self, tool: Tool, *, replace: bool = False) -> Self:
+        marked = evolve(tool, action=True) if isinstance(tool, Tool) and not traits_of(tool).action else tool
+        return super().register(marked, replace=replace)

@@ -1,0 +1,167 @@
+"""A gate's guards at work on one program: judging its calls, and counting those that start."""
+
+import logging
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from holdgate.core._call import ToolCall
+from holdgate.core._decide import Decision, Subject, Verdict
+from holdgate.core._errors import LedgerError, describe
+from holdgate.core._result import Result, without_secrets
+from holdgate.core._steps import JudgedCall, K
+from holdgate.guards._guard import (
+    Guard,
+    charges_at_start,
+    charges_when_applied,
+    charges_when_held,
+    denies,
+    examine,
+    is_waived,
+    lost_race,
+    reads_prompts,
+)
+from holdgate.guards._guarded_call import Case, Setting
+from holdgate.guards._objections import Deny, Objection, with_objections
+from holdgate.guards._prompts import store_prompt
+from holdgate.ledger._charge import Charge, OverLimit
+from holdgate.ledger._limits import cut_arguments
+
+
+class GuardReport(NamedTuple):
+    """What all the guards make of one call."""
+
+    objections: list[Objection]
+    """Those that are not enforced are among them."""
+    charges: dict[Charge, Guard]
+    remarks: list[str]
+
+
+class Guarding:
+    """It is used for one program, and knows that program's calls by position. `mode` is the policy's."""
+
+    def __init__(self, guards: Sequence[Guard], setting: Setting, mode: str) -> None:
+        self._guards, self._setting, self._mode = guards, setting, mode
+        self.reports: dict[int, GuardReport] = {}
+        """The latest on each call that was not denied before the guards were asked."""
+        self._unrecorded: dict[int, dict[str, Objection]] = {}
+        self._recorded: set[tuple[int, str]] = set()
+        self._unguarded: dict[tuple[int, Decision], Decision] = {}
+        """The policy's own decision behind each that was made here, since a call is guarded more than once."""
+
+    async def judge(self, calls: Sequence[JudgedCall[K]]) -> list[JudgedCall[K]]:
+        """Guard a whole program, counting each call's predecessors as done."""
+        assumed: dict[str, Fraction] = {}
+        earlier: list[ToolCall] = []
+        guarded = []
+        for judged in calls:
+            case = Case(self._setting, judged.entry.subject, judged.call, assumed, earlier)
+            guarded.append(await self._guard(judged, case))
+            if judged is not calls[-1] and (report := self.reports.get(judged.position)):
+                counted = [*charges_at_start(self._guards, case), *charges_when_applied(self._guards, case)]
+                _assume(assumed, [*report.charges, *counted])
+                earlier.append(judged.call)
+        return guarded
+
+    async def judge_again(
+        self, judged: JudgedCall[K], awaited: Iterable[tuple[Subject, ToolCall]] = ()
+    ) -> JudgedCall[K]:
+        """Guard a call by what has really happened. One that is about to be held may rely on `awaited` proposals."""
+        assumed: dict[str, Fraction] = {}
+        for held in awaited if judged.decision.verdict is Verdict.PROPOSE else ():
+            _assume(assumed, charges_when_held(self._guards, Case(self._setting, *held)))
+        return await self._guard(judged, Case(self._setting, judged.entry.subject, judged.call, assumed))
+
+    def unguarded(self, judged: JudgedCall[K]) -> Decision:
+        """A call's decision as it would be without the guards."""
+        return self._unguarded.get((judged.position, judged.decision), judged.decision)
+
+    def objections(self, judged: JudgedCall[K]) -> list[Objection]:
+        """Those that are enforced, as last found."""
+        report = self.reports.get(judged.position)
+        return [objection for objection in report.objections if objection.enforced] if report else []
+
+    def charges(self, judged: JudgedCall[K], waived: Collection[str] = ()) -> list[Charge]:
+        """What a call adds to the counters as it starts. A limit whose objection is in `waived` does not stop it."""
+        own = [
+            charge._replace(limit=None) if waived and is_waived(guard, waived) else charge
+            for charge, guard in self.reports[judged.position].charges.items()
+        ]
+        return [*own, *charges_at_start(self._guards, Case(self._setting, judged.entry.subject, judged.call))]
+
+    async def over_limit(self, judged: JudgedCall[K], over: OverLimit) -> JudgedCall[K]:
+        """The call under the objection of a budget whose room another call took just before this one could start."""
+        report = self.reports[judged.position]
+        report.objections.append(await lost_race(report.charges[over.charge], self._setting, over))
+        return self._under(judged, report)
+
+    async def applied(self, judged: JudgedCall[K], call_id: str, output: Any) -> None:
+        """Count a call that has succeeded. If that fails, a guard is only stricter later."""
+        setting, case = self._setting, Case(self._setting, judged.entry.subject, judged.call)
+        try:
+            if charges := charges_when_applied(self._guards, case, output):
+                await setting.pace.settle(lambda: setting.ledger().counters.add(call_id, charges))
+        except Exception as error:
+            logging.getLogger("holdgate").warning("the guards could not note %s: %s", case.call.name, describe(error))
+
+    async def record(self, result: Result, position: int, run_id: str, known: Collection[str] = ()) -> None:
+        """Put every objection to a call into the audit trail, enforced or not. Those `known` are there already."""
+        setting, call = self._setting, result.call
+        about = {"run_id": run_id, "record_id": result.proposal_id, "gate": setting.gate, "thread": setting.thread}
+
+        def note(objection: Objection) -> None:
+            verdict = "deny" if isinstance(objection.answer, Deny) else "hold"
+            detail = {"guard": objection.guard, "verdict": verdict, "enforced": objection.enforced}
+            said = {
+                "reason": without_secrets(result, objection.answer.reason),
+                "args": result.to_dict()["call"]["args"],
+            }
+            said["args"] = cut_arguments(said["args"])
+            setting.ledger().trail.note("objected", None, {**detail, **said}, tool=call.name, **about)
+
+        with suppress(LedgerError):
+            for objection in self._unrecorded.pop(position, {}).values():
+                if objection.key not in known and (position, objection.key) not in self._recorded:
+                    await setting.pace.block(note, objection)
+                    self._recorded.add((position, objection.key))
+
+    def record_prompt(self, text: str) -> None:
+        """Remember the user's own words, if any guard asks where values come from. It blocks."""
+        if any(map(reads_prompts, self._guards)):
+            store_prompt(self._setting, text)
+
+    async def _guard(self, judged: JudgedCall[K], case: Case) -> JudgedCall[K]:
+        if judged.decision.verdict is Verdict.DENY:
+            return judged
+        report = self.reports[judged.position] = await self._examine(case)
+        return self._under(judged, report)
+
+    def _under(self, judged: JudgedCall[K], report: GuardReport) -> JudgedCall[K]:
+        if not report.objections:
+            return judged
+        self._unrecorded.setdefault(judged.position, {}).update((each.key, each) for each in report.objections)
+        if not (objections := self.objections(judged)):
+            return judged
+        own = self.unguarded(judged)
+        guarded = with_objections(own, objections, self._mode)
+        self._unguarded[judged.position, guarded] = own
+        return judged._replace(decision=guarded)
+
+    async def _examine(self, case: Case) -> GuardReport:
+        found = GuardReport([], {}, [])
+        for guard in self._guards:
+            objection, charge, remark = await examine(guard, case)
+            if objection is not None:
+                found.objections.append(objection)
+            # Of two budgets that differ only in what they then do, the one that denies must keep its limit.
+            if charge is not None and not (charge in found.charges and denies(found.charges[charge])):
+                found.charges[charge] = guard
+            if remark:
+                found.remarks.append(remark)
+        return found
+
+
+def _assume(assumed: dict[str, Fraction], charges: Iterable[Charge]) -> None:
+    for counter, amount in {charge.counter: charge.amount for charge in charges}.items():
+        assumed[counter] = assumed.get(counter, Fraction()) + (amount or 0)

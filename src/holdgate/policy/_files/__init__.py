@@ -1,0 +1,1 @@
+"""Which files an agent may read and write unasked."""

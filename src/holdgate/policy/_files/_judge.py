@@ -1,0 +1,156 @@
+"""Judging one use of one file, for the file tools and for a command's operands alike."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from holdgate.core._decide import Finding, Scope
+from holdgate.core._text import quote, shorten, visible
+from holdgate.core._tiers import Tier
+from holdgate.policy._files._places import OWN_PYTHON, SINKS, STREAMS, Protected, in_own_python, is_secret
+from holdgate.policy._rules._paths import PathPattern, inside, spellings_of
+from holdgate.policy._rules._rule import Rule
+
+if TYPE_CHECKING:
+    from holdgate.policy._files._aliases import Aliases
+
+Use = Literal["name", "file", "written", "tree", "script", "other"]
+"""Only its name and size are read; its content is read; it is written; it is moved or changed with all that it
+holds; it is run; or it is handed to a program that nothing is known about."""
+
+WRITES = ("written", "tree")
+_READS = ("name", "file", "script")
+_STRENGTH = {"deny": 4, "ask": 3, "caution": 2, "allow": 1, None: 0}
+_VERBS = {
+    "name": "looks at",
+    "file": "reads",
+    "written": "writes",
+    "tree": "changes",
+    "script": "runs",
+    "other": "may touch",
+}
+
+
+def by_rule(rule: Rule, tier: Tier, part: str | None, volatile: bool = False) -> Finding:
+    source = rule.origin.source
+    reason = f"the {rule.effect} rule {visible(shorten(rule.text, 200))}" + (f" ({source})" if source else "")
+    reason += f" matches {quote(part)}" if part else " matches"
+    return Finding(tier, rule.effect, reason, rule.text, source, part or None, volatile)
+
+
+def strongest(findings: Sequence[Finding]) -> Finding:
+    """The finding with the strongest effect, at the highest tier of all."""
+    ceiling = any(finding.tier is Tier.IRREVERSIBLE and finding.effect is None for finding in findings)
+    # Beside something irreversible, an allow rule or a caution is not what a person needs to hear.
+    weighty = [finding for finding in findings if not ceiling or finding.effect not in ("allow", "caution")]
+    found = max(weighty, key=lambda finding: (_STRENGTH[finding.effect], finding.tier))
+    return found._replace(
+        tier=max(finding.tier for finding in findings), volatile=any(finding.volatile for finding in findings)
+    )
+
+
+class Files:
+    """The file system as one call meets it. Nothing in here outlives that call."""
+
+    def __init__(self, rules: Sequence[Rule], scope: Scope, extra: Sequence[str], protected: Sequence[str]) -> None:
+        self.cwd = scope.cwd or os.getcwd()
+        self.rules = rules
+        """Those on paths, the strongest effect first."""
+        self._scope = scope
+        self._roots = scope.folders or (self.cwd,)
+        self._extra = extra
+        self._gate_files = (*scope.protected, *protected)
+        self._patterns: dict[int, PathPattern] = {}
+
+    @cached_property
+    def folders(self) -> list[str]:
+        """The working folders, as real paths."""
+        extra = [os.path.join(self._roots[0], os.path.expanduser(folder)) for folder in self._extra]
+        return [os.path.realpath(folder) for folder in (*self._roots, *extra)]
+
+    @cached_property
+    def protected(self) -> Protected:
+        return Protected(self._gate_files, self._roots)
+
+    @cached_property
+    def aliases(self) -> "Aliases":
+        """Only a write needs them, so a read does not wait for the import."""
+        from holdgate.policy._files._aliases import Aliases
+
+        return Aliases(self.folders)
+
+    @property
+    def hides_everything(self) -> bool:
+        return any(rule.bare and rule.effect == "deny" and rule.tool == "read" for rule in self.rules)
+
+    def judge(self, path: str, use: Use, cwd: str | None = None, roams: bool = False) -> Finding:
+        """What rules and places say. The tier is that of this use alone. One that `roams` may read anywhere."""
+        spellings = spellings_of(path, cwd or self.cwd)
+        if spellings[0] in (SINKS if use in WRITES else STREAMS) and spellings[0] == path:
+            return Finding(Tier.READ_ONLY)
+        outside = not self.holds(spellings[-1])
+        does = f"it {_VERBS[use]} {quote(path)}"
+        usual = Finding(Tier.READ_ONLY, part=path, volatile=True)
+        if use in WRITES:
+            where = "outside" if outside else "in"
+            tier = Tier.EXTERNAL_REVERSIBLE if outside else Tier.REVERSIBLE
+            usual = usual._replace(tier=tier, reason=f"{does} {where} the working folders")
+        if use not in _READS and (what := self._protection(spellings, use)):
+            usual = usual._replace(tier=Tier.IRREVERSIBLE, reason=f"{does}, which is protected as {what}")
+        if rule := self._restriction(spellings, use):
+            found = by_rule(rule, usual.tier, path, volatile=True)
+            # An unknown program may only read the file, so a rule against editing it asks.
+            return found._replace(effect="caution") if use == "other" and rule.tool != "read" else found
+        if usual.tier is Tier.IRREVERSIBLE:
+            return usual
+        if rule := self._permission(spellings, use):
+            return by_rule(rule, usual.tier, path, volatile=True)
+        if use in ("file", "script", "other") and any(map(is_secret, spellings)):
+            return usual._replace(effect="caution", reason=f"{does}, which may hold secrets")
+        if use in ("name", "file") and outside and not roams and not self._is_open(spellings[-1]):
+            return usual._replace(effect="caution", reason=f"{does}, which is outside the working folders")
+        return usual
+
+    def holds(self, real_path: str) -> bool:
+        return any(inside(real_path, folder) for folder in self.folders)
+
+    def _is_open(self, real_path: str) -> bool:
+        return self._scope.roams or any(inside(real_path, os.path.realpath(each)) for each in self._scope.host_files)
+
+    def _protection(self, spellings: Sequence[str], use: Use) -> str | None:
+        # Only a known write counts here, since `source .venv/bin/activate` and its kin merely name such a file.
+        if use in WRITES and any(in_own_python(path, use == "tree") for path in spellings):
+            return OWN_PYTHON
+        found = (self.protected.what(path, use == "tree", surely=use in WRITES) for path in spellings)
+        return next(filter(None, found), None) or (self.aliases.what(spellings[-1]) if use in WRITES else None)
+
+    def _restriction(self, spellings: Sequence[str], use: Use) -> Rule | None:
+        """The first deny or ask rule that reaches the link or its target."""
+        rules = [rule for rule in self.rules if rule.effect != "allow"]
+        for rule in sorted(rules, key=lambda rule: rule.tool != "read") if use == "other" else rules:
+            if rule.bare:
+                if use in (("file",) if rule.tool == "read" else WRITES):
+                    return rule
+                continue
+            # What may not be read may not be rewritten either.
+            reaches = (use not in WRITES or rule.effect == "deny") if rule.tool == "read" else use not in _READS
+            if reaches and any(map(self.pattern(rule).matches, spellings)):
+                return rule
+        return None
+
+    def _permission(self, spellings: Sequence[str], use: Use) -> Rule | None:
+        """An allow rule for the target, provided that the link is allowed too."""
+        tool = "edit" if use in WRITES else "read"
+        rules = [rule for rule in self.rules if rule.effect == "allow" and rule.tool == tool]
+        found = None
+        for path in spellings:
+            found = next((rule for rule in rules if rule.bare or self.pattern(rule).matches(path)), None)
+            if found is None:
+                break
+        return found
+
+    def pattern(self, rule: Rule) -> PathPattern:
+        if id(rule) not in self._patterns:
+            self._patterns[id(rule)] = PathPattern(rule, self._roots, self.cwd)
+        return self._patterns[id(rule)]

@@ -1,0 +1,273 @@
+"""Places that an agent may not write unasked, and files that it may not read unasked."""
+
+import os
+import re
+import site
+import sys
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+
+import holdgate
+from holdgate.config._load import (
+    FILE_NAME,
+    LOCK_NAME,
+    Config,
+    find_config,
+    ledger_url,
+    load_config,
+    sqlite_path,
+    state_folder,
+)
+from holdgate.core._errors import ConfigError
+from holdgate.policy._rules._paths import inside, spellings_of
+
+MANAGED_FOLDERS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
+
+OWN_PYTHON = "part of the Python that runs the gate"
+GIT = "git's own data or settings"
+_TOOLS = "a setting that makes a build tool or an editor run code"
+_GATE = "part of the gate"
+_STARTUP = "a shell start-up file"
+_PROTECTED = {
+    _GATE: f"{FILE_NAME} {LOCK_NAME}",
+    GIT: ".git .gitconfig .gitmodules .config/git .husky",
+    "an agent's or editor's settings": """.claude .claude.json .mcp.json .vscode .idea .codex .gemini .cursor .ripgreprc
+        .agents .github/hooks .copilot .opencode opencode.json opencode.jsonc .config/opencode""",
+    _STARTUP: """.bashrc .bash_profile .bash_login .bash_logout .bash_aliases .profile .zshrc .zshenv .zprofile .zlogin
+        .zlogout .kshrc .cshrc .tcshrc .envrc .config/fish /etc/profile /etc/profile.d /etc/bash.bashrc /etc/bashrc
+        /etc/zshrc /etc/zshenv /etc/zsh /etc/environment""",
+    "a way into this account": ".ssh",
+    "a way to write any file that is open": "/dev/stdin /dev/fd /proc",
+    _TOOLS: """.cargo .devcontainer .devcontainer.json .yarn .mvn .npmrc .yarnrc .yarnrc.yml .pnp.cjs .pnp.loader.mjs
+        .pnpmfile.cjs bunfig.toml .bunfig.toml .bazelrc .bazelversion .bazeliskrc .pre-commit-config.yaml lefthook.yml
+        lefthook.yaml .lefthook.yml .lefthook.yaml gradle-wrapper.properties maven-wrapper.properties
+        pyrightconfig.json""",
+}
+"""Names that are protected at any depth, with all that lies under them. A leading slash ties one to the root."""
+
+_HOST_WORK = r"/\.claude/(worktrees|plans|projects|todos|jobs/[^/]+/tmp|agent-memory(-local)?(?=/.*\.md/$))/"
+"""Where in `.claude` Claude Code keeps work, not settings."""
+_SKILLS = r"/\.(claude|codex|gemini|agents)/(skills|plugins)/"
+_HOST_READS = "projects plans todos tasks jobs skills plugins agent-memory commands agents rules CLAUDE.md"
+
+_SECRETS = """.ssh .gnupg .aws .azure .kube .password-store .config/gcloud .config/gh .docker/config.json .netrc .npmrc
+    .pypirc .pgpass .my.cnf .git-credentials .vault-token .htpasswd .envrc .credentials.json credentials.json
+    .cargo/credentials .cargo/credentials.toml secrets.json secrets.yaml secrets.yml secrets.toml id_rsa id_dsa id_ecdsa
+    id_ed25519 .bash_history .zsh_history /etc/shadow /etc/gshadow /etc/sudoers"""
+_SECRETS_AT_HOME = """.claude/.credentials.json .codex/auth.json .gemini/oauth_creds.json .config/git/credentials
+    .gem/credentials .terraform.d/credentials.tfrc.json .cache/huggingface/token .local/share/keyrings .mozilla
+    .config/google-chrome .config/chromium"""
+_SECRET_ENDINGS = (".pem", ".key", ".p12", ".pfx", ".jks", ".keystore", ".kdbx", ".tfstate", ".env")
+_TEMPLATE_ENDINGS = (".example", ".sample", ".template", ".dist", ".defaults", ".pub")
+
+SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr")
+STREAMS = (*SINKS, "/dev/stdin", "/dev/zero", "/dev/random", "/dev/urandom")
+
+
+def _needles(names: str) -> list[str]:
+    return [f"\0{name}/" if name.startswith("/") else f"/{name}/" for name in names.split()]
+
+
+_PROTECTED_NEEDLES = [(needle, what) for what, names in _PROTECTED.items() for needle in _needles(names)]
+_FIRST_NAMES = frozenset(needle.split("/")[1] for needle, _ in _PROTECTED_NEEDLES)
+_SECRET_NEEDLES = _needles(f"{_SECRETS} {_SECRETS_AT_HOME}")
+
+
+def is_secret(path: str) -> bool:
+    path = path.casefold()
+    name = os.path.basename(path)
+    if name.endswith(_TEMPLATE_ENDINGS):
+        return False
+    if name.endswith(_SECRET_ENDINGS) or name.startswith(".env."):
+        return not os.path.isdir(path)
+    haystack = f"\0{path}/"
+    return any(needle in haystack for needle in _SECRET_NEEDLES) or (inside(path, "/proc") and name == "environ")
+
+
+def hidden_stores() -> list[str]:
+    """The gate's state, and where secrets are kept at home. They need not exist."""
+    names = [name for name in f"{_SECRETS} {_SECRETS_AT_HOME} .env".split() if not name.startswith("/")]
+    home = os.path.expanduser("~")
+    return [state_folder(), f"{claude_folder()}/.credentials.json", *(f"{home}/{name}" for name in names)]
+
+
+def is_hidden_store(path: str) -> bool:
+    places = [*hidden_stores(), *filter(None, [sqlite_path(ledger_url())])]
+    return any(inside(spelling, place) for spelling in spellings_of(path, "/") for place in places)
+
+
+def temporary_folders() -> list[str]:
+    folders = ("/tmp", "/var/tmp", "/dev/shm", os.environ.get("TMPDIR", ""))
+    return list(dict.fromkeys(os.path.realpath(folder) for folder in folders if folder.rstrip("/").startswith("/")))
+
+
+def in_temporary_folder(path: str) -> bool:
+    """Home is not temporary, even where it lies in such a folder."""
+    path, home = os.path.realpath(path), os.path.realpath(os.path.expanduser("~"))
+    holders = [folder for folder in temporary_folders() if inside(path, folder)]
+    return any(not inside(path, home) or inside(folder, home) for folder in holders)
+
+
+def host_work_folders() -> tuple[str, ...]:
+    """The folders that any of the coding agents tells its model to read."""
+    codex = os.environ.get("CODEX_HOME") or "~/.codex"
+    others = [f"{codex}/skills", f"{codex}/memories", "~/.agents/skills", "~/.gemini/skills", "~/.gemini/tmp"]
+    return (*claude_work_folders(), *map(os.path.expanduser, others))
+
+
+def claude_work_folders() -> tuple[str, ...]:
+    """Where Claude Code keeps what it tells the model to read: saved output, background tasks, memory and skills."""
+    tops = dict.fromkeys([os.environ.get("CLAUDE_CODE_TMPDIR") or "/tmp", os.environ.get("TMPDIR") or "/tmp"])
+    scratch = [f"{top}/{name}" for top in tops for name in ("claude", f"claude-{os.getuid()}")]
+    return (*(f"{claude_folder()}/{name}" for name in _HOST_READS.split()), *scratch)
+
+
+def claude_folder() -> str:
+    return os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
+
+
+def gate_files(config: Config) -> list[str]:
+    """What a holdgate.toml names, and the packages that Python runs on its way to a module named there."""
+    files = config.named_files()
+    for entry in config.code:
+        module = entry.rpartition(":")[0]
+        while not module.endswith(".py") and (module := module.rpartition(".")[0]):
+            stem = module.replace(".", os.sep)
+            files += [config.resolve(f"{top}{stem}{end}") for top in ("", "src/") for end in (".py", "/__init__.py")]
+    return files
+
+
+def in_own_python(path: str, whole_tree: bool) -> bool:
+    """Whether the Python that runs the gate loads code from there. Its environment often lies inside the project."""
+    path = path.casefold()
+    return any(inside(path, place) or (whole_tree and inside(place, path)) for place in python_places())
+
+
+@lru_cache(maxsize=1)
+def python_places() -> list[str]:
+    places = [os.path.dirname(os.__file__), *site.getsitepackages()]
+    if site.ENABLE_USER_SITE:
+        places.append(site.getusersitepackages())
+    if sys.prefix != sys.base_prefix:
+        places += [f"{sys.prefix}/bin", f"{sys.prefix}/pyvenv.cfg"]
+    return [spelling.casefold() for place in places for spelling in spellings_of(place, "/")]
+
+
+class Protected:
+    """The protected places, as the file system stands now."""
+
+    def __init__(self, files: Iterable[str], folders: Iterable[str]) -> None:
+        package = os.path.dirname(holdgate.__file__)
+        settings = os.path.join(claude_folder(), "settings.json")
+        own = [*files, state_folder(), package, settings, *MANAGED_FOLDERS, sqlite_path(ledger_url())]
+        if codex := os.environ.get("CODEX_HOME"):
+            own += [f"{codex}/config.toml", f"{codex}/hooks.json", f"{codex}/rules"]
+        self._places = {spelling: _GATE for file in own if file for spelling in spellings_of(file, "/")}
+        self._seen: set[str] = set()
+        for folder in folders:
+            self._add_projects(folder)
+        # Start-up files and settings are often links into a folder of dotfiles.
+        for folder in {os.path.expanduser("~"), *folders}:
+            for needle, what in _PROTECTED_NEEDLES:
+                if needle[0] == "/" and os.path.islink(link := folder + needle[:-1]):
+                    self._places[os.path.realpath(link)] = what
+            if os.path.islink(hooks := f"{folder}/.git/hooks"):
+                self._places[os.path.realpath(hooks)] = GIT
+
+    def what(self, path: str, whole_tree: bool = False, *, surely: bool = True) -> str | None:
+        """What makes `path` protected, if anything. With `whole_tree`, holding such a place counts too.
+
+        Skills and the settings of build tools are handed to programs all day, so they count only if `surely` written.
+        """
+        found = protected_name(path if surely else re.sub(_SKILLS, "/", path))
+        if found and (surely or found != _TOOLS):
+            return found
+        self._add_projects(path)
+        for place, what in self._places.items():
+            if _belongs(path, place):
+                return what
+            if whole_tree and inside(place, path) and os.path.lexists(place):
+                return f"a folder that holds {what}"
+        return self._by_other_name(path)
+
+    def among(self, paths: Collection[str]) -> dict[str, str]:
+        """Those of many real paths that are protected for where they are, whatever their names."""
+        seen: set[str] = set()
+        for folder in {path.rpartition("/")[0] for path in paths}:
+            while folder and folder not in seen:
+                seen.add(folder)
+                if os.access(f"{folder}/{FILE_NAME}", os.F_OK):
+                    self._add_projects(folder)
+                folder = folder.rpartition("/")[0]
+        places = {**self._places, **dict.fromkeys(python_places(), OWN_PYTHON)}
+        stems = [place.casefold().removesuffix(".py") for place in places]
+        starts = (*stems, *("{}/__pycache__/{}".format(*os.path.split(stem)) for stem in stems))
+        found = {}
+        for path in paths:
+            if (folded := path.casefold()).startswith(starts):
+                if in_own_python(folded, whole_tree=False):
+                    found[path] = OWN_PYTHON
+                elif what := next((what for place, what in places.items() if _belongs(path, place)), None):
+                    found[path] = what
+        return found
+
+    def lies_under(self, path: str) -> bool:
+        """Whether a protected place is reached through `path`, so that a link there would replace it."""
+        folded = path.casefold()
+        if any(inside(place.casefold(), folded) for place in (*self._places, *python_places())):
+            return True
+        return any(needle.startswith(f"/{os.path.basename(folded)}/") for needle, _ in _PROTECTED_NEEDLES)
+
+    def _by_other_name(self, path: str) -> str | None:
+        """A hard link is the same file, though no path shows it."""
+        if os.path.isfile(path) and os.stat(path).st_nlink > 1:
+            for place, what in self._places.items():
+                if os.path.exists(place) and os.path.samefile(path, place):
+                    return what
+        return None
+
+    def _add_projects(self, start: str) -> None:
+        """Protect what each holdgate.toml in or above `start` names."""
+        while start not in self._seen:
+            self._seen.add(start)
+            if (path := find_config(start)) is None or not os.path.exists(path):
+                return
+            status = os.stat(path)
+            for file in _named_files(path, status.st_mtime_ns, status.st_size):
+                self._places.update(dict.fromkeys(spellings_of(file, "/"), _GATE))
+            start = os.path.dirname(os.path.dirname(path))
+
+
+def may_be_protected(path: str) -> bool:
+    """A quick test, which every path with a `protected_name` passes."""
+    return not _FIRST_NAMES.isdisjoint(path.casefold().split("/"))
+
+
+def protected_name(path: str) -> str | None:
+    """What makes a path protected by its names alone, if anything."""
+    if not may_be_protected(path):
+        return None
+    haystack = f"\0{path.casefold()}/"
+    if "/.claude/" in haystack:
+        haystack = re.sub(_HOST_WORK, "/", haystack)
+    return next((what for needle, what in _PROTECTED_NEEDLES if needle in haystack), None)
+
+
+def _belongs(path: str, place: str) -> bool:
+    """Whether `path` is the place, lies in it, or is a file that SQLite or Python would load in its stead."""
+    path, place = path.casefold(), place.casefold()
+    if inside(path, place) or (path.startswith(place) and path[len(place) :] in ("-wal", "-shm", "-journal")):
+        return True
+    if not place.endswith(".py"):
+        return False
+    folder, stem = os.path.split(place[:-2])
+    return path.startswith(f"{folder}/__pycache__/{stem}") or (path.startswith(place[:-2]) and path.endswith(".so"))
+
+
+@lru_cache(maxsize=64)
+def _named_files(path: str, *_version: int) -> list[str]:
+    try:
+        return gate_files(load_config(path))
+    except ConfigError:
+        # No gate starts from a broken file, and mending it is a protected write.
+        return [path]

@@ -1,0 +1,1 @@
+"""What a rehearsal may read, and whether its changes may be kept unasked."""

@@ -1,0 +1,181 @@
+"""Path patterns in the style of gitignore, with Claude Code's four anchors."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from itertools import islice
+
+from holdgate.policy._rules._rule import Rule
+
+_IGNORES_CASE = sys.platform == "darwin"
+_MOST_NAMES = 100_000
+
+
+def escape(text: str) -> str:
+    """A glob that matches only `text`."""
+    return re.sub(r"([*?\[])", r"[\1]", text) if has_magic(text) else text
+
+
+def has_magic(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern or "[" in pattern
+
+
+def spellings_of(path: str, cwd: str) -> tuple[str, ...]:
+    """A path as written and, where it differs, as its symlinks resolve."""
+    path = os.path.join(cwd, path)
+    written, real = "/" + os.path.abspath(path).lstrip("/"), os.path.realpath(path)
+    return (written,) if written == real else (written, real)
+
+
+def upwards(folder: str) -> list[str]:
+    """A folder, and then each that holds it."""
+    names = os.path.abspath(folder).split("/")
+    return ["/".join(names[:count]) or "/" for count in range(len(names), 0, -1)]
+
+
+def outermost(paths: Iterable[str]) -> list[str]:
+    """The paths without those that lie inside another."""
+    kept: list[str] = []
+    for path in sorted(set(paths), key=lambda path: path.split("/")):
+        if not kept or not inside(path, kept[-1]):
+            kept.append(path)
+    return kept
+
+
+def inside(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+class Globs:
+    """Expands globs as bash does by default, and reads only so much of the file system for all of them."""
+
+    def __init__(self) -> None:
+        self._budget = _MOST_NAMES
+
+    def expand(self, pattern: str, folder: str) -> list[str] | None:
+        """None if that would take too long."""
+        found = [""]
+        for segment in pattern.split("/"):
+            if has_magic(segment):
+                found = [f"{head}{name}/" for head in found for name in self._names(folder, head, segment)]
+            else:
+                found = [f"{head}{segment}/" for head in found]
+            self._budget -= len(found)
+            if self._budget < 0:
+                return None
+        return [path[:-1] for path in found if os.path.lexists(os.path.join(folder, path[:-1]))]
+
+    def _names(self, folder: str, head: str, segment: str) -> list[str]:
+        if self._budget < 0:
+            return []
+        try:
+            with os.scandir(os.path.join(folder, head)) as entries:
+                names = [entry.name for entry in islice(entries, self._budget + 1)]
+        except OSError:
+            names = []
+        self._budget -= 1 + len(names)
+        return [name for name in names if (name[0] != "." or segment[0] == ".") and fnmatchcase(name, segment)]
+
+
+class PathPattern:
+    """The pattern of one rule, tied to the folders at which it starts.
+
+    An allow rule is read narrowly and any other widely, so that doubt never permits.
+    """
+
+    def __init__(self, rule: Rule, folders: Sequence[str], cwd: str) -> None:
+        self.wide = rule.effect != "allow"
+        pattern = (
+            re.sub(r"\\(.)", lambda found: escape(found[1]), rule.pattern) if "\\" in rule.pattern else rule.pattern
+        )
+        roots, pattern, anywhere = self._anchor(rule, pattern, folders, cwd)
+        segments = [segment for segment in pattern.split("/") if segment not in ("", ".")]
+        # A pattern that names a folder covers what is in it.
+        if self.wide or pattern.endswith("/") or not segments or not has_magic(segments[-1]):
+            segments.append("**")
+        if anywhere:
+            segments.insert(0, "**")
+        fixed = next((index for index, segment in enumerate(segments) if has_magic(segment)), len(segments))
+        head, self.segments = "/".join(segments[:fixed]), segments[fixed:]
+        # Allowing `src/**` must not allow wherever a link named src leads, so only its root is resolved.
+        starts = [os.path.join(spelling, head) for root in roots for spelling in spellings_of(root, "/")]
+        if self.wide or rule.pattern.startswith(("//", "~")):
+            starts += [os.path.realpath(start) for start in starts]
+        self.starts = {self._fold(os.path.normpath(start)) for start in starts}
+        self.segments = [self._fold(segment) for segment in self.segments]
+        # An exception permits, so it is read narrowly.
+        narrow = rule._replace(effect="allow", exceptions=())
+        self._exceptions = [PathPattern(narrow._replace(pattern=text), folders, cwd) for text in rule.exceptions]
+
+    def _anchor(self, rule: Rule, pattern: str, folders: Sequence[str], cwd: str) -> tuple[Iterable[str], str, bool]:
+        """The folders at which a pattern starts, the rest of it, and whether it matches at any depth."""
+        if pattern.startswith("//"):
+            return ["/"], pattern, False
+        if pattern == "~" or pattern.startswith("~/"):
+            return [os.path.expanduser("~")], pattern[1:], False
+        if pattern.startswith("/"):
+            roots = [rule.origin.anchor] if rule.origin.anchor else list(folders)
+            # People mean an absolute path by one slash often enough that a deny rule honours both.
+            return [*roots, "/"] if self.wide and not has_magic(pattern.split("/")[1]) else roots, pattern, False
+        if not self.wide:
+            return folders, pattern, "/" not in pattern.rstrip("/")
+        pattern = pattern.removeprefix("./")
+        if pattern.startswith("**/") or ("/" not in pattern.rstrip("/") and pattern.strip("*./")):
+            # A name such as `build` must not match a folder that the project itself lies in.
+            return [*folders, cwd] if "." not in pattern else ["/"], pattern, True
+        single = pattern.count("/") == 1 and pattern.endswith("/**") and not pattern.startswith("..")
+        return {*folders, cwd, *filter(None, [rule.origin.anchor])}, pattern, single
+
+    def _fold(self, text: str) -> str:
+        """macOS finds a file whatever the case of its name, and however its accents are composed."""
+        if not (self.wide and _IGNORES_CASE):
+            return text
+        from unicodedata import normalize
+
+        return normalize("NFC", text.casefold())
+
+    def among(self, paths: Iterable[str]) -> list[str]:
+        """Those of many paths that match. Most lack the pattern's longest plain piece, and are passed over at once."""
+        plain = (piece for segment in self.segments if "[" not in segment for piece in re.split(r"[*?]", segment))
+        piece, starts = max(plain, key=len, default=""), tuple(self.starts)
+        if self.wide and _IGNORES_CASE:
+            return list(filter(self.matches, paths))
+        return [path for path in paths if piece in path and path.startswith(starts) and self.matches(path)]
+
+    def matches(self, path: str) -> bool:
+        if not self._covers(path):
+            return False
+        # As in gitignore, nothing can be taken out of a folder that is covered as a whole.
+        return not any(each.matches(path) for each in self._exceptions) or self._covers(os.path.dirname(path))
+
+    def _covers(self, path: str) -> bool:
+        path = self._fold(path)
+        return any(
+            segments_match(self.segments, [name for name in path[len(start) :].split("/") if name])
+            for start in self.starts
+            if inside(path, start)
+        )
+
+
+def segments_match(segments: Sequence[str], names: Sequence[str]) -> bool:
+    """Match a path's names against a pattern's, where `**` spans any number of them."""
+    at = index = 0
+    retry: tuple[int, int] | None = None
+    while index < len(names):
+        if at < len(segments) and segments[at] == "**":
+            at += 1
+            retry = (at, index)
+        elif at < len(segments) and _name_matches(segments[at], names[index]):
+            at, index = at + 1, index + 1
+        elif retry is not None:
+            at, index = retry = (retry[0], retry[1] + 1)
+        else:
+            return False
+    return all(segment == "**" for segment in segments[at:])
+
+
+def _name_matches(segment: str, name: str) -> bool:
+    # A folder may really be called `[id]`.
+    return segment == name or (has_magic(segment) and fnmatchcase(name, segment))

@@ -1,0 +1,344 @@
+"""Programs that a row of the table cannot describe alone."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from holdgate.core._text import quote
+from holdgate.core._tiers import Tier
+from holdgate.policy._shell._call import ProgramCall
+from holdgate.policy._shell._model import UNKNOWN, FileAccess, FolderChange, Stdin, Word, literal, unknown
+from holdgate.policy._shell._programs._spec import ProgramSpec, SortedArguments, read_arguments
+from holdgate.policy._shell._words import join
+from holdgate.policy._shell._wrappers import fill, mark_bulk
+
+if TYPE_CHECKING:
+    from holdgate.policy._shell._sed import ScriptEffects
+
+_SED = ProgramSpec(
+    "-nErsuz -e= -f=file -i=? --quiet --silent --regexp-extended --separate --unbuffered --null-data --posix --debug"
+    " --sandbox --expression= --file=file --line-length= --in-place=? --follow-symlinks"
+)
+_AWK = ProgramSpec("-Fv= -f=file -i= -bP --field-separator= --assign= --posix --traditional --csv", ordered=True)
+_GIT_DISPLAY_KEYS = (
+    r"(?i)(color|column|advice)\.[\w.]+(=.*)?|core\.(quotepath|abbrev)=.*|(core\.pager|pager\.\w+)=(cat|false|)"
+)
+_GIT_RUNNING_KEYS = (
+    r"(?i)(alias|include|includeif|filter|pager|credential|difftool|mergetool)\..*|(core|sequence)\.(hookspath|fsmonitor"
+    r"|pager|editor|sshcommand|askpass|gitproxy)|.*\.(external|textconv|command|driver|program|uploadpack|receivepack)"
+)
+_DESTROYS_DATA = (
+    r"(?i)\b(drop\s+(table|database|schema)|truncate\s|delete\s+from|flush(all|db)|(dropDatabase|drop|deleteMany)\()"
+)
+COPIERS = ("cp", "mv", "ln", "install", "rsync", "scp", "git mv")
+
+
+def _sed(call: ProgramCall) -> None:
+    from holdgate.policy._shell._sed import sed_effects
+
+    found = call.read(_SED)
+    scripts, files = found.values_of("-e --expression"), found.operands
+    in_place = found.may_have("-i --in-place")
+    if found.may_have("-f --file"):
+        call.command.doubts("sed takes its script from a file, which is not analysed")
+    elif not scripts:
+        # BSD sed takes the backup's suffix as a word of its own.
+        files = files[1:] if in_place and files and files[0].value == "" else files
+        scripts, files = files[:1], files[1:]
+    elif not read_arguments(_SED._replace(ordered=True), call.words).has("-e --expression"):
+        call.command.doubts("BSD sed would take the first operand for its script")
+    if in_place:
+        call.command.changes("sed -i edits files in place")
+    if any(UNKNOWN in word.shape for word in found.computed):
+        call.command.doubts("a computed word could be a flag of sed")
+    for file in files:
+        call.use(file, "written" if in_place else "file", "sed")
+        call.blur(file, found)
+        for suffix in found.values_of("-i --in-place"):
+            # The backup is a file too. A star in the suffix stands for the name.
+            for backup in fill([suffix], "*", file) if "*" in suffix.text else [join([file, suffix])]:
+                call.use(backup, "written", "sed")
+    texts = [word.value if word.single else None for word in scripts]
+    _apply(call, None if None in texts else sed_effects("\n".join(map(str, texts))))
+
+
+def _awk(call: ProgramCall) -> None:
+    from holdgate.policy._shell._awk import awk_effects
+
+    found = call.read(_AWK)
+    files = found.operands
+    if found.strays or found.has("-f"):
+        call.command.doubts("awk is given a program that is not analysed")
+    elif files:
+        program, *files = files
+        _apply(call, None if program.value is None else awk_effects(program.value))
+    if found.has("-i"):
+        call.command.changes("awk -i loads code, and can edit files in place")
+    for file in files:
+        if file.head.startswith("/inet"):
+            call.command.changes(f"awk opens a network connection for {quote(file.text)}")
+        if not re.match(r"[A-Za-z_]\w*=", file.head):
+            call.use(file, "written" if found.has("-i") else "file", "awk")
+
+
+def _apply(call: ProgramCall, effects: "ScriptEffects | None") -> None:
+    if effects is None:
+        call.command.doubts(f"the {call.name} program cannot be followed, and could write or run anything")
+        return
+    if effects.runs:
+        call.command.hides(f"the {call.name} program runs commands that are not analysed")
+    for name in effects.writes:
+        if name not in ("/dev/stdout", "/dev/stderr"):
+            call.use(unknown("a computed name") if name is None else literal(name), "written", call.name)
+    for name in effects.reads:
+        if name is None or name.startswith("/inet"):
+            call.command.changes(f"the {call.name} program could open a network connection")
+        call.use(unknown("a computed name") if name is None else literal(name), "file", call.name)
+
+
+def _find(call: ProgramCall) -> None:
+    from holdgate.policy._shell._find import find
+
+    find(call)
+
+
+def _fd(call: ProgramCall) -> None:
+    words, program = list(call.words), call.shell.programs["fd"]
+    at = next((i for i, word in enumerate(words) if word.value in ("-x", "-X", "--exec", "--exec-batch")), len(words))
+    end = next((i for i in range(at, len(words)) if words[i].value == ";"), len(words))
+    call.with_words([*words[:at], *words[end + 1 :]]).apply(program)
+    if inner := words[at + 1 : end]:
+        if any(word.may_be_option for word in inner) or (
+            at and words[at - 1].head.startswith("-") and end < len(words)
+        ):
+            call.command.changes("a computed word could end the command that fd runs")
+        name, count, moves = unknown("{}", listed=True), len(call.shell.commands), call.shell.moves
+        filled = inner
+        for marker in ("{}", "{.}", "{//}", "{/}", "{/.}"):
+            # fd puts ./ before a path, but not before a bare name.
+            filled = fill(filled, marker, name if marker in ("{/}", "{/.}") else name._replace(head="./"))
+        added = [name._replace(head="./", text="", many=True)] if filled == inner else []
+        call.start([*filled, *added], stdin=Stdin())
+        mark_bulk(call, count)
+        call.shell.moves = moves
+
+
+def _tar(call: ProgramCall) -> None:
+    words = list(call.words)
+    if words and words[0].value and words[0].value.isalpha():
+        # In the old style, `tar tfz x` means `tar -t -f x -z`.
+        letters, rest, words = words[0].value, words[1:], []
+        for letter in letters:
+            words += [literal(f"-{letter}"), *([rest.pop(0)] if letter in "bfCFgHIKLNTVX" and rest else [])]
+        words += rest
+    found = call.with_words(words).apply(call.shell.programs["tar"])
+    # BSD tar takes a flag after an operand for a member's name.
+    leading = read_arguments(call.shell.programs["tar"]._replace(ordered=True), words)
+    if found.has("-x --extract") and not leading.has("-O --to-stdout"):
+        call.command.changes("tar extracts files")
+    for archive in found.values_of("-f --file"):
+        if ":" in archive.text or (UNKNOWN in archive.shape and not archive.head.startswith(("/", "./"))):
+            call.command.changes(f"tar could take {quote(archive.text)} for a file on another machine")
+        if found.may_have("-c -r -u -A --create --append --update --delete"):
+            call.use(archive, "written", "tar")
+    if call.command.tier is not Tier.READ_ONLY:
+        for word in (*found.operands, *found.values_of("-C --directory")):
+            call.use(word, "other", "tar")
+
+
+def _compressor(call: ProgramCall) -> None:
+    """gzip and its kin replace their files, unless they print, list or test."""
+    program = call.shell.programs[call.name]
+    found = read_arguments(program, call.words)
+    # In some of them the last of -t and -d wins.
+    inspects = found.has("-l -t --list --test") and not found.has("-d --decompress --uncompress")
+    if inspects or found.has("-c --stdout --to-stdout") or all(word.value == "-" for word in found.operands):
+        call.apply(program._replace(operands="file..."))
+    else:
+        call.command.changes(f"{call.name} replaces its files")
+        for word in call.apply(program).operands:
+            if word.value and word.value.endswith((".gz", ".bz2", ".xz", ".zst")):
+                call.use(literal(word.value.rpartition(".")[0]), "written", call.name)
+
+
+def _unzip(call: ProgramCall) -> None:
+    call.apply(call.shell.programs[call.name])
+    for folder in read_arguments(ProgramSpec("* -d="), call.words).values_of("-d"):
+        call.use(folder, "written", call.name)
+
+
+def _rg(call: ProgramCall) -> None:
+    """A glob that picks files names them."""
+    for glob in call.apply(call.shell.programs[call.name]).values_of("-g --glob --iglob"):
+        if glob.value and not glob.value.startswith("!"):
+            call.use(literal(glob.value.lstrip("/")), "file", call.name)
+
+
+def _crontab(call: ProgramCall) -> None:
+    if call.apply(call.shell.programs[call.name]).operands:
+        call.command.destroys("crontab replaces the table of commands that run later, unseen")
+
+
+def _date(call: ProgramCall) -> None:
+    for word in call.apply(call.shell.programs[call.name]).operands:
+        if not word.head.startswith("+"):
+            call.command.changes(f"date sets the clock to {quote(word.text)}")
+
+
+def _dd(call: ProgramCall) -> None:
+    for word in call.words:
+        if not word.single or not re.match(r"(if|i?bs|count|skip|status)=", word.head):
+            call.command.changes(f"dd is not known to only read with {quote(word.text)}")
+        if word.head.startswith(("if=", "of=")):
+            call.use(word.after(3), "file" if word.head[0] == "i" else "written", "dd")
+        if word.head.startswith("of=") and word.value != "of=/dev/null":
+            call.command.destroys(f"dd overwrites {quote(word.text[3:])}")
+        elif word.value is None and "=" not in word.head:
+            call.command.doubts(f"{quote(word.text)} could tell dd to overwrite anything")
+
+
+def _yq(call: ProgramCall) -> None:
+    found = call.apply(call.shell.programs["yq"])
+    if len(found.operands) == 1 and found.operands[0].value and not call.stdin.piped:
+        call.use(found.operands[0], "file", "yq")  # A lone operand is a file, if there is one of that name.
+    for word in found.operands[:2]:
+        if (word.value is None and UNKNOWN in word.shape) or re.search(r"\b(system|eval|load\w*)\s*\(", word.text):
+            call.command.changes("the yq expression could load or run something else")
+
+
+def git_options(call: ProgramCall, found: SortedArguments) -> None:
+    """`git -C folder -c key=value`, before the subcommand."""
+    call.command.moves += tuple(FolderChange(folder) for folder in found.values_of("-C")[:8])
+    if len(found.values_of("-C")) > 8:
+        call.command.doubts("git changes its folder too often to follow")
+    call.command.git_at = call.command.moves
+    for setting in found.values_of("-c"):
+        if re.fullmatch(_GIT_DISPLAY_KEYS, setting.value or ""):
+            continue
+        call.command.changes(f"the setting {quote(setting.text)} can change what git does")
+        key, equals, _ = setting.head.partition("=")
+        runs = re.fullmatch(_GIT_RUNNING_KEYS, key) or (setting.value is None and not equals)
+        if runs and not re.fullmatch(r"(?i)(core|sequence)\.editor=(true|:)", setting.text):
+            call.command.hides(f"the setting {quote(setting.text)} hides what git runs")
+
+
+def _git_config(call: ProgramCall) -> None:
+    program = call.shell.programs[call.name]
+    found = call.apply(program)
+    if found.operands and found.operands[0].value in (None, "edit", "set", "unset") and not found.has("--get"):
+        call.command.changes("git config changes a setting")
+    if call.command.tier is not Tier.READ_ONLY:
+        for file in found.values_of("-f --file"):
+            call.use(file, "written", call.name)
+        if any(word.value is None or re.fullmatch(_GIT_RUNNING_KEYS, word.value) for word in found.operands[:-1]):
+            call.command.destroys("git config stores a command that git will run later, unseen")
+
+
+def _git_object(call: ProgramCall) -> None:
+    """`git show HEAD:.env` and `git log -L1,9:.env` read that file as surely as cat does."""
+    found = call.apply(call.shell.programs[call.name])
+    for word in (*found.operands, *found.values_of("-L")):
+        if word.value and ":" in word.value:
+            call.use(literal(word.value.rpartition(":")[2]), "file", call.name)
+
+
+def _git_stash_show(call: ProgramCall) -> None:
+    """It drops its operands before it reads its flags, so what looks like a flag's value may be a flag."""
+    for flag, value, _ in call.apply(call.shell.programs[call.name]).values:
+        if value.head[:1] == "-" or value.may_be_option:
+            call.command.changes(f"{call.name} could take the value of {flag} for a flag")
+
+
+def _git_checkout(call: ProgramCall) -> None:
+    program = call.shell.programs[call.name]
+    found = call.apply(program)
+    if call.name == "git restore":
+        discards = not found.has("-S --staged") or bool(found.may_have("-W --worktree"))
+    else:
+        paths = any(word.value in ("--", ".") or word.many for word in call.words) or len(found.operands) > 1
+        paths = paths or any(re.search(r"[*?\[]|^:|^\.\.?/", word.value or "") for word in found.operands)
+        creates = found.has("-b -B --orphan")
+        discards = (paths and not creates) or bool(found.may_have("-p --patch --pathspec-from-file"))
+        if not creates:
+            call.command.discards = tuple(FileAccess(word, "written", call.command.moves) for word in found.operands)
+    if discards:
+        call.command.destroys(f"{call.name} discards changes that are not committed")
+
+
+def note_destination(call: ProgramCall, found: SortedArguments) -> None:
+    """Copying `x/name` into a folder writes `name` there."""
+    if not found.operands:
+        return
+    folders, sources = found.values_of("-t --target-directory"), found.operands
+    if not folders:
+        folders, sources = (sources[-1:], sources[:-1]) if len(sources) > 1 else ([literal(".")], sources)
+    for source in sources[:200]:
+        name = os.path.basename(source.shape.rstrip("/"))
+        merges = (
+            name == "." or found.has("-T --no-target-directory") or (call.name == "rsync" and source.text[-1:] == "/")
+        )
+        inner = Word(os.path.basename(source.text.rstrip("/")), None, "", name)
+        target = folders[0] if merges else join([folders[0], literal("/"), inner])
+        call.command.uses(target, "tree", within=None if merges else folders[0])
+        for suffix in found.values_of("-S --suffix")[-1:]:
+            call.command.uses(join([folders[0], suffix]), "written")
+            call.command.uses(join([target, suffix]), "written", within=folders[0])
+        _note_link(call, found, source, folders[0])
+
+
+def _note_link(call: ProgramCall, found: SortedArguments, source: Word, destination: Word) -> None:
+    """A link is a second name under which its target can be written, and a symlink's target starts where it lies."""
+    if call.name == "cp" and found.may_have("-l -s --link --symbolic-link"):
+        call.command.uses(source, "tree")
+    if call.name == "ln" and found.may_have("-s --symbolic") and not source.head.startswith("/"):
+        call.command.uses(join([destination, literal("/"), source]), "tree", within=destination)
+        call.command.uses(join([destination, literal("/../"), source]), "tree")
+
+
+def _sql(call: ProgramCall) -> None:
+    call.apply(ProgramSpec("*", "other...", Tier.EXTERNAL_REVERSIBLE, does="can change a database"))
+    for word in (*call.words, *filter(None, [call.stdin.text])):
+        # SQLite also opens a file by URI, and by ATTACH.
+        for path in re.findall(r"""(?i)(?:file:(?://)?|\battach\s+(?:database\s+)?["'])([\w~$./-]+)""", word.text):
+            call.use(join([path.replace("$HOME", "~")]), "other", call.name)
+        if found := re.search(_DESTROYS_DATA, word.text):
+            call.command.destroys(f"{quote(found[0].strip())} destroys data")
+
+
+def _download(call: ProgramCall) -> None:
+    found = call.apply(call.shell.programs[call.name])
+    for _, value, _ in found.values:
+        if value.value and "@" in value.value and re.match(r"(\w+=)?@", value.value):
+            call.use(join([value.value.partition("@")[2] or "-"]), "file", call.name)
+    curl = call.name == "curl"
+    names = found.values_of("-o --output") if curl else []
+    if found.has("-O --remote-name --remote-name-all") if curl else not found.has("-O --output-document"):
+        names += [literal(re.split("[?#]", url.text)[0].rpartition("/")[2]) for url in found.operands]
+    folders = found.values_of("--output-dir" if curl else "-P --directory-prefix")
+    for name in names:
+        call.use(join([folders[-1], literal("/"), name]) if folders else name, "written", call.name)
+
+
+HANDLERS: dict[str, Callable[[ProgramCall], None]] = {
+    **dict.fromkeys(("sed", "gsed"), _sed),
+    **dict.fromkeys(("awk", "gawk", "mawk", "nawk"), _awk),
+    **dict.fromkeys(("find", "gfind"), _find),
+    **dict.fromkeys(("fd", "fdfind"), _fd),
+    **dict.fromkeys(("git show", "git log", "git cat-file"), _git_object),
+    **dict.fromkeys(("git checkout", "git restore"), _git_checkout),
+    **dict.fromkeys(("git config", "git config set"), _git_config),
+    **dict.fromkeys(
+        ("psql", "mysql", "mariadb", "sqlite3", "duckdb", "redis-cli", "valkey-cli", "mongosh", "mongo"), _sql
+    ),
+    **dict.fromkeys(("gzip", "gunzip", "bzip2", "bunzip2", "xz", "unxz", "zstd", "unzstd"), _compressor),
+    **dict.fromkeys(("curl", "wget"), _download),
+    "git stash show": _git_stash_show,
+    "tar": _tar,
+    "unzip": _unzip,
+    "rg": _rg,
+    "crontab": _crontab,
+    "date": _date,
+    "dd": _dd,
+    "yq": _yq,
+}
