@@ -1,6 +1,11 @@
 """Rules of the source's shape that import-linter cannot check."""
 
 import ast
+import importlib
+import inspect
+import re
+
+import pytest
 
 from tests.support import ROOT
 
@@ -37,3 +42,14 @@ def test_no_file_reaches_into_the_private_attributes_of_another():
         and not is_own(node)
         and ast.unparse(node) not in OF_OTHER_LIBRARIES
     ]
+
+
+@pytest.mark.parametrize("name", ["holdgate", "holdgate.guards", "holdgate.models", "holdgate.policy"])
+def test_a_package_offers_what_it_lists_for_type_checkers_and_nothing_else(name):
+    package, starred = importlib.import_module(name), {}
+    listed = re.findall(r"(?m)^    from .* as (\w+)$", inspect.getsource(package))
+    exec(f"from {name} import *", starred)
+
+    assert sorted(listed) == package.__all__ == sorted(starred.keys() - {"__builtins__"})
+    assert set(listed) <= set(dir(package))
+    assert not hasattr(package, "no_such_name")

@@ -1,24 +1,42 @@
 """Late imports: a package's names load on first use, and a missing extra says what to install."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
 
 
-def exports(package: str, modules: Mapping[str, str]) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """Build a package's `__getattr__` and `__dir__` from `{module: "names it holds"}`."""
-    homes = {name: module for module, names in modules.items() for name in names.split()}
+def exports(package: str) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
+    """Build a package's `__getattr__` and `__dir__`, which offer what its `if TYPE_CHECKING:` block imports.
+
+    That block is the only list of the package's public names. Type checkers read it, and `__all__` is made from it.
+    """
+    module = sys.modules[package]
 
     def __getattr__(name: str) -> object:
-        if name not in homes:
+        if name == "__all__":
+            return sorted(_homes(package))
+        if name.startswith("_") or name not in _homes(package):
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        value = getattr(__import__(f"{package}.{homes[name]}", fromlist=[name]), name)
-        setattr(sys.modules[package], name, value)
+        value = getattr(import_module(_homes(package)[name]), name)
+        setattr(module, name, value)
         return value
 
     def __dir__() -> list[str]:
-        return sorted({*homes, *vars(sys.modules[package])})
+        return sorted({*_homes(package), *vars(module)})
 
     return __getattr__, __dir__
+
+
+@cache
+def _homes(package: str) -> dict[str, str]:
+    """The module that defines each of a package's public names."""
+    import ast
+
+    source = sys.modules[package].__loader__.get_source(package)  # type: ignore[union-attr]
+    block = next(node for node in ast.parse(source).body if isinstance(node, ast.If))
+    imports = [node for node in block.body if isinstance(node, ast.ImportFrom)]
+    return {alias.name: str(node.module) for node in imports for alias in node.names}
 
 
 def require(extra: str, *modules: str) -> None:

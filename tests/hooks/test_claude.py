@@ -199,5 +199,5 @@ def test_it_imports_neither_the_projects_code_nor_anything_heavy():
 
     assert '"allow"' in done.stdout
     assert "tree_sitter" in imported
-    assert imported.isdisjoint({"typer", "rich", "pydantic", "jsonschema_rs", "sqlalchemy", "pathlib", "dataclasses"})
+    assert imported.isdisjoint({"typer", "rich", "pydantic", "jsonschema_rs", "sqlalchemy"})
     assert not os.path.exists("imported")

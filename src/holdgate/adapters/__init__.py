@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING
 from holdgate._lazy import exports
 
 if TYPE_CHECKING:
-    from holdgate.adapters._tools import Mark
+    from holdgate.adapters._tools import Mark as Mark
 else:
-    __getattr__, __dir__ = exports(__name__, {"_tools": "Mark"})
-
-__all__ = ["Mark"]
+    __getattr__, __dir__ = exports(__name__)

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 from holdgate._lazy import exports
 
 if TYPE_CHECKING:
-    from holdgate.backends._mcp._server import MCP
-    from holdgate.backends._openapi._api import OpenAPI
-
-__all__ = ["MCP", "OpenAPI"]
-__getattr__, __dir__ = exports(__name__, {"_mcp._server": "MCP", "_openapi._api": "OpenAPI"})
+    from holdgate.backends._mcp._server import MCP as MCP
+    from holdgate.backends._openapi._api import OpenAPI as OpenAPI
+else:
+    __getattr__, __dir__ = exports(__name__)

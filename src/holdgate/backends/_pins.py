@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from holdgate.backends._source import Contracts
-from holdgate.config._files import read_text
+from holdgate.config._files import read_text, write_whole
 from holdgate.config._shape import Document, Shape
 from holdgate.core._errors import ConfigError
 from holdgate.core._json import parse_json, to_text
@@ -48,11 +48,8 @@ def read_lock(path: str) -> Pins | None:
 def write_lock(path: str, pins: Pins) -> None:
     """Replace the file in one step, since a running gate reads it."""
     text = json.dumps({"version": VERSION, "sources": pins}, indent=2, sort_keys=True)
-    draft = f"{path}.{os.getpid()}.tmp"
     try:
-        with open(draft, "w", encoding="ascii") as file:
-            file.write(text + "\n")
-        os.replace(draft, path)
+        write_whole(path, f"{text}\n".encode("ascii"))
     except OSError as error:
         raise ConfigError(f"{path}: cannot write the file: {error.strerror}; check the folder and its rights") from None
 

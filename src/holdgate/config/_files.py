@@ -1,7 +1,9 @@
-"""Reading text as people really save it. Every file format that holdgate reads comes through here."""
+"""Reading text as people really save it, and writing a file so that nobody sees half of it."""
 
 import json
 import os
+import stat
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 from holdgate.core._errors import ConfigError
@@ -52,3 +54,25 @@ def parse_toml(text: str, origin: str) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         hint = next((cure for marks, cure in _PASTED.items() if any(mark in text for mark in marks)), "mend the file")
         raise ConfigError(f"{origin}: not valid TOML: {error}; {hint}") from None
+
+
+def write_whole(path: str, data: bytes, *, mode: int = 0o666, durable: bool = False) -> None:
+    """Write a draft beside `path` and rename it into place, so that a reader finds the old content or the new.
+
+    A file that exists keeps its permissions, and a new one gets `mode` less the umask. With `durable`, the content
+    reaches the disk before the rename.
+    """
+    draft = f"{path}.{os.urandom(8).hex()}.draft"
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            with suppress(FileNotFoundError):
+                os.chmod(draft, stat.S_IMODE(os.stat(path).st_mode))
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(draft, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise

@@ -104,24 +104,23 @@ class Decision(NamedTuple):
         return {**named, "rule": self.rule, "source": self.source, "part": self.part}
 
 
-_APPLY, _PROPOSE, _DENY = Verdict
 _AUTO = Rung.AUTO
 _STRICTNESS = {verdict: rank for rank, verdict in enumerate(Verdict)}
 
 # Columns: read-only, reversible, external reversible, irreversible.
 MODES: Mapping[str, tuple[Verdict, ...]] = {
-    "tiered": (_APPLY, _APPLY, _PROPOSE, _PROPOSE),
-    "acceptEdits": (_APPLY, _APPLY, _PROPOSE, _PROPOSE),
-    "default": (_APPLY, _PROPOSE, _PROPOSE, _PROPOSE),
-    "dontAsk": (_APPLY, _DENY, _DENY, _DENY),
-    "plan": (_APPLY, _DENY, _DENY, _DENY),
-    "bypassPermissions": (_APPLY, _APPLY, _APPLY, _PROPOSE),
+    "tiered": (Verdict.APPLY, Verdict.APPLY, Verdict.PROPOSE, Verdict.PROPOSE),
+    "acceptEdits": (Verdict.APPLY, Verdict.APPLY, Verdict.PROPOSE, Verdict.PROPOSE),
+    "default": (Verdict.APPLY, Verdict.PROPOSE, Verdict.PROPOSE, Verdict.PROPOSE),
+    "dontAsk": (Verdict.APPLY, Verdict.DENY, Verdict.DENY, Verdict.DENY),
+    "plan": (Verdict.APPLY, Verdict.DENY, Verdict.DENY, Verdict.DENY),
+    "bypassPermissions": (Verdict.APPLY, Verdict.APPLY, Verdict.APPLY, Verdict.PROPOSE),
 }
 
 
 def _by_mode(mode: str, tier: Tier, verdict: Verdict) -> Decision:
     what = {Tier.READ_ONLY: "read-only", Tier.EXTERNAL_REVERSIBLE: "externally reversible"}.get(tier, tier.value)
-    does = {_APPLY: "run", _PROPOSE: "wait for a person", _DENY: "are refused"}[verdict]
+    does = {Verdict.APPLY: "run", Verdict.PROPOSE: "wait for a person", Verdict.DENY: "are refused"}[verdict]
     return Decision(verdict, tier, f"{what} calls {does}" + ("" if mode == "tiered" else f" in {mode} mode"))
 
 
@@ -149,18 +148,20 @@ def decide(
         elif subject.kind is None:
             mode, finding = "tiered", None
         else:
-            return Decision(_DENY, tier, f"{subject.names[0]} needs a policy; run it through a Gate", effect="deny")
+            return Decision(
+                Verdict.DENY, tier, f"{subject.names[0]} needs a policy; run it through a Gate", effect="deny"
+            )
         decision = _TABLE[mode][tier] if finding is None else weigh(finding, mode)
         if subject.uploads is not None:
             decision = with_uploads(decision, subject.uploads(args), partial(decide, policy=policy, scope=scope))
     except Exception as error:
-        return Decision(_DENY, subject.tier, f"the call could not be judged: {describe(error)}", effect="deny")
-    if decision.verdict is _APPLY:
+        return Decision(Verdict.DENY, subject.tier, f"the call could not be judged: {describe(error)}", effect="deny")
+    if decision.verdict is Verdict.APPLY:
         if not subject.hold and (rung is _AUTO or rung == _AUTO):
             return decision
-        decision = decision._replace(verdict=_PROPOSE, reason=subject.hold or "every call waits at the ask rung")
-    if mode == "dontAsk" and decision.verdict is _PROPOSE:
-        return decision._replace(verdict=_DENY, reason=f"{decision.reason}, and dontAsk mode asks nobody")
+        decision = decision._replace(verdict=Verdict.PROPOSE, reason=subject.hold or "every call waits at the ask rung")
+    if mode == "dontAsk" and decision.verdict is Verdict.PROPOSE:
+        return decision._replace(verdict=Verdict.DENY, reason=f"{decision.reason}, and dontAsk mode asks nobody")
     return decision
 
 
@@ -171,7 +172,7 @@ def with_uploads(
     for path in paths:
         read = decide_read(READ, {"file_path": path})
         is_stricter = _STRICTNESS[read.verdict] >= _STRICTNESS[decision.verdict] and not decision.forbidden
-        if read.verdict is not _APPLY and is_stricter:
+        if read.verdict is not Verdict.APPLY and is_stricter:
             decision = read._replace(tier=decision.tier, reason=f"it uploads a file: {read.reason}")
         decision = decision._replace(volatile=True)
     return decision
@@ -193,11 +194,11 @@ def weigh(finding: Finding, mode: str) -> Decision:
     reason = cause
     usual = _TABLE[mode][tier]
     if effect == "deny":
-        verdict = _DENY
-    elif effect == "ask" or (effect == "caution" and usual.verdict is _APPLY):
-        verdict = _PROPOSE
-    elif effect == "allow" and tier is not Tier.IRREVERSIBLE and (mode != "plan" or usual.verdict is _APPLY):
-        verdict = _APPLY
+        verdict = Verdict.DENY
+    elif effect == "ask" or (effect == "caution" and usual.verdict is Verdict.APPLY):
+        verdict = Verdict.PROPOSE
+    elif effect == "allow" and tier is not Tier.IRREVERSIBLE and (mode != "plan" or usual.verdict is Verdict.APPLY):
+        verdict = Verdict.APPLY
     elif effect == "allow":
         reason = f"{usual.reason}, whatever an allow rule says ({reason})"
         return Decision(usual.verdict, tier, reason, part=part, volatile=volatile, cause=cause)

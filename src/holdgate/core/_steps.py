@@ -34,10 +34,6 @@ from holdgate.core._tiers import Rung
 if TYPE_CHECKING:
     from holdgate.core._context import CallContext
     from holdgate.core.tools._catalog import Entry
-else:
-    Entry = object  # A name in quotes would start Python's compiler, which the hook has no time for.
-
-_APPLY, _PROPOSE, _DENY = Verdict
 
 
 class Known(Protocol):
@@ -92,17 +88,17 @@ async def judge(by: "Judge[K]", program: Program) -> Judgement[K]:
     return Judgement(calls, denied)
 
 
-async def take(run: "Run", judged: JudgedCall[Entry]) -> Result:
+async def take(run: "Run", judged: JudgedCall["Entry"]) -> Result:
     """Give one call of a judged program its result: refuse it, drop it, hold it or run it."""
     if run.may_have_changed(judged):
         [now] = await run.decide_all([(judged.entry.subject, judged.call)])
         judged = run.tighten(judged, now)
     if run.has_guards:
         judged = await run.guard_again(judged)
-    if judged.decision.verdict is _DENY:
+    if judged.decision.verdict is Verdict.DENY:
         return unrun(judged.call, Status.DENIED, judged.decision.reason, judged.decision)
     ctx = await run.context(judged)
-    if judged.entry.tool.premise is None and judged.decision.verdict is _APPLY and not run.looks_for_obstacles:
+    if judged.entry.tool.premise is None and judged.decision.verdict is Verdict.APPLY and not run.looks_for_obstacles:
         return await run.start(judged, ctx, UNREAD)  # There is nothing to prepare, so nothing can stand in its way.
     try:
         reading = await judged.entry.prepare(ctx)
@@ -111,7 +107,7 @@ async def take(run: "Run", judged: JudgedCall[Entry]) -> Result:
         if (result := await run.obstacle(judged, ctx, reading)) is not None:
             add_facts(result, reading.audit)
             return result
-        if judged.decision.verdict is _PROPOSE:
+        if judged.decision.verdict is Verdict.PROPOSE:
             return await run.hold(judged, ctx, reading)
         return await run.start(judged, ctx, reading)
     finally:
@@ -144,35 +140,35 @@ class Judge(Generic[K]):
 
     def denial(self, judged: JudgedCall[K]) -> str:
         """Why a call stops its whole program, if it does."""
-        return judged.decision.reason if judged.decision.verdict is _DENY else ""
+        return judged.decision.reason if judged.decision.verdict is Verdict.DENY else ""
 
 
-class Run(Judge[Entry]):
+class Run(Judge["Entry"]):
     """A program's passage through the gate. A kind of run adds where its calls are recorded and held."""
 
     looks_for_obstacles = False
     """Whether even a call without a premise may meet one."""
 
-    def may_have_changed(self, judged: JudgedCall[Entry]) -> bool:
+    def may_have_changed(self, judged: JudgedCall["Entry"]) -> bool:
         """Whether a second decision could differ from the first."""
         return judged.decision.volatile
 
-    async def guard_again(self, judged: JudgedCall[Entry]) -> JudgedCall[Entry]:
+    async def guard_again(self, judged: JudgedCall["Entry"]) -> JudgedCall["Entry"]:
         return judged
 
-    def tighten(self, judged: JudgedCall[Entry], decision: Decision) -> JudgedCall[Entry]:
+    def tighten(self, judged: JudgedCall["Entry"], decision: Decision) -> JudgedCall["Entry"]:
         return judged._replace(decision=tighter(judged.decision, decision))
 
-    async def context(self, judged: JudgedCall[Entry]) -> "CallContext":
+    async def context(self, judged: JudgedCall["Entry"]) -> "CallContext":
         raise NotImplementedError
 
-    async def is_needed_anyway(self, judged: JudgedCall[Entry]) -> bool:
+    async def is_needed_anyway(self, judged: JudgedCall["Entry"]) -> bool:
         """Whether an earlier call that is still held could make this no-op necessary again."""
         raise NotImplementedError
 
-    async def obstacle(self, judged: JudgedCall[Entry], ctx: "CallContext", reading: Reading) -> Result | None:
+    async def obstacle(self, judged: JudgedCall["Entry"], ctx: "CallContext", reading: Reading) -> Result | None:
         """The result of a call that is to end unrun, given what its preparation found."""
-        if judged.decision.verdict is _DENY:
+        if judged.decision.verdict is Verdict.DENY:
             return unrun(judged.call, Status.DENIED, judged.decision.reason, judged.decision)
         if reading.refusal:
             return unrun(judged.call, Status.FAILED, reading.refusal, judged.decision)
@@ -180,10 +176,10 @@ class Run(Judge[Entry]):
             return dropped(judged.call, judged.decision)
         return None
 
-    async def hold(self, judged: JudgedCall[Entry], ctx: "CallContext", reading: Reading) -> Result:
+    async def hold(self, judged: JudgedCall["Entry"], ctx: "CallContext", reading: Reading) -> Result:
         """With nowhere to keep a proposal, a call that needs a person is denied."""
         return unrun(judged.call, Status.DENIED, judged.decision.reason, judged.decision)
 
-    async def start(self, judged: JudgedCall[Entry], ctx: "CallContext", reading: Reading) -> Result:
+    async def start(self, judged: JudgedCall["Entry"], ctx: "CallContext", reading: Reading) -> Result:
         """Run the handler."""
         return add_note(await judged.entry.dispatch(ctx), reading.note)

@@ -4,13 +4,13 @@ The logic is written as coroutines that wait only through a `Pace`. At the `BLOC
 `finish` runs such a coroutine to its end with no event loop.
 """
 
+import os
+import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
-    from threading import Event, local
-
     from anyio import CapacityLimiter
     from anyio.lowlevel import RunVar
 
@@ -45,11 +45,9 @@ class Pace:
         return _run_to_end(awaitable)
 
     async def sleep(self, seconds: float) -> None:
-        from threading import Event
+        threading.Event().wait(seconds)
 
-        Event().wait(seconds)
-
-    async def pause(self, seconds: float, stop: "Event") -> None:
+    async def pause(self, seconds: float, stop: threading.Event) -> None:
         """Sleep, but no longer than until the caller is stopped: here by `stop`, and on a loop by cancellation."""
         stop.wait(seconds)
 
@@ -107,7 +105,7 @@ class _Yielding(Pace):
 
         await sleep(seconds)
 
-    async def pause(self, seconds: float, stop: "Event") -> None:
+    async def pause(self, seconds: float, stop: threading.Event) -> None:
         await self.sleep(seconds)
 
 
@@ -123,11 +121,9 @@ class _Once(Generic[T]):
     """Work that happens once, however many threads are sent to do it."""
 
     def __init__(self, function: Callable[[], T]) -> None:
-        from threading import Lock
-
         self.done = False
         self._function = function
-        self._lock = Lock()
+        self._lock = threading.Lock()
         self._error: BaseException | None = None
 
     def run(self) -> None:
@@ -183,7 +179,6 @@ class _Loop:
 
     def __init__(self) -> None:
         import asyncio
-        import os
         import weakref
 
         self.process = os.getpid()
@@ -191,16 +186,11 @@ class _Loop:
         weakref.finalize(self, self.loop.close)
 
 
-@cache
-def _per_thread() -> "local":
-    from threading import local
-
-    return local()
+_per_thread = threading.local()
 
 
 def _run_to_end(awaitable: Awaitable[T]) -> T:
     import asyncio
-    import os
 
     try:
         asyncio.get_running_loop()
@@ -213,12 +203,11 @@ def _run_to_end(awaitable: Awaitable[T]) -> T:
 
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(copy_context().run, lambda: _run_to_end(awaitable)).result()
-    here = _per_thread()
-    if getattr(here, "own", None) is None or here.own.process != os.getpid():
-        here.own = _Loop()
-    task = asyncio.ensure_future(awaitable, loop=here.own.loop)
+    if getattr(_per_thread, "own", None) is None or _per_thread.own.process != os.getpid():
+        _per_thread.own = _Loop()
+    task = asyncio.ensure_future(awaitable, loop=_per_thread.own.loop)
     try:
-        result: T = here.own.loop.run_until_complete(task)
+        result: T = _per_thread.own.loop.run_until_complete(task)
     finally:
         task.cancel()  # After an interrupt, it must not go on during the next call.
     return result

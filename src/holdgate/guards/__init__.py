@@ -5,23 +5,14 @@ from typing import TYPE_CHECKING
 from holdgate._lazy import exports
 
 if TYPE_CHECKING:
-    from holdgate.guards._budget import Budget, Rate
-    from holdgate.guards._guard import Guard
-    from holdgate.guards._needs import Needs
-    from holdgate.guards._objections import Deny, Hold
-    from holdgate.guards._order import After, NotAfter
-    from holdgate.guards._origin import Origin
+    from holdgate.guards._budget import Budget as Budget
+    from holdgate.guards._budget import Rate as Rate
+    from holdgate.guards._guard import Guard as Guard
+    from holdgate.guards._needs import Needs as Needs
+    from holdgate.guards._objections import Deny as Deny
+    from holdgate.guards._objections import Hold as Hold
+    from holdgate.guards._order import After as After
+    from holdgate.guards._order import NotAfter as NotAfter
+    from holdgate.guards._origin import Origin as Origin
 else:
-    __getattr__, __dir__ = exports(
-        __name__,
-        {
-            "_budget": "Budget Rate",
-            "_guard": "Guard",
-            "_needs": "Needs",
-            "_objections": "Deny Hold",
-            "_order": "After NotAfter",
-            "_origin": "Origin",
-        },
-    )
-
-__all__ = ["After", "Budget", "Deny", "Guard", "Hold", "Needs", "NotAfter", "Origin", "Rate"]
+    __getattr__, __dir__ = exports(__name__)

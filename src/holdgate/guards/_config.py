@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from inspect import signature
+from inspect import getmembers, isclass, signature
 from typing import Any
 
 import holdgate.guards
@@ -15,10 +15,9 @@ from holdgate.guards._objections import Hold
 
 def _kinds() -> dict[str, type[Guard]]:
     """Every exported guard by its word in the file, such as "not_after"."""
-    exported = {name: getattr(holdgate.guards, name) for name in holdgate.guards.__all__}
     return {
         "python" if kind is Guard else re.sub(r"\B(?=[A-Z])", "_", name).lower(): kind
-        for name, kind in exported.items()
+        for name, kind in getmembers(holdgate.guards, isclass)
         if issubclass(kind, Guard)
     }
 

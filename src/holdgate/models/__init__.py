@@ -5,35 +5,19 @@ from typing import TYPE_CHECKING
 from holdgate._lazy import exports
 
 if TYPE_CHECKING:
-    from holdgate.builtin._agent import SubAgent
-    from holdgate.models._clients import AnthropicMessages, Model, OpenAIChat, OpenAIResponses
-    from holdgate.models._formats import format_results, next_messages, parse_reply, tool_definitions
-    from holdgate.models._loop import AgentLoop, LoopResult, Stop, ThreadError
-    from holdgate.models._sub_agent import agent_tool
+    from holdgate.builtin._agent import SubAgent as SubAgent
+    from holdgate.models._clients import AnthropicMessages as AnthropicMessages
+    from holdgate.models._clients import Model as Model
+    from holdgate.models._clients import OpenAIChat as OpenAIChat
+    from holdgate.models._clients import OpenAIResponses as OpenAIResponses
+    from holdgate.models._formats import format_results as format_results
+    from holdgate.models._formats import next_messages as next_messages
+    from holdgate.models._formats import parse_reply as parse_reply
+    from holdgate.models._formats import tool_definitions as tool_definitions
+    from holdgate.models._loop import AgentLoop as AgentLoop
+    from holdgate.models._loop import LoopResult as LoopResult
+    from holdgate.models._loop import Stop as Stop
+    from holdgate.models._loop import ThreadError as ThreadError
+    from holdgate.models._sub_agent import agent_tool as agent_tool
 else:
-    __getattr__, __dir__ = exports(
-        __name__,
-        {
-            "_clients": "AnthropicMessages Model OpenAIChat OpenAIResponses",
-            "_formats": "format_results next_messages parse_reply tool_definitions",
-            "_loop": "AgentLoop LoopResult Stop ThreadError",
-            "_sub_agent": "SubAgent agent_tool",
-        },
-    )
-
-__all__ = [
-    "AgentLoop",
-    "AnthropicMessages",
-    "LoopResult",
-    "Model",
-    "OpenAIChat",
-    "OpenAIResponses",
-    "Stop",
-    "SubAgent",
-    "ThreadError",
-    "agent_tool",
-    "format_results",
-    "next_messages",
-    "parse_reply",
-    "tool_definitions",
-]
+    __getattr__, __dir__ = exports(__name__)

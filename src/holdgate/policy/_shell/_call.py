@@ -18,7 +18,6 @@ from holdgate.policy._shell._programs._spec import (
     roles_of,
 )
 
-_READ_ONLY = Tier.READ_ONLY  # Looking up a member of an enum is slow, and every command comes this way.
 _NAMES_ONLY = "-l -L --files --files-with-matches --files-without-match --name-only"
 
 
@@ -80,7 +79,7 @@ class ProgramCall:
         """Sort the arguments, and judge the flags."""
         command, found = self.command, read_arguments(program, self.words)
         strict = found.strict
-        if program.tier is not _READ_ONLY:
+        if program.tier is not Tier.READ_ONLY:
             command.changes(f"{self.name} {program.does or 'can change things'}")
         if strict and found.strays:
             command.changes(f"{self.name} is not known to only read with {quote(found.strays[0])}")

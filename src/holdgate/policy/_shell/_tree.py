@@ -4,15 +4,14 @@ The tree gives the structure: lists, pipelines, loops and the extent of each com
 then read from the text, and the two readings must agree.
 """
 
-import os
 import re
-import sys
 import time
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from functools import cache, cached_property
-from importlib.machinery import PathFinder
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING
 
+import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from holdgate.policy._shell._model import UnreadableCommand
@@ -28,20 +27,7 @@ _MISREAD = re.compile(r"\\[\\ \t]|[^\t\n -~]")
 _PIECE = 512
 _MOST_PIPES = 2000
 _PARSE_SECONDS = 1
-
-
-@cache
-def _language() -> Language:
-    # The package's __init__ imports importlib.resources, which costs the hook more than all of this analysis.
-    package = PathFinder.find_spec("tree_sitter_bash", sys.path)
-    folders = [os.path.dirname(package.origin)] if package and package.origin else []
-    spec = PathFinder.find_spec("tree_sitter_bash._binding", folders)
-    grammar: Any = spec.loader.create_module(spec) if spec and spec.loader else None
-    if spec and spec.loader and grammar is not None:
-        spec.loader.exec_module(grammar)
-    else:
-        import tree_sitter_bash as grammar
-    return Language(grammar.language())
+_BASH = Language(tree_sitter_bash.language())
 
 
 def _for_the_grammar(text: str) -> bytes:
@@ -55,7 +41,7 @@ def _for_the_grammar(text: str) -> bytes:
 
 def _parse(data: bytes) -> Node:
     """The parser's recovery from errors takes quadratic time, so a long text is fed in pieces and can be cut off."""
-    parser = Parser(_language())
+    parser = Parser(_BASH)
     if len(data) <= _PIECE:
         return parser.parse(data).root_node
     # On a pipeline that breaks off, the time goes into one step that cannot be stopped.
@@ -120,8 +106,6 @@ class ParsedScript:
         if start > end or self.shown[start:end].replace("\\\n", "").strip(" \t\n"):
             raise UnreadableCommand("the parser skipped a part of it")
         if self._unmet_bodies:
-            from bisect import bisect_right
-
             for body in self._starts[bisect_right(self._starts, start) : bisect_right(self._starts, end)]:
                 if not self._goes_on(body - 1):
                     self._unmet_bodies.discard(body)
