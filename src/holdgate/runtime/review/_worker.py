@@ -4,7 +4,7 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from holdgate.core._errors import LedgerError
@@ -16,6 +16,8 @@ from holdgate.runtime.events._courier import courier_of
 from holdgate.runtime.events._notify import notify_again
 from holdgate.runtime.review._carry_out import carry_out, entry_for
 from holdgate.runtime.review._waiting import Advance
+
+Pause = Callable[[float], Awaitable[None]]
 
 _PAGE = 200
 _NOTICE_INTERVAL = 30.0
@@ -43,8 +45,11 @@ class Worker:
         self._advance = advance or partial(carry_out, setup, pace, waits=False)
         self._next_notices = 0.0
 
-    async def work(self, interval: float, on_trouble: Callable[[str], object]) -> None:
-        """Go round until stopped or cancelled, pausing for `interval` seconds when idle. An outage is ridden out."""
+    async def work(self, interval: float, on_trouble: Callable[[str], object], pause: Pause | None = None) -> None:
+        """Go round until stopped or cancelled, pausing for `interval` seconds when idle. An outage is ridden out.
+
+        A caller on an event loop, which cannot wait for `wake`, brings a `pause` that it can end.
+        """
         trouble = False
         while not self._stop.is_set():
             try:
@@ -58,7 +63,7 @@ class Worker:
                     on_trouble("the ledger is back")
                 trouble = False
             if not settled and not self._stop.is_set():
-                await self._pace.pause(interval, self._wake or self._stop)
+                await (pause(interval) if pause else self._pace.pause(interval, self._wake or self._stop))
             if self._wake is not None:
                 self._wake.clear()
 

@@ -89,9 +89,8 @@ class GatewayRun(GateRun):
         return digest([usual, self._folder]) if _depends_on(self._folder, judged.call.args) else usual
 
     async def _earlier(self, judged: JudgedCall[Entry]) -> list[Result]:
-        call, folders = judged.call, dict.fromkeys([self._folder, None])  # Released gateways noted no folder.
-        keys = [_key(self.setup, self.session.thread, call.name, call.args, folder) for folder in folders]
-        record = await self.pace.block(lambda: next(filter(None, (_unreported(self.setup, key) for key in keys)), None))
+        key = _key(self.setup, self.session.thread, judged.call.name, judged.call.args, self._folder)
+        record = await self.pace.block(_unreported, self.setup, key)
         self.repeats = record is not None
         return [] if record is None else [result_of(record)]
 
@@ -110,7 +109,6 @@ def _depends_on(folder: str | None, args: Any) -> bool:
 
 def _key(setup: Setup, thread: str | None, tool: str, args: Any, folder: str | None) -> str:
     call = [tool, args, folder] if _depends_on(folder, args) else [tool, args]
-    # Released gateways stored their keys with this prefix.
     return memory_key(setup.name, thread or THREAD, f"untold:{digest(call)}")
 
 

@@ -104,14 +104,14 @@ class Gateway:
         for source in self._relay.prefixes:
             pool_of(source).shared.listeners.append(publish)
         down = [mirror.source for mirror in self._mirrors if published_by(mirror.source).accepted is None]
-        tasks = [asyncio.create_task(work) for work in (self._tickets.work(), *map(self._await_source, down))]
-        try:
-            yield
-        finally:
-            for task in tasks:
-                task.cancel()
-            await self._rounds.close()
-            await self._tickets.finish(GRACE)
+        async with self._tickets.working(GRACE):
+            tasks = [asyncio.create_task(self._await_source(source)) for source in down]
+            try:
+                yield
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await self._rounds.close()
 
     async def _await_source(self, source: ToolSource) -> None:
         """Try a source that was down at the start, until it is up."""

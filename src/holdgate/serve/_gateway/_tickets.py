@@ -2,14 +2,15 @@
 
 import asyncio
 import os
+import threading
 import time
-from collections.abc import Callable
-from contextvars import Context
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from holdgate.backends._mcp._callers import CALLER
-from holdgate.core._errors import ToolError, describe
+from holdgate.core._errors import LedgerError, ToolError, describe
 from holdgate.core._json import to_text
 from holdgate.core._result import ON_ITS_WAY, Result, Status
 from holdgate.core._sync_async import YIELDING
@@ -33,7 +34,6 @@ from holdgate.serve._gateway._replies import raise_if_for_the_client, refusal, r
 from holdgate.serve._gateway._waiting import WaitingRequests
 
 _WHILE_IDLE = 0.5
-_MOST_AT_ONCE = 200
 _MOMENT = 5.0
 _REPEATED = "This is the outcome of the identical call that was held as ticket {id}. It was not run again."
 
@@ -67,8 +67,9 @@ class Holding(NamedTuple):
 
 
 class Tickets:
-    """Approved calls run in tasks of their own, so a client that stops waiting does not cut one short.
+    """Answers calls and tickets. One worker runs the approved calls, one at a time and oldest first.
 
+    A request only waits for that worker, so a client that leaves cuts no call short, and none can jump the queue.
     `lone` is the only client there is, over stdio.
     """
 
@@ -80,7 +81,7 @@ class Tickets:
         self._lone = lone
         self._folder = os.getcwd()
         self._consent = Consent(gate) if holding.elicit else None
-        self._running: dict[str, asyncio.Task[None]] = {}
+        self._wake = asyncio.Event()
         self._waiting: WeakValueDictionary[str, WaitingRequests] = WeakValueDictionary()
         self._askers: WeakValueDictionary[str, Client] = WeakValueDictionary()
         self._adopted: set[str] = set()
@@ -114,25 +115,24 @@ class Tickets:
         result, notes = await self._outcome(id, request)
         return reply(result, *notes, held_text=self._holding.text, hides_text=hides_text(request.ctx))
 
-    async def work(self) -> None:
-        """Run what is approved while no request waits for it, until cancelled."""
+    @asynccontextmanager
+    async def working(self, grace: float) -> AsyncIterator[None]:
+        """Run what is approved meanwhile. Afterwards no call starts, and the running one has `grace` seconds to end."""
+        stop = threading.Event()
+        worker = Worker(self._setup, YIELDING, advance=self._run, stop=stop)
+        task = asyncio.create_task(worker.work(_WHILE_IDLE, self._tell, self._pause))
+        try:
+            yield
+        finally:
+            stop.set()
+            self._wake.set()
+            await asyncio.wait([task], timeout=grace)
+            task.cancel()
+            await asyncio.wait([task])
 
-        async def hand_over(record: Record) -> CarriedOut:
-            while len(self._running) >= _MOST_AT_ONCE:
-                await asyncio.wait(self._running.values(), return_when=asyncio.FIRST_COMPLETED)
-            if record.id in self._adopted or not self._is_from_another_folder(record):
-                self._start(record)
-            return CarriedOut(result_of(record))
-
-        await Worker(self._setup, YIELDING, advance=hand_over).work(_WHILE_IDLE, self._tell)
-
-    async def finish(self, grace: float) -> None:
-        """Let the calls that have started end. Any that take longer are left in doubt."""
-        if tasks := list(self._running.values()):
-            await asyncio.wait(tasks, timeout=grace)
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+    async def _pause(self, seconds: float) -> None:
+        await _until(self._wake, seconds)
+        self._wake.clear()
 
     async def _outcome(self, id: str, request: OpenRequest, consent: Consent | None = None) -> tuple[Result, list[str]]:
         waiting = self._waiting.setdefault(id, WaitingRequests())
@@ -140,8 +140,7 @@ class Tickets:
         with waiting.joined_by(request):
             record = await self._await_end(id, waiting, 0 if asked else self._holding.wait)
         if record.status in ON_ITS_WAY:
-            if self._is_from_another_folder(record):
-                self._adopted.add(id)
+            self._adopt(record)
             return result_of(record), []
         self._askers.pop(id, None)
         await YIELDING.block(mark_reported, self._setup, record)
@@ -152,14 +151,17 @@ class Tickets:
         give_up = time.monotonic() + self._holding.wait
 
         async def advance(record: Record) -> CarriedOut:
-            if record.status is Status.APPROVED:
-                self._start(record)
-            if (task := self._running.get(id)) is not None and record.status in ON_ITS_WAY:
+            if record.status in (Status.APPROVED, Status.RUNNING) and entry_for(self._setup, record) is not None:
+                self._adopt(record)
+                waiting.tried.clear()
+                self._wake.set()
                 # However short the wait for people is, an approved call gets a moment to run, also after a question.
-                await asyncio.wait([task], timeout=max(give_up - time.monotonic(), _MOMENT))
-                while not task.done() and time.monotonic() < waiting.last_asked + _MOMENT:
-                    await asyncio.wait([task], timeout=1)
-                record = await YIELDING.block(find_record, self._setup.storage, id)
+                end = max(give_up, time.monotonic() + _MOMENT)
+                while record.status in (Status.APPROVED, Status.RUNNING) and not waiting.tried.is_set():
+                    if time.monotonic() >= max(end, waiting.last_asked + _MOMENT):
+                        break
+                    await _until(waiting.tried, _WHILE_IDLE)
+                    record = await YIELDING.block(find_record, self._setup.storage, id)
             return CarriedOut(result_of(record))
 
         await wait_for(self._setup, YIELDING, id, wait, advance=advance)
@@ -168,19 +170,33 @@ class Tickets:
     def _is_from_another_folder(self, record: Record) -> bool:
         return record.request.get("client_folder", self._folder) != self._folder
 
-    def _start(self, record: Record) -> None:
-        async def run(waiting: WaitingRequests) -> None:
-            waiting.run_for(record, self._askers.pop(record.id, None), self._lone)
-            CALLER.set(waiting)
-            try:
-                result, settled = await carry_out(self._setup, YIELDING, record)
-                if settled:
-                    self._tell(f"{record.tool} ({record.id}) was approved, and is {result.status}")
-            except Exception as error:
-                self._tell(f"{record.tool} ({record.id}) could not be started: {describe(error)}")
-            finally:
-                del self._running[record.id]
+    def _adopt(self, record: Record) -> None:
+        if self._is_from_another_folder(record):
+            self._adopted.add(record.id)
 
-        if record.id not in self._running and entry_for(self._setup, record) is not None:
-            waiting = self._waiting.setdefault(record.id, WaitingRequests())
-            self._running[record.id] = asyncio.create_task(run(waiting), context=Context())
+    async def _run(self, record: Record) -> CarriedOut:
+        """Run an approved call for whoever waits for it."""
+        if self._is_from_another_folder(record) and record.id not in self._adopted:
+            return CarriedOut(result_of(record))
+        waiting = self._waiting.setdefault(record.id, WaitingRequests())
+        waiting.run_for(record, self._askers.pop(record.id, None), self._lone)
+        caller = CALLER.set(waiting)
+        try:
+            carried = await carry_out(self._setup, YIELDING, record)
+        except LedgerError:
+            raise  # The worker rides it out, and no later call overtakes this one.
+        except Exception as error:
+            self._tell(f"{record.tool} ({record.id}) could not be started: {describe(error)}")
+            return CarriedOut(result_of(record))
+        finally:
+            CALLER.reset(caller)
+            waiting.tried.set()
+        if carried.settled:
+            self._tell(f"{record.tool} ({record.id}) was approved, and is {carried.result.status}")
+        return carried
+
+
+async def _until(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

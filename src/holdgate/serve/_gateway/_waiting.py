@@ -20,6 +20,8 @@ class WaitingRequests(Caller):
         self.waiting: list[OpenRequest] = []
         self.last_asked = -math.inf
         """When the last question was answered. It is infinite while one is open."""
+        self.tried = asyncio.Event()
+        """Set when the gateway's worker has run the call, or has found that it cannot."""
         self.progress = self._tell_progress
         self._loop = asyncio.get_running_loop()
         self._joined = asyncio.Event()
