@@ -18,6 +18,7 @@ from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._premises import AlwaysMints, Premise
 from holdgate.core.tools._signature import closed
 from holdgate.core.tools._tool import Ask, Handler, Tool, evolve, wiring_faults
+from holdgate.ledger._records import Door
 from holdgate.runtime._gate import Gate, gate_of, setup_of
 from holdgate.runtime._guarding import record_prompt
 from holdgate.runtime._inputs import CHILD, UNSET, label, root_of
@@ -79,7 +80,7 @@ class Wiring:
         self.has_guards = bool(setup.options.guards)
         # Under a name of its own, the project's other gates never take up this one's proposals.
         name = setup.name if options.get("name") else f"{setup.name} ({framework})"
-        self.gate = gate_of(setup._replace(tools=self._tools, name=name, in_agent=True))
+        self.gate = gate_of(setup._replace(tools=self._tools, name=name, door=Door.AGENT))
         """Its tools have no handlers, so it records decisions and leaves the running to the agent."""
 
     def state(self, context: Any) -> Any:

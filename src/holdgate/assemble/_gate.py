@@ -9,8 +9,10 @@ from holdgate.assemble._importing import import_guard, import_tools, loaded_file
 from holdgate.assemble._named import names_tools
 from holdgate.assemble._notices import on_event_of, on_hold_of
 from holdgate.config._load import FILE_NAME, Config, load_config
+from holdgate.config._project import project_of
 from holdgate.core._errors import ConfigError, WiringError
 from holdgate.core.registries._registry import Registry
+from holdgate.ledger._records import Door
 from holdgate.policy._policy import configured_policy, origin_of
 from holdgate.policy._rules._agent_tools import KINDS
 from holdgate.policy._rules._rule import parse_rule
@@ -62,6 +64,8 @@ def gate_from(
             cleanup()
         raise
     warn_of_idle_rules(setup)
+    if bind_sources is not None:  # A gateway's calls belong where its client works, wherever its settings lie.
+        setup = setup._replace(door=Door.GATEWAY, project=project_of())
     return gate_of(setup._replace(memory=memory))
 
 

@@ -43,7 +43,7 @@ class Session:
         self.given_cwd = None if cwd is None else os.path.abspath(cwd)
         here = self.given_cwd or os.getcwd()
         # The process's own folder may be anything, even "/", so it counts only when no other is named.
-        self.scope = _scope(here, self.given_cwd or setup.project or here, setup.project, setup.protected)
+        self.scope = _scope(here, self.given_cwd or setup.folder or here, setup.folder, setup.protected)
 
     @classmethod
     def of_record(cls, setup: Setup, record: Record, state: Any) -> "Session":
@@ -76,7 +76,7 @@ class Session:
         """Take up the thread's working folder, unless one was given, and its grants."""
         if self.given_cwd is None and not self._has_place and (place := self.recall(_PLACE)):
             cwd = place["cwd"] if os.path.isdir(place["cwd"]) else place["home"]
-            self.scope = self.scope._replace(cwd=cwd, folders=_folders(place["home"], self.setup.project))
+            self.scope = self.scope._replace(cwd=cwd, folders=_folders(place["home"], self.setup.folder))
         self._has_place = True
         self.load_grants()
 

@@ -8,10 +8,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from holdgate.config._load import sqlite_path
+from holdgate.config._project import project_of
 from holdgate.core._errors import WiringError
 from holdgate.core._limits import DEFAULT_LIMITS, Limits
 from holdgate.core.registries._registry import Registry
 from holdgate.core.verification._verifiers import RulesVerifier, Verifier, VerifierChain, has_rules
+from holdgate.ledger._records import Door
 from holdgate.policy._policy import Policy
 from holdgate.runtime._inputs import Folder, label, seconds
 from holdgate.runtime._memory import LocalMemory
@@ -51,8 +53,11 @@ class Setup(NamedTuple):
     policy: Policy
     storage: Storage
     name: str
-    project: str | None
-    """The folder of the gate's holdgate.toml, if it has one."""
+    door: Door
+    project: str
+    """The project that its calls belong to."""
+    folder: str | None
+    """A working folder of all its calls: that of its holdgate.toml, if it has one."""
     protected: tuple[str, ...]
     limits: Limits
     verifier: RulesVerifier | None
@@ -62,16 +67,23 @@ class Setup(NamedTuple):
     remind_after: float | None
     side_effects: SideEffects
     memory: LocalMemory
-    in_agent: bool = False
-    """Its tools belong to an agent framework, and run only within a run of their agent."""
 
     @property
     def ledger(self) -> "Ledger":
         return self.storage.ledger
 
 
-def make_setup(tools: Registry, options: Options, project: str | None, protected: Iterable[str] = ()) -> Setup:
+def make_setup(
+    tools: Registry,
+    options: Options,
+    folder: str | None,
+    protected: Iterable[str] = (),
+    *,
+    project: str | None = None,
+    door: Door = Door.GATE,
+) -> Setup:
     """Check a gate's options, and fill in their defaults. `protected` names files that are part of the gate."""
+    project = project or folder or project_of()
     options.limits.check()
     storage, chain = Storage(options.ledger, options.lease), VerifierChain(options.verifiers)
     return Setup(
@@ -79,8 +91,10 @@ def make_setup(tools: Registry, options: Options, project: str | None, protected
         options=options,
         policy=Policy() if options.policy is None else options.policy,
         storage=storage,
-        name=label(options.name or project or os.getcwd()) or "",
+        name=label(options.name or folder or os.getcwd()) or "",
+        door=door,
         project=project,
+        folder=folder,
         protected=tuple(filter(None, [sqlite_path(storage.url), *protected])),
         limits=options.limits,
         verifier=chain if has_rules(chain) else None,

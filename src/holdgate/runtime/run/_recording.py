@@ -11,7 +11,7 @@ from holdgate.core._sync_async import Pace
 from holdgate.core.contracts._secrets import find_secrets
 from holdgate.core.tools._tool import Tool, approved_schema, can_undo
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Ending, Record, Request, Transition
+from holdgate.ledger._records import Door, Ending, Record, Request, Transition
 from holdgate.runtime._inputs import label
 from holdgate.runtime._session import Session
 from holdgate.runtime._setup import Setup
@@ -35,14 +35,27 @@ def new_record(
     }
     if session.given_thread != session.thread:
         request["thread"] = session.given_thread
-    if session.setup.in_agent:
+    if session.setup.door is Door.AGENT:
         request["in_agent"] = True
     if (principal := label(session.principal)) != session.principal:
         request["principal"] = session.principal
     place, now = (session.setup.name, session.thread), time.time()
     ending: Ending = {"reason": decision.reason}
     return Record(
-        id, run_id, position, *place, tool.name, Status.RUNNING, False, request, ending, now, now, principal=principal
+        id,
+        run_id,
+        position,
+        *place,
+        tool.name,
+        Status.RUNNING,
+        False,
+        request,
+        ending,
+        now,
+        now,
+        principal=principal,
+        door=session.setup.door,
+        project=session.setup.project,
     )
 
 
