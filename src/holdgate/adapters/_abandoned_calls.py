@@ -1,4 +1,4 @@
-"""A conversation goes on with a new message, and leaves calls without results behind.
+"""Withdrawing and answering the calls that have no result when a conversation goes on with a new message.
 
 A framework's tool runs only in its paused run, which nobody will now resume. So what has not started is withdrawn.
 """
@@ -46,7 +46,8 @@ def move_on(wiring: Wiring, thread: object, context: Any, calls: Sequence[ToolCa
 
 
 def move_on_unseen(wiring: Wiring, thread: object, context: Any) -> list[tuple[ToolCall, str]]:
-    """The same for a history that lacks its open calls, which only the thread can find. Returns the calls too."""
+    """Do as `move_on` for a history that lacks its open calls, which only the thread can find. Returns the calls too.
+    """
     if thread is None or parent_call() is not None:  # A sub-agent's task is no new message of the user's.
         return []
     setup, principal = setup_of(wiring.gate), label(wiring.principal(context))

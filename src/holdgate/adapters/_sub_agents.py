@@ -1,4 +1,4 @@
-"""An agent that is run by a tool of a gated agent is its sub-agent, in whichever framework."""
+"""Tracking the gated call whose tool runs an agent. That agent is its sub-agent, in whichever framework."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -125,7 +125,8 @@ class GateActivities:
 
 
 def _fitted(outcome: dict[str, Any]) -> dict[str, Any]:
-    """Temporal refuses a result of over 2 MB, and would retry for ever. So the largest outputs are cut."""
+    """An outcome with its largest outputs cut to fit. Temporal refuses a result of over 2 MB, and would retry for ever.
+    """
     excess = len(json.dumps(outcome)) - _MOST_BYTES
     for size, result in sorted(((len(json.dumps(r["output"])), r) for r in outcome["results"]), key=lambda x: -x[0]):
         if excess > 0 and size > _KEPT_CHARACTERS:

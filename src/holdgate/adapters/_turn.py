@@ -95,7 +95,10 @@ class RecentTurns:
         self._turns: OrderedDict[str, Turn] = OrderedDict()
 
     def get(self, stamp: object, thread: object, calls: Sequence[ToolCall], faults: Sequence[str] = ()) -> "Turn":
-        """`stamp` tells this turn from another with the same calls, and must survive the framework's pause."""
+        """Find a turn, or begin it.
+
+        `stamp` tells this turn from another with the same calls, and must survive the framework's pause.
+        """
         name, thread = self._wiring.gate.name, label(thread)
         id = digest(plain([name, thread, stamp, [[call.name, call.args, call.id] for call in calls], faults]))[:16]
         with self._lock:
@@ -288,7 +291,10 @@ class Turn:
         return setup_of(self._gate)._replace(tools=tools), self._wiring.state(call.context)
 
     async def _wait_for_earlier(self, pace: Pace, positions: list[int]) -> None:
-        """Frameworks run a turn's calls at once, and a premise must be read after the calls before it have run."""
+        """Wait for the turn's earlier calls.
+
+        Frameworks run a turn's calls at once, and a premise must be read after the calls before it have run.
+        """
         for position in positions:
             give_up = time.monotonic() + _GRACE
             while self._inside.get(position, time.monotonic() < give_up):
@@ -316,7 +322,10 @@ def _reads(step: JudgedCall[Entry]) -> bool:
 
 
 def _voter(record: Record, by: str | None) -> str | None:
-    """A framework knows no roles, so where a proposal has `needs` its answer is at most the principal's."""
+    """Who approves when the answer comes through the framework.
+
+    A framework knows no roles, so where a proposal has `needs` its answer is at most the principal's.
+    """
     return by or (record.principal if record.needs else None)
 
 
@@ -325,5 +334,5 @@ def _open(record: Record) -> bool:
 
 
 def _edit(record: Record, args: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
-    """A framework's edit replaces all the arguments, and the gate's is laid over them."""
+    """Turn a framework's edit, which replaces all the arguments, into the gate's, which is laid over them."""
     return None if args is None else {**dict.fromkeys(record.request["args"], UNSET), **args}

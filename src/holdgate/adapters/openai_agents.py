@@ -118,7 +118,10 @@ class Holdgate:
         return state
 
     def _subclass(self, base: Any) -> Any:
-        """A clone has its original's class, so it stays behind the gate, whatever tools it is given."""
+        """Make the class of a gated agent.
+
+        A clone has its original's class, so it stays behind the gate, whatever tools it is given.
+        """
 
         async def get_all_tools(agent: Agent[Any], run_context: RunContextWrapper[Any]) -> list[Any]:
             return await self._offer(agent, run_context, await base.get_all_tools(agent, run_context))
@@ -126,7 +129,10 @@ class Holdgate:
         return type(base.__name__, (base,), {"_holdgate": self, "get_all_tools": get_all_tools})
 
     async def _offer(self, agent: Agent[Any], ctx: RunContextWrapper[Any], tools: list[Any]) -> list[Any]:
-        """The SDK asks for the tools before each turn, and when a run is resumed."""
+        """List the agent's tools, each behind the gate.
+
+        The SDK asks for the tools before each turn, and when a run is resumed.
+        """
         own = _function_tools(tools)
         self._registry(own)
         if agent.name in self._unlisted:
@@ -171,7 +177,10 @@ class Holdgate:
                 turn.passes(position)
 
     async def _is_decided(self, ctx: RunContextWrapper[Any], call_id: str) -> bool:
-        """If so, approving it in the SDK approves nothing: it only lets the gate give the call its result."""
+        """Whether the ledger has decided a call.
+
+        Approving it in the SDK then only lets the gate give the call its result.
+        """
         place = self._place(ctx, call_id)
         result = place and await place[0].look(YIELDING, place[1])
         return result is not None and result.status is not Status.HELD
@@ -331,7 +340,10 @@ def _noted(ctx: RunContextWrapper[Any]) -> Any:
 
 
 def _give_own_ids(ctx: RunContextWrapper[Any], calls: list[Any]) -> None:
-    """The SDK merges calls that share an id. Within one run it has raised by now, unless the calls are equal."""
+    """Give each call of a reply an id of its own.
+
+    The SDK merges calls that share an id. Within one run it has raised by now, unless the calls are equal.
+    """
     known, given = ctx._tool_invocations, [item.call_id for item in calls]
     if repeats := [id for id in given if given.count(id) > 1 or getattr(known.get(id), "completed", False)]:
         raise agents.ModelBehaviorError(
@@ -415,7 +427,10 @@ def _output(id: str, text: str) -> dict[str, Any]:
 
 
 async def _condition_holds(tool: Any, ctx: RunContextWrapper[Any], call: ToolCall) -> bool:
-    """The condition sees the defaults too. Where the tool would get other values than it saw, the SDK asks anyway."""
+    """Whether the tool's own condition for approval holds.
+
+    The condition sees the defaults too. Where the tool would get other values than it saw, the SDK asks anyway.
+    """
     prepare, args = getattr(tool.on_invoke_tool, "prepare_arguments", None), thaw(call.args)
     if prepare is not None:
         args = {name: body.get("default") for name, body in tool.params_json_schema["properties"].items()} | args
@@ -442,7 +457,10 @@ def _declared(tool: FunctionTool) -> Declared:
 
 
 def _with_defaults_optional(schema: Any) -> Any:
-    """Strict mode calls every property required, though the function has defaults. Its own validation knows which."""
+    """A tool's schema in which parameters with defaults are optional.
+
+    Strict mode calls every property required, though the function has defaults. Its own validation knows which.
+    """
     if isinstance(schema, list):
         return [_with_defaults_optional(item) for item in schema]
     if not isinstance(schema, dict):

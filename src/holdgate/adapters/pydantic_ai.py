@@ -257,7 +257,10 @@ def _conditions(ctx: RunContext[Any], call: ToolCall) -> Iterator[Condition]:
 
 
 def _trailing_prompts(messages: list[Any]) -> list[Any]:
-    """A front end puts the prompt at the end of the history. Beside a tool's result, such a part is the tool's."""
+    """The user's prompts at the end of the history, where a front end puts them.
+
+    Beside a tool's result, such a part is the tool's.
+    """
     parts = messages[-1].parts if messages and isinstance(messages[-1], ModelRequest) else []
     return [] if any(map(_is_result, parts)) else [part.content for part in parts if isinstance(part, UserPromptPart)]
 

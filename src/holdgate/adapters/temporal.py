@@ -112,7 +112,7 @@ async def run_gated(
 
 
 def _passing_holdgate(runner: WorkflowRunner | None) -> WorkflowRunner:
-    """The sandbox would import holdgate afresh for each workflow."""
+    """Let holdgate pass through the workflow sandbox, which would otherwise import it afresh for each workflow."""
     runner = runner or SandboxedWorkflowRunner()
     if not isinstance(runner, SandboxedWorkflowRunner):
         return runner

@@ -124,7 +124,10 @@ class Sources:
         close_all(self._sources)
 
     def _follow_lock(self) -> None:
-        """Pinning lifts a hold with no restart. A lock file that vanishes or breaks lifts nothing."""
+        """Read the lock file again when it changes.
+
+        Pinning lifts a hold with no restart. A lock file that vanishes or breaks lifts nothing.
+        """
         while not self._closed.wait(_LOCK_INTERVAL):
             if (stamp := self._lock_stamp()) == self._stamp:
                 continue

@@ -35,7 +35,10 @@ class PublishedTools:
         return {name: contract_of(tool) for name, tool in self.tools.items()}
 
     def publish(self, tools: Iterable[Tool], *, first: Iterable[str] = ()) -> None:
-        """`first` names tools that are listed for the first time, though others were before them."""
+        """Replace the published tools, and tell the mirrors.
+
+        `first` names tools that are listed for the first time, though others were before them.
+        """
         with self.lock:
             self.tools = {tool.name: tool for tool in tools}
             if self.accepted is None:
@@ -158,7 +161,10 @@ class Mirror:
 
 
 class Tiers:
-    """The operator's word on tools: by name, or by a pattern with stars. A name wins, then the longest pattern."""
+    """The tiers that the operator gives to tools, by name or by a pattern with stars.
+
+    A name wins, then the longest pattern.
+    """
 
     def __init__(self, given: Mapping[str, Tier | str] | None) -> None:
         if not isinstance(given, Mapping | None):

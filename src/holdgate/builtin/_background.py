@@ -79,7 +79,10 @@ class Commands:
 
 
 def commands_of(ctx: Context[Any]) -> Commands:
-    """They are processes of this machine, so they stay in the gate's own memory, even for a thread."""
+    """A gate's running commands.
+
+    They are processes of this machine, so they stay in the gate's own memory, even for a thread.
+    """
     memory = session_of(ctx).setup.memory
 
     def forget_and_close(commands: Commands) -> None:

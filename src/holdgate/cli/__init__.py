@@ -1,3 +1,3 @@
-"""The `holdgate` and `sdkt-agent` commands, and wiring a gate from the configuration."""
+"""The `holdgate` and `sdkt-agent` commands."""
 
 __all__: list[str] = []

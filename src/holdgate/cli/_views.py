@@ -32,7 +32,7 @@ def badge(word: str, width: int = len(INDENT)) -> Styled:
 
 
 def suggest_flags(reasons: Iterable[str]) -> None:
-    """A guard names what it lacks as Python's argument. On the command line, that is a flag."""
+    """Name the flag for what a guard lacks, where its message names a Python argument."""
     for name in dict.fromkeys(re.findall(r"\bwith(?:out)? (principal|thread)=", " ".join(reasons))):
         complain(f"a guard needs to know the call's {name}; add --{name} NAME")
 
@@ -167,7 +167,10 @@ def show_next(commands: Sequence[Sequence[str]]) -> None:
 
 
 def next_steps(proposal: Proposal, *, among_others: bool = False) -> list[list[str]]:
-    """Under a list they name no proposal, since whoever pasted one would decide a call that they did not choose."""
+    """The commands that decide a proposal.
+
+    Under a list they name none, since whoever pasted one would decide a call that they did not choose.
+    """
     id = "ID" if among_others else proposal.id
     if proposal.status is Status.IN_DOUBT:
         return [["resolve", id, flag] for flag in ("--applied", "--failed")]

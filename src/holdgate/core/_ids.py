@@ -1,4 +1,4 @@
-"""Identifiers."""
+"""Making and recognising the ids of runs, records and calls."""
 
 import os
 from itertools import count

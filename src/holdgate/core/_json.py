@@ -25,7 +25,10 @@ def _refuse_change(self: object, *args: object, **kwargs: object) -> NoReturn:
 
 
 class FrozenDict(dict[str, Any]):
-    """A dict to every reader and serialiser, yet what was verified is what runs. Copies are plain."""
+    """A read-only dict, so that what was verified is what runs.
+
+    Readers and serialisers see a dict, and copies are plain.
+    """
 
     __slots__ = ()
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse_change
@@ -107,7 +110,7 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _number(text: str) -> float | int:
-    """A whole number that is too large for a float stays exact, even with a decimal point."""
+    """Read a JSON number. A whole number that is too large for a float stays exact, even with a decimal point."""
     digits, _, zeros = text.partition(".")
     return int(digits) if 15 < len(digits) <= 300 and set(zeros) == {"0"} else float(text)
 

@@ -1,4 +1,4 @@
-"""How large a program may be, and the scan that holds arguments to that and to JSON."""
+"""How large a program may be, and the scan that checks that its arguments are JSON and within those limits."""
 
 from math import isfinite
 from typing import Any, NamedTuple

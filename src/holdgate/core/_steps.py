@@ -144,7 +144,7 @@ class Judge(Generic[K]):
 
 
 class Run(Judge["Entry"]):
-    """A program's passage through the gate. A kind of run adds where its calls are recorded and held."""
+    """One program on its way through the gate. A subclass says where its calls are recorded and held."""
 
     looks_for_obstacles = False
     """Whether even a call without a premise may meet one."""
@@ -177,7 +177,7 @@ class Run(Judge["Entry"]):
         return None
 
     async def hold(self, judged: JudgedCall["Entry"], ctx: "CallContext", reading: Reading) -> Result:
-        """With nowhere to keep a proposal, a call that needs a person is denied."""
+        """Keep a call for a person to decide. By default there is nowhere to keep it, so it is denied."""
         return unrun(judged.call, Status.DENIED, judged.decision.reason, judged.decision)
 
     async def start(self, judged: JudgedCall["Entry"], ctx: "CallContext", reading: Reading) -> Result:

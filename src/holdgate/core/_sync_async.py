@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Pace:
-    """How to wait. This one blocks the calling thread."""
+    """A way to wait: by blocking the calling thread, as this class does, or on an event loop, as `_Yielding` does."""
 
     inline = True
 
@@ -38,7 +38,10 @@ class Pace:
         return function(*args, **kwargs)
 
     async def claim(self, take: Callable[[], T], give_up: Callable[[T], object]) -> T:
-        """Settle `take`. If the caller is cancelled meanwhile, what was taken is given up, so that no lease is left."""
+        """Call `take` as `settle` would.
+
+        If the caller is cancelled meanwhile, `give_up` gets its result, so that no lease is left.
+        """
         return take()
 
     async def wait(self, awaitable: Awaitable[T]) -> T:

@@ -27,7 +27,7 @@ _OUTPUT_LIMIT = 32 * 1024 * 1024
 
 
 class _OnlyReads(PlainJudge):
-    """This front end asks nobody, so it refuses whatever is not a read."""
+    """Refuses whatever is not a read, since this front end asks nobody."""
 
     def denial(self, judged: JudgedCall[Entry]) -> str:
         return "" if judged.decision.tier is Tier.READ_ONLY else judged.decision.reason
@@ -93,7 +93,7 @@ def _plan(profile: Profile, request: str, cwd: str | None) -> _Planned | Refusal
 
 
 def _gate(profile: Profile, operation: Operation, args: Mapping[str, Any]) -> list[str] | Refusal:
-    """Judge it as any other call. Only then is its argv made."""
+    """Verify and decide the request's call as any other. Only then is its argv made."""
     tool = tool_for(profile, operation)
     try:
         judgement = finish(judge(_OnlyReads(Catalog([tool])), Program([ToolCall(tool.name, args)])))

@@ -179,7 +179,10 @@ class _Parse:
                             self.walk(after, end, cost, (*captures, *read), found)  # type: ignore[arg-type]
 
     def clause_end(self, at: int) -> int:
-        """An aside is short, and ends at an operand, or where anything else could be asked for."""
+        """Find where an aside ends.
+
+        An aside is short, and ends at an operand, or where anything else could be asked for.
+        """
         last = min(at + _MOST_WORDS_IN_AN_ASIDE, len(self.tokens))
         stops = (end for end in range(at, last) if self.closes[end] or not _is_chatter(self.words[end]))
         return next(stops, last)

@@ -40,7 +40,7 @@ class Token:
 
 
 def fold(word: str) -> str:
-    """Case means nothing, except in a short flag: `-d` is not `-D`."""
+    """Fold a word's case, except in a short flag: `-d` is not `-D`."""
     return word if word[:1] == "-" and word[1:2] != "-" else word.casefold()
 
 

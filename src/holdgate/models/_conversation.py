@@ -62,7 +62,7 @@ class Conversation:
         return following
 
     def with_reply(self, reply: Reply) -> dict[str, Any]:
-        """The changes that record a reply, before any of it runs."""
+        """The updates that record a reply, before any of it runs."""
         if reply.dead_end:  # What came before the end is of no use, and providers say to discard it.
             return {"text": reply.text, "stop": reply.dead_end}
         if not reply and not reply.faults:
@@ -82,7 +82,7 @@ class Conversation:
         return {"messages": [*self.messages, *reply.messages], "text": reply.text, "turn": turn}
 
     def with_answers(self, answers: list[Json]) -> dict[str, Any]:
-        """The changes that record results. Once none is on its way, they go to the model."""
+        """The updates that record results. Once none is on its way, they go to the model."""
         if self.turn is None or any(answer["waits_for"] for answer in answers):
             return {"answers": answers}
         wire, words = wire_of(self.provider), [CallResult(*answer["told"]) for answer in answers]
@@ -117,5 +117,5 @@ def answer_of(result: Result, others: list[Result]) -> Json:
 
 
 def feedback_answer(feedback: str) -> Json:
-    """For a faulty reply that has no calls."""
+    """The answer to a faulty reply that has no calls."""
     return {"told": list(CallResult(feedback, True)), "waits_for": None, "may_repeat": False}

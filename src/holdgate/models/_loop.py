@@ -160,7 +160,10 @@ class LoopRun:
         self._is_closing = False
 
     async def run(self, prompt: Prompt, *, once: bool = False) -> LoopResult:
-        """With `once`, a conversation that has begun is resumed, and the prompt is not added again."""
+        """Run the loop on a prompt.
+
+        With `once`, a conversation that has begun is resumed, and the prompt is not added again.
+        """
         provider = self.loop.model.provider
         wire, talk = wire_of(provider), await self._load()
         if talk is not None and once:

@@ -51,7 +51,10 @@ def _flat(contract: Schema) -> dict[str, Any]:
 
 
 def _modernise(schema: dict[str, Any], renamed: Mapping[str, str]) -> None:
-    """Anthropic takes only the 2020-12 dialect, and OpenAI only arrays whose `items` is an object."""
+    """Rewrite the keywords of older JSON Schema dialects.
+
+    Anthropic takes only the 2020-12 dialect, and OpenAI only arrays whose `items` is an object.
+    """
     stack: list[Any] = [schema]
     while stack:
         if isinstance(node := stack.pop(), list):

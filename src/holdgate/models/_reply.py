@@ -211,12 +211,12 @@ def member(value: Json, key: str) -> Json:
 
 
 def present(value: Json) -> Json:
-    """Without the nulls that SDKs write into a reply and APIs refuse in a request."""
+    """A dict without its nulls, which SDKs write into a reply and APIs refuse in a request."""
     return {key: item for key, item in value.items() if item is not None}
 
 
 def without_last(items: list[Json], unwanted: Callable[[Json], bool]) -> list[Json]:
-    """For reasoning that nothing follows, which makes an API refuse every later request."""
+    """Drop trailing items, such as reasoning that nothing follows, which makes an API refuse every later request."""
     end = len(items)
     while end and unwanted(items[end - 1]):
         end -= 1

@@ -65,7 +65,7 @@ class _Writer:
         self.definitions: dict[str, Any] = {}
 
     def write(self, node: Node, depth: int, inside: tuple[str, ...]) -> dict[str, Any]:
-        """`inside` holds the references that lead here."""
+        """Rewrite one schema for strict mode. `inside` holds the references that lead here."""
         if not isinstance(node.body, dict) or depth > _DEEPEST:
             raise _Inexpressible
         body = {key: value for key, value in node.body.items() if key not in _ANNOTATIONS and not key.startswith("x-")}

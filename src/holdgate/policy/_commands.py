@@ -98,7 +98,10 @@ class CommandReview:
         return len(self._allows) == len(self._rules) or not any(command.opaque for command in commands)
 
     def _note_prying(self, command: Invocation, access: FileAccess, path: str, found: Finding) -> None:
-        """`make > /tmp/log; tail /tmp/log` reads nothing but its own output, and `cd` reads nothing at all."""
+        """Note whether an access pries into something hidden.
+
+        `make > /tmp/log; tail /tmp/log` reads only its own output, and `cd` reads nothing.
+        """
         if access.use in WRITES:
             self._pries = self._pries or (found.tier > Tier.REVERSIBLE and is_hidden_store(path))
             if access.redirect and in_temporary_folder(path) and not is_secret(path):
@@ -107,7 +110,10 @@ class CommandReview:
             self._pries = self._pries or path not in self._own_output
 
     def _discarded(self, command: Invocation) -> Iterator[str]:
-        """git takes a name for a branch if there is one, and otherwise for a path."""
+        """Find what a git command would discard.
+
+        git takes a name for a branch if there is one, and otherwise for a path.
+        """
         for word, _, moves, *_ in command.discards:
             for folder in filter(None, self._folders(moves)):
                 for path in self._paths(word, folder) or ():
@@ -115,7 +121,10 @@ class CommandReview:
                         yield path
 
     def _planted_repositories(self, text: str, moves: tuple[FolderChange, ...]) -> Iterator[Finding]:
-        """git obeys the config of a bare repository, and ordinary edits are enough to lay one out."""
+        """Object to git in a folder that may be a bare repository.
+
+        git obeys the config of a bare repository, and ordinary edits are enough to lay one out.
+        """
         for folder in self._folders(moves):
             while folder and folder != "/" and not os.path.lexists(f"{folder}/.git") and self._files.holds(folder):
                 if not folder.endswith("/.git") and os.path.isfile(f"{folder}/HEAD"):
@@ -149,7 +158,10 @@ class CommandReview:
         return max(fitting, key=lambda rule: rule.exact, default=None)
 
     def _places(self, command: Invocation, everything: bool, operands: bool) -> Iterator[tuple[FileAccess, Finding]]:
-        """A rule for a program covers its `operands`, but not its secrets, nor a file that the shell opens for it."""
+        """Judge the files that the commands use.
+
+        A rule for a program covers its `operands`, but not its secrets, nor a file that the shell opens for it.
+        """
         for access in command.accesses:
             word, use, roams = access.word, access.use, everything or (operands and not access.redirect)
             for folder in self._folders(access.moves):

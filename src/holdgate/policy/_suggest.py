@@ -1,4 +1,4 @@
-"""The narrow rule behind "allow this from now on"."""
+"""Suggesting the narrow rule behind "allow this from now on"."""
 
 import os
 import re
@@ -25,12 +25,15 @@ def suggest_rule(rulebook: Rulebook, subject: Subject, args: Mapping[str, Any], 
 
 
 def suggest_rules(rulebook: Rulebook, subject: Subject, args: Mapping[str, Any], scope: Scope) -> list[str]:
-    """The same, but where a command has several parts, a rule for each, which will also fit the next such command."""
+    """Narrow allow rules for a call.
+
+    A command of several parts gets one for each, which will also fit the next such command.
+    """
     return next(_working(rulebook, subject, args, scope), [])
 
 
 def _working(rulebook: Rulebook, subject: Subject, args: Mapping[str, Any], scope: Scope) -> Iterator[list[str]]:
-    """Each set of rules is tried on the call, so it always works."""
+    """The suggested rules that really allow the call, found by trying each set on it."""
     # A question may come from what a rehearsal found. A rule ends it by letting the command run unrehearsed.
     subject = subject._replace(rehearses=None)
 

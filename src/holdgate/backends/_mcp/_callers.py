@@ -1,4 +1,4 @@
-"""Whom a request to an MCP server is made for. A server may ask them questions, and sends them its log.
+"""The clients on whose behalf an MCP server is called. The server may ask them questions, and sends them its log.
 
 The gateway's clients are callers. A program that uses `MCP` as a library is `NOBODY`, who offers nothing.
 """

@@ -76,7 +76,10 @@ class _Messages(ObjectReceiveStream[SessionMessage]):
 
 
 def _message_in(line: bytes | Envelope, limit: int) -> types.JSONRPCMessage | None:
-    """A response that cannot be read becomes an error, so that its request does not wait for the timeout."""
+    """Parse one line from the server.
+
+    A response that cannot be read becomes an error, so that its request does not wait for the timeout.
+    """
     if isinstance(line, Envelope):
         envelope, fault = line, f"a message is past the limit of {limit:,} bytes; ask the server for less at a time"
     else:
@@ -93,7 +96,9 @@ def _message_in(line: bytes | Envelope, limit: int) -> types.JSONRPCMessage | No
 
 
 async def _stop(child: "subprocess.Popen[bytes]", stdout: int) -> None:
-    """MCP's order, once stdin is closed: wait, send SIGTERM, wait, send SIGKILL. The signals go to its whole group."""
+    """End a server in MCP's order, once stdin is closed: wait, send SIGTERM, wait, send SIGKILL. The signals go to its
+    whole group.
+    """
 
     def has_exited() -> bool:
         with suppress(BlockingIOError):  # A server that is stuck writing would never see that its input has ended.

@@ -40,7 +40,10 @@ class Transport(Protocol):
 
 
 class Connection:
-    """With a `peer`, the server is told what that client offers, and is spoken to in that client's era if it can be."""
+    """A connection to one MCP server.
+
+    With a `peer`, the server is told what that client offers, and is spoken to in that client's era if it can be.
+    """
 
     def __init__(
         self,
@@ -224,7 +227,10 @@ class Connection:
                 await client.session.send_request(request, types.EmptyResult)
 
     async def _listen(self, link: "_Link", client: Client, wanted: dict[str, Any]) -> None:
-        """The stateless era sends changes only on request. They then arrive at `_on_message`, as in the other."""
+        """Subscribe to changes, which the stateless era sends only on request.
+
+        They then arrive at `_on_message`, as in the other era.
+        """
         listening = asyncio.Event()
 
         async def listen() -> None:
@@ -283,7 +289,7 @@ class Connection:
 
 
 class _Link:
-    """One life of a connection."""
+    """One session with the server, from connecting until the connection is lost or closed."""
 
     tasks: Any
 
@@ -357,7 +363,10 @@ class Pool:
         return self._own.get(peer, shared if peer.gone else None)
 
     async def connection_for(self, peer: Peer) -> Connection:
-        """Raises `ContractError` if the server cannot be used at all."""
+        """The connection that a client is to use, opened if need be.
+
+        Raises `ContractError` if the server cannot be used at all.
+        """
         if self.of(peer) is None:
             # That says which era the server speaks, and which tools it has for everyone.
             await self.shared.ready(relist=True)

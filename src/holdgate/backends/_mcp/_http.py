@@ -112,7 +112,10 @@ class Http:
         return f"it answers HTTP {self._refusal}; {cure}" if self._refusal else None
 
     def _client(self, sse: Any) -> "httpx2.AsyncClient":
-        """`sse` is the scope of an HTTP+SSE connection. The SDK sends nothing more on one after a POST has failed."""
+        """Make the HTTP client for a connection.
+
+        `sse` is the scope of an HTTP+SSE connection. The SDK sends nothing more on one after a POST has failed.
+        """
         import httpx2
         from mcp.client.oauth import OAuthError
 

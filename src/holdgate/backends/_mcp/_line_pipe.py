@@ -29,7 +29,10 @@ class Envelope(NamedTuple):
 
 
 def envelope_of(start: bytes, end: bytes) -> Envelope:
-    """SDKs write the id either before the payload or after it, so the payload itself is not needed."""
+    """Read a message's id from the two ends of its line.
+
+    SDKs write the id either before the payload or after it, so the payload itself is not needed.
+    """
     members: dict[str, Any] = {}
     for found in (_FIRST_MEMBERS.match(start[:_EDGE]), _LAST_MEMBERS.search(end[-_EDGE:])):
         if found:
@@ -100,7 +103,7 @@ class LinePipe:
                     self.end()
 
     async def flush(self) -> None:
-        """Nothing is buffered."""
+        """Do nothing, since nothing is buffered."""
 
     async def _read(self) -> bytes:
         if peeked := self._peeked:

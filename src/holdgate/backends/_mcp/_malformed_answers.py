@@ -1,4 +1,7 @@
-"""Mending what real MCP servers answer. The SDK refuses a whole answer over one odd part; here that costs the part."""
+"""Mending the malformed answers of real MCP servers.
+
+The SDK refuses a whole answer over one odd part, and here only that part is lost.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -101,7 +104,7 @@ def _outline(published: Any) -> Data:
 
 
 def _fault(method: str, result: Data) -> str | None:
-    """A client of either era may be given what passes."""
+    """What is wrong with an answer for a client of either protocol era, if anything."""
     try:
         validate_server_result(method, LATEST_MODERN_VERSION, _USUAL | result)
         if method == "tools/list":  # Only the stateless era has output that is no object.

@@ -37,7 +37,10 @@ def words_of(output: dict[str, Any]) -> str:
 
 
 def _is_copy(structured: Any, texts: list[str]) -> bool:
-    """Servers repeat the whole as JSON. SDKs also wrap a lone value in an object, and spread a list over blocks."""
+    """Whether a result's text only repeats its structured content.
+
+    Servers repeat the whole as JSON. SDKs also wrap a lone value in an object, and spread a list over blocks.
+    """
     values = [_value_of(text) for text in texts]
     forms = (
         [structured, *structured.values()] if isinstance(structured, dict) and len(structured) == 1 else [structured]

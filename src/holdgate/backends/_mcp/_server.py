@@ -131,7 +131,10 @@ class MCP(ToolSource):
         return f"the MCP server {self._label} cannot be used: {trouble_with(self._transport, error)}"
 
     def _on_tools(self, connection: "Connection", client: "Client") -> None:
-        """Some servers list further tools for a client that offers more. Their first listing is a first listing too."""
+        """Publish the tools that a connection has listed.
+
+        Some servers list further tools for a client that offers more. Their first listing is a first listing too.
+        """
         atexit.unregister(self.close)
         atexit.register(self.close)
         self.name = self.name or slug(client.server_info.name if client.server_info else "") or "server"
@@ -215,7 +218,10 @@ class MCP(ToolSource):
             DELIVERY.reset(token)
 
     def _drift(self, capability: Capability, connection: "Connection") -> str:
-        """A call was judged by one contract, and a restart or a list change may just have brought another."""
+        """Say how a tool differs from the contract by which its call was judged, if it does.
+
+        A call was judged by one contract, and a restart or a list change may just have brought another.
+        """
         present = published_by(self).tools.get(capability.name)
         theirs = next((item for item in connection.tools if item.name == capability.name), None)
         if present is None or theirs is None:

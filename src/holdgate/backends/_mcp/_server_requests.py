@@ -76,7 +76,10 @@ class BackChannel:
             await client.session.send_notification(types.RootsListChangedNotification())
 
     def _addressee(self) -> Caller | Peer | None:
-        """Over HTTP, a message comes in the context of its request. Over stdio, nothing says whose it is."""
+        """Find the caller that a server's message is for.
+
+        Over HTTP, a message comes in the context of its request. Over stdio, nothing says whose it is.
+        """
         if (caller := CALLER.get()) in self.callers:
             return caller
         if len({caller.peer for caller in self.callers}) == 1:
@@ -107,7 +110,10 @@ class BackChannel:
             asyncio.get_running_loop().call_later(_TIME_TO_TAKE_ROOTS, self._roots_settled.set)
 
     async def _bring_up_to_date(self, client: Client, caller: Caller) -> None:
-        """A server of the handshake era keeps the client's roots and log level from one request to the next."""
+        """Tell the server of the client's present roots and log level.
+
+        One of the handshake era keeps them between requests.
+        """
         has_others = self._roots is not None and caller.roots not in (None, self._roots)
         if (self._roots_missed or has_others) and "roots" in caller.peer.offers and (caller.roots or caller.is_there()):
             with suppress(Unanswered):

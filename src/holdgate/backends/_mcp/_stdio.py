@@ -42,7 +42,7 @@ class Stdio:
         return False
 
     def reset(self) -> None:
-        """There is only one way."""
+        """Do nothing, since stdio has no fallback to undo."""
 
     def _passes(self, name: str) -> bool:
         # No pattern hands a server the gate's own ledger, token or signing secret.

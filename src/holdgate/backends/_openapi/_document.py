@@ -45,12 +45,15 @@ class DocumentPart(NamedTuple):
         return "" if isinstance(value, dict | list | None) else str(value).strip()
 
     def _inner(self, node: Any) -> "DocumentPart":
-        """A part that was put together from several files holds theirs as they are."""
+        """Wrap a child of this part. A part that was put together from several files holds theirs as they are."""
         return node if isinstance(node, DocumentPart) else DocumentPart(node, self.file)
 
 
 class ApiDocument:
-    """`root` is the parsed text of `origin`, which is a path or a URL. With no origin, it may refer only to itself."""
+    """An OpenAPI document and the files that it refers to.
+
+    `root` is the parsed text of `origin`, which is a path or a URL. With no origin, it may refer only to itself.
+    """
 
     def __init__(self, root: Any, origin: str = "", timeout: float = 30) -> None:
         self.origin = origin

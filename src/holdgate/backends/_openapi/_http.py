@@ -40,7 +40,7 @@ _hidden: ContextVar[Sequence[str]] = ContextVar("hidden", default=())
 
 
 def _scrub_log(record: logging.LogRecord) -> bool:
-    """The client logs each URL, and an API key may be in its query."""
+    """Mask the credentials in a record of the client's log, which has each URL with its query."""
     if secrets := _hidden.get():
         record.msg, record.args = scrubbed(record.getMessage(), secrets), ()
     return True
@@ -75,7 +75,7 @@ class HttpSender:
             client.close()
 
     def send(self, exchange: Exchange, secrets: list[str]) -> Report:
-        """No `secrets` are in the report."""
+        """Send a request, and report what came of it with the `secrets` masked."""
         secrets = sorted(set(secrets), key=len, reverse=True)
         token = _hidden.set(secrets)
         try:

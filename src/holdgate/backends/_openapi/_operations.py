@@ -97,7 +97,10 @@ def operations_of(document: ApiDocument, skipped: dict[str, str]) -> list[ApiOpe
 
 
 def _named(operations: list[ApiOperation]) -> Iterator[ApiOperation]:
-    """An id that two operations share names neither alone, so their order in the document cannot swap them."""
+    """Give each operation a name of its own.
+
+    An id that two operations share names neither alone, so their order in the document cannot swap them.
+    """
     counts: dict[str, int] = {}
     for operation in operations:
         counts[operation.name.casefold()] = counts.get(operation.name.casefold(), 0) + 1

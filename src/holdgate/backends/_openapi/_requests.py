@@ -91,7 +91,10 @@ def build(
     reserved: set[tuple[str, str]],
     contents: Contents | None = None,
 ) -> HttpRequest:
-    """Raises `ValueError` if an argument would leave its place. `reserved` has the places of credentials."""
+    """Make the request for a call's arguments.
+
+    Raises `ValueError` if an argument would leave its place. `reserved` has the places of credentials.
+    """
     args = {p.argument: p.default for p in recipe.parameters if p.default is not None} | {**args}
     given = [(p, args.get(p.argument)) for p in recipe.parameters if p.argument in args or p.location == "path"]
     in_path = {p.name: _segment(p, value) for p, value in given if p.location == "path"}

@@ -229,7 +229,10 @@ class Schemas:
         return schema | told_apart if values and "properties" not in schema else schema
 
     def _add_required(self, found: DocumentPart, schema: dict[str, Any]) -> None:
-        """What the server fills in is never required of a request, whichever part of an `allOf` says which."""
+        """Copy the names of the required properties.
+
+        What the server fills in is never required of a request, whichever part of an `allOf` says which.
+        """
         if "required" not in found.table and "allOf" not in found.table:
             return
         filled = {
@@ -252,7 +255,10 @@ def is_binary(found: DocumentPart) -> bool:
 
 
 def _admit_removal(schema: dict[str, Any]) -> None:
-    """In a merge patch, null removes a property, and leaving one out does not give it its default."""
+    """Loosen a schema for a merge patch.
+
+    In a merge patch, null removes a property, and leaving one out does not give it its default.
+    """
     schema.pop("default", None)
     for key in ("properties", "patternProperties"):
         for name, part in schema.get(key, {}).items():

@@ -100,7 +100,7 @@ def escape(value: Any, safe: str = "") -> str:
 
 
 def _escape_unreserved(value: Any) -> str:
-    """With `allowReserved`, what is escaped already stays as it is."""
+    """Escape a value under `allowReserved`. What is escaped already stays as it is."""
     pieces = re.split(r"(%[0-9A-Fa-f]{2})", as_text(value))
     return "".join(piece if at % 2 else escape(piece, _RESERVED) for at, piece in enumerate(pieces))
 
@@ -112,7 +112,10 @@ def _flat(value: Any) -> list[Any]:
 
 
 def _deep(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """The specification stops at one level. Deeper ones follow the brackets that servers with this style read."""
+    """Write a value in the `deepObject` style.
+
+    The specification stops at one level. Deeper ones follow the brackets that servers with this style read.
+    """
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _deep(f"{name}[{key}]", item)

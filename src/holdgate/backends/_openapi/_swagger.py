@@ -63,7 +63,7 @@ def _form(fields: list[DocumentPart], consumes: list[str]) -> dict[str, Any]:
 
 
 def _server(document: ApiDocument, schemes: list[str]) -> str:
-    """What the document leaves out is that of its own URL."""
+    """The server's address. What the document leaves out is taken from its own URL."""
     host, path = document.root.text("host"), "/" + document.root.text("basePath").lstrip("/")
     if not host:
         return path

@@ -1,4 +1,4 @@
-"""`holdgate check`."""
+"""`holdgate check`, which shows how a call would be decided."""
 
 import os
 import sys
@@ -107,7 +107,10 @@ def check(
 
 
 def _warn_of_slips(rulebook: Rulebook) -> None:
-    """With no tools named, any name may be one of a coding agent's. Only a near miss is sure to be a slip."""
+    """Warn of rules whose names look misspelt.
+
+    With no tools named, any name may be one of a coding agent's. Only a near miss is sure to be a slip.
+    """
     for rule in unknown_rules(rulebook, [host_subject(name) for name in _HOST_TOOLS], {}):
         if rule.near_miss:
             complain(f"warning: {rule.message}")

@@ -1,4 +1,4 @@
-"""`holdgate grant`."""
+"""`holdgate grant`, which adds an allow rule to one thread."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`holdgate login`."""
+"""`holdgate login`, which signs in to an MCP server."""
 
 from typing import Annotated
 

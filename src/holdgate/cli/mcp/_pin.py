@@ -1,4 +1,4 @@
-"""`holdgate pin`."""
+"""`holdgate pin`, which writes the lock file."""
 
 import os
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""Where a schema, read to the letter, refuses what its own tool accepts."""
+"""Loosening a backend's schema where, read to the letter, it refuses what its own tool accepts."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -52,5 +52,5 @@ def _loosened(schema: Any, *, overlap: bool) -> Any:
 
 
 def _only_requires(branch: Any) -> bool:
-    """Branches that do nothing else are how a schema says "give this argument or that one, and not both"."""
+    """Whether a branch only lists required arguments. Such branches say "give this one or that one, and not both"."""
     return isinstance(branch, Mapping) and branch.keys() <= {"required", "title", "description"}

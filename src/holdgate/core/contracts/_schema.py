@@ -370,7 +370,7 @@ def _matches(pattern: str, name: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _matcher(pattern: str) -> Callable[[str], bool]:
-    """A schema's patterns run only in the validator's engine. Python's own can backtrack for ever."""
+    """A test for a schema's pattern, which runs in the validator's engine. Python's own can backtrack for ever."""
     from jsonschema_rs import validator_for
 
     try:

@@ -1,4 +1,7 @@
-"""What pydantic's unions would cost. It tries every branch, so the work multiplies at each level of a recursive one."""
+"""Estimating what pydantic's unions would cost.
+
+It tries every branch, so the work multiplies at each level of a recursive one.
+"""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""The two front doors for declaring: what an agent does, and what it may ask for."""
+"""`ToolSet` and `ActionSet`, which declare what an agent does and what it may ask for."""
 
 import sys
 from collections.abc import Callable
@@ -17,7 +17,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class ToolSet(Registry):
-    """What the agent does: every tool has a handler."""
+    """A registry of what the agent does: every tool has a handler."""
 
     def add(
         self,
@@ -67,7 +67,8 @@ class ToolSet(Registry):
 
 
 class ActionSet(Registry):
-    """What the agent may ask for: every action has a premise, and none runs before a person approves it."""
+    """A registry of what the agent may ask for: every action has a premise, and none runs before a person approves it.
+    """
 
     def add(
         self, capability: Capability, premise: Premise | None = None, run: Handler | None = None, ask: Ask | None = None

@@ -37,7 +37,10 @@ class _PlanRun(PlainJudge, Run):
         return ctx
 
     async def is_needed_anyway(self, judged: JudgedCall[Entry]) -> bool:
-        """It asks of the plan's proposals before this call, or of them all if the plan does not know its order."""
+        """Whether a proposal before this call could make it necessary again.
+
+        If the plan has no order, all proposals count.
+        """
         plan, held = self.plan, self.plan.propose
         applied = [at for at, (_, made) in enumerate(plan.decisions) if made.verdict is Verdict.APPLY]
         if len(applied) == len(plan.apply):

@@ -32,7 +32,7 @@ def render_capabilities(caps: Iterable[Capability | Tool]) -> str:
 
 
 def _fields(view: View, level: int, shown: set[str]) -> Iterator[str]:
-    """Each object's fields are listed once, which also ends the descent into a recursive schema."""
+    """The lines for an object's fields. Each object is listed once, which ends the descent into a recursive schema."""
     required = {name for node in view.nodes for name in node.required}
     for name in view.properties:
         field = inner = view.child(name)

@@ -38,7 +38,9 @@ async def dispatch(tool: Tool, ctx: CallContext) -> Result:
 
 
 async def _completed(pace: Pace, value: Any) -> Any:
-    """A coroutine or generator has done nothing yet. Its work, and its failure, belong to the call."""
+    """Run a coroutine or generator that a handler returned to its end, since its work and its failure belong to the
+    call.
+    """
     if isinstance(value, Awaitable):
         value = await pace.wait(value)
     if isinstance(value, AsyncGenerator):

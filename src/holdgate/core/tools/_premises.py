@@ -253,7 +253,10 @@ class Preparer(Premise):
 
     @staticmethod
     def undo(ctx: Context[Any], call: ToolCall) -> Report:
-        """Give this as the `undo` of a tool whose records carry changes to files. The runtime takes those back."""
+        """Mark a tool as undone by taking back its changes to files.
+
+        Give this as the tool's `undo`; the runtime does the work.
+        """
         return Report(error="not undone: it recorded no changes to files")
 
     @staticmethod

@@ -32,7 +32,10 @@ async def own_wording(ask: Callable[..., Any], ctx: CallContext) -> Any:
 
 
 def generated_question(summary: str, args: Mapping[str, Any]) -> str:
-    """Only long prose is cut as a rule: an id, an amount or an item at the end of a list may be what matters."""
+    """A question made from the call's arguments.
+
+    As a rule only long prose is cut, since an id, an amount or the last item of a list may be what matters.
+    """
     shown = (f"{name}: {shorten(to_text(_without_prose(value)), _LONGEST_VALUE)}" for name, value in args.items())
     details = shorten(", ".join(shown), _LONGEST_DETAILS)
     return f"{summary} ({details})?" if details else f"{summary}?"

@@ -1,4 +1,4 @@
-"""Before Python 3.12, pydantic refuses `typing.TypedDict`. This hands it the equal `typing_extensions.TypedDict`."""
+"""Converting `typing.TypedDict`, which pydantic refuses before Python 3.12, to `typing_extensions.TypedDict`."""
 
 import sys
 import types
@@ -17,7 +17,7 @@ class _Twins:
         self._made: dict[Any, Any] = {}
 
     def of(self, annotation: Any) -> Any:
-        """The very same annotation, if it has no such class in it."""
+        """The annotation with each such class replaced. It is the very same object if it holds none."""
         if typing.is_typeddict(annotation):
             return self._made.get(annotation) or self._twin(annotation)
         origin, parts = typing.get_origin(annotation), typing.get_args(annotation)

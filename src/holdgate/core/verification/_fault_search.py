@@ -121,7 +121,10 @@ class BreachSearch:
 
 
 def _distance(breaches: tuple[Breach, ...]) -> int:
-    """A wrong tag tells against a branch more than any other fault does, and so does knowing nothing of it."""
+    """How far a value is from a branch of a union.
+
+    A wrong tag tells against a branch more than any other fault does, and so does knowing nothing of it.
+    """
     return sum(10 if len(breach.allowed) == 1 or not breach.keyword else 1 for breach in breaches)
 
 

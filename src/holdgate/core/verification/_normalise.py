@@ -54,7 +54,10 @@ class _Mender:
         return self.judged[key][1]
 
     def mend(self, node: Node, value: Any, visited: frozenset[str]) -> Any:
-        """`visited` holds the nodes already applied to this same value, since references may form a ring."""
+        """The value, converted as far as a node demands.
+
+        `visited` holds the nodes already applied to this same value, since references may form a ring.
+        """
         self.steps -= 1
         if self.steps < 0:
             raise _TooMuchWork
@@ -95,7 +98,7 @@ class _Mender:
         return value
 
     def _mend_members(self, node: Node, value: Any) -> Any:
-        """The very same object or array, if nothing in it changes."""
+        """An object or array with its members mended. It is the very same object if none changes."""
         changed: dict[Any, Any] = {}
         absent = set()
         for key, child in node.members(value) if self.whole_floats else node.suspect_members(value):
@@ -147,7 +150,7 @@ class _Mender:
 
 
 def _means_absent(node: Node, key: str, value: Any, child: Node) -> bool:
-    """Models write null or "" for an optional argument that they do not use."""
+    """Whether a value stands for "not given". Models write null or "" for an optional argument that they do not use."""
     if value not in (None, "") or key not in node.get("properties", ()):
         return False
     return key not in node.required and not child.accepts(value)

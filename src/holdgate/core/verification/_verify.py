@@ -131,7 +131,10 @@ def conform(schema: Schema, args: Any, scan: Scan) -> Mapping[str, Any]:
 
 
 def _decode(args: Any, scan: Scan) -> dict[str, Any]:
-    """Providers send arguments as JSON text, and models sometimes encode that once more."""
+    """Parse arguments that came as text.
+
+    Providers send arguments as JSON text, and models sometimes encode that once more.
+    """
     for _ in range(2):
         if isinstance(args, str):
             if len(args) > 8 * scan.limits.bytes:

@@ -107,7 +107,10 @@ def _is_thinking(block: Json) -> bool:
 
 
 def _standing(blocks: list[Json], is_cut: bool) -> list[Json]:
-    """Without what a model began before it declined and another took over, and hosted calls that never ended."""
+    """The blocks that still count.
+
+    That leaves out what a model began before it declined and another took over, and hosted calls that never ended.
+    """
     last = max((at for at, block in enumerate(blocks) if block.get("type") == "fallback"), default=0)
     answered = [block.get("tool_use_id") for block in blocks]
     return [

@@ -73,7 +73,7 @@ class BedrockFormat(ProviderFormat):
         return super().stored(_with_bytes_marked(messages))
 
     def sent(self, messages: list[Json]) -> list[Json]:
-        """Most models want the user and the assistant to take turns."""
+        """Join neighbouring messages of one role, since most models want the user and the assistant to take turns."""
         turns: list[Json] = []
         for message in _with_bytes_restored(messages):
             if turns and turns[-1].get("role") == message.get("role"):

@@ -85,7 +85,7 @@ def _naming(asked: RequestedCall) -> Json:
 
 
 def _camel(value: Json) -> Json:
-    """The REST API spells its keys in camelCase, and the SDK's dumps in snake_case."""
+    """Spell keys in camelCase. The REST API spells its keys in camelCase, and the SDK's dumps in snake_case."""
     return {re.sub(r"_([a-z])", lambda m: m[1].upper(), str(key)): item for key, item in present(value).items()}
 
 

@@ -126,7 +126,7 @@ def _is_reasoning(item: Json) -> bool:
 
 
 def _caller(item: Json) -> Json:
-    """A program that the model wrote gets the result of its call only if that names it."""
+    """The field that names a call's caller. A program that the model wrote gets its call's result only with that."""
     return {"caller": present(caller)} if (caller := member(item, "caller")) else {}
 
 

@@ -1,4 +1,4 @@
-"""Settings and hooks that are obeyed though their own names do not show it, for edits and rehearsals alike."""
+"""Finding the settings and hooks that git and others obey under another name, through an include or a link."""
 
 import os
 import re

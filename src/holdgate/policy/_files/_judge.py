@@ -75,7 +75,7 @@ class Files:
 
     @cached_property
     def aliases(self) -> "Aliases":
-        """Only a write needs them, so a read does not wait for the import."""
+        """The other names of protected files. Only a write needs them, so they are imported late."""
         from holdgate.policy._files._aliases import Aliases
 
         return Aliases(self.folders)

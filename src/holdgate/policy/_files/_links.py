@@ -1,4 +1,4 @@
-"""Links, which give a real path other names. Rules and protected places go by those names too."""
+"""Finding the other names that links give to a real path. Rules and protected places go by those names too."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -102,7 +102,7 @@ def temporary_folders() -> list[str]:
 
 
 def in_temporary_folder(path: str) -> bool:
-    """Home is not temporary, even where it lies in such a folder."""
+    """Whether a path lies in a temporary folder. Home does not count, even where it lies in one."""
     path, home = os.path.realpath(path), os.path.realpath(os.path.expanduser("~"))
     holders = [folder for folder in temporary_folders() if inside(path, folder)]
     return any(not inside(path, home) or inside(folder, home) for folder in holders)
@@ -219,7 +219,7 @@ class Protected:
         return any(needle.startswith(f"/{os.path.basename(folded)}/") for needle, _ in _PROTECTED_NEEDLES)
 
     def _by_other_name(self, path: str) -> str | None:
-        """A hard link is the same file, though no path shows it."""
+        """Find the protected file of which this one is a hard link."""
         if os.path.isfile(path) and os.stat(path).st_nlink > 1:
             for place, what in self._places.items():
                 if os.path.exists(place) and os.path.samefile(path, place):

@@ -23,7 +23,10 @@ class Condition(NamedTuple):
     number: float = 0
 
     def holds(self, args: Mapping[str, Any], strict: bool) -> bool:
-        """An allow rule is `strict`: every item must surely fit. For other rules, one that may fit is enough."""
+        """Whether the arguments meet the condition.
+
+        An allow rule is `strict`: every item must surely fit. For other rules, one that may fit is enough.
+        """
         value = args.get(self.argument)
         if type(value) is int and self.sign != ":":
             return bool(_COMPARE[self.sign](value, self.number))

@@ -55,7 +55,7 @@ class Globs:
         self._budget = _MOST_NAMES
 
     def expand(self, pattern: str, folder: str) -> list[str] | None:
-        """None if that would take too long."""
+        """The paths that a glob matches, or None if finding them would take too long."""
         found = [""]
         for segment in pattern.split("/"):
             if has_magic(segment):
@@ -129,7 +129,7 @@ class PathPattern:
         return {*folders, cwd, *filter(None, [rule.origin.anchor])}, pattern, single
 
     def _fold(self, text: str) -> str:
-        """macOS finds a file whatever the case of its name, and however its accents are composed."""
+        """A name without its case or the composition of its accents, both of which macOS ignores."""
         if not (self.wide and _IGNORES_CASE):
             return text
         from unicodedata import normalize

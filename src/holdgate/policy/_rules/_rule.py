@@ -166,7 +166,9 @@ def _with_conditions(rule: Rule, specifier: str) -> Rule:
 
 
 def _with_selector(rule: Rule, specifier: str) -> Rule:
-    """`Agent(a:b)` may compare the argument a, or name the agent b of the plugin a. It is read both ways."""
+    """Read a specifier such as `Agent(a:b)` both ways: as a condition on the argument a, and as the agent b of the
+    plugin a.
+    """
     try:
         rule = _with_conditions(rule, specifier)
     except ValueError:

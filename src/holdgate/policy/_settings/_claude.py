@@ -1,4 +1,4 @@
-"""Reading one of Claude Code's settings files."""
+"""Reading Claude Code's settings files and their rules, which must never permit more here than they do there."""
 
 import json
 import re
@@ -99,7 +99,10 @@ def _widened(text: str) -> str:
 
 
 def _without(rule: Rule, effect: Effect, tool: str, path: str) -> Rule:
-    """`Read(!path)` takes files out of the earlier rules of its list that start at the working folder."""
+    """Apply an exception to earlier rules.
+
+    `Read(!path)` takes files out of the earlier rules of its list that start at the working folder.
+    """
     relative = not path.startswith(("/", "~")) and not rule.pattern.startswith(("/", "~"))
     if path and relative and (rule.effect, rule.kind) == (effect, tool):
         return rule._replace(exceptions=(*rule.exceptions, path))

@@ -16,7 +16,7 @@ _OPENS_FILES = ("ARGV", "ARGC", "SYMTAB", "extension")
 
 
 def awk_effects(program: str) -> ScriptEffects | None:
-    """None if the program cannot be followed."""
+    """What an awk program writes, reads and runs, or None if it cannot be followed."""
     tokens = _tokens(program)
     if tokens is None:
         # Where awks disagree about a slash, only text without any sign of an effect is safe.

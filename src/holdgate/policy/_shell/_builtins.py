@@ -44,7 +44,7 @@ def _test(call: ProgramCall) -> None:
 
 
 def check_condition(command: Invocation, words: Sequence[Word]) -> None:
-    """`[[ ... ]]` does arithmetic on both sides of `-eq` and its kin."""
+    """Judge the words of `[[ ... ]]`, which does arithmetic on both sides of `-eq` and its kin."""
     for index, word in enumerate(words):
         sides = [*words[max(index - 1, 0) : index], *words[index + 1 : index + 2]]
         if word.value in _COMPARES_NUMBERS and not all(side.numeric for side in sides):

@@ -114,7 +114,7 @@ class ProgramCall:
         return found
 
     def blur(self, word: Word, found: SortedArguments) -> None:
-        """A flag that is not known may turn a file that is read into one that is written."""
+        """Note a file as possibly written if a flag is unknown or computed, since that may turn a read into a write."""
         if found.strays or any(each.splits or UNKNOWN in each.shape for each in found.computed):
             self.use(word, "other", self.name)
         elif found.computed:

@@ -63,7 +63,10 @@ def find(call: ProgramCall) -> None:
 
 
 def _check(call: ProgramCall, word: Word, forbidden: Sequence[str]) -> None:
-    """find knows its words only in full, so a glob is harmless unless it can match one of them."""
+    """Judge a word of find's that is computed or a glob.
+
+    find knows its words only in full, so a glob is harmless unless it can match one of them.
+    """
     if word.value is None and any(_may_be(word, text) for text in forbidden):
         reason = f"{quote(word.text)} could expand to an action of find"
         (call.command.doubts if UNKNOWN in word.shape else call.command.changes)(reason)

@@ -111,7 +111,7 @@ class DocumentScan:
         return at
 
     def _body(self, marker: _Marker, start: int, nested: bool) -> HereDocument:
-        """Without a closing line, bash takes all that is left."""
+        """Read a here-document's body. Without a closing line, bash takes all that is left."""
         pattern = re.compile(r"[^\n]*" if marker.quoted else r"(?s)(?:[^\n\\]|\\.?)*+")
         lines, at, end = [], start, len(self.text)
         while at < len(self.text) and (found := pattern.match(self.text, at)):

@@ -163,7 +163,10 @@ def _descend(call: ProgramCall, words: Sequence[Word]) -> None:
 
 
 def _check_self_approval(command: Invocation, words: Sequence[Word]) -> None:
-    """An agent never decides its own calls, by whichever path, launcher or `-m` it reaches holdgate."""
+    """Object to a command that decides held calls, by whichever path, launcher or `-m` it reaches holdgate.
+
+    An agent never decides its own.
+    """
     named = (
         index for index, word in enumerate(words) if "holdgate" in word.text.lower() and re.search(_HOLDGATE, word.text)
     )
@@ -188,7 +191,7 @@ def _reserve(command: Invocation, reason: str) -> None:
 
 
 def _check_handed_text(command: Invocation, texts: Sequence[str]) -> None:
-    """Many programs run a string that they are given: `tmux new '...'`, `git difftool -x '...'`, `EDITOR='...'`."""
+    """Judge the strings that a program may run, as in `tmux new '...'`, `git difftool -x '...'` and `EDITOR='...'`."""
     for text in texts:
         for name in re.findall(r"holdgate\s+([\w-]+)", text) if "holdgate" in text else ():
             if name in _DECIDING:

@@ -177,7 +177,7 @@ class Invocation:
 
 
 def _plain_spellings(program: str, arguments: Sequence[str]) -> list[str]:
-    """Without the program's folder, without leading flags, and with the flags moved up."""
+    """A command's other spellings: without the program's folder, without leading flags, and with the flags moved up."""
     program = f"git {program[4:]}" if program.startswith("git-") else program
     first = next((index for index, text in enumerate(arguments) if not text.startswith("-")), len(arguments))
     flags = [text for text in arguments[first:] if text.startswith("-")]

@@ -19,7 +19,7 @@ _BRACKETS = re.compile(r"\[\^?\]?(?:\[:\w+:\]|\[[.=][^\n\]]{1,8}[.=]\]|[^\]\n])*
 
 
 def sed_effects(script: str) -> ScriptEffects | None:
-    """None if the script cannot be followed."""
+    """What a sed script writes, reads and runs, or None if it cannot be followed."""
     effects = _Script(script, brackets=True).read()
     # Some seds let a delimiter inside [brackets] end the pattern. A script that works there must be harmless there too.
     other = _Script(script, brackets=False).read() if "[" in script else None

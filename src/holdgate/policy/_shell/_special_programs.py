@@ -1,4 +1,4 @@
-"""Programs that a row of the table cannot describe alone."""
+"""Judging the programs that a row of the table cannot describe alone."""
 
 import os
 import re
@@ -148,7 +148,7 @@ def _tar(call: ProgramCall) -> None:
 
 
 def _compressor(call: ProgramCall) -> None:
-    """gzip and its kin replace their files, unless they print, list or test."""
+    """Judge gzip and its kin, which replace their files unless they print, list or test."""
     program = call.shell.programs[call.name]
     found = read_arguments(program, call.words)
     # In some of them the last of -t and -d wins.
@@ -169,7 +169,7 @@ def _unzip(call: ProgramCall) -> None:
 
 
 def _rg(call: ProgramCall) -> None:
-    """A glob that picks files names them."""
+    """Judge rg. A glob that picks files counts as naming them."""
     for glob in call.apply(call.shell.programs[call.name]).values_of("-g --glob --iglob"):
         if glob.value and not glob.value.startswith("!"):
             call.use(literal(glob.value.lstrip("/")), "file", call.name)
@@ -208,7 +208,7 @@ def _yq(call: ProgramCall) -> None:
 
 
 def git_options(call: ProgramCall, found: SortedArguments) -> None:
-    """`git -C folder -c key=value`, before the subcommand."""
+    """Judge the options before git's subcommand, as in `git -C folder -c key=value`."""
     call.command.moves += tuple(FolderChange(folder) for folder in found.values_of("-C")[:8])
     if len(found.values_of("-C")) > 8:
         call.command.doubts("git changes its folder too often to follow")
@@ -236,7 +236,7 @@ def _git_config(call: ProgramCall) -> None:
 
 
 def _git_object(call: ProgramCall) -> None:
-    """`git show HEAD:.env` and `git log -L1,9:.env` read that file as surely as cat does."""
+    """Note the file that `git show HEAD:.env` or `git log -L1,9:.env` reads, as surely as cat does."""
     found = call.apply(call.shell.programs[call.name])
     for word in (*found.operands, *found.values_of("-L")):
         if word.value and ":" in word.value:
@@ -244,7 +244,10 @@ def _git_object(call: ProgramCall) -> None:
 
 
 def _git_stash_show(call: ProgramCall) -> None:
-    """It drops its operands before it reads its flags, so what looks like a flag's value may be a flag."""
+    """Judge `git stash show`.
+
+    It drops its operands before it reads its flags, so what looks like a flag's value may be a flag.
+    """
     for flag, value, _ in call.apply(call.shell.programs[call.name]).values:
         if value.head[:1] == "-" or value.may_be_option:
             call.command.changes(f"{call.name} could take the value of {flag} for a flag")
@@ -267,7 +270,7 @@ def _git_checkout(call: ProgramCall) -> None:
 
 
 def note_destination(call: ProgramCall, found: SortedArguments) -> None:
-    """Copying `x/name` into a folder writes `name` there."""
+    """Note the files that a copy writes: copying `x/name` into a folder writes `name` there."""
     if not found.operands:
         return
     folders, sources = found.values_of("-t --target-directory"), found.operands
@@ -288,7 +291,12 @@ def note_destination(call: ProgramCall, found: SortedArguments) -> None:
 
 
 def _note_link(call: ProgramCall, found: SortedArguments, source: Word, destination: Word) -> None:
-    """A link is a second name under which its target can be written, and a symlink's target starts where it lies."""
+    """Note that a link's target may be written, since the link is a second name for it.
+
+    A symlink's target is relative to where the link lies.
+
+    A link is a second name under which its target can be written, and a symlink's target starts where it lies.
+    """
     if call.name == "cp" and found.may_have("-l -s --link --symbolic-link"):
         call.command.uses(source, "tree")
     if call.name == "ln" and found.may_have("-s --symbolic") and not source.head.startswith("/"):

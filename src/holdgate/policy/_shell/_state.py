@@ -17,7 +17,7 @@ _ELSEWHERE = FolderChange(unknown("another folder"))
 
 
 class ShellState:
-    """`commands` gathers what this shell and the shells that it starts would run."""
+    """What is known of one shell. `commands` gathers what this shell and the shells that it starts would run."""
 
     def __init__(self, length: int) -> None:
         self.commands: list[Invocation] = []
@@ -31,7 +31,10 @@ class ShellState:
         self._notes = 0
 
     def spend(self, characters: int) -> None:
-        """Loops, variables and braces multiply the text to read. The budget keeps the sum linear."""
+        """Charge text to the budget for reading.
+
+        Loops, variables and braces multiply the text, and the budget keeps the sum linear.
+        """
         self._budget -= characters
         if self._budget < 0:
             raise UnreadableCommand("it is too involved to follow")
@@ -71,7 +74,7 @@ class ShellState:
         return self.moves, self.variables.mark()
 
     def perhaps_skipped(self, mark: Mark) -> None:
-        """What came since `mark` may not have run."""
+        """Stop relying on what came since `mark`, which may not have run."""
         moves, variables = mark
         if self.moves[: len(moves)] == moves:
             self.moves = (*moves, *(FolderChange(move.to, certain=False) for move in self.moves[len(moves) :]))

@@ -1,4 +1,4 @@
-"""tree-sitter-bash, and the guards that keep its wrong trees from being believed.
+"""Parsing with tree-sitter-bash, and checking its trees, some of which are wrong.
 
 The tree gives the structure: lists, pipelines, loops and the extent of each command. The words of each command are
 then read from the text, and the two readings must agree.
@@ -40,7 +40,10 @@ def _for_the_grammar(text: str) -> bytes:
 
 
 def _parse(data: bytes) -> Node:
-    """The parser's recovery from errors takes quadratic time, so a long text is fed in pieces and can be cut off."""
+    """Parse a script.
+
+    The parser's recovery from errors takes quadratic time, so a long text is fed in pieces and can be cut off.
+    """
     parser = Parser(_BASH)
     if len(data) <= _PIECE:
         return parser.parse(data).root_node

@@ -88,7 +88,10 @@ class ScriptWalker(ShellState):
         return unknown(text, listed=self.only_lists(count))._replace(revision=bool(names_revision))
 
     def _statement(self, source: ParsedScript, node: Node, redirects: Sequence[Node] = ()) -> None:
-        """`redirects` follow the node. The grammar hangs them on a whole list, and bash on its last command."""
+        """Walk one statement and the `redirects` after it.
+
+        The grammar hangs them on a whole list, and bash on its last command.
+        """
         self.depth += 1
         if self.depth > MAX_DEPTH:
             raise UnreadableCommand(f"it nests more than {MAX_DEPTH} levels deep")

@@ -114,7 +114,7 @@ def expand(pieces: Sequence[Piece]) -> list[Word]:
 
 
 def _renames(pieces: Sequence[Piece]) -> bool:
-    """`$a{b,c}` reads the variables ab and ac."""
+    """Whether braces change a variable's name, as in `$a{b,c}`, which reads ab and ac."""
     return any(
         isinstance(piece, Word) and re.fullmatch(r"\$\w+", piece.text) and isinstance(after, str) and after[0] == "{"
         for piece, after in pairwise(pieces)

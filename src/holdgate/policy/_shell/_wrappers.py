@@ -83,7 +83,10 @@ def wrap(call: ProgramCall, program: ProgramSpec) -> None:
 
 
 def _start_elsewhere(call: ProgramCall, words: Sequence[Word]) -> None:
-    """A rule for the container's program covers all that runs in it, except what is known to destroy."""
+    """Judge a command that runs in a container.
+
+    A rule for the container's program covers all that runs in it, except what is known to destroy.
+    """
     count = len(call.shell.commands)
     _start(call, words, covered=True)
     for command in call.shell.commands[count:]:
@@ -162,7 +165,7 @@ def _xargs(call: ProgramCall) -> None:
 
 
 def mark_bulk(call: ProgramCall, since: int) -> None:
-    """Removing whatever a search finds is a recursive removal by other means."""
+    """Count a removal of whatever a search finds as a recursive removal."""
     for command in call.shell.commands[since:]:
         if any(text.partition(" ")[0] in ("rm", "unlink") for text in command.denied_as()):
             command.destroys(f"{call.name} removes every file that it is given")
@@ -204,7 +207,7 @@ def _is_operand(word: Word) -> bool:
 
 
 def _run_file(call: ProgramCall, file: Word | None, arguments: Sequence[Word]) -> None:
-    """A shell or an interpreter takes its program from a file or, without one, from its input."""
+    """Judge a shell or an interpreter that takes its program from a file or, without one, from its input."""
     call.command.changes(f"{call.name} runs a program that is not analysed")
     if file is None or file.value == "-" or file.head.startswith(_STREAMS):
         if call.stdin.piped or (file is not None and file.text.startswith("<(")):
@@ -220,7 +223,7 @@ def _run_file(call: ProgramCall, file: Word | None, arguments: Sequence[Word]) -
 
 
 def _rehearse(call: ProgramCall) -> None:
-    """Deny rules reach the command that `holdgate rehearse` is given."""
+    """Judge the command that `holdgate rehearse` is given, so that deny rules reach it."""
     call.command.changes("it runs a command")
     for word in call.words:
         if not word.head.startswith("-"):
@@ -260,14 +263,14 @@ def _interpreter(call: ProgramCall) -> None:
 
 
 def _start_known(call: ProgramCall, words: Sequence[Word]) -> None:
-    """`python -m pip` is pip, and `php artisan` is artisan. What the table knows of those holds here too."""
+    """Judge `python -m pip` as pip, and `php artisan` as artisan, where the table knows the program."""
     program = call.shell.programs.get(os.path.basename(words[0].value or "")) if words else None
     if program is not None and program.tier is not Tier.READ_ONLY:
         call.start(words, covered=True)
 
 
 def _scan_code(call: ProgramCall, code: Word) -> None:
-    """Code in another language is not understood, but the paths that it spells out can be seen."""
+    """Note the paths that code in another language spells out. The code itself is not understood."""
     if "holdgate" in code.text and re.search(_REACHES_THE_GATE, code.text):
         call.command.destroys("its code reaches into holdgate, which only a person may direct")
         call.command.needs = PERSON

@@ -49,7 +49,7 @@ def build(
     hosts: Iterable[str],
     reviewer_named: Callable[[str], Reviewer] = Reviewer,
 ) -> App:
-    """`reviewer_named` gives the holders of tokens their roles and gates."""
+    """Assemble the inbox's application. `reviewer_named` gives the holders of tokens their roles and gates."""
     inbox = Inbox(source)
     sign_in: SignIn = (
         TokenSignIn(access, reviewer_named, storage_of(inbox.approvals))

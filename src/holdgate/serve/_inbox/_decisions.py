@@ -71,7 +71,7 @@ class Visit(NamedTuple):
     patience: float = 1.0
 
     def view(self) -> ReviewerView:
-        """This blocks."""
+        """What this reviewer may see of the ledger. This blocks."""
         return ReviewerView(self.inbox.approvals, self.reviewer)
 
     async def record(self, id: str) -> Record:
@@ -141,7 +141,7 @@ class Visit(NamedTuple):
         return rejected
 
     async def undo(self, run: RunItems, *, retry: bool = False) -> Undone | None:
-        """None means that the undo is still going on."""
+        """Take back a run or a call. Returns None if the undo is still going on."""
         gate, undoing = self.inbox.gate, self.inbox.undoing
         owned, by = self.inbox.owns(run.first.gate), self.reviewer.name
         if not (owned or needs_no_gate([item.record for item in run.items])):

@@ -151,7 +151,10 @@ def _value(field: Field, text: str) -> Any:
 
 
 def _number(text: str) -> Any:
-    """No comma is guessed at: 9,50 is nine and a half to some, and 1,000 a thousand to others."""
+    """Read a number from a form.
+
+    No comma is guessed at: 9,50 is nine and a half to some, and 1,000 a thousand to others.
+    """
     if (parts := _NUMBER.fullmatch(text[:1000])) and (parts[2] or parts[3]):
         with suppress(ValueError):
             return parse_json(parts[1].strip("+") + (parts[2].lstrip("0") or "0") + text[parts.end(2) :])

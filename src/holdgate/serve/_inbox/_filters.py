@@ -17,7 +17,10 @@ _MOST_WORDS, _LONGEST_TEXT = 20, 1000
 
 
 def search_from(query: QueryParams, statuses: Collection[Status]) -> Search:
-    """`statuses` are those to find where the query names none. An empty parameter is as none."""
+    """Turn a query into a search.
+
+    `statuses` are those to find where the query names none. An empty parameter is as none.
+    """
     text, zone = query.get("q", ""), _zone(query.get("offset") or "0")
     if len(text) > _LONGEST_TEXT or len(text.split()) > _MOST_WORDS:
         raise HTTPException(

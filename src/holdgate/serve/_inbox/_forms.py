@@ -107,7 +107,10 @@ async def _undo(request: Request) -> Response:
 
 
 def go_to(request: Request, url: str) -> Response:
-    """The script goes there by itself, since it would follow a redirect without leaving its page."""
+    """Send the browser to a page.
+
+    The script is told to go there by itself, since it would follow a redirect without leaving its page.
+    """
     return (
         Response(status_code=204, headers={"location": url}) if wants_fragment(request) else RedirectResponse(url, 303)
     )

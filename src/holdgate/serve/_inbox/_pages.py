@@ -76,7 +76,7 @@ def _whole(request: Request) -> Response:
 
 
 def _by_id(request: Request) -> Response:
-    """Messages link every id here, so it also takes a run's."""
+    """Show the call or the run with an id. Messages link every id here."""
     view, id = visit_of(request).view(), request.path_params["id"]
     try:
         record = view.record(id)
@@ -89,7 +89,10 @@ def _by_id(request: Request) -> Response:
 
 
 def _unless_known(request: Request, template: str, tag: str, values: Callable[[], dict[str, Any]]) -> Response:
-    """Most polls find nothing new, and then no call's contents are read."""
+    """Render a fragment, unless the browser has it already.
+
+    Most polls find nothing new, and then no call's contents are read.
+    """
     if request.headers.get("if-none-match") == tag:
         return Response(status_code=304)
     response = render(request, template, tag=tag, **values())

@@ -106,7 +106,7 @@ class ReviewerView:
     def page(
         self, search: Search, place: Place, room: int | None = None, *, newest_first: bool = False, by_run: bool = True
     ) -> Page:
-        """Runs are added to a page until it has `room` matching calls."""
+        """One page of a list. Runs are added to it until it has `room` matching calls."""
         room, backwards, cursor = room or PAGE, bool(place.before), place.before or place.after
         past, descending = self._named("id", "call", cursor)[0].seq if cursor else None, newest_first != backwards
         firsts = self.searcher.find(search, past=past, descending=descending, limit=room + 1, first_of_run=by_run)

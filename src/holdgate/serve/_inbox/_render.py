@@ -67,7 +67,7 @@ def _message(context: Context, text: str, room: int = 600) -> Markup:
 
 
 def _sentence(text: str) -> str:
-    """A name such as send_email keeps its spelling."""
+    """Text as a sentence. A name such as send_email keeps its spelling."""
     return text[:1].upper() + text[1:] if re.match(r"[a-z]+([ ,:]|$)", text) else text
 
 

@@ -15,7 +15,10 @@ from holdgate.serve._slack._message import APPROVE, REJECT, clicked, note
 
 
 class Clicks:
-    """`reviewers` are known by their Slack ids. Nobody else can decide. `approved` is told of each approval."""
+    """Turns clicks into decisions.
+
+    `reviewers` are known by their Slack ids. Nobody else can decide. `approved` is told of each approval.
+    """
 
     def __init__(
         self, approvals: Approvals, channel: Channel, reviewers: Mapping[str, Reviewer], approved: Callable[[], object]

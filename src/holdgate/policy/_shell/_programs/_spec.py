@@ -98,7 +98,7 @@ def _names(flags: str) -> frozenset[str]:
 
 @lru_cache(maxsize=512)
 def flag_table(spec: str) -> dict[str, Flag]:
-    """Raises ValueError if `spec` is malformed."""
+    """Parse a row's flags into a table. Raises ValueError if `spec` is malformed."""
     table = {}
     for token in spec.split():
         name, equals, role = token.partition("=")
