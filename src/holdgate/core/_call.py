@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from holdgate.core._json import EMPTY, FrozenDict, freeze, thaw, to_text
+from holdgate.core._json import EMPTY, freeze, thaw, to_text
 
 
 class ToolCall:
@@ -13,33 +13,13 @@ class ToolCall:
     always a mapping.
     """
 
-    __slots__ = ("_args", "_flat_size", "_id", "_name")
+    __slots__ = ("_args", "_id", "_name")
     __match_args__ = ("name", "args", "id")
 
     def __init__(self, name: str, args: Mapping[str, Any] | str | None = EMPTY, id: str | None = None) -> None:
         self._name = name
         self._id = id
         self._args: Any
-        # Most calls have only integers, booleans and ASCII. One pass finds that, and spares a deep copy and a scan.
-        if type(args) is dict:
-            self._args = flat = FrozenDict(args)
-            size = 0
-            for key, value in flat.items():
-                kind = type(value)
-                if type(key) is not str or not key.isascii():
-                    break
-                if kind is str and value.isascii():
-                    size += 2 + len(key) + len(value)
-                elif kind is int and value.bit_length() < 64:
-                    size += 6 + len(key)
-                elif kind is bool:
-                    size += 2 + len(key)
-                else:
-                    break
-            else:
-                self._flat_size = size
-                return
-        self._flat_size = -1
         try:
             self._args = EMPTY if args is None else freeze(args)
         except RecursionError:
@@ -92,11 +72,6 @@ class ToolCall:
 
     def __repr__(self) -> str:
         return f"ToolCall({self.name!r}, {self.args!r}" + (")" if self.id is None else f", id={self.id!r})")
-
-
-def flat_size(call: ToolCall) -> int:
-    """What `Scan` would count for arguments that are only integers, booleans and ASCII text; otherwise -1."""
-    return call._flat_size
 
 
 def whole_number(value: object) -> int | None:

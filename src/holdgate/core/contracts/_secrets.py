@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from holdgate.core._json import DEEPEST, FrozenDict, thaw, to_text
 
-if TYPE_CHECKING:  # The hook loads this module in a cold process.
+if TYPE_CHECKING:
     from holdgate.core.contracts._schema import Schema, View
 
 MASK = "••••••"

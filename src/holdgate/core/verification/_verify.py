@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from holdgate.core._call import ToolCall, flat_size
+from holdgate.core._call import ToolCall
 from holdgate.core._errors import InvalidProgram, Problem, ToolError, describe
 from holdgate.core._json import EMPTY, freeze, parse_json
 from holdgate.core._limits import DEFAULT_LIMITS, Limits, Scan, UnfitError
@@ -74,11 +74,7 @@ def _unknown_tool(given: object, catalog: Catalog, scan: Scan, earlier: int) -> 
 def verify(tool: Tool, call: ToolCall, scan: Scan, schema: Schema | None = None) -> tuple[ToolCall, Any]:
     """Verify one call of a known tool. Returns it normalised, with what the tool's own check returned."""
     schema, given = schema or asked_schema(tool), call.args
-    if fits(schema, call, scan.limits.bytes - scan.size):
-        scan.size += flat_size(call)
-        args = given
-    else:
-        args = conform(schema, given, scan)
+    args = conform(schema, given, scan)
     if args is not given or call.name != tool.name:
         call = ToolCall(tool.name, args, call.id)
     if tool.check is None:
@@ -93,14 +89,6 @@ def verify(tool: Tool, call: ToolCall, scan: Scan, schema: Schema | None = None)
         raise _invalid(report_failure("the tool's check")) from None
     secrets = secret_texts(args, find_secrets(schema, args))
     raise _invalid(*(visible(scrubbed(str(fault), secrets)) for fault in faults))
-
-
-def fits(schema: Schema, call: ToolCall, room: int) -> bool:
-    """Whether a call's arguments are plain scalars that meet the schema as they are. If not, `conform` has the say."""
-    try:
-        return 0 <= flat_size(call) <= room and schema.accepts(call.args)
-    except Exception:
-        return False
 
 
 def conform(schema: Schema, args: Any, scan: Scan) -> Mapping[str, Any]:
