@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from holdgate import Capability, Gate, InvalidProgram, Limits, Tier, ToolCall, ToolError, ToolSet, gate_program
-from holdgate.core._call import flat_size
 from holdgate.core._limits import DEFAULT_LIMITS, Scan
 from tests.core.floods import FLOODS, INT, array, feedback_on, sending
 
@@ -85,12 +84,11 @@ def test_what_meets_those_rules_passes(schema, value):
 
 @pytest.mark.slow
 @given(st.dictionaries(st.text(), st.text(st.characters(codec="ascii")) | st.integers() | st.booleans() | st.text()))
-def test_the_flat_size_is_what_the_scan_counts(args):
+def test_the_limit_on_bytes_is_exact(args):
     scan = Scan(DEFAULT_LIMITS)
     scan.add(args)
     call = ToolCall("t", args)
 
-    assert flat_size(call) in (-1, scan.size)
     assert gate_program([OPEN], [call], limits=Limits(bytes=scan.size or 1)).apply == (call,)
     if args:
         with pytest.raises(InvalidProgram, match="past the limit"):

@@ -99,15 +99,15 @@ def test_an_unfit_token_is_refused_without_being_repeated(entries, cause):
     assert "hunter2" not in str(refusal.value)
 
 
-def test_a_ticket_stands_for_its_token_until_either_ends():
+def test_a_cookie_stands_for_its_token_until_either_ends():
     tokens = Tokens(TOKENS)
-    ticket = tokens.ticket("bob", 60)
+    cookie = tokens.cookie_for("bob", 60)
 
-    assert tokens.name_of_ticket(ticket) == "bob"
-    assert tokens.name_of(ticket) is None
-    assert tokens.name_of_ticket(tokens.ticket("bob", -5)) is None
-    assert tokens.name_of_ticket("9" + ticket) is None
-    assert Tokens({"bob": LONG}).name_of_ticket(ticket) is None
+    assert tokens.name_of_cookie(cookie) == "bob"
+    assert tokens.name_of(cookie) is None
+    assert tokens.name_of_cookie(tokens.cookie_for("bob", -5)) is None
+    assert tokens.name_of_cookie("9" + cookie) is None
+    assert Tokens({"bob": LONG}).name_of_cookie(cookie) is None
 
 
 def test_a_server_listens_on_loopback_and_says_when_its_port_is_taken():

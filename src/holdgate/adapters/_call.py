@@ -22,7 +22,7 @@ Condition = Callable[[], Any]
 """Says, sync or async, whether one call needs approval."""
 
 
-class Decided(NamedTuple):
+class FrameworkApproval(NamedTuple):
     """An approval that was given through the framework. `args`, if given, replace the call's own."""
 
     by: str | None = None

@@ -125,8 +125,7 @@ class GateActivities:
 
 
 def _fitted(outcome: dict[str, Any]) -> dict[str, Any]:
-    """An outcome with its largest outputs cut to fit. Temporal refuses a result of over 2 MB, and would retry for ever.
-    """
+    """An outcome with its largest outputs cut to fit. Temporal refuses a result of over 2 MB, and would retry for ever."""
     excess = len(json.dumps(outcome)) - _MOST_BYTES
     for size, result in sorted(((len(json.dumps(r["output"])), r) for r in outcome["results"]), key=lambda x: -x[0]):
         if excess > 0 and size > _KEPT_CHARACTERS:

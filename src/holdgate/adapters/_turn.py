@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from holdgate.adapters._call import Decided, FrameworkCall, Handled
+from holdgate.adapters._call import FrameworkApproval, FrameworkCall, Handled
 from holdgate.adapters._tools import ASKS, Wiring
 from holdgate.core._call import ToolCall
 from holdgate.core._context import CallContext
@@ -130,7 +130,9 @@ class Turn:
             self._judged = await self._judge(self._start(pace, call))
         return self._judged
 
-    async def answer(self, pace: Pace, position: int, call: FrameworkCall, decided: Decided | None = None) -> Handled:
+    async def answer(
+        self, pace: Pace, position: int, call: FrameworkCall, decided: FrameworkApproval | None = None
+    ) -> Handled:
         """Deal with one call: refuse, run or hold it, or settle its proposal, with `decided` if that is still held."""
         if position in self._inside:
             self.resumes()
@@ -167,7 +169,7 @@ class Turn:
     async def approve(self, pace: Pace, position: int, call: FrameworkCall) -> None:
         """Record an approval that was given through the framework, without running the call."""
         if (record := (await pace.block(self._records)).get(position)) is not None and record.status is Status.HELD:
-            await self._approve(pace, record, call, Decided())
+            await self._approve(pace, record, call, FrameworkApproval())
 
     async def decline(self, pace: Pace, position: int, reason: str, by: str | None = None) -> Result | None:
         """Record a rejection that was given through the framework. Returns the present result, if there is one."""
@@ -195,7 +197,9 @@ class Turn:
         """Say that a call will not arrive this time, so that later ones need not wait for it."""
         self._inside[position] = False
 
-    async def _result(self, pace: Pace, position: int, call: FrameworkCall, decided: Decided | None) -> Result:
+    async def _result(
+        self, pace: Pace, position: int, call: FrameworkCall, decided: FrameworkApproval | None
+    ) -> Result:
         judged = self._judged
         is_never_held = judged is not None and bool(judged.steps) and self._is_never_held(judged.steps[position], call)
         records = {} if is_never_held and decided is None else await pace.block(self._records)
@@ -265,7 +269,9 @@ class Turn:
             return await self._settle(pace, (await pace.block(self._records))[step.position], call, None)
         return result
 
-    async def _settle(self, pace: Pace, record: Record, call: FrameworkCall, decided: Decided | None) -> Result:
+    async def _settle(
+        self, pace: Pace, record: Record, call: FrameworkCall, decided: FrameworkApproval | None
+    ) -> Result:
         if record.status not in ON_ITS_WAY or (record.status is not Status.RUNNING and not call.can_run):
             return result_of(record)
         if decided is not None and record.status is Status.HELD:
@@ -274,7 +280,7 @@ class Turn:
         # If another worker has it, it ends, or its lease does.
         return await wait_for(setup, pace, record.id, None, state, through=[Status.RUNNING])
 
-    async def _approve(self, pace: Pace, record: Record, call: FrameworkCall, decided: Decided) -> None:
+    async def _approve(self, pace: Pace, record: Record, call: FrameworkCall, decided: FrameworkApproval) -> None:
         setup, state = self._for_proposal(record, call)
         by, edit = _voter(record, decided.by), _edit(record, decided.args)
         try:

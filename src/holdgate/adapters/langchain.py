@@ -24,7 +24,7 @@ from langgraph.types import Command, interrupt
 from pydantic import BaseModel, ValidationError
 
 from holdgate.adapters._abandoned_calls import move_on
-from holdgate.adapters._call import CUT_OFF, Decided, FrameworkCall, Handled, own_ids, refusals
+from holdgate.adapters._call import CUT_OFF, FrameworkApproval, FrameworkCall, Handled, own_ids, refusals
 from holdgate.adapters._tools import Declared, Principal, Tiers, Wiring
 from holdgate.adapters._turn import RecentTurns, Turn
 from holdgate.core._call import ToolCall
@@ -146,9 +146,9 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
         decision, problem = _decision(proposal) if proposal else ({}, "")
         decided, kind, by = None, decision.get("type"), decision.get("by")
         if kind == "approve":
-            decided = Decided(by)
+            decided = FrameworkApproval(by)
         elif kind == "edit" and (args := _edited(decision, call.name)) is not None:
-            decided = Decided(by, args)
+            decided = FrameworkApproval(by, args)
         elif kind == "reject":
             await turn.decline(pace, position, decision.get("message", ""), by)
         elif kind == "respond":

@@ -35,7 +35,7 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelRequest, ModelResponse, ToolCallPart, ToolReturnPart, UserPromptPart
 
 from holdgate.adapters._abandoned_calls import move_on
-from holdgate.adapters._call import CUT_OFF, Condition, Decided, FrameworkCall, own_ids, refusals
+from holdgate.adapters._call import CUT_OFF, Condition, FrameworkApproval, FrameworkCall, own_ids, refusals
 from holdgate.adapters._tools import Declared, Principal, Tiers, Wiring
 from holdgate.adapters._turn import RecentTurns, Turn
 from holdgate.core._call import ToolCall
@@ -162,7 +162,7 @@ class Holdgate(AbstractCapability[Any]):
             isinstance(ctx.tool_call_metadata, dict) and _ONLY_LOOK in ctx.tool_call_metadata
         ):
             edited = (call.args or {}) != (asked.args or {})
-            decided = Decided(getattr(ctx, "_answered_by", None), echoed_args(call.args) if edited else None)
+            decided = FrameworkApproval(getattr(ctx, "_answered_by", None), echoed_args(call.args) if edited else None)
         answer = await turn.answer(YIELDING, position, self._means(ctx, run), decided)
         if isinstance(answer.error, ApprovalRequired):
             self._wiring.refuse_own_pause(call.tool_name)

@@ -14,7 +14,7 @@ from holdgate.policy._files._places import in_temporary_folder, is_hidden_store,
 from holdgate.policy._rules._paths import Globs, escape, has_magic
 from holdgate.policy._rules._rule import Rule
 from holdgate.policy._shell._classify import analyse, classify
-from holdgate.policy._shell._model import UNKNOWN, FileAccess, FolderChange, Invocation, Word
+from holdgate.policy._shell._model import UNKNOWN, FileAccess, FolderMove, Invocation, Word
 from holdgate.policy._shell._programs._spec import ProgramSpec
 
 _MOST_FILES = 2000
@@ -40,7 +40,7 @@ class CommandReview:
         """Whether only one command changes anything, so that it meets the file system as it is now."""
         self._globs = Globs()
         self._judged: dict[tuple[str, str, str, bool], Finding] = {}
-        self._folders_after: dict[tuple[FolderChange, ...], list[str | None]] = {(): [files.cwd]}
+        self._folders_after: dict[tuple[FolderMove, ...], list[str | None]] = {(): [files.cwd]}
 
     def run(self, text: str, programs: Mapping[str, ProgramSpec], unconfined: bool) -> Finding:
         commands = self._analyse(text, programs, unconfined)
@@ -120,7 +120,7 @@ class CommandReview:
                     if os.path.lexists(os.path.join(folder, path)) and not has_branch(folder, path):
                         yield path
 
-    def _planted_repositories(self, text: str, moves: tuple[FolderChange, ...]) -> Iterator[Finding]:
+    def _planted_repositories(self, text: str, moves: tuple[FolderMove, ...]) -> Iterator[Finding]:
         """Object to git in a folder that may be a bare repository.
 
         git obeys the config of a bare repository, and ordinary edits are enough to lay one out.
@@ -201,7 +201,7 @@ class CommandReview:
         found = self._globs.expand(pattern, folder) if len(pattern) <= _LONGEST_PATH else None
         return None if found is None else [*found, plain]
 
-    def _folders(self, moves: tuple[FolderChange, ...]) -> list[str | None]:
+    def _folders(self, moves: tuple[FolderMove, ...]) -> list[str | None]:
         """Where the shell may be after these moves. None is a folder that cannot be known."""
         if moves not in self._folders_after:
             to, certain = moves[-1]

@@ -22,7 +22,7 @@ _EDITOR = Subject(("Edit",), Tier.REVERSIBLE, "edit")
 _PROVISIONAL = Finding(Tier.REVERSIBLE, "rehearse", "its rehearsal will decide", volatile=True)
 
 
-class Reach:
+class ToolRules:
     """The rules that can match one tool, the strongest effect first."""
 
     def __init__(self, kind: Kind | None, argument: str, own: Sequence[Rule], paths: Sequence[Rule]) -> None:
@@ -78,15 +78,11 @@ class Rulebook:
         self._by_tool: dict[str, list[Rule]] = {}
         for rule in self.rules:
             self._by_tool.setdefault("*" if "*" in rule.tool else rule.tool, []).append(rule)
-        self._reaches: dict[object, Reach | None] = {}
+        self._reaches: dict[object, ToolRules | None] = {}
 
     def review(self, subject: Subject, args: Mapping[str, Any], tier: Tier, scope: Scope) -> Finding | None:
         """Judge one call. None means that no rule and no place has anything to say."""
-        # Every call of every tool comes this way, so the usual case is one look-up.
-        try:
-            reach = self.reach(subject, scope.grants) if scope.grants or subject.kind else self._reaches[subject.names]
-        except KeyError:
-            reach = self.reach(subject)
+        reach = self.reach(subject, scope.grants)
         if reach is None:
             return None
         if reach.fixed is not None:
@@ -101,7 +97,13 @@ class Rulebook:
         return placed if subject.kind else placed._replace(tier=max(tier, placed.tier))
 
     def _review_target(
-        self, reach: Reach, subject: Subject, args: Mapping[str, Any], tier: Tier, scope: Scope, found: Finding | None
+        self,
+        reach: ToolRules,
+        subject: Subject,
+        args: Mapping[str, Any],
+        tier: Tier,
+        scope: Scope,
+        found: Finding | None,
     ) -> Finding | None:
         picker = SEARCHES.get(subject.names[0].casefold())
         target = args.get(reach.argument) or "." if picker else args.get(reach.argument)
@@ -146,11 +148,11 @@ class Rulebook:
         reach = self.reach(_EDITOR, scope.grants)
         return Files(reach.paths if reach else (), scope, self.directories, self.protected)
 
-    def _files(self, reach: Reach, scope: Scope) -> Files:
+    def _files(self, reach: ToolRules, scope: Scope) -> Files:
         return Files(reach.paths, scope, self.directories, self.protected)
 
-    def reach(self, subject: Subject, grants: tuple[str, ...] = ()) -> Reach | None:
-        key = (subject.names, subject.kind, grants) if grants or subject.kind else subject.names
+    def reach(self, subject: Subject, grants: tuple[str, ...] = ()) -> ToolRules | None:
+        key = (subject.names, subject.kind, grants)
         try:
             return self._reaches[key]
         except KeyError:
@@ -159,7 +161,7 @@ class Rulebook:
             reach = self._reaches[key] = self._find_reach(subject, [_parse_grant(text) for text in grants])
             return reach
 
-    def _find_reach(self, subject: Subject, grants: list[Rule]) -> Reach | None:
+    def _find_reach(self, subject: Subject, grants: list[Rule]) -> ToolRules | None:
         names = {name.casefold() for name in subject.names}
         kind, argument = (subject.kind, MAIN_ARGUMENT[subject.kind]) if subject.kind else _kind_by_name(subject)
         if "agent" in names or "task" in names:
@@ -176,7 +178,7 @@ class Rulebook:
             spelled = {name.casefold() for name in subject.names}
             own = [rule for rule in own if rule.kind or rule.effect != "allow" or any(map(rule.names, spelled))]
         paths = [rule for rule in near if rule.tool in ("read", "edit") and not rule.conditions]
-        return Reach(kind, argument, own, paths)
+        return ToolRules(kind, argument, own, paths)
 
     def hides(self, subject: Subject) -> bool:
         """Whether a deny rule refuses every call, so that the tool need not be offered at all."""

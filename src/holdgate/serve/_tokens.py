@@ -63,13 +63,13 @@ class Tokens:
         """The name of a token, or None if it is not accepted."""
         return self._match(_digest(token), lambda digest: digest)
 
-    def ticket(self, name: str, seconds: float) -> str:
+    def cookie_for(self, name: str, seconds: float) -> str:
         """A stand-in for a token, fit for a cookie: it does not reveal the token, is like no other, and expires."""
         claim = f"{int(time.time() + seconds)}-{secrets.token_hex(16)}"
         return f"{claim}.{_sign(self._digests[name], claim).decode()}"
 
-    def name_of_ticket(self, ticket: str) -> str | None:
-        claim, _, signature = ticket.partition(".")
+    def name_of_cookie(self, cookie: str) -> str | None:
+        claim, _, signature = cookie.partition(".")
         if not (parts := re.fullmatch("([0-9]{1,12})-[0-9a-f]+", claim)) or int(parts[1]) < time.time():
             return None
         return self._match(signature.encode(errors="replace"), lambda digest: _sign(digest, claim))

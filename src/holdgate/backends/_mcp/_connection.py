@@ -17,7 +17,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from holdgate._version import __version__
 from holdgate.backends._mcp._callers import NOBODY, Caller, Peer
-from holdgate.backends._mcp._server_requests import BackChannel
+from holdgate.backends._mcp._server_requests import ServerRequests
 from holdgate.backends._mcp._wire import tapped
 from holdgate.core._errors import ContractError, describe
 
@@ -55,7 +55,7 @@ class Connection:
         self._transport = transport
         self._explain = explain
         self._on_tools = on_tools
-        self.back = BackChannel(peer)
+        self.back = ServerRequests(peer)
         self.offers = peer.offers if peer else {}
         self.stateless = False
         self.open_requests = 0

@@ -24,7 +24,7 @@ _TIME_TO_TAKE_ROOTS = 0.1
 _PAUSE_BETWEEN_EMPTY_ROUNDS = 0.1
 
 
-class BackChannel:
+class ServerRequests:
     """The way back from one connection to its callers. `peer` is the client that it belongs to, unless it is shared."""
 
     def __init__(self, peer: Peer | None) -> None:

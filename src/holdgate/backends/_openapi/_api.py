@@ -6,7 +6,7 @@ from typing import Any
 
 from holdgate.backends._openapi._credentials import Credentials
 from holdgate.backends._openapi._document import ApiDocument, Inexpressible, fetch, read_document
-from holdgate.backends._openapi._http import Exchange, HttpSender
+from holdgate.backends._openapi._http import HttpSender, ReadyRequest
 from holdgate.backends._openapi._operations import ApiOperation, OperationReader, RequestTemplate, operations_of
 from holdgate.backends._openapi._requests import HttpRequest, Routes, build
 from holdgate.backends._openapi._uploads import Contents, FilesToUpload, ReadFiles
@@ -131,7 +131,7 @@ class OpenAPI(ToolSource):
         given = credentials.for_request(recipe.security, recipe.credential_places)
         url, headers = request.addressed(recipe.server, given)
         secrets = [spelling for credential in given for spelling in credential.spellings]
-        exchange = Exchange(recipe.method, url, headers, request.content, changes, recipe.answer_headers)
+        exchange = ReadyRequest(recipe.method, url, headers, request.content, changes, recipe.answer_headers)
         report = self._sender.send(exchange, secrets)
         if report.audit.get("http_status") in (401, 403) and not given:
             return report._replace(error=f"{report.error} ({credentials.advice()})")

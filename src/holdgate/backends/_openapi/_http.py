@@ -49,7 +49,7 @@ def _scrub_log(record: logging.LogRecord) -> bool:
 logging.getLogger("httpx2").addFilter(_scrub_log)
 
 
-class Exchange(NamedTuple):
+class ReadyRequest(NamedTuple):
     """A request that is ready to go."""
 
     method: str
@@ -74,7 +74,7 @@ class HttpSender:
         if client is not None:
             client.close()
 
-    def send(self, exchange: Exchange, secrets: list[str]) -> Report:
+    def send(self, exchange: ReadyRequest, secrets: list[str]) -> Report:
         """Send a request, and report what came of it with the `secrets` masked."""
         secrets = sorted(set(secrets), key=len, reverse=True)
         token = _hidden.set(secrets)
@@ -93,7 +93,7 @@ class HttpSender:
         output, error_text, facts = scrubbed([report.output, report.error, dict(report.audit)], secrets)
         return report._replace(output=output, audit=facts, error=error_text and shorten(error_text, 2000))
 
-    def _exchange(self, exchange: Exchange) -> Report:
+    def _exchange(self, exchange: ReadyRequest) -> Report:
         method, url, headers, content, changes, _ = exchange
         with self._lock:
             client = self._client = self._client or httpx2.Client()
@@ -135,7 +135,7 @@ def _read(response: httpx2.Response, give_up: float) -> tuple[bytes, bool]:
     return bytes(data), False
 
 
-def _report(response: httpx2.Response, data: bytes, cut: bool, exchange: Exchange) -> Report:
+def _report(response: httpx2.Response, data: bytes, cut: bool, exchange: ReadyRequest) -> Report:
     code, output, changes = response.status_code, _decoded(response, data), exchange.changes
     facts: dict[str, Any] = {"http_status": code, "truncated": cut}
     wanted = {*_ALWAYS_KEPT, *map(str.lower, exchange.answer_headers)}.difference(_NEVER_KEPT)

@@ -8,7 +8,7 @@ from holdgate.core._tiers import Tier
 from holdgate.policy._files._judge import WRITES, Use
 from holdgate.policy._files._places import SINKS
 from holdgate.policy._rules._wildcard import matches, split_stars
-from holdgate.policy._shell._model import UNKNOWN, FolderChange, Invocation, Stdin, Word, literal
+from holdgate.policy._shell._model import UNKNOWN, FolderMove, Invocation, Stdin, Word, literal
 from holdgate.policy._shell._programs._spec import (
     SERVICE,
     UNPROVEN,
@@ -24,7 +24,7 @@ _NAMES_ONLY = "-l -L --files --files-with-matches --files-without-match --name-o
 class CallScope(Protocol):
     programs: Mapping[str, ProgramSpec]
     commands: list[Invocation]
-    moves: tuple[FolderChange, ...]
+    moves: tuple[FolderMove, ...]
     stdin: Stdin
     depth: int
 

@@ -1,7 +1,6 @@
 """What the analysis makes of a command line: words, commands and the files that they use."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from holdgate.core._tiers import Tier
@@ -65,13 +64,6 @@ def literal(text: str) -> Word:
     return Word(text, text, text, shape, numeric=text.isascii() and text.isdigit())
 
 
-@lru_cache(maxsize=256)
-def plain(text: str) -> Word:
-    """`literal`, for ASCII text without a glob's characters or a tilde. Most words are such, and many recur."""
-    # A named tuple's own constructor takes twice as long.
-    return tuple.__new__(Word, (text, text, text, text, False, False, text.isdigit(), False, False, False))
-
-
 def unknown(text: str, *, listed: bool = False) -> Word:
     return Word(text, None, "", UNKNOWN, listed=listed)
 
@@ -85,7 +77,7 @@ def number_or_nothing(text: str) -> Word:
     return unknown(text)._replace(numeric=True)
 
 
-class FolderChange(NamedTuple):
+class FolderMove(NamedTuple):
     """A change of folder. It is `certain` if it surely came before the command that carries it."""
 
     to: Word
@@ -95,7 +87,7 @@ class FolderChange(NamedTuple):
 class FileAccess(NamedTuple):
     word: Word
     use: Use
-    moves: tuple[FolderChange, ...]
+    moves: tuple[FolderMove, ...]
     redirect: bool = False
     """It is the shell that opens the file, so a rule for the program does not cover it."""
     within: Word | None = None
@@ -129,7 +121,7 @@ class Invocation:
     """Whatever allows the program that starts it allows it too."""
     lists = False
     """It prints names of files, or passes on what it is given."""
-    git_at: tuple[FolderChange, ...] | None = None
+    git_at: tuple[FolderMove, ...] | None = None
     """Where git would look for its repository."""
     prefix = ""
     """The program and its subcommand, if a rule for all of their uses would be a narrow one."""
@@ -139,7 +131,7 @@ class Invocation:
     """The program with its arguments, and then each subcommand with those that follow it."""
     also_allowed_as: tuple[tuple[str, int], ...] = ()
 
-    def __init__(self, text: str, moves: tuple[FolderChange, ...] = ()) -> None:
+    def __init__(self, text: str, moves: tuple[FolderMove, ...] = ()) -> None:
         self.text = text
         self.moves = moves
         self.accesses: list[FileAccess] = []

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from holdgate.core._text import quote
 from holdgate.policy._shell._expansions import WordReader
-from holdgate.policy._shell._model import UNKNOWN, Invocation, Stdin, UnreadableCommand, Word, literal, plain, unknown
+from holdgate.policy._shell._model import UNKNOWN, Invocation, Stdin, UnreadableCommand, Word, literal, unknown
 from holdgate.policy._shell._words import Piece, join
 
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*")
@@ -52,7 +52,7 @@ def read_simple(reader: WordReader) -> SimpleCommand:
             words = found[1].split()
             if not simple.words and words[0] in RESERVED:
                 raise _misread_keyword(words[0])
-            simple.words += map(plain, words)
+            simple.words += map(literal, words)
             simple.end, reader.at = start + len(found[1]), found.end()
             continue
         if found := _REDIRECT.match(text, start):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.policy._shell._call import ProgramCall
-from holdgate.policy._shell._model import UNKNOWN, FileAccess, FolderChange, Stdin, Word, literal, unknown
+from holdgate.policy._shell._model import UNKNOWN, FileAccess, FolderMove, Stdin, Word, literal, unknown
 from holdgate.policy._shell._programs._spec import ProgramSpec, SortedArguments, read_arguments
 from holdgate.policy._shell._words import join
 from holdgate.policy._shell._wrappers import fill, mark_bulk
@@ -209,7 +209,7 @@ def _yq(call: ProgramCall) -> None:
 
 def git_options(call: ProgramCall, found: SortedArguments) -> None:
     """Judge the options before git's subcommand, as in `git -C folder -c key=value`."""
-    call.command.moves += tuple(FolderChange(folder) for folder in found.values_of("-C")[:8])
+    call.command.moves += tuple(FolderMove(folder) for folder in found.values_of("-C")[:8])
     if len(found.values_of("-C")) > 8:
         call.command.doubts("git changes its folder too often to follow")
     call.command.git_at = call.command.moves

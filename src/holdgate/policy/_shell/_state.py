@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import attrgetter
 
-from holdgate.policy._shell._model import FolderChange, Invocation, Stdin, UnreadableCommand, Word, unknown
+from holdgate.policy._shell._model import FolderMove, Invocation, Stdin, UnreadableCommand, Word, unknown
 from holdgate.policy._shell._variables import Variables, harmless_in_shell
 
-Mark = tuple[tuple[FolderChange, ...], int]
-Outer = tuple[tuple[FolderChange, ...], Stdin, int]
+Mark = tuple[tuple[FolderMove, ...], int]
+Outer = tuple[tuple[FolderMove, ...], Stdin, int]
 
 _MOST_COMMANDS = 10_000
 _MOST_MOVES = 12
 _LISTS = attrgetter("lists")
-_ELSEWHERE = FolderChange(unknown("another folder"))
+_ELSEWHERE = FolderMove(unknown("another folder"))
 
 
 class ShellState:
@@ -24,7 +24,7 @@ class ShellState:
         self.in_background: list[Invocation] = []
         """Those that were started with `&`, and that nothing has waited for."""
         self.variables = Variables()
-        self.moves: tuple[FolderChange, ...] = ()
+        self.moves: tuple[FolderMove, ...] = ()
         self.stdin = Stdin()
         self.depth = 0
         self._budget = 20_000 + 8 * length
@@ -52,7 +52,7 @@ class ShellState:
         self.variables.assign(name, value, site)
 
     def move(self, to: Word) -> None:
-        self.moves = (*self.moves, FolderChange(to)) if len(self.moves) < _MOST_MOVES else (_ELSEWHERE,)
+        self.moves = (*self.moves, FolderMove(to)) if len(self.moves) < _MOST_MOVES else (_ELSEWHERE,)
 
     def only_lists(self, since: int) -> bool:
         return since < len(self.commands) <= since + 20 and all(map(_LISTS, self.commands[since:]))
@@ -77,7 +77,7 @@ class ShellState:
         """Stop relying on what came since `mark`, which may not have run."""
         moves, variables = mark
         if self.moves[: len(moves)] == moves:
-            self.moves = (*moves, *(FolderChange(move.to, certain=False) for move in self.moves[len(moves) :]))
+            self.moves = (*moves, *(FolderMove(move.to, certain=False) for move in self.moves[len(moves) :]))
         self.variables.forget_since(variables)
 
     def lose_folder(self, since: int) -> None:

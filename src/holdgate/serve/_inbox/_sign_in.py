@@ -63,7 +63,7 @@ class ApplicationSignIn:
 
 
 class TokenSignIn:
-    """A browser trades its token for a ticket, which counts while the ledger lists it. So signing out ends it."""
+    """A browser trades its token for a cookie, which counts while the ledger lists it. So signing out ends it."""
 
     def __init__(self, tokens: Tokens, reviewer_named: Callable[[str], Reviewer], storage: Storage) -> None:
         self._tokens, self._reviewer_named, self._storage = tokens, reviewer_named, storage
@@ -76,8 +76,8 @@ class TokenSignIn:
         if (token := bearer(request.scope)) is not None:
             name = self._tokens.name_of(token)
         else:
-            name = self._tokens.name_of_ticket(ticket := _ticket(request))
-            if name is not None and not await YIELDING.block(lambda: self._storage.ledger.memory.get(_key(ticket))):
+            name = self._tokens.name_of_cookie(cookie := _cookie(request))
+            if name is not None and not await YIELDING.block(lambda: self._storage.ledger.memory.get(_key(cookie))):
                 return None
         return None if name is None else self._reviewer_named(name or system_user())
 
@@ -95,14 +95,14 @@ class TokenSignIn:
         onward = form["next"] if _PAGE_PATH.fullmatch(form.get("next", "")) else "/"
         if (name := self._tokens.name_of(form.get("token", "").strip())) is None:
             return _ask_for_token(request, onward, "That token is not accepted. A restart may have made a new one.")
-        return await self._swap_ticket(request, self._tokens.ticket(name, _SIGNED_IN_FOR), onward)
+        return await self._swap_cookie(request, self._tokens.cookie_for(name, _SIGNED_IN_FOR), onward)
 
     async def _sign_out(self, request: Request) -> Response:
-        return await self._swap_ticket(request, "", "/")
+        return await self._swap_cookie(request, "", "/")
 
-    async def _swap_ticket(self, request: Request, new: str, onward: str) -> Response:
+    async def _swap_cookie(self, request: Request, new: str, onward: str) -> Response:
         def record() -> None:
-            if self._tokens.name_of_ticket(old := _ticket(request)) is not None:
+            if self._tokens.name_of_cookie(old := _cookie(request)) is not None:
                 self._storage.ledger.memory.update(_key(old), lambda _: None)
             if new:
                 self._storage.ledger.memory.update(_key(new), lambda _: True)
@@ -115,12 +115,12 @@ class TokenSignIn:
         return response
 
 
-def _ticket(request: Request) -> str:
+def _cookie(request: Request) -> str:
     return request.cookies.get(_cookie_name(request), "")
 
 
-def _key(ticket: str) -> str:
-    return digest(["inbox ticket", ticket])
+def _key(cookie: str) -> str:
+    return digest(["inbox ticket", cookie])  # Ledgers list their sign-ins under this key.
 
 
 def _cookie_name(request: Request) -> str:

@@ -8,7 +8,7 @@ from holdgate.core._tiers import Tier
 from holdgate.policy._shell._model import Word
 
 ROLES = ("text", "name", "file", "written", "tree", "other")
-"""What an operand or a flag's value is: plain text, or a path with one of the uses in `_files.py`."""
+"""What an operand or a flag's value is: plain text, or a path with one of the uses in `policy/_files/_judge.py`."""
 
 UNPROVEN = "unproven"
 
