@@ -46,7 +46,7 @@ def move_on(wiring: Wiring, thread: object, context: Any, calls: Sequence[ToolCa
 
 
 def move_on_unseen(wiring: Wiring, thread: object, context: Any) -> list[tuple[ToolCall, str]]:
-    """Do as `move_on` for a history that lacks its open calls, which only the thread can find. Returns the calls too."""
+    """`move_on` for a history that lacks its open calls, which only the thread can find. Returns the calls too."""
     if thread is None or parent_call() is not None:  # A sub-agent's task is no new message of the user's.
         return []
     setup, principal = setup_of(wiring.gate), label(wiring.principal(context))

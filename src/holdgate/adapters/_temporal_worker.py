@@ -84,7 +84,7 @@ class GateActivities:
         waiting = [str(result.proposal_id) for result in outcome if result.status in ON_ITS_WAY]
         waiter = [activity.info().workflow_id, request["key"]]
         for id in waiting:
-            # First this, and then a look: a decision is either seen by the look, or followed by a signal.
+            # Register before reading the outcome, so that a decision is either read now or signalled later.
             await YIELDING.block(self._note_waiter, id, waiter)
             await wait_for(self._setup, YIELDING, id, None, through=[Status.RUNNING])
         if waiting:  # A refused program has no key, so another look would judge and record it again.
@@ -125,7 +125,7 @@ class GateActivities:
 
 
 def _fitted(outcome: dict[str, Any]) -> dict[str, Any]:
-    """An outcome with its largest outputs cut to fit. Temporal refuses a result of over 2 MB, and would retry for ever."""
+    """Cut an outcome's largest outputs to fit. Temporal refuses a result of over 2 MB, and would retry for ever."""
     excess = len(json.dumps(outcome)) - _MOST_BYTES
     for size, result in sorted(((len(json.dumps(r["output"])), r) for r in outcome["results"]), key=lambda x: -x[0]):
         if excess > 0 and size > _KEPT_CHARACTERS:

@@ -277,7 +277,7 @@ class Turn:
         if decided is not None and record.status is Status.HELD:
             await self._approve(pace, record, call, decided)
         setup, state = self._for_proposal(record, call)
-        # If another worker has it, it ends, or its lease does.
+        # If another worker runs it, wait until it ends or its lease does.
         return await wait_for(setup, pace, record.id, None, state, through=[Status.RUNNING])
 
     async def _approve(self, pace: Pace, record: Record, call: FrameworkCall, decided: FrameworkApproval) -> None:

@@ -36,7 +36,7 @@ def load_profile(source: str | os.PathLike[str]) -> Profile:
     try:
         stat = os.stat(path)
     except OSError:
-        return _compile(path)  # Reading it words the error.
+        return _compile(path)  # Reading the file then gives the error.
     return _cached(path, stat.st_dev, stat.st_ino, stat.st_mtime_ns, stat.st_size)
 
 

@@ -16,6 +16,6 @@ _DIALECT = Dialect(
 
 
 def function_of(tool: Json, strict: bool) -> Json:
-    # The flag is always given, since the Responses API takes its absence for a wish.
+    # The flag is always given, since the Responses API turns strict mode on where it is absent.
     rewritten = strict_schema(tool["parameters"], _DIALECT, Counter()) if strict else None
     return {**tool, "parameters": rewritten or tool["parameters"], "strict": rewritten is not None}

@@ -94,7 +94,7 @@ def _entries(document: Document) -> dict[str, Any]:
 
 
 def _is_gateway(entry: Mapping[str, Any]) -> bool:
-    """Whether an entry starts holdgate's gateway. A gateway that served its own entry would start itself without end."""
+    """Whether an entry starts holdgate's gateway. One that served its own entry would start itself without end."""
     return _GATEWAY.search(" ".join(map(str, [entry.get("command", ""), *entry.get("args", ())]))) is not None
 
 

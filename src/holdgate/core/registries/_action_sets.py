@@ -67,7 +67,7 @@ class ToolSet(Registry):
 
 
 class ActionSet(Registry):
-    """A registry of what the agent may ask for: every action has a premise, and none runs before a person approves it."""
+    """A registry of what the agent may ask for: each action has a premise, and runs only once it is approved."""
 
     def add(
         self, capability: Capability, premise: Premise | None = None, run: Handler | None = None, ask: Ask | None = None

@@ -58,7 +58,7 @@ def judge(
     if potent:
         command.covered = False
         command.changes(f"setting {potent[0].partition('=')[0]} can change what {quote(program)} does")
-    if command.reason:  # It is no proven read.
+    if command.reason:  # It is not proven to only read.
         if program != "git":
             _check_self_approval(command, words)
         prose = any(spelling.startswith(_TAKES_PROSE) for spelling in command.denied_as())
