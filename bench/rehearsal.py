@@ -12,7 +12,7 @@ from unittest.mock import patch
 from bench.harness import Row, Timer, race, spawned, timed
 from holdgate import Gate
 from holdgate.builtin import builtin_registry
-from holdgate.builtin._rehearsal import why_no_rehearsal
+from holdgate.rehearsal._driver import why_no_rehearsal
 
 _MAKEFILE = "app: $(patsubst %.c,%.o,$(wildcard *.c))\n\tcc -o $@ $^ -lm\n%.o: %.c\n\tcc -O2 -c $< -o $@\n"
 _HEADERS = "".join(f"#include <{name}.h>\n" for name in ("math", "stdio", "stdlib", "string", "unistd"))

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from holdgate.builtin import _edit, _read
-from holdgate.changes import _rewrite
+from holdgate.changes import _edits, _swap
 from holdgate.policy._rulebook import Rulebook
 from holdgate.runtime._session import Session
 from tests.builtin.support import bash, edit, gate_with, seen, tree, write
@@ -20,9 +20,9 @@ WRITER = """
 import os, resource, signal
 from holdgate import Gate
 from holdgate.builtin import default_registry
-from holdgate.changes import _disk
+from holdgate.changes import _exact_path
 
-def limited(*args, stage=_disk._stage):
+def limited(*args, stage=_exact_path._stage):
     resource.setrlimit(resource.RLIMIT_FSIZE, (4096, resource.RLIM_INFINITY))
     try:
         stage(*args)
@@ -61,14 +61,17 @@ def test_a_full_disk_leaves_the_old_file_whole():
 @pytest.mark.slow
 @pytest.mark.parametrize("system", ["", "vars(os).pop('O_TMPFILE', None)"])
 def test_a_write_that_fails_halfway_leaves_the_old_file_whole_and_no_litter(system):
-    assert run_writer(f"_disk._stage = limited; {system}").stdout == "cannot write disk/f: file too large\n['f'] old\n"
+    assert (
+        run_writer(f"_exact_path._stage = limited; {system}").stdout
+        == "cannot write disk/f: file too large\n['f'] old\n"
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "number", "tidy"),
     [
-        ("_disk._stage = limited; signal.signal(signal.SIGXFSZ, signal.SIG_DFL)", signal.SIGXFSZ, True),
+        ("_exact_path._stage = limited; signal.signal(signal.SIGXFSZ, signal.SIG_DFL)", signal.SIGXFSZ, True),
         ("os.fsync = die", signal.SIGKILL, True),
         ("os.rename = die", signal.SIGKILL, False),
     ],
@@ -139,10 +142,10 @@ def test_a_change_between_the_plan_and_the_write_is_not_overwritten(gate, monkey
 def test_undo_never_destroys_another_writers_work(gate, monkeypatch, moment):
     path = seen(gate, "f", b"a")
     if moment == "just after the edit":
-        after_first(monkeypatch, _rewrite, "replace", lambda: path.write_bytes(b"theirs"))
+        after_first(monkeypatch, _edits, "replace", lambda: path.write_bytes(b"theirs"))
     result = edit(gate, path, "a", "b")
     if moment == "just before the undo":
-        after_first(monkeypatch, _rewrite, "content", lambda: path.write_bytes(b"theirs"))
+        after_first(monkeypatch, _swap, "identity", lambda: path.write_bytes(b"theirs"))
     assert ([undone.status for undone in gate.undo(result.run_id)], path.read_bytes()) == (["stale"], b"theirs")
 
 

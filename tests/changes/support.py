@@ -9,12 +9,12 @@ from pathlib import Path
 from holdgate import Gate, Registry, Report, Tier, Tool
 from holdgate.builtin import default_registry
 from holdgate.builtin._contracts import contract, text
-from holdgate.changes._checkpoint import take_checkpoint
-from holdgate.changes._layers import read_layers
-from holdgate.changes._store import Workspace
-from holdgate.changes._stored import load_changes
+from holdgate.changes._checkpoint import begin_checkpoint
+from holdgate.changes._store import load
+from holdgate.changes._store_folder import Workspace
 from holdgate.core._prepared import PreparedCall, Reading
 from holdgate.core.tools._premises import Preparer
+from holdgate.rehearsal._layers import read_layers
 from tests.support import unavailable
 
 GIT = "git -c user.name=A -c user.email=a@example.com -c init.defaultBranch=main"
@@ -77,35 +77,34 @@ def kept(command, root, **options):
 
 
 def checkpointed(command, root):
-    point = take_checkpoint([str(root)])
+    point = begin_checkpoint([str(root)])
     sh(command, root)
-    return point.changes()
+    return point.finish()
 
 
 class _Running(PreparedCall):
     def __init__(self, ctx):
-        self.ctx, self.point = ctx, take_checkpoint([ctx.cwd])
-        super().__init__(Reading(True, self.point.mark, self.point.mark))
+        self.ctx, self.point = ctx, begin_checkpoint([ctx.cwd])
+        super().__init__(Reading(True, changes_id=self.point.id))
 
     def keep(self):
         done = subprocess.run(["bash", "-c", self.ctx.call.args["script"]], cwd=self.ctx.cwd)
-        changes = self.point.changes()
+        changes = self.point.finish()
         self.reading = changes.reading(self.ctx.cwd)
         return Report(error=f"exit {done.returncode}" if done.returncode else None, audit={"changes": changes.summary})
 
 
 class _Rehearsing(PreparedCall):
     def __init__(self, ctx):
-        self.id = ctx.idempotency_key
-        self.changes = load_changes(ctx.shown) if ctx.shown else rehearsed(ctx.call.args["script"], ctx.cwd)
+        self.changes = load(ctx.shown.changes_id) if ctx.shown else rehearsed(ctx.call.args["script"], ctx.cwd)
         super().__init__(self.changes.reading(ctx.cwd))
 
     def keep(self):
         self.changes.keep()
         return Report(audit={"changes": self.changes.summary})
 
-    def set_aside(self):
-        self.changes.set_aside(self.id)
+    def set_aside(self, record_id):
+        self.changes.set_aside(record_id)
 
     def discard(self):
         self.changes.discard()

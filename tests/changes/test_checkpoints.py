@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from holdgate.changes import _snapshot
-from holdgate.changes._checkpoint import find_checkpoint, take_checkpoint
+from holdgate.changes._checkpoint import begin_checkpoint, find_checkpoint
 from holdgate.changes._model import ChangesError
 from tests.changes.support import checkpointed, sh, tree
 
@@ -38,7 +38,7 @@ def test_ignored_and_large_files_are_left_alone_and_named(project, monkeypatch):
     changes = checkpointed("rm -r dist a.txt; echo small >large", project)
     changes.undo()
     assert (names(changes, project), Path("large").read_text(), os.path.exists("a.txt")) == (["a.txt"], "small\n", True)
-    assert changes.note.startswith("what it did to dist, large cannot be undone: a checkpoint does not cover ignored")
+    assert changes.caveat.startswith("what it did to dist, large cannot be undone: a checkpoint does not cover ignored")
 
 
 @pytest.mark.parametrize(
@@ -85,9 +85,9 @@ def test_a_new_file_in_a_folder_of_ignored_files_is_covered(project):
 def test_writes_in_quick_succession_are_all_seen(project):
     history = []
     for number in range(10):
-        point = take_checkpoint([str(project)])
+        point = begin_checkpoint([str(project)])
         Path("a.txt").write_text(f"{number}\n")
-        history.append(point.changes())
+        history.append(point.finish())
     for changes in reversed(history):
         changes.undo()
     assert Path("a.txt").read_text() == "a\n"
@@ -97,25 +97,24 @@ def test_named_files_are_covered_wherever_they_are_and_in_another_process(projec
     sh("echo secret >.gitignore", project)
     before = tree(tmp_path)
     files = ["secret", "link", "../outside/new/f"]
-    script = f"from holdgate.changes._checkpoint import *; import sys; take_checkpoint(files={files}, key='k'); "
-    script += "print({'sqlalchemy', 'subprocess', 'hashlib', 'dataclasses'} & set(sys.modules))"
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "set()\n"
+    script = f"from holdgate.changes._checkpoint import *; print(begin_checkpoint(files={files}).id, end='')"
+    id = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     sh("echo x >secret; echo x >link; mkdir -p ../outside/new; touch ../outside/new/f", project)
-    find_checkpoint("k").changes().undo()
-    assert (tree(tmp_path), find_checkpoint("k")) == (before, None)
+    find_checkpoint(id).finish().undo()
+    assert (tree(tmp_path), find_checkpoint(id)) == (before, None)
 
 
 def test_the_ledger_and_the_store_are_no_part_of_a_project(project, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(project / "empty"))
-    point = take_checkpoint([str(project)], skip=["l.db"])
+    point = begin_checkpoint([str(project)], skip=["l.db"])
     sh("touch l.db l.db-wal x", project)
-    assert names(point.changes(), project) == ["x"]
+    assert names(point.finish(), project) == ["x"]
 
 
 def test_too_many_files_and_a_missing_git_are_reported(project, monkeypatch):
     monkeypatch.setattr(_snapshot, "MOST_FILES", 3)
     with pytest.raises(ChangesError, match=r"more than 3 files.*\.gitignore"):
-        take_checkpoint([str(project)])
+        begin_checkpoint([str(project)])
     monkeypatch.setenv("PATH", "")
     with pytest.raises(ChangesError, match="git is not installed"):
-        take_checkpoint([str(project)])
+        begin_checkpoint([str(project)])

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from holdgate.changes._layers import read_layers
 from holdgate.changes._model import ChangesError, Moved
-from holdgate.changes._store import names_in, store_folder
-from holdgate.changes._stored import load_changes
+from holdgate.changes._store import load
+from holdgate.changes._store_folder import names_in, store_folder
+from holdgate.rehearsal._layers import read_layers
 from tests.changes.support import checkpointed, kept, new_layer, rehearsed, sh, tree, whiteout
 
 COMMANDS = {
@@ -42,9 +42,9 @@ def test_keeping_gives_the_tree_of_a_plain_run_and_undo_the_one_before(project, 
     before, after = tree(project), plainly(command, project)
     changes = rehearsed(command, project)
     assert tree(project) == before
-    load_changes(changes.mark).keep()
+    load(changes.id).keep()
     assert tree(project) == after
-    load_changes(changes.mark).undo()
+    load(changes.id).undo()
     assert tree(project) == before
 
 
@@ -56,7 +56,7 @@ def test_a_checkpoint_undoes_the_same_commands(project, command):
     after = tree(project)
     checkpointed("true", project)  # Every name must also be fit to be stored.
     assert after != before
-    load_changes(changes.mark).undo()
+    load(changes.id).undo()
     assert tree(project) == before
 
 

@@ -16,8 +16,8 @@ import pytest
 from holdgate import Approvals
 from holdgate.changes._journal import recover
 from holdgate.changes._model import ChangesError
-from holdgate.changes._store import store_folder
-from holdgate.changes._stored import load_changes
+from holdgate.changes._store import load, stands
+from holdgate.changes._store_folder import store_folder
 from tests.changes.support import kept, rehearsed, script_gate, sh, tree
 from tests.support import ROOT, unavailable
 
@@ -96,13 +96,13 @@ class Trial:
         self.changes = (rehearsed if self.action == "keep" else kept)(COMMAND, self.project)
 
     def run(self):
-        getattr(load_changes(self.changes.mark), self.action)()
+        getattr(load(self.changes.id), self.action)()
 
     def check(self):
         """The tree is old or new, the store agrees, and what was rolled back can be tried again."""
         now = tree(self.project)
         assert now in (self.old, self.new)
-        assert self.changes.standing() == ((now == self.new) == (self.action == "keep"))
+        assert stands(self.changes.id) == ((now == self.new) == (self.action == "keep"))
         assert not os.path.exists(f"{store_folder()}/journal")
         if now == self.old:
             return "old"

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from holdgate import Approvals, Gate, Policy, ToolCall
+from holdgate.changes._eviction import evict
 from holdgate.changes._model import ChangesError
-from holdgate.changes._rewrite import RewrittenFile
-from holdgate.changes._store import DAY, names_in, used
-from holdgate.changes._tidy import tidy
+from holdgate.changes._store import StoredChanges, is_stored, stands
+from holdgate.changes._store_folder import DAY, names_in, used
 from holdgate.cli._main import main
 from holdgate.runtime.review._approvals import storage_of
 from holdgate.runtime.run._changes import release_set_aside
@@ -106,7 +106,7 @@ def test_a_later_change_stands_even_if_the_content_is_the_same_again(gate, first
 @pytest.mark.slow
 @pytest.mark.parametrize("restored", [False, True])
 def test_an_interrupted_undo_of_an_edit_is_finished_by_the_next(gate, project, monkeypatch, restored):
-    before, outcome, undo = tree(project), turn(gate), RewrittenFile.undo
+    before, outcome, undo = tree(project), turn(gate), StoredChanges.undo
 
     def interrupted(changes):
         if restored:
@@ -114,7 +114,7 @@ def test_an_interrupted_undo_of_an_edit_is_finished_by_the_next(gate, project, m
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(RewrittenFile, "undo", interrupted)
+        patch.setattr(StoredChanges, "undo", interrupted)
         with pytest.raises(KeyboardInterrupt):
             gate.undo(outcome.id)
     assert (gate.undo(outcome.id).ok, tree(project)) == (True, before)
@@ -211,7 +211,7 @@ def later(monkeypatch):
 def test_a_run_whose_undo_data_has_aged_says_so_and_still_shows_its_diff(gate, cli, later):
     gate.execute("Try", {"script": "echo ours >a.txt"})
     later(29)
-    tidy()
+    evict()
     assert len(names_in("calls")) == 1
     later(31)
     kept("touch x", os.getcwd())
@@ -226,9 +226,9 @@ def test_only_undo_data_older_than_a_week_makes_room(project, monkeypatch, later
     first, second = kept("rm one", project), rehearsed("rm two", project)
     second.set_aside("a proposal")
     later(6)
-    assert ("its undo needs 0.6 MB, and only 0.4 MB of the 1 MB" in second.no_room(), first.standing()) == (True, True)
+    assert ("its undo needs 0.6 MB, and only 0.4 MB of the 1 MB" in second.no_room(), stands(first.id)) == (True, True)
     later(8)
-    assert (second.no_room(), first.standing()) == ("", False)
+    assert (second.no_room(), stands(first.id)) == ("", False)
 
 
 def test_the_store_stays_within_its_size_when_an_undo_does_not_fit(project, monkeypatch):
@@ -239,21 +239,28 @@ def test_the_store_stays_within_its_size_when_an_undo_does_not_fit(project, monk
     approved.set_aside("a proposal")
     approved.keep()
     unrehearsed = checkpointed("rm two", project)
-    assert (os.path.exists("one"), approved.standing(), names_in("calls"), used() < 1 << 20) == (False, False, [], True)
+    assert (os.path.exists("one"), is_stored(approved.id), unrehearsed.entries, used() < 1 << 20) == (
+        False,
+        False,
+        [],
+        True,
+    )
     sh("head -c 2000000 /dev/zero >three", project)
     with pytest.raises(ChangesError, match="no room for a checkpoint"):
         checkpointed("true", project)
-    assert unrehearsed.note == "what it did to two cannot be undone: its undo data did not fit within HOLDGATE_UNDO_MB"
+    assert (
+        unrehearsed.caveat == "what it did to two cannot be undone: its undo data did not fit within HOLDGATE_UNDO_MB"
+    )
 
 
 def test_old_objects_and_abandoned_work_are_removed(project, later):
     checkpointed("true", project)
-    rehearsed("touch x", project)
+    abandoned = rehearsed("touch x", project)
     later(2)
-    tidy()
-    assert (names_in("calls"), checkpointed("rm a.txt", project).summary["removed"]) == ([], 1)
+    evict()
+    assert (is_stored(abandoned.id), checkpointed("rm a.txt", project).summary["removed"]) == (False, 1)
     later(40)
-    tidy()
+    evict()
     assert (used(), [names_in(f"git/objects/{name}") for name in names_in("git/objects")].count([]) > 3) == (0, True)
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from holdgate import Approvals
-from holdgate.builtin._rehearsal import why_no_rehearsal
 from holdgate.hooks._rehearsing import _inert
-from holdgate.process._view import Obstacle
+from holdgate.rehearsal._driver import why_no_rehearsal
+from holdgate.rehearsal._view import Obstacle
 from tests.hooks.support import Agent, command, files, records, send
 from tests.policy.support import write
 from tests.support import unavailable
@@ -225,7 +225,7 @@ def test_a_reviewer_of_the_hosts_own_question_is_told_why_the_rehearsal_did_not_
 
 
 def test_where_the_system_cannot_rehearse_the_verdicts_are_as_without_it(monkeypatch):
-    monkeypatch.setattr("holdgate.builtin._rehearsal.unfit_system", lambda: Obstacle("this is no Linux", "use one"))
+    monkeypatch.setattr("holdgate.rehearsal._driver.unfit_system", lambda: Obstacle("this is no Linux", "use one"))
     agent = Agent("claude", "--rehearse")
     reply = agent.judge("rm -rf src")
 

@@ -10,8 +10,8 @@ from holdgate import Policy, Tier
 from holdgate.core._decide import is_provisional, tighter
 from holdgate.policy._files._places import python_places
 from holdgate.policy._policy import rulebook_of
-from holdgate.policy._rehearsal._changes import gate_bytecode, incidental, judge_changes, writable_folders
-from holdgate.policy._rehearsal._hidden import hidden_paths
+from holdgate.rehearsal._hidden import hidden_paths
+from holdgate.rehearsal._judge import gate_bytecode, incidental, judge_changes, writable_folders
 from tests.policy.support import BASH, here, judge, write
 
 REHEARSER = BASH._replace(rehearses=lambda scope: True)

@@ -6,7 +6,7 @@ import stat
 import subprocess
 from pathlib import Path
 
-from holdgate.builtin._rehearsal import why_no_rehearsal
+from holdgate.rehearsal._driver import why_no_rehearsal
 from tests.builtin.support import gate_with
 from tests.support import unavailable
 

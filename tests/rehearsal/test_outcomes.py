@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from holdgate.process._reach import reached_for
+from holdgate.rehearsal._reach import reached_for
 from tests.builtin.support import bash, gate_with
 from tests.rehearsal.support import left_in_store, rehearsing_gate, script, sh, snapshot
 from tests.support import eventually, holdgate
@@ -54,11 +54,11 @@ def test_a_check_says_that_the_rehearsal_will_decide_and_runs_nothing(gate):
 def test_a_command_that_changes_nothing_is_not_dropped(gate):
     result = bash(gate, script("echo hello"))
 
-    assert (result.status, result.output, result.audit["changes"], left_in_store()) == (
+    assert (result.status, result.output, result.audit["changes"], result.audit["undoable"]) == (
         "applied",
         "hello\n",
         NOTHING,
-        [],
+        False,
     )
 
 
@@ -304,13 +304,13 @@ def test_a_rehearsal_whose_undo_would_not_fit_is_held(gate, monkeypatch):
 
 
 def test_a_fault_while_rehearsing_never_lets_the_command_run_for_real(gate, monkeypatch):
-    monkeypatch.setattr("holdgate.builtin._rehearsal.writable_folders", lambda *_: 1 / 0)
+    monkeypatch.setattr("holdgate.rehearsal._driver.writable_folders", lambda *_: 1 / 0)
 
     assert (bash(gate, script("touch made")).status, os.path.exists("made")) == ("failed", False)
 
 
 def test_a_view_that_fails_after_its_trial_leaves_the_decision_to_the_text(gate, monkeypatch):
-    monkeypatch.setattr("holdgate.process._view._START", "raise SystemExit('broken')")
+    monkeypatch.setattr("holdgate.rehearsal._view._START", "raise SystemExit('broken')")
 
     held = bash(gate, script("touch made"))
 

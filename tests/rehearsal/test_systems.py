@@ -92,7 +92,7 @@ def test_doctor_knows_a_container_whose_seccomp_profile_refuses_namespaces():
     code = """
 import ctypes, os, struct, sys
 from holdgate.process._bpf import MACHINES, failing, for_call, program, this_machine
-from holdgate.process._inside._kernel import libc
+from holdgate.process._libc import libc
 unshare = (272, 97)[list(MACHINES).index(this_machine())]
 steps = ctypes.create_string_buffer(program(this_machine(), for_call(unshare, failing(1))))
 libc("prctl", 38, 1, 0, 0, 0)

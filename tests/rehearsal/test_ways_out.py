@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from holdgate.process._view import Places, ViewedCommand
+from holdgate.rehearsal._view import Places, ViewedCommand
 from tests.builtin.support import bash
 from tests.rehearsal.support import need, rehearsing_gate, script, sh, snapshot
 

@@ -1,4 +1,4 @@
-"""The Bash tool with `rehearse`: how each of its calls is prepared.
+"""Prepares each call of the Bash tool with `rehearse`.
 
     a provisional call              is rehearsed. Its changes are then kept, set aside for a person, or discarded.
     an approved rehearsal           is loaded, and judged again. The command does not run a second time.
@@ -15,11 +15,9 @@ from typing import Any
 
 from holdgate.builtin._background import commands_of
 from holdgate.builtin._bash_running import Running, in_background, missing_folder, move_to, seconds
-from holdgate.builtin._rehearsal import Rehearsed, rehearse, take_up, why_no_rehearsal
 from holdgate.builtin._shell import Cancellation, cancellable, in_thread
-from holdgate.changes._checkpoint import Checkpoint, take_checkpoint
+from holdgate.changes._checkpoint import Checkpoint, begin_checkpoint
 from holdgate.changes._model import ChangesError
-from holdgate.changes._stored import is_mark
 from holdgate.config._load import sqlite_path
 from holdgate.core._call import ToolCall
 from holdgate.core._context import CallContext, Context
@@ -32,6 +30,7 @@ from holdgate.core.tools._catalog import catalog_of
 from holdgate.core.tools._premises import Preparer
 from holdgate.policy._policy import rulebook_of
 from holdgate.process._bash import Started, command_env
+from holdgate.rehearsal._driver import Rehearsal, rehearse, take_up, why_no_rehearsal
 from holdgate.runtime._session import GateContext, behind_gate
 
 _NOT_PREPARED = "not run: it could not be rehearsed"
@@ -70,15 +69,16 @@ class _PreparedCommand(PreparedCall):
     def __init__(self, ctx: GateContext, running: Running) -> None:
         super().__init__(UNREAD._replace(refusal=_NOT_PREPARED))
         self._ctx, self._running, self._rulebook = ctx, running, rulebook_of(ctx.session.setup.policy)
-        self._rehearsed: Rehearsed | None = None
+        self._rehearsal: Rehearsal | None = None
         self._busy = threading.Lock()
 
     def prepare(self, cancellation: Cancellation) -> None:
         ctx = self._ctx
         with self._busy:
             try:
-                if is_mark(ctx.shown):
-                    self._rehearsed, self.reading = take_up(ctx.shown, self._rulebook, ctx.session.scope)
+                if ctx.shown is not None and ctx.shown.changes_id:
+                    self._rehearsal = take_up(ctx.shown, self._rulebook, ctx.session.scope)
+                    self.reading = self._rehearsal.reading
                 elif is_provisional(ctx.decision) and (not ctx.approved or self._is_edited()):
                     self.reading = self._rehearse(cancellation)
                 else:
@@ -95,20 +95,20 @@ class _PreparedCommand(PreparedCall):
         with self._busy:
             if self.reading.refusal:
                 return Report(error=self.reading.refusal)
-            if self._rehearsed is not None:
-                return self._keep(self._rehearsed)
+            if self._rehearsal is not None:
+                return self._keep(self._rehearsal)
             if self._ctx.decision.tier is Tier.READ_ONLY:
                 return _with_facts(self._running.run(self._ctx, cancellation))
             return self._run_with_checkpoint(cancellation)
 
-    def set_aside(self) -> None:
-        if self._rehearsed is not None and self._rehearsed.changes is not None:
-            self._rehearsed.changes.set_aside(self._ctx.idempotency_key)
+    def set_aside(self, record_id: str) -> None:
+        if self._rehearsal is not None:
+            self._rehearsal.set_aside(record_id)
 
     def discard(self) -> None:
         with self._busy:
-            if self._rehearsed is not None:
-                self._rehearsed.discard()
+            if self._rehearsal is not None:
+                self._rehearsal.discard()
 
     def _is_edited(self) -> bool:
         """An approver's edit is a new command, which nobody has found to need the real world."""
@@ -125,7 +125,7 @@ class _PreparedCommand(PreparedCall):
             with commands_of(ctx).foreground(cancellation.launch(lambda: command)):
                 yield
 
-        rehearsed = rehearse(
+        rehearsal = rehearse(
             ctx.call.arg_str("command"),
             self._rulebook,
             ctx.session.scope,
@@ -134,13 +134,13 @@ class _PreparedCommand(PreparedCall):
             ledger=ctx.session.setup.storage.url,
             watch=watch,
         )
-        if rehearsed.needs_real:
-            return self._for_real(rehearsed.needs_real)
-        self._rehearsed = rehearsed
-        if rehearsed.changes is not None:
-            return rehearsed.reading()
+        if rehearsal.needs_real:
+            return self._for_real(rehearsal.needs_real)
+        self._rehearsal = rehearsal
+        if rehearsal.changes is not None:
+            return rehearsal.reading
         # With nothing to keep, there is nothing to ask about either.
-        return UNREAD if ctx.decision.verdict is Verdict.APPLY else UNREAD._replace(refusal=str(rehearsed.report.error))
+        return UNREAD if ctx.decision.verdict is Verdict.APPLY else UNREAD._replace(refusal=str(rehearsal.report.error))
 
     def _for_real(self, why: str = "") -> Reading:
         ctx = self._ctx
@@ -157,20 +157,18 @@ class _PreparedCommand(PreparedCall):
         held = ctx.decision.verdict is plain.verdict and ctx.decision.tier < plain.tier
         return _FOR_REAL._replace(decision=ctx.decision._replace(tier=plain.tier) if held else plain)
 
-    def _keep(self, rehearsed: Rehearsed) -> Report:
-        report = rehearsed.keep()
-        if rehearsed.changes is None:
-            self.reading = UNREAD
-        else:
-            self.reading = self.reading._replace(after=self.reading.before)
-            move_to(self._ctx, rehearsed.folder)
+    def _keep(self, rehearsal: Rehearsal) -> Report:
+        report = rehearsal.keep()
+        self.reading = rehearsal.reading
+        if rehearsal.changes is not None:
+            move_to(self._ctx, rehearsal.folder)
         return report
 
     def _run_with_checkpoint(self, cancellation: Cancellation) -> Report:
         ctx = self._ctx
         folders, ledger = self._rulebook.files(ctx.session.scope).folders, sqlite_path(ctx.session.setup.storage.url)
         try:
-            point = take_checkpoint(folders, skip=[ledger or ""])
+            point = begin_checkpoint(folders, skip=[ledger or ""])
         except ChangesError as error:
             return _without_undo(self._running.run(ctx, cancellation), error)
         try:
@@ -179,10 +177,10 @@ class _PreparedCommand(PreparedCall):
             point.discard()
             raise
         if in_background(ctx.call):
-            self.reading = Reading(True, point.mark, point.mark)
+            self.reading = Reading(True, changes_id=point.id)
             return _with_facts(report)
         try:
-            changes = point.changes()
+            changes = point.finish()
         except ChangesError as error:
             return _without_undo(report, error)
         self.reading = changes.reading(ctx.cwd)
@@ -192,7 +190,7 @@ class _PreparedCommand(PreparedCall):
 def _finishing(point: Checkpoint) -> Callable[[], None]:
     def finish() -> None:
         with suppress(ChangesError):  # An undo will say that the changes are not in the store.
-            point.changes()
+            point.finish()
 
     return finish
 

@@ -1,4 +1,4 @@
-"""Running a Bash call on the real files."""
+"""Runs a Bash call on the real files."""
 
 import os
 import re

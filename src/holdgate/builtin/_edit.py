@@ -1,7 +1,7 @@
 """The Edit and Write tools.
 
-Preparing works out the whole change, so that the ledger has the prior bytes and the approver a diff. Keeping only puts
-those very bytes in place. The runtime undoes it from the record, as it does all changes to files.
+Preparing works out the whole change, so that an approver has a diff. Keeping stores the changes and puts those very
+bytes in place. The runtime undoes them from the store, as it does all changes to files.
 """
 
 import os
@@ -14,17 +14,17 @@ from holdgate.builtin._contracts import contract, flag, text
 from holdgate.builtin._files import FILE_PATH, check_path, failure, judge_again, last_read, mark_read, resolve, shown
 from holdgate.builtin._match import substitute
 from holdgate.changes._diff import diff_of
-from holdgate.changes._disk import (
+from holdgate.changes._edits import edit_file
+from holdgate.changes._encoding import decode, is_binary, printable, with_endings
+from holdgate.changes._exact_path import (
     LARGEST,
     TOO_LARGE,
     content,
-    first_missing_folder,
 )
-from holdgate.changes._encoding import decode, is_binary, printable, with_endings
-from holdgate.changes._rewrite import RewrittenFile
 from holdgate.core._call import ToolCall
 from holdgate.core._context import CallContext
 from holdgate.core._errors import LedgerError, ToolError
+from holdgate.core._ids import new_id
 from holdgate.core._prepared import PreparedCall, Reading
 from holdgate.core._result import Report
 from holdgate.core._text import plural, quote
@@ -43,19 +43,16 @@ class _NewContent(PreparedCall):
         self, tool: "_Rewriter", ctx: CallContext, path: str, old: bytes | None, new: bytes, remark: str
     ) -> None:
         self._tool, self._ctx, self._path, self._old, self._new, self._remark = tool, ctx, path, old, new, remark
-        self._new_folder = first_missing_folder(path)
         self._diff = diff_of(printable(path.removeprefix(os.path.join(ctx.cwd, ""))), old, new)
-        # To take back a new file, an undo needs no bytes, but has to know which folders came with it.
-        kept = os.fsencode(self._new_folder) if old is None else old
-        super().__init__(Reading(new != old, _state(path, old), _state(path, new), diff=self._diff.text, kept=kept))
+        self._id = new_id()
+        before, after = _state(path, old), _state(path, new)
+        super().__init__(Reading(new != old, before, after, diff=self._diff.text, changes_id=self._id))
 
     def keep(self) -> Report:
         ctx, path, old, new, diff, remark = self._ctx, self._path, self._old, self._new, self._diff, self._remark
-        changes = RewrittenFile(path, old, new, self._new_folder)
         try:
             judge_again(ctx, path)
-            if new != old:
-                changes.keep()
+            changes = edit_file(self._id, path, old, new)
         except (OSError, ToolError) as error:
             return failure(self._tool.verb, ctx.call, error)
         ctx.emit({"kind": "diff", "file_path": printable(path), "diff": diff.text})

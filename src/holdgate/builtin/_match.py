@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from heapq import nlargest
 from itertools import islice, pairwise
 
-from holdgate.changes._disk import LARGEST, TOO_LARGE
 from holdgate.changes._encoding import printable, usual_ending, with_endings
+from holdgate.changes._exact_path import LARGEST, TOO_LARGE
 from holdgate.core._errors import ToolError
 from holdgate.core._text import listing, shorten
 

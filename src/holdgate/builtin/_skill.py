@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from holdgate.builtin._contracts import contract, text
 from holdgate.builtin._read import MOST_BYTES, READ
-from holdgate.changes._disk import content
 from holdgate.changes._encoding import decode, printable
+from holdgate.changes._exact_path import content
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
 from holdgate.core._errors import ToolError

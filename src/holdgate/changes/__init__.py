@@ -1,6 +1,7 @@
-"""What a call did to files: finding it, showing it, keeping it and undoing it.
+"""What calls did to files: finding that, storing it, showing it, keeping it and undoing it.
 
-The coding-agent hook loads this package in a cold process, so whatever is slow to import is imported where it is used.
+Edits (`_edits.py`), checkpoints (`_checkpoint.py`) and rehearsals each put their changes into the one store, under an
+id that the call's record holds. `_store.py` loads them by that id, and is the place to start reading.
 """
 
 __all__: list[str] = []

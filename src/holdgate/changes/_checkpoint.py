@@ -1,58 +1,52 @@
-"""Checkpoints: the changes of a call that is not rehearsed, found by looking at the files before and after it."""
+"""Finds the changes of a call that is not rehearsed, by looking at the files before and after it."""
 
 import os
 import stat
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
+from holdgate.changes._compare_snapshots import compare
+from holdgate.changes._eviction import make_room
 from holdgate.changes._journal import recover
 from holdgate.changes._model import within
-from holdgate.changes._snapshot import Snapshot, file_name, look, read_marshalled, store_contents, write_marshalled
-from holdgate.changes._store import make_folder, plain_errors, room, store_folder
+from holdgate.changes._snapshot import Snapshot, look, read_marshalled, store_contents, write_marshalled
+from holdgate.changes._store import StoredChanges
+from holdgate.changes._store_folder import checkpoint_file, make_folder, plain_errors
 from holdgate.core._ids import new_id
-
-if TYPE_CHECKING:
-    from holdgate.changes._stored import StoredChanges
 
 _SIDE_FILES = ("", "-wal", "-shm", "-journal")
 
 
-class Checkpoint:
-    """The files before a call."""
+class Checkpoint(NamedTuple):
+    """The files before a call. Its changes will have the same id."""
 
-    def __init__(
-        self, before: Snapshot, id: str, file: str, folders: Sequence[str], files: Sequence[str], skip: Sequence[str]
-    ) -> None:
-        self._before, self._id, self._file = before, id, file
-        self._folders, self._files, self._skip = folders, files, skip
+    before: Snapshot
+    id: str
+    folders: Sequence[str]
+    files: Sequence[str]
+    skip: Sequence[str]
 
-    @property
-    def mark(self) -> dict[str, Any]:
-        return {"changes": self._id}
-
-    def changes(self) -> "StoredChanges":
-        """What has changed since, with its undo data stored. This uses the checkpoint up."""
-        from holdgate.changes._comparing import compare
-
+    def finish(self) -> StoredChanges:
+        """Store what has changed since. This uses the checkpoint up."""
         try:
             with plain_errors("find what the call changed"):
-                after = look(self._folders, self._files, self._skip, self._before)
-                return compare(self._id, self._before, after, whole_folders=bool(self._folders))
+                after = look(self.folders, self.files, self.skip, self.before)
+                return compare(self.id, self.before, after, whole_folders=bool(self.folders))
         finally:
             self.discard()
 
     def discard(self) -> None:
         with suppress(OSError):
-            os.unlink(self._file)
+            os.unlink(checkpoint_file(self.id))
 
 
-def take_checkpoint(
-    folders: Iterable[str] = (), *, files: Iterable[str] = (), skip: Collection[str] = (), key: str | None = None
+def begin_checkpoint(
+    folders: Iterable[str] = (), *, files: Iterable[str] = (), skip: Collection[str] = (), id: str | None = None
 ) -> Checkpoint:
     """Note the files in `folders` that git does not ignore, and `files` in any case.
 
-    `skip` names files of holdgate's own, such as a ledger. With `key`, another process can find the checkpoint.
+    `skip` names files of holdgate's own, such as a ledger.
     """
     recover()
     real = sorted({os.path.realpath(folder) for folder in folders})
@@ -60,26 +54,18 @@ def take_checkpoint(
     named = sorted({each for path in files for each in _with_missing_folders(path)})
     skipped = [os.path.realpath(path) + ending for path in skip if path for ending in _SIDE_FILES]
     with plain_errors("take a checkpoint"):
-        id = new_id()
-        file = os.path.join(make_folder("points"), file_name(id if key is None else key))
-        before = look(tops, named, skipped)
-        store_contents(before, tops, _fits)
-        write_marshalled(file, before, id, file, tops, named, skipped)
-    return Checkpoint(before, id, file, tops, named, skipped)
+        make_folder("points")
+        point = Checkpoint(look(tops, named, skipped), id or new_id(), tops, named, skipped)
+        store_contents(point.before, tops, make_room)
+        write_marshalled(checkpoint_file(point.id), *point)
+    return point
 
 
-def find_checkpoint(key: str) -> Checkpoint | None:
+def find_checkpoint(id: str) -> Checkpoint | None:
+    """A checkpoint that any process has begun, unless it has been finished or discarded."""
     with plain_errors("read a checkpoint"):
-        found = read_marshalled(os.path.join(store_folder(), "points", file_name(key)))
+        found = read_marshalled(checkpoint_file(id))
     return Checkpoint(Snapshot(*found[0]), *found[1:]) if found else None
-
-
-def _fits(size: int) -> bool:
-    if size <= room():
-        return True
-    from holdgate.changes._tidy import make_room
-
-    return make_room(size)
 
 
 def _with_missing_folders(path: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""A file's bytes as text, in such a way that the text gives back the very same bytes."""
+"""Decodes a file's bytes in such a way that the text gives back the very same bytes."""
 
 import codecs
 import re

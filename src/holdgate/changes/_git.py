@@ -1,15 +1,17 @@
-"""Running git's plumbing in a repository of our own, and what must be known about the user's.
+"""Runs git's plumbing in a repository of our own, and reads what must be known of the user's.
 
 Git is never run in the user's repository, so none of its settings, filters or hooks can start a program.
 """
 
 import os
+import subprocess
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from holdgate.changes._model import ChangesError
-from holdgate.changes._store import store_folder
+from holdgate.changes._store_folder import store_folder
 from holdgate.core._ids import new_id
 
 _INHERITED = ("PATH", "HOME", "XDG_CONFIG_HOME", "DEVELOPER_DIR")
@@ -35,24 +37,21 @@ def repository() -> str:
 
 @contextmanager
 def git(arguments: Sequence[str], given: bytes = b"", env: Mapping[str, str] | None = None) -> Iterator[BinaryIO]:
-    """Run git to its end, and give what it printed. Importing `subprocess` would take longer than git does."""
+    """Run git to its end, and give what it printed. That is in a file, since it may be a gigabyte."""
     folder = repository()
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     environment = {**inherited, **_ALONE, "GIT_DIR": folder, **(env or {})}
-    with ExitStack() as stack:
-        streams = stdin, stdout, stderr = [stack.enter_context(_nameless(folder)) for _ in range(3)]
-        stdin.write(given)
-        stdin.seek(0)
-        actions = [(os.POSIX_SPAWN_DUP2, stream.fileno(), number) for number, stream in enumerate(streams)]
+    with tempfile.TemporaryFile(dir=folder) as output:
         try:
-            child = os.posix_spawn(_program(), ["git", *arguments], environment, file_actions=actions)
+            done = subprocess.run(
+                [_program(), *arguments], input=given, stdout=output, stderr=subprocess.PIPE, env=environment
+            )
         except OSError as error:
             raise ChangesError(f"git cannot be started ({error.strerror}); checkpoints need it") from None
-        if os.waitpid(child, 0)[1]:
-            stderr.seek(0)
-            raise GitFailed(f"git failed: {stderr.read(300).decode(errors='replace').strip()}")
-        stdout.seek(0)
-        yield stdout
+        if done.returncode:
+            raise GitFailed(f"git failed: {done.stderr[:300].decode(errors='replace').strip()}")
+        output.seek(0)
+        yield output
 
 
 def is_index(path: str) -> bool:
@@ -92,9 +91,3 @@ def _program() -> str:
     if found := next((path for folder in folders if os.access(path := f"{folder}/git", os.X_OK)), None):
         return found
     raise ChangesError("git is not installed, and checkpoints need it; install git")
-
-
-def _nameless(folder: str) -> BinaryIO:
-    file = open(path := os.path.join(folder, f"stream-{new_id()}"), "x+b")  # noqa: SIM115
-    os.unlink(path)
-    return file

@@ -1,4 +1,4 @@
-"""Doing many renames as one, through kills and full disks.
+"""Makes many renames as one, through kills and full disks.
 
     1. Under the store's lock, write the journal: every step, with the identity of what it moves.
     2. Take the steps. Each looks once more at what it is about to replace.
@@ -16,9 +16,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
-from holdgate.changes._disk import folder_of, locked
+from holdgate.changes._exact_path import folder_of, locked
 from holdgate.changes._model import ChangesError, Moved, shown_path
-from holdgate.changes._store import make_folder, plain_errors, read_json, stage_of, store_folder, write_json
+from holdgate.changes._store_folder import make_folder, plain_errors, read_json, stage_of, store_folder, write_json
 from holdgate.changes._trees import remove_tree, sync
 from holdgate.core._ids import new_id
 

@@ -1,4 +1,4 @@
-"""The one model of what a call did to files. Edits, rehearsals and checkpoints all yield it."""
+"""The model of what a call did to files: each path, with its state before and after."""
 
 import os
 from collections import Counter
@@ -32,6 +32,7 @@ class State(NamedTuple):
 
     kind: str
     mode: int | None = None
+    """None for an edit, which changes only content: its file keeps whatever mode and owner it has."""
     size: int = 0
     mtime: int = 0
     digest: str = ""
@@ -67,11 +68,6 @@ Assumed = Mapping[str, State | None]
 class Changes:
     """Every file, link and folder that a call changed. Each folder comes just before what it holds."""
 
-    note = ""
-    """What was left out, or is not covered."""
-    missed = False
-    """The call is known to have removed or overwritten something that is not covered."""
-
     def __init__(self, entries: Sequence[PathChange]) -> None:
         self.entries = entries
 
@@ -85,30 +81,6 @@ class Changes:
         gone = tuple(f"{e.path}/" for e in self.entries if e.after is None and e.path.endswith("/.git"))
         counted = _counted(self.entries)
         return summary_of(Counter(GITS if _is_gits(e) and not e.path.startswith(gone) else e.word for e in counted))
-
-    @property
-    def diff(self) -> str:
-        return self.patch("/")
-
-    def patch(self, cwd: str) -> str:
-        """A unified diff, with the files named as they are from `cwd`."""
-        raise NotImplementedError
-
-    def keep(self) -> None:
-        """Put all of the changes into effect, or none."""
-        raise NotImplementedError
-
-    def check_undo(self, assumed: Assumed) -> None:
-        """Raise what `undo` would, were the files as `assumed`."""
-        raise NotImplementedError
-
-    def undo(self) -> None:
-        """Take all of the changes back, or none."""
-        raise NotImplementedError
-
-    def standing(self) -> bool | None:
-        """Whether the changes are in effect, or None if only the ledger can tell."""
-        return None
 
     @staticmethod
     def joined(several: Sequence["Changes"]) -> "Changes":

@@ -1,4 +1,4 @@
-"""The state of a project's files at one moment.
+"""Notes the state of a project's files at one moment.
 
 Git says which files are ignored, and stores the content of the others. Their modes and times are noted here, since git
 would round off the one and forget the other, and a file is stored again only if those have changed.
@@ -8,14 +8,14 @@ import marshal
 import os
 import stat
 import time
-import zlib
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 from holdgate.changes._git import GitFailed, git, repository
 from holdgate.changes._model import BY_PRODUCTS, ChangesError, shown_path
-from holdgate.changes._store import (
+from holdgate.changes._store_folder import (
     DAY,
     PROTECTED_DAYS,
     SIZE_VARIABLE,
@@ -70,7 +70,7 @@ def look(
 
 def store_contents(snapshot: Snapshot, folders: Sequence[str], fits: Callable[[int], bool]) -> None:
     """Fill in `contents`. A file that is too large or cannot be read gets none."""
-    cache = os.path.join(make_folder("snapshots"), file_name("\0".join(folders)))
+    cache = os.path.join(make_folder("snapshots"), sha256(os.fsencode("\0".join(folders))).hexdigest())
     with suppress(FileNotFoundError):
         os.utime(cache)  # So that its objects are not pruned just now.
     last = Snapshot(*found[0]) if folders and (found := read_marshalled(cache)) else Snapshot(0, {}, {}, {})
@@ -94,12 +94,6 @@ def store_contents(snapshot: Snapshot, folders: Sequence[str], fits: Callable[[i
         set_used(used() + size)
         if folders:
             write_marshalled(cache, snapshot)
-
-
-def file_name(key: str) -> str:
-    """A name for a file that stands for `key`. Importing a real hash would cost more than the rest of a checkpoint."""
-    data = key.encode(errors="backslashreplace")
-    return f"{zlib.crc32(data):08x}{zlib.crc32(data[::-1]):08x}{zlib.adler32(data):08x}"
 
 
 def write_marshalled(path: str, snapshot: Snapshot, *more: Any) -> None:

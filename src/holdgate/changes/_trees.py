@@ -1,6 +1,7 @@
-"""Copying and removing whole trees, whatever their modes. No link is followed."""
+"""Copies and removes whole trees, whatever their modes. No link is followed."""
 
 import os
+import shutil
 import stat
 from contextlib import suppress
 
@@ -39,8 +40,6 @@ def remove_tree(top: str) -> None:
 
 def copy_tree(source: str, target: str) -> None:
     """Copy with modes, times and, where that is allowed, owners. A pipe is made anew; a socket is left out."""
-    import shutil
-
     status = os.lstat(source)
     if stat.S_ISDIR(status.st_mode):
         os.mkdir(target, 0o700)

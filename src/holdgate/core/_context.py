@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Decision
 from holdgate.core._errors import ToolError
-from holdgate.core._prepared import PreparedCall
+from holdgate.core._prepared import PreparedCall, Reading
 from holdgate.core._result import Status
 from holdgate.core._sync_async import BLOCKING, Pace
 
@@ -84,8 +84,8 @@ class CallContext(Context[Any]):
     approved: bool = False
     reviewed: bool = False
     """An approver was shown the state of the very object that the call is about."""
-    shown: Any = None
-    """For an approved call that was not edited: the `after` of the reading that its approver saw."""
+    shown: Reading | None = None
+    """For an approved call that was not edited: the reading that its approver saw."""
 
     @property
     def cwd(self) -> str:

@@ -18,8 +18,8 @@ class Reading(NamedTuple):
     """False when nothing was read. Such a reading makes no proposal stale and supports no undo."""
     note: str = ""
     diff: str = ""
-    kept: bytes | None = None
-    """Saved in the ledger before the call runs, for its undo."""
+    changes_id: str | None = None
+    """Names, in the store, what the call does to files. Its record holds this."""
     refusal: str = ""
     """Why the call cannot work at all. It then fails without running or being held."""
     decision: Decision | None = None
@@ -41,8 +41,8 @@ class PreparedCall:
         """Put the work into effect. Work whose effect is known only afterwards then renews `reading`."""
         return Report(error=self.reading.refusal)
 
-    def set_aside(self) -> None:
-        """Make the work outlast this process, since the call is about to be held."""
+    def set_aside(self, record_id: str) -> None:
+        """Make the work outlast this process, since the call is about to be held under this id."""
 
     def discard(self) -> None:
         """Let go of whatever was neither kept nor set aside. This comes last, whether or not `keep` was called."""

@@ -10,7 +10,6 @@ changes: what has changed by then may be the user's own work.
 import os
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -99,15 +98,18 @@ class History:
     def abandon(self, record: Record, step: Step, why: str) -> None:
         """End a running record whose call the host did not see through."""
         from holdgate.changes._checkpoint import find_checkpoint
+        from holdgate.changes._store import release
 
         void_ticket(record.id)
         if point := find_checkpoint(record.id):
             point.discard()
         ending: Ending = {"reason": why, "error": why}
-        if (reading := record.ending.get("reading")) and _give_up_rehearsal(reading["after"]):
-            ending |= {"reading": {"before": None, "after": None, "diff": ""}, "audit": {"rehearsed": True}}
-        elif reading:
+        if record.changes_id and not release(record.changes_id):
             step, ending = Step.SUCCEED, {"reason": "its changes were kept, and then its process was lost"}
+        elif record.changes_id:
+            ending |= {"reading": {"before": None, "after": None, "diff": ""}, "audit": {"rehearsed": True}}
+            self._change(Transition(record, step, ending=ending, changes_id=""))
+            return
         self._change(Transition(record, step, ending=ending))
 
     def new_record(self, decision: Decision, folder: str, status: Status, rehearsal: dict[str, Any] | None) -> Record:
@@ -126,7 +128,8 @@ class History:
         ending = rehearsal_ending(rehearsal)
         if rehearsal and status is not Status.RUNNING:
             request["reading"], ending = rehearsal, {"audit": ending["audit"]}
-        return self.placed(request, {"reason": decision.reason, **ending}, status)
+        record = self.placed(request, {"reason": decision.reason, **ending}, status)
+        return record._replace(changes_id=(rehearsal or {}).get("changes_id"))
 
     def add_counted(self, record: Record, charges: "Sequence[Charge]") -> Record:
         """Add a running record, together with what the guards count of it."""
@@ -162,14 +165,14 @@ class History:
 
     def take_checkpoint(self, record: Record) -> None:
         """An edit names its files, so only they are saved, wherever they lie. Any other call may change any."""
-        from holdgate.changes._checkpoint import take_checkpoint
+        from holdgate.changes._checkpoint import begin_checkpoint
 
         if all(kind_of(part) == "edit" for part in self.event.parts):
             paths = (os.path.join(self.event.cwd, os.path.expanduser(target_of(part))) for part in self.event.parts)
-            take_checkpoint(files=list(paths), key=record.id)
+            begin_checkpoint(files=list(paths), id=record.id)
         elif record.request["decision"]["tier"] != Tier.READ_ONLY:
             self.give_up_rehearsals()
-            take_checkpoint(record.request["folders"], skip=list(filter(None, [sqlite_path(self.url)])), key=record.id)
+            begin_checkpoint(record.request["folders"], skip=list(filter(None, [sqlite_path(self.url)])), id=record.id)
 
     def running(self) -> Record | None:
         """The record of the event's call, if it has one."""
@@ -192,13 +195,15 @@ class History:
         telling = kind_of(record.call) != "edit" and record.request["decision"]["tier"] != Tier.READ_ONLY
         error = shorten(self.event.error, 2000) or None
         ending: Ending = {"output": cut(self.event.output, EVENT_CHARACTERS) if telling else None, "error": error}
+        changes_id = None
         try:
             if point := find_checkpoint(record.id):
-                reading = (changes := point.changes()).reading(record.request["cwd"])
+                reading = (changes := point.finish()).reading(record.request["cwd"])
                 ending["reading"] = {"before": reading.before, "after": reading.after, "diff": reading.diff}
                 ending["audit"] = {"rehearsed": False, "changes": changes.summary}
+                changes_id = changes.id
         finally:
-            self._change(Transition(record, Step.FAIL if error else Step.SUCCEED, ending=ending))
+            self._change(Transition(record, Step.FAIL if error else Step.SUCCEED, ending=ending, changes_id=changes_id))
 
     def proposal(self) -> Record | None:
         """The session's proposal for the event's call, if one is still held, or approved and unused."""
@@ -257,21 +262,7 @@ def rehearsal_ending(rehearsal: dict[str, Any] | None) -> Ending:
         return {}
     if "after" not in rehearsal:
         return {"audit": rehearsal["audit"]}
-    mark = rehearsal["before"]
-    return {"audit": rehearsal["audit"], "reading": {"before": mark, "after": mark, "diff": rehearsal["diff"]}}
-
-
-def _give_up_rehearsal(mark: dict[str, Any]) -> bool:
-    """Let go of a rehearsal's changes. False if it is too late, because they have been kept."""
-    from holdgate.changes._stored import load_changes
-    from holdgate.changes._tidy import release
-
-    with suppress(HoldgateError):
-        if (changes := load_changes(mark)).standing():
-            return False
-        if changes.id:
-            release(changes.id)
-    return True
+    return {"audit": rehearsal["audit"], "reading": {"before": None, "after": None, "diff": rehearsal["diff"]}}
 
 
 def _essence(call: ToolCall) -> list[Any]:

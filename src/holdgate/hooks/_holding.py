@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from holdgate.core._errors import describe
 from holdgate.core._json import thaw
+from holdgate.core._prepared import Reading
 from holdgate.core._result import Status
 from holdgate.core._text import shorten, visible
 from holdgate.hooks._history import LEASE, History, rehearsal_ending
@@ -57,9 +58,9 @@ def propose(record: Record, question: str, rules: Rules, ruling: Ruling, title: 
     if ruling.objections:
         request["objections"], request["needs"] = ruling.objections, ruling.needs
     if ruling.rehearsal:
-        from holdgate.changes._stored import load_changes
+        from holdgate.changes._store import load
 
-        load_changes(ruling.rehearsal["after"]).set_aside(record.id)
+        load(ruling.rehearsal["changes_id"]).set_aside(record.id)
     record.ending["reason"] = question
     record = record._replace(proposal=True, fingerprint=project.history.fingerprint, needs=ruling.needs or None)
     lasts = project.config.values.get("approvals", {}).get("expires_after", LEASE)
@@ -96,13 +97,14 @@ def let_through(proposal: Record, rules: Rules) -> tuple[Record, Ruling]:
     if not set(ruling.objections) <= set(seen):
         _end(history, proposal, Step.GO_STALE, f"the approver did not see this: {ruling.reason}; send the call again")
     if rehearsal := proposal.request.get("reading"):
-        from holdgate.builtin._rehearsal import take_up
+        from holdgate.rehearsal._driver import take_up
 
-        rehearsed, reading = take_up(rehearsal["after"], rules.consented, rules.scope)
-        if rehearsed is None:
+        shown = Reading(True, rehearsal["before"], rehearsal["after"], changes_id=proposal.changes_id)
+        reading = take_up(shown, rules.consented, rules.scope).reading
+        if reading.refusal:
             _end(history, proposal, Step.GO_STALE, f"{reading.refusal}; send the call again")
-        if rehearsed.decision and rehearsed.decision.forbidden:
-            _end(history, proposal, Step.DENY, rehearsed.decision.reason)
+        if reading.decision and reading.decision.forbidden:
+            _end(history, proposal, Step.DENY, reading.decision.reason)
         ruling.rehearsal = rehearsal
     # Where the host itself asked, the call already has a running record.
     first = history.running() if rules.event.moment == "permission" else None
@@ -120,11 +122,13 @@ def _start(history: History, proposal: Record, first: Record | None, charges: Se
         started = ledger.advance(Transition(proposal, Step.START, history.by, ending, request, charges=charges))
     else:  # It runs in a later turn, and must be undone with that turn.
         record = history.placed(request, {"reason": proposal.ending["reason"], **ending}, Status.RUNNING)
-        record = record._replace(decided_by=proposal.decided_by, principal=proposal.principal)
-        if rehearsal := request.get("reading"):
-            from holdgate.changes._stored import load_changes
+        record = record._replace(
+            decided_by=proposal.decided_by, principal=proposal.principal, changes_id=proposal.changes_id
+        )
+        if proposal.changes_id:
+            from holdgate.changes._store import load
 
-            load_changes(rehearsal["after"]).set_aside(record.id)
+            load(proposal.changes_id).set_aside(record.id)
         why: Ending = {"reason": f"{proposal.ending['reason']}, and ran in a later turn, as {record.id}"}
         started = ledger.advance(Transition(proposal, Step.SKIP, history.by, why)) and [
             ledger.add(record, charges=charges)

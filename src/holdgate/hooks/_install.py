@@ -140,7 +140,7 @@ def _without_ours(entry: Json) -> Json | None:
 
 
 def _why_no_view() -> str:
-    from holdgate.builtin._rehearsal import why_no_rehearsal
+    from holdgate.rehearsal._driver import why_no_rehearsal
 
     obstacle = why_no_rehearsal()
     return f"{obstacle.cause}; {obstacle.cure}".rstrip(".") if obstacle else ""

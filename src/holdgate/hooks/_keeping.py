@@ -5,7 +5,7 @@ import sys
 from contextlib import closing
 
 from holdgate.changes._model import ChangesError
-from holdgate.changes._stored import load_changes
+from holdgate.changes._store import load
 from holdgate.core._errors import HoldgateError, LedgerError
 from holdgate.core._result import Status
 from holdgate.hooks._host import HostEvent
@@ -29,8 +29,8 @@ def keep(ticket: str) -> None:
             raise HoldgateError("this rehearsal has been given up, so nothing was kept; run the command itself again")
         event.call, event.parts = record.call, [record.call]
         try:
-            if reading := record.ending.get("reading"):
-                load_changes(reading["after"]).keep()
+            if record.changes_id:
+                load(record.changes_id).keep()
         except ChangesError as error:
             history.abandon(record, Step.GO_STALE, why := f"nothing of the command was kept: {error}; run it again")
             raise HoldgateError(why) from None

@@ -16,7 +16,6 @@ from collections import deque
 from itertools import groupby
 from typing import Any
 
-from holdgate.builtin._rehearsal import Rehearsed, rehearse
 from holdgate.core._call import whole_number
 from holdgate.core._decide import Decision, Verdict
 from holdgate.core._text import shorten, visible
@@ -28,6 +27,7 @@ from holdgate.hooks._ruling import Rules, Ruling
 from holdgate.hooks._tickets import issue_ticket
 from holdgate.ledger._records import Record
 from holdgate.policy._shell._classify import analyse
+from holdgate.rehearsal._driver import Rehearsal, rehearse
 
 _NOT_FOUND, _TIMED_OUT = 127, 124
 _MOST_OUTPUT = 2_000_000
@@ -60,7 +60,7 @@ class Printed:
         return [(stream, os.fsdecode(b"".join(data for _, data in run))) for stream, run in runs]
 
 
-def rehearse_call(rules: Rules, printed: Printed) -> Rehearsed:
+def rehearse_call(rules: Rules, printed: Printed) -> Rehearsal:
     call = rules.event.call
     asked = whole_number(call.args.get("timeout")) or whole_number(os.environ.get("BASH_DEFAULT_TIMEOUT_MS")) or 120_000
     seconds, command = min(max(asked / 1000, 1), LONGEST_REHEARSAL), call.arg_str("command")
@@ -72,9 +72,9 @@ def rehearse_call(rules: Rules, printed: Printed) -> Rehearsed:
     return rehearsed
 
 
-def ruling_on(rehearsed: Rehearsed, printed: Printed, rules: Rules) -> Ruling:
+def ruling_on(rehearsed: Rehearsal, printed: Printed, rules: Rules) -> Ruling:
     """What the changes deserve. A rehearsal that did not finish has none, so only its output is passed on."""
-    decision = rehearsed.decision or Decision(Verdict.APPLY, Tier.REVERSIBLE, "its rehearsal did not finish")
+    decision = rehearsed.reading.decision or Decision(Verdict.APPLY, Tier.REVERSIBLE, "its rehearsal did not finish")
     word: Word = "allow" if decision.verdict is Verdict.APPLY else "deny" if decision.forbidden else "ask"
     ruling = Ruling(word, decision.cause or decision.reason, decision, rules.event.call)
     ruling.rehearsal = _shown(rehearsed, printed)
@@ -96,7 +96,7 @@ def stand_in(record: Record, rehearsal: dict[str, Any], rules: Rules) -> str:
     return "\n".join([f"# holdgate rehearsed: {comment}", *list(parts)[:_MOST_PARTS], " && ".join(steps)])
 
 
-def _shown(rehearsed: Rehearsed, printed: Printed) -> dict[str, Any]:
+def _shown(rehearsed: Rehearsal, printed: Printed) -> dict[str, Any]:
     """What a record holds of a rehearsal: what a reviewer sees, and what the model is to get."""
     end, report = rehearsed.end, rehearsed.report
     status = end.exit_code if end.exit_code is not None else 128 + (end.signal or 0)
@@ -107,8 +107,13 @@ def _shown(rehearsed: Rehearsed, printed: Printed) -> dict[str, Any]:
     replay = {"printed": pieces, "status": status, "folder": rehearsed.folder}
     shown: dict[str, Any] = {"replay": replay, "audit": dict(report.audit)}
     if rehearsed.changes is not None:
-        reading = rehearsed.reading()
-        shown |= {"before": reading.before, "after": reading.after, "diff": reading.diff}
+        reading = rehearsed.reading
+        shown |= {
+            "before": reading.before,
+            "after": reading.after,
+            "diff": reading.diff,
+            "changes_id": reading.changes_id,
+        }
     return shown
 
 

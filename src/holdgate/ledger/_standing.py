@@ -1,6 +1,6 @@
 """The calls whose effect may still stand, in the order of their ends. The trail tells it: clocks step back."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 import sqlalchemy as sa
 
@@ -32,13 +32,15 @@ def ends_in(database: Database, run_id: str) -> dict[str, int]:
         return {row[0]: row[1] for row in connection.execute(query.group_by(events.c.record_id))}
 
 
-def standing_calls(database: Database, texts: Collection[str], after: int = 0) -> Iterator[tuple[str, int]]:
+def standing_calls(database: Database, after: int = 0, *, files_only: bool) -> Iterator[tuple[str, int]]:
     """The id and end of every call that ended after an event, and was not undone. The latest comes first.
 
-    Only those are given whose ending, as JSON, holds one of `texts`. That spares reading all the others.
+    Only those are given that have changes to files, or else, unless `files_only`, an undo by their tool.
     """
-    ending = sa.type_coerce(calls.c.ending, sa.Text)
-    query = page = _STANDING.where(events.c.seq > after, sa.or_(*(ending.contains(text) for text in texts)))
+    wanted: sa.ColumnElement[bool] = calls.c.changes_id.is_not(None)
+    if not files_only:
+        wanted |= sa.type_coerce(calls.c.ending, sa.Text).contains('"undoable":true')
+    query = page = _STANDING.where(events.c.seq > after, wanted)
     seen = set()
     while True:
         with database.reading() as connection:

@@ -15,7 +15,7 @@ from functools import cache
 from typing import TypeVar
 
 from holdgate.process._bpf import this_machine
-from holdgate.process._inside._kernel import libc
+from holdgate.process._libc import libc
 from holdgate.process._sandbox_filter import program_for
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from holdgate.changes._disk import chunks, folder_of, open_file
+from holdgate.changes._exact_path import chunks, folder_of, open_file
 from holdgate.core._context import CallContext
 from holdgate.core._decide import with_uploads
 from holdgate.core._errors import ToolError

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from holdgate.assemble._named import approvals_from
-from holdgate.builtin._rehearsal import rehearse, why_no_rehearsal
-from holdgate.changes._store import AGE_VARIABLE, SIZE_VARIABLE, bound, room, store_folder, used
+from holdgate.changes._store_folder import AGE_VARIABLE, SIZE_VARIABLE, bound, room, store_folder, used
 from holdgate.cli._options import ConfigOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import Styled, emit, finish, say
 from holdgate.config._load import FILE_NAME, Config, ledger_url, load_config, shown_url, sqlite_path
@@ -19,6 +18,7 @@ from holdgate.hooks._install import conflicts, installed
 from holdgate.policy._policy import Policy, rulebook_of
 from holdgate.policy._settings._gather import gather
 from holdgate.process._sandbox import landlock_version
+from holdgate.rehearsal._driver import rehearse, why_no_rehearsal
 
 _COLOURS = {"ok": "green", "off": "yellow", "broken": "red"}
 _MEGABYTE = 1 << 20

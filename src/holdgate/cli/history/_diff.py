@@ -2,13 +2,13 @@
 
 import os
 from collections import Counter
-from contextlib import suppress
 from typing import Annotated, NamedTuple
 
 import typer
 
 from holdgate.assemble._named import approvals_from, default_gate_name
 from holdgate.changes._model import Changes, ChangesError, summary_of, tally
+from holdgate.changes._store import StoredChanges, stands
 from holdgate.cli._options import ConfigOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import Styled, emit, say
 from holdgate.cli._views import INDENT, badge, show_changes, show_diff, show_lines, show_next, show_run
@@ -35,7 +35,7 @@ _IN_EFFECT = ("applied", "failed", "running")
 class _CallChanges(NamedTuple):
     record: Record
     status: str
-    changes: Changes | None
+    changes: StoredChanges | None
     """None if they are not in effect and not in the store, or are there no longer."""
     summary: dict[str, int]
     patch: str
@@ -88,10 +88,9 @@ def _changes(storage: Storage, record: Record, cwd: str, *, undone: bool) -> _Ca
         except ChangesError as error:
             note = f"it can no longer be undone: {error}" if had_changes(record) and not undone else ""
         else:
-            summary, note = changes.summary, changes.note if changes.missed else ""
-            with suppress(ChangesError):
-                patch = record.scrub(changes.patch(cwd))
-    if record.status is Status.RUNNING and changes and changes.standing() is False:
+            summary, note = changes.summary, changes.caveat if changes.missed else ""
+            patch = record.scrub(changes.patch(cwd))
+    if record.status is Status.RUNNING and changes and not stands(changes.id):
         return _CallChanges(record, "unfinished", None, {}, "", "it was only rehearsed, and nothing of it is kept")
     return _CallChanges(record, "undone" if undone else record.status.value, changes, summary, patch, note)
 

@@ -18,14 +18,14 @@ from holdgate.cli.history._turns import Turns, unfinished_commands
 from holdgate.config._load import load_config
 from holdgate.core._errors import ProposalError
 from holdgate.core._result import Result, Status
-from holdgate.core._text import shorten
+from holdgate.core._text import listing, shorten
 from holdgate.ledger._records import Record
 from holdgate.runtime._gate import setup_of
 from holdgate.runtime._lookup import UnknownId
 from holdgate.runtime._proposal import GATEWAY_GATES
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.review._approvals import storage_of
-from holdgate.runtime.run._changes import changes_of, last_run, mark_of, project_of
+from holdgate.runtime.run._changes import carries_changes, changes_of, last_run, project_of
 from holdgate.runtime.run._undo import (
     HOOK_GATES,
     Undone,
@@ -147,7 +147,7 @@ def _files(storage: Storage, target: _Chosen) -> dict[str, list[tuple[str, str]]
     """The list of files of each call whose changes are in the store, by the call's id."""
     lists, cwd = {}, _project()
     for record in target.records:
-        if (mark := mark_of(record)) and mark["changes"]:
+        if carries_changes(record):
             with suppress(ChangesError):
                 lists[record.id] = changes_of(storage, record).listing(cwd, undoing=True)
     return lists
@@ -167,10 +167,9 @@ def _show(undone: Undone, files: dict[str, list[tuple[str, str]]], losses: Seque
             show_result(result, _UNDO_WORDS.get(result.status, "not undone"))
             continue
         # What one call is known to have done stands under that call. What no checkpoint covers is said once.
-        what, missed, general = audit["uncovered"].rpartition(" cannot be undone: ")
-        if missed:
-            show_lines(f"{what} cannot be undone", colour="yellow")
-        notes.append(general)
+        if audit["left"]:
+            show_lines(f"what it did to {listing(audit['left'], 5)} cannot be undone", colour="yellow")
+        notes.append(audit["uncovered"])
     for note in dict.fromkeys(filter(None, notes)):
         say(Styled(f"{note[0].upper()}{note[1:]}.", "yellow"))
     if files and any(result.status is Status.STALE for result in undone.results):

@@ -219,7 +219,7 @@ def _gate_for(settings: Config, approvals: Approvals, proposal: Proposal) -> Ite
     """The configured gate, unless the proposal is plainly another's: then no code is imported."""
     named_in_code = settings.values.get("tools") and not os.path.isabs(proposal.gate)
     if proposal.gate.startswith(REHEARSAL_GATE):
-        from holdgate.cli._rehearsal_gate import rehearsal_gate
+        from holdgate.assemble._rehearsal_gate import rehearsal_gate
 
         with rehearsal_gate(proposal.gate, approvals.url) as gate:
             yield gate

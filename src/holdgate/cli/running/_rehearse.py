@@ -10,13 +10,11 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from holdgate.builtin import _rehearsal
-from holdgate.builtin._rehearsal import Rehearsed, why_no_rehearsal
+from holdgate.assemble._rehearsal_gate import TOOL, rehearsal_gate, rules_in
 from holdgate.changes._model import tally
-from holdgate.changes._stored import StoredChanges
+from holdgate.changes._store import StoredChanges
 from holdgate.cli._options import ByOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import Styled, complain, emit, say
-from holdgate.cli._rehearsal_gate import TOOL, rehearsal_gate, rules_in
 from holdgate.cli._views import show_changes, show_diff, show_next
 from holdgate.config._load import ledger_url, load_config, shown_url, sqlite_path
 from holdgate.core._decide import Decision, Scope, Subject, Verdict, decide, tighter
@@ -25,6 +23,8 @@ from holdgate.core._text import listing
 from holdgate.core._tiers import Tier
 from holdgate.policy._files._git import repository_root
 from holdgate.process._bash import Started
+from holdgate.rehearsal import _driver
+from holdgate.rehearsal._driver import Rehearsal, why_no_rehearsal
 from holdgate.runtime._gate import Gate
 from holdgate.runtime._inputs import person
 from holdgate.runtime._proposal import REHEARSAL_GATE
@@ -56,30 +56,29 @@ def rehearse(
 
     terminal = _Terminal()
     echo = terminal.write if format is Format.TEXT else None
-    rehearsed = _rehearsal.rehearse(
-        command, rulebook, scope, timeout=timeout, ledger=url, echo=echo, watch=terminal.watch
-    )
+    rehearsal = _driver.rehearse(command, rulebook, scope, timeout=timeout, ledger=url, echo=echo, watch=terminal.watch)
     try:
         terminal.end_output()
-        if (changes := rehearsed.changes) is None:
-            _give_up(format, Status.FAILED, _why_nothing(rehearsed), rehearsed)
-        assert rehearsed.decision
+        if (changes := rehearsal.changes) is None:
+            _give_up(format, Status.FAILED, _why_nothing(rehearsal), rehearsal)
+        decision = rehearsal.reading.decision
+        assert decision
         if by_text.effect == "ask" and changes.entries:
-            rehearsed.decision = tighter(rehearsed.decision, by_text)
+            rehearsal.decide(decision := tighter(decision, by_text))
         if dry_run:
-            _show_dry_run(rehearsed, changes, rehearsed.decision, format)
-            raise typer.Exit(_exit_code(rehearsed))
-        with rehearsal_gate(REHEARSAL_GATE + project, url, rehearsed) as gate:
+            _show_dry_run(rehearsal, changes, decision, format)
+            raise typer.Exit(_exit_code(rehearsal))
+        with rehearsal_gate(REHEARSAL_GATE + project, url, rehearsal) as gate:
             [result] = gate.run([{"name": TOOL, "args": {"command": command}}], by=person(by)).results
             if format is Format.JSON:
                 emit({"result": result.to_dict(), "run_id": result.run_id, "files": _files(changes)})
             else:
-                _show_changes(rehearsed, changes)
-                result = _ask(gate, result, by) if result.status is Status.HELD else result
+                _show_changes(rehearsal, changes)
+                result = _ask(gate, result, rehearsal, by) if result.status is Status.HELD else result
                 _show_ending(result, changes, ["--ledger", shown_url(url)] if ledger else [])
     finally:
-        rehearsed.discard()
-    raise typer.Exit(_exit_code(rehearsed) if _is_kept(result, changes) else 1)
+        rehearsal.discard()
+    raise typer.Exit(_exit_code(rehearsal) if _is_kept(result, changes) else 1)
 
 
 class _Terminal:
@@ -113,43 +112,43 @@ class _Terminal:
             typer.echo("" if self._last == b"\n" else "\n")
 
 
-def _why_nothing(rehearsed: Rehearsed) -> str:
-    if not rehearsed.needs_real:
-        return str(rehearsed.report.error)
-    if rehearsed.reached:
-        return f"nothing was kept: {rehearsed.needs_real}; if it needs that, run it without holdgate"
+def _why_nothing(rehearsal: Rehearsal) -> str:
+    if not rehearsal.needs_real:
+        return str(rehearsal.report.error)
+    if rehearsal.reached:
+        return f"nothing was kept: {rehearsal.needs_real}; if it needs that, run it without holdgate"
     obstacle = why_no_rehearsal()
-    return f"nothing was changed, since {rehearsed.needs_real}" + (f"; {obstacle.cure}" if obstacle else "")
+    return f"nothing was changed, since {rehearsal.needs_real}" + (f"; {obstacle.cure}" if obstacle else "")
 
 
-def _give_up(format: Format, status: Status, why: str, rehearsed: Rehearsed | None = None) -> NoReturn:
+def _give_up(format: Format, status: Status, why: str, rehearsal: Rehearsal | None = None) -> NoReturn:
     if format is Format.JSON:
-        output, audit = (rehearsed.report.output, dict(rehearsed.report.audit)) if rehearsed else (None, {})
+        output, audit = (rehearsal.report.output, dict(rehearsal.report.audit)) if rehearsal else (None, {})
         emit({"result": {"status": status, "output": output, "error": why, "audit": audit}, "files": []})
     else:
         complain(why)
-    raise typer.Exit((rehearsed and _exit_code(rehearsed)) or 1)
+    raise typer.Exit((rehearsal and _exit_code(rehearsal)) or 1)
 
 
-def _show_changes(rehearsed: Rehearsed, changes: StoredChanges) -> None:
+def _show_changes(rehearsal: Rehearsal, changes: StoredChanges) -> None:
     say(Styled(tally(changes.summary).capitalize() + ("" if changes.entries else "."), bold=True))
-    show_changes(changes, os.path.realpath(rehearsed.cwd))
-    if rehearsed.reached:
-        say(Styled(f"It was out of reach of {listing(rehearsed.reached, 5)}.", "yellow"))
-    if rehearsed.hidden:
-        say(Styled(f"A rehearsal hides {listing(rehearsed.hidden, 5)}.", "yellow"))
-    if rehearsed.report.error:
-        say(Styled(f"{rehearsed.report.error.capitalize()}.", "red"))
+    show_changes(changes, os.path.realpath(rehearsal.cwd))
+    if rehearsal.reached:
+        say(Styled(f"It was out of reach of {listing(rehearsal.reached, 5)}.", "yellow"))
+    if rehearsal.hidden:
+        say(Styled(f"A rehearsal hides {listing(rehearsal.hidden, 5)}.", "yellow"))
+    if rehearsal.report.error:
+        say(Styled(f"{rehearsal.report.error.capitalize()}.", "red"))
 
 
-def _show_dry_run(rehearsed: Rehearsed, changes: StoredChanges, decision: Decision, format: Format) -> None:
-    report, cwd = rehearsed.report, os.path.realpath(rehearsed.cwd)
+def _show_dry_run(rehearsal: Rehearsal, changes: StoredChanges, decision: Decision, format: Format) -> None:
+    report, cwd = rehearsal.report, os.path.realpath(rehearsal.cwd)
     if format is Format.JSON:
         result = {"status": Status.SKIPPED, "output": report.output, "error": report.error, "audit": dict(report.audit)}
         found = {"decision": decision.to_dict(), "files": _files(changes), "diff": changes.patch(cwd)}
         emit({"result": result, **found})
         return
-    _show_changes(rehearsed, changes)
+    _show_changes(rehearsal, changes)
     if changes.entries:
         say()
         show_diff(changes.patch(cwd))
@@ -160,13 +159,14 @@ def _show_dry_run(rehearsed: Rehearsed, changes: StoredChanges, decision: Decisi
         say("This was a dry run, so nothing was kept.")
 
 
-def _ask(gate: Gate, held: Result, by: str | None) -> Result:
+def _ask(gate: Gate, held: Result, rehearsal: Rehearsal, by: str | None) -> Result:
     """At a terminal, the person who typed the command decides there and then."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         return held
     assert held.proposal_id
+    assert rehearsal.changes
     say()
-    show_diff(gate.proposal(held.proposal_id).diff.partition("\n\n")[2])
+    show_diff(rehearsal.changes.short_patch(os.path.realpath(rehearsal.cwd), rehearsal.leading))
     say(Styled(f"Nothing is kept yet: {held.reason}.", "yellow"))
     if typer.confirm("Keep these changes?"):
         return gate.approve(held.proposal_id, by=by)
@@ -180,8 +180,9 @@ def _show_ending(result: Result, changes: StoredChanges, flags: list[str]) -> No
         say(Styled(f"Nothing is kept yet: {result.reason}.", "yellow"))
         show_next([[verb, str(result.proposal_id), *flags] for verb in ("show", "approve", "reject")])
     elif not _is_kept(result, changes):
-        why = (result.error or result.reason).removeprefix("nothing of the command was kept: ")
-        complain(f"nothing was kept: {why}")
+        complain(
+            result.error if result.status is Status.FAILED and result.error else f"nothing was kept: {result.reason}"
+        )
     elif changes.entries:
         say()
         say("Kept. To see the changes, or to take them back:")
@@ -196,6 +197,6 @@ def _files(changes: StoredChanges) -> list[dict[str, str]]:
     return [{"path": entry.path, "change": entry.word} for entry in changes.entries]
 
 
-def _exit_code(rehearsed: Rehearsed) -> int:
-    end = rehearsed.end
+def _exit_code(rehearsal: Rehearsal) -> int:
+    end = rehearsal.end
     return 128 + end.signal if end.signal else 1 if end.exit_code is None else end.exit_code

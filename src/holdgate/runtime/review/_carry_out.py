@@ -211,8 +211,8 @@ class _ApprovedRun(Run):
         ctx = await self.session.context(self.pace, judged.call, self.record.id, judged.decision)
         ctx.converted, ctx.approved = judged.converted, True
         ctx.reviewed = is_about_what_was_shown(self.entry.tool, self.record)
-        if "asked" not in self.record.request:
-            ctx.shown = self.record.request.get("reading", {}).get("after")
+        if "asked" not in self.record.request and (shown := self.record.request.get("reading")):
+            ctx.shown = Reading(True, **shown, changes_id=self.record.changes_id)
         return ctx
 
     async def is_needed_anyway(self, judged: JudgedCall[Entry]) -> bool:
@@ -235,7 +235,9 @@ class _ApprovedRun(Run):
             request = await self._described(ctx, reading)
             request["decision"] = {**request["decision"], "tier": judged.decision.tier.value}
             request["undoable"] = can_undo(self.entry.tool, judged.decision.tier)
-        change = Transition(self.record, Step.START, ending=as_read(reading), request=request, kept=reading.kept)
+        change = Transition(
+            self.record, Step.START, ending=as_read(reading), request=request, changes_id=reading.changes_id or ""
+        )
         if self.has_guards:
             change = change._replace(charges=self.guarding.charges(judged, seen_objections(self.record)))
         try:

@@ -25,12 +25,13 @@ def _is_undoable(tool: Tool, ctx: GateContext, record: Record) -> bool:
     """A call that works on files can be undone if its changes were kept, even where it then failed."""
     if tool.undo is not Preparer.undo:
         return record.request["undoable"]
-    if ctx.prepared is None or not ctx.prepared.reading.known:
-        return False
-    from holdgate.changes._stored import is_mark, stands
+    from holdgate.changes._store import stands
 
-    mark = ctx.prepared.reading.after
-    return stands(mark) if is_mark(mark) else record.request["undoable"]
+    return bool(id := _changes_id(ctx)) and stands(id)
+
+
+def _changes_id(ctx: GateContext) -> str:
+    return (ctx.prepared and ctx.prepared.reading.changes_id) or ""
 
 
 async def attempt(
@@ -64,7 +65,8 @@ async def attempt(
             await pace.settle(setup.ledger.finish, Transition(record, Step.LOSE_TRACK, ending={"reason": why}))
         raise
     try:
-        await pace.settle(setup.ledger.finish, Transition(record, _ENDING_STEPS[result.status], ending=ending))
+        end = Transition(record, _ENDING_STEPS[result.status], ending=ending, changes_id=_changes_id(ctx))
+        await pace.settle(setup.ledger.finish, end)
     except LedgerError as error:
         add_note(result, f"its end could not be recorded, so the ledger will show it in doubt ({error})")
     if "rehearsed" in ending["audit"]:

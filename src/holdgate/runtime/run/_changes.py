@@ -1,26 +1,21 @@
-"""The changes to files that a record carries. They can be shown and undone with no tool and no gate."""
+"""Finds the changes to files that records name. They can be shown and undone with no tool and no gate."""
 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
-from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from holdgate.changes._encoding import printable
-from holdgate.changes._model import Changes, ChangesError, is_by_product, within
-from holdgate.changes._rewrite import RewrittenFile
-from holdgate.changes._stored import is_mark, load_changes
-from holdgate.changes._tidy import release, waiting_proposals
+from holdgate.changes._eviction import waiting_proposals
+from holdgate.changes._model import ChangesError, is_by_product, within
+from holdgate.changes._store import StoredChanges, is_stored, load, release, stands
 from holdgate.config._load import find_config
 from holdgate.core._errors import LedgerError
 from holdgate.core._result import Status
 from holdgate.ledger._lifecycle import UNFINISHED
 from holdgate.ledger._records import Record
 from holdgate.runtime._storage import Storage
-
-_SIGNS = ('"changes"', '"sha256"')
-"""The ending of a record that carries changes has one of these keys."""
+from holdgate.runtime.run._old_changes import store_old_changes
 
 
 class LastRun(NamedTuple):
@@ -30,48 +25,31 @@ class LastRun(NamedTuple):
 
 
 def carries_changes(record: Record | None) -> bool:
-    return record is not None and not record.undoes and (mark_of(record) is not None or _is_rewrite(record))
-
-
-def mark_of(record: Record) -> dict[str, Any] | None:
-    """What names a record's changes in the store: those that it made, else those that it was about to."""
-    ending, request = record.ending, record.request
-    if record.status is Status.FAILED and ending.get("audit", {}).get("undoable") is False:
-        return None
-    places = [ending.get("reading", {}).get("after"), ending.get("before")]
-    if record.attempt is None:
-        places.append(request.get("reading", {}).get("after"))
-    return next((place for place in places if is_mark(place)), None)
+    """Whether a record names changes. A call that failed and left nothing to undo has none that matter."""
+    if record is None or record.changes_id is None:
+        return False
+    return not (record.status is Status.FAILED and record.ending.get("audit", {}).get("undoable") is False)
 
 
 def had_changes(record: Record) -> bool:
     """Whether a call ended with changes in effect. One that was killed, or runs in the background, may have none."""
     ended = record.status in (Status.APPLIED, Status.FAILED)
-    return ended and (_is_rewrite(record) or any(record.ending.get("audit", {}).get("changes", {}).values()))
+    return ended and any(record.ending.get("audit", {}).get("changes", {}).values())
 
 
-def changes_of(storage: Storage, record: Record) -> Changes:
-    """The changes of a record that carries some. Raises `ChangesError` if they are no longer at hand."""
-    if (mark := mark_of(record)) is not None:
-        return load_changes(mark)
-    before, after, kept = record.ending["before"], record.ending["observed"], storage.ledger.content(record.id)
-    path = os.path.realpath(os.path.join(record.request["cwd"], os.path.expanduser(record.call.arg_str("file_path"))))
-    # A record spells a name that is not UTF-8 only roughly.
-    path = path if printable(path) == before["path"] else before["path"]
-    if before["sha256"] is None:
-        return RewrittenFile(path, None, after["sha256"], os.fsdecode(kept or b""))
-    if sha256(kept or b"").hexdigest() != before["sha256"]:
-        raise ChangesError("the ledger no longer has the file's prior bytes")
-    return RewrittenFile(path, kept or b"", after["sha256"])
+def changes_of(storage: Storage, record: Record) -> StoredChanges:
+    """The changes of a record that carries some. Raises `ChangesError` if the store does not have them."""
+    assert record.changes_id
+    if record.changes_id == record.id and not is_stored(record.id):
+        store_old_changes(storage, record)
+    return load(record.changes_id)
 
 
 def standing_records(storage: Storage, after: int = 0, *, files_only: bool = True) -> Iterator[tuple[Record, int]]:
     """The calls that ended after an event and may have something to undo, latest first, each with its end's number."""
     from holdgate.ledger._standing import standing_calls
 
-    for id, end in standing_calls(
-        storage.ledger.database, _SIGNS if files_only else (*_SIGNS, '"undoable":true'), after
-    ):
+    for id, end in standing_calls(storage.ledger.database, after, files_only=files_only):
         if record := storage.ledger.get(id):
             yield record, end
 
@@ -83,10 +61,21 @@ def last_run(storage: Storage, folder: str, gate: str | None = None, *, files_on
     for record, _ in standing_records(storage, files_only=files_only):
         if not (belongs(folder_of(record)) or record.gate == gate):
             continue
-        if _has_something_to_undo(storage, record) if carries_changes(record) else not files_only and _has_undo(record):
-            return LastRun(record.run_id, [note for run, note in losses if run != record.run_id])
-        if (mark := mark_of(record)) and mark.get("missed"):
-            losses.append((record.run_id, f"run {record.run_id} is passed over, since {mark['note']}"))
+        found = LastRun(record.run_id, [note for run, note in losses if run != record.run_id])
+        if not carries_changes(record):
+            if not files_only and _has_undo(record):
+                return found
+            continue
+        try:
+            changes = changes_of(storage, record)
+        except ChangesError:
+            if had_changes(record):
+                return found  # Its undo then says that it is too late.
+            continue
+        if stands(changes.id) and not all(map(is_by_product, changes.paths)):
+            return found
+        if changes.missed:
+            losses.append((record.run_id, f"run {record.run_id} is passed over, since {changes.caveat}"))
     return LastRun(None, [note for _, note in losses])
 
 
@@ -126,19 +115,5 @@ def release_set_aside(storage: Storage) -> None:
                 release(id)
 
 
-def _has_something_to_undo(storage: Storage, record: Record) -> bool:
-    try:
-        changes = changes_of(storage, record)
-    except ChangesError:
-        return had_changes(record)  # Its undo then says that it is too late.
-    return changes.standing() is not False and not all(map(is_by_product, changes.paths))
-
-
 def _has_undo(record: Record) -> bool:
     return record.status is Status.APPLIED and bool(record.ending.get("audit", {}).get("undoable"))
-
-
-def _is_rewrite(record: Record) -> bool:
-    observed = record.ending.get("observed")
-    by_name = record.tool in ("Edit", "Write") and record.status is Status.APPLIED
-    return by_name and isinstance(observed, dict) and observed.keys() == {"path", "sha256"}

@@ -178,7 +178,7 @@ class GateRun(Run):
         if (instruments := telemetry()) and (context := instruments.context()):
             request["trace"] = context
         if reading.known:
-            request["reading"] = as_shown(reading)
+            request["reading"], record = as_shown(reading), record._replace(changes_id=reading.changes_id)
         if self.has_guards and (objections := self.guarding.objections(judged)):
             request["objections"], request["needs"] = [each.key for each in objections], merged_needs(objections)
             record = record._replace(needs=request["needs"] or None)
@@ -190,7 +190,7 @@ class GateRun(Run):
         if reading.audit:
             record.ending["audit"] = dict(reading.audit)
         if ctx.prepared is not None:
-            await self.pace.block(ctx.prepared.set_aside)
+            await self.pace.block(ctx.prepared.set_aside, record.id)
         stored = await self._add(judged, record, ttl=self.setup.expires_after)
         if stored.id != record.id:
             return self._reuse(judged, stored)
@@ -236,9 +236,9 @@ class GateRun(Run):
         return result
 
     async def _change(self, judged: JudgedCall[Entry], ctx: GateContext, reading: Reading, charges: Charges) -> Result:
-        record = self._record(judged, ctx.idempotency_key)
+        record = self._record(judged, ctx.idempotency_key)._replace(changes_id=reading.changes_id)
         record.ending.update(as_read(reading))
-        stored = await self._add(judged, record, content=reading.kept, charges=charges)
+        stored = await self._add(judged, record, charges=charges)
         if stored.id != record.id:
             return self._reuse(judged, stored)
         return await attempt(judged.entry.tool, ctx, stored, reading.note)

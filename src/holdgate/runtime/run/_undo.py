@@ -159,10 +159,7 @@ class _Undoing:
             decision = Session.of_record(self.setup, record, self.state).decide(entry.subject, record.call.args)
             if decision.forbidden:
                 raise NotUndone(Status.DENIED, decision.reason)
-        result, side_effect = await self.pace.settle(files.undo, record)
-        if self.setup and side_effect:
-            self.setup.side_effects.put(record.call.id, (side_effect,))
-        return result
+        return await self.pace.settle(files.undo, record)
 
     async def _undo_by_tool(self, record: Record, tried: list[Record]) -> Result:
         if self.setup is not None:

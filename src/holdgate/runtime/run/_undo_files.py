@@ -8,13 +8,11 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 
-from holdgate.changes._encoding import printable
 from holdgate.changes._git import git_folder_of_object
 from holdgate.changes._model import Changes, ChangesError, Moved, State, shown_path, tally
-from holdgate.changes._rewrite import RewrittenFile
+from holdgate.changes._store import StoredChanges, stands
 from holdgate.core._ids import new_id
 from holdgate.core._result import Result, Status, add_facts, unrun
-from holdgate.core._text import shorten, visible
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._records import Record, Request, Transition
 from holdgate.runtime._storage import Storage
@@ -31,7 +29,7 @@ class FileUndo:
     def __init__(self, storage: Storage, by: str, undos: Mapping[str, Sequence[Record]]) -> None:
         """`undos` has the undos that were tried before, by the id of their call."""
         self._storage, self._by, self._undos = storage, by, undos
-        self._changes: dict[str, Changes] = {}
+        self._changes: dict[str, StoredChanges] = {}
         self._refusals: dict[str, NotUndone] = {}
 
     def check(self, records: Sequence[tuple[Record, int]], *, whole: bool) -> None:
@@ -43,7 +41,7 @@ class FileUndo:
         for record, end in records:
             try:
                 self._changes[record.id] = changes = changes_of(self._storage, record)
-                if not self._stands(record.id):
+                if not stands(changes.id):
                     continue
                 _check_no_later(changes, [(other, theirs) for other, theirs, since in later if since > end])
                 if whole:
@@ -57,17 +55,17 @@ class FileUndo:
             except ChangesError as error:
                 why = f"it can no longer be undone: {error}" if had_changes(record) else _why_unknown(record)
                 self._refusals[record.id] = NotUndone(Status.SKIPPED, why)
-        for id in self._changes:
-            if obstacle and id not in self._refusals and self._stands(id):
+        for id, changes in self._changes.items():
+            if obstacle and id not in self._refusals and stands(changes.id):
                 why = f"a run's files are undone together, and {obstacle}; `holdgate undo {id}` tries this call alone"
                 self._refusals[id] = NotUndone(Status.SKIPPED, why)
 
-    def undo(self, record: Record) -> tuple[Result, dict[str, str] | None]:
-        """The result for a call that `check` has seen, and the side effect, if any. Raises `NotUndone`."""
+    def undo(self, record: Record) -> Result:
+        """The result for a call that `check` has seen. Raises `NotUndone`."""
         if refusal := self._refusals.get(record.id):
             raise refusal
         ledger, changes = self._storage.ledger, self._changes[record.id]
-        standing, tried = self._stands(record.id), self._undos.get(record.id, ())
+        standing, tried = stands(changes.id), self._undos.get(record.id, ())
         for earlier in tried:
             if earlier.status in _UNSETTLED:
                 step = Step.FAIL if standing else Step.SUCCEED
@@ -77,7 +75,7 @@ class FileUndo:
                     )
                 )
         if not standing:
-            return _nothing_stands(record, changes, tried), None
+            return _nothing_stands(record, changes, tried)
         back = _undo_record(record, self._by)
         if (stored := ledger.add(back, taken=[other.id for other in tried])).id != back.id:
             raise NotUndone(Status.SKIPPED, f"another undo of it, {stored.id}, is {stored.status}")
@@ -88,26 +86,13 @@ class FileUndo:
             raise
         step = {Status.APPLIED: Step.SUCCEED, Status.STALE: Step.GO_STALE}.get(result.status, Step.FAIL)
         ledger.finish(Transition(stored, step, ending=ending_of(result)))
-        if isinstance(changes, RewrittenFile) and result.status is Status.APPLIED:
-            return result, {
-                "kind": "diff",
-                "file_path": printable(changes.path),
-                "diff": changes.reversal(_named(record)),
-            }
-        return result, None
-
-    def _stands(self, id: str) -> bool:
-        """An edit has nothing in the store, but its one file tells how far an interrupted undo got."""
-        changes, interrupted = self._changes[id], any(undo.status in _UNSETTLED for undo in self._undos.get(id, ()))
-        if isinstance(changes, RewrittenFile):
-            return not (interrupted and changes.is_as_before())
-        return bool(changes.standing())
+        return result
 
     def _later_changes(self, end: int) -> list[tuple[Record, set[str], int]]:
         found = []
         for record, since in standing_records(self._storage, end):
             try:
-                if carries_changes(record) and (changes := changes_of(self._storage, record)).standing() is not False:
+                if carries_changes(record) and stands((changes := changes_of(self._storage, record)).id):
                     found.append((record, _contested(changes), since))
             except ChangesError:  # Its files are no longer known, so only their content can tell.
                 continue
@@ -133,37 +118,33 @@ def _check_no_later(changes: Changes, later: Sequence[tuple[Record, set[str]]]) 
             raise Moved(f"a later {record.tool} has changed {name} since; first undo run {record.run_id}")
 
 
-def _nothing_stands(record: Record, changes: Changes, tried: Sequence[Record]) -> Result:
+def _nothing_stands(record: Record, changes: StoredChanges, tried: Sequence[Record]) -> Result:
     if changes.missed:
-        raise NotUndone(Status.SKIPPED, changes.note)
+        raise NotUndone(Status.SKIPPED, changes.caveat)
     if changes.entries:
         why = "it was undone before" if tried else "its changes never took effect"
     else:
-        why = "; ".join(filter(None, ["no changed file was seen, and any other effect stays", changes.note]))
+        why = "; ".join(filter(None, ["no changed file was seen, and any other effect stays", changes.caveat]))
     result = Result(record.call, Status.DROPPED, why)
-    add_facts(result, {} if tried else {"changes": dict.fromkeys(changes.summary, 0), "uncovered": changes.note})
+    add_facts(result, {} if tried else {"changes": dict.fromkeys(changes.summary, 0), **_uncovered(changes)})
     return result
 
 
-def _undone(record: Record, changes: Changes) -> Result:
+def _undone(record: Record, changes: StoredChanges) -> Result:
     try:
         changes.undo()
     except ChangesError as error:
-        if changes.standing() is not False:  # Otherwise another undo was quicker.
+        if stands(changes.id):  # Otherwise another undo was quicker.
             status = Status.STALE if isinstance(error, Moved) else Status.FAILED
             return unrun(record.call, status, f"not undone: {error}")
-    result, summary = Result(record.call, Status.APPLIED, changes.note), changes.summary
-    if isinstance(changes, RewrittenFile):
-        result.output = f"{'Removed' if summary['added'] else 'Restored'} {_named(record)}"
-    else:
-        result.output = tally(summary, undoing=True)
-    result.value = result.output
-    add_facts(result, {"changes": summary, "uncovered": changes.note, "undoes": record.id, "undoable": False})
+    result, summary = Result(record.call, Status.APPLIED, changes.caveat), changes.summary
+    result.value = result.output = tally(summary, undoing=True)
+    add_facts(result, {"changes": summary, **_uncovered(changes), "undoes": record.id, "undoable": False})
     return result
 
 
-def _named(record: Record) -> str:
-    return visible(shorten(record.call.arg_str("file_path"), 300))
+def _uncovered(changes: StoredChanges) -> dict[str, object]:
+    return {"uncovered": changes.note, "left": list(changes.left)}
 
 
 def _undo_record(record: Record, by: str) -> Record:
@@ -180,4 +161,4 @@ def _undo_record(record: Record, by: str) -> Record:
     }
     place = record.run_id, record.position, record.gate, record.thread, record.tool
     back = Record(new_id(), *place, Status.RUNNING, False, request, {"reason": reason}, now, now)
-    return back._replace(undoes=record.id, principal=record.principal)
+    return back._replace(undoes=record.id, principal=record.principal, door=record.door, project=record.project)

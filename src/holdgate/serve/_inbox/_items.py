@@ -12,7 +12,7 @@ from holdgate.ledger._records import Record
 from holdgate.runtime._proposal import Proposal, proposal_of
 from holdgate.runtime.review._decisions import approval
 from holdgate.runtime.review._reviewers import Reviewer, is_eligible
-from holdgate.runtime.run._changes import mark_of
+from holdgate.runtime.run._changes import carries_changes
 from holdgate.runtime.run._undo import HOOK_GATES
 
 _UNDO_REFUSED = "undo_refused"
@@ -64,7 +64,7 @@ class Item(NamedTuple):
 
     @property
     def has_stored_changes(self) -> bool:
-        return mark_of(self.record) is not None
+        return carries_changes(self.record)
 
     @property
     def by_coding_agent(self) -> bool:

@@ -61,6 +61,11 @@ def _changes_id(record: Record) -> str | None:
     ending, request = record.ending, record.request
     if record.status == "failed" and ending.get("audit", {}).get("undoable") is False:
         return None
+    # The store has nothing yet of an edit, or of a call that changed no file. `runtime/run/_old_changes.py` adds that.
+    observed = ending.get("observed")
+    is_edit = record.tool in ("Edit", "Write") and isinstance(observed, dict) and observed.keys() == {"path", "sha256"}
+    if is_edit and record.status == "applied" and not record.undoes:
+        return record.id
     places = [ending.get("reading", {}).get("after"), ending.get("before")]
     if record.attempt is None:
         places.append(request.get("reading", {}).get("after"))
@@ -69,8 +74,8 @@ def _changes_id(record: Record) -> str | None:
             id = place["changes"]
             if is_id(id):
                 return str(id)
-            if id is None and place.keys() >= {"note", "missed"}:  # It changed nothing that was stored.
-                return None
+            if id is None and place.keys() >= {"note", "missed"}:
+                return record.id if record.status in ("applied", "failed") else None
     return None
 
 

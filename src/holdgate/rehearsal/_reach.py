@@ -1,4 +1,4 @@
-"""What a rehearsed command reached for and could not have: the network, a service, or a read-only place."""
+"""Tells what a rehearsed command reached for and could not have: the network, a service, or a read-only place."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from holdgate.core._text import shorten
-from holdgate.process._inside._calls import Address
+from holdgate.rehearsal._inside._calls import Address
 
 _NAME_SERVICE = 53
 _RESOLVERS = ("/systemd/resolve/", "/avahi-daemon/")

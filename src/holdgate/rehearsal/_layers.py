@@ -1,4 +1,4 @@
-"""Reading a rehearsal's changes from the upper folders of its overlays.
+"""Reads a rehearsal's changes from the upper folders of its overlays.
 
 The command wrote those folders, so nothing in them is trusted. No link is followed. Set-id bits and the overlay's own
 attributes are taken off, and pipes, sockets and devices are dropped. A removal is a character device 0/0, and a folder
@@ -10,8 +10,8 @@ import stat
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 
+from holdgate.changes._file_state import StateReader, digest_of, opened, status_of
 from holdgate.changes._git import git_folder_of_object, is_index
-from holdgate.changes._look import Looker, digest_of, opened, status_of
 from holdgate.changes._model import (
     FOLDER,
     ChangesError,
@@ -23,9 +23,9 @@ from holdgate.changes._model import (
     shown_path,
     within,
 )
-from holdgate.changes._store import Workspace, plain_errors, store_folder
-from holdgate.changes._stored import StoredChanges
-from holdgate.changes._swapping import slot
+from holdgate.changes._store import StoredChanges
+from holdgate.changes._store_folder import Workspace, plain_errors, store_folder
+from holdgate.changes._swap import slot
 from holdgate.changes._trees import remove_tree
 from holdgate.core._text import listing
 
@@ -60,7 +60,7 @@ def read_layers(
 class _LayerReader:
     def __init__(self, started: int, incidental: Callable[[str], bool]) -> None:
         self._started, self._incidental, self._store = started, incidental, store_folder()
-        self._looker = Looker()
+        self._states = StateReader()
         self._entries: list[PathChange] = []
         self._sources: dict[str, str] = {}
         self._times: dict[str, tuple[int, int]] = {}
@@ -112,9 +112,6 @@ class _LayerReader:
             "other names of these hard-linked files keep the old content": self._unlinked,
         }
         note = "; ".join(f"{text}: {listing(map(shown_path, paths), 3)}" for text, paths in remarks.items() if paths)
-        if not entries and not self._times:
-            work.discard()
-            return StoredChanges(None, note=note)
         changes = StoredChanges(work.id, entries, note=note, times=self._times, overtaken=self._overtaken)
         changes.save()
         return changes
@@ -147,8 +144,8 @@ class _LayerReader:
             if not (is_link := stat.S_ISLNK(new.st_mode)):
                 os.chmod(upper, 0o700)
                 _strip_attributes(upper)
-            after = self._looker.state(upper, new, real)._replace(mode=None if is_link else mode)
-        self._add(real, old and self._looker.state(real, old), after, old)
+            after = self._states.state(upper, new, real)._replace(mode=None if is_link else mode)
+        self._add(real, old and self._states.state(real, old), after, old)
         if old and stat.S_ISDIR(old.st_mode):
             if os.path.ismount(real):
                 raise ChangesError(f"it would remove {shown_path(real)}, where a file system is mounted")

@@ -17,9 +17,9 @@ import os
 import struct
 import sys
 
-from holdgate.process._inside._calls import Calls
-from holdgate.process._inside._kernel import libc, write_setting
-from holdgate.process._inside._mounts import SCRATCH, build
+from holdgate.process._libc import libc, write_setting
+from holdgate.rehearsal._inside._calls import Calls
+from holdgate.rehearsal._inside._mounts import SCRATCH, build
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

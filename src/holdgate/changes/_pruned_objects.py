@@ -1,11 +1,12 @@
-"""An undo must not bring back a branch, a log or an index whose objects git has since pruned."""
+"""Refuses an undo that would bring back a branch, a log or an index whose objects git has since pruned."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from holdgate.changes._file_state import opened
 from holdgate.changes._git import git, git_folder_of_object, is_index
-from holdgate.changes._look import opened
 from holdgate.changes._model import FILE, ChangesError, Moved, PathChange, end_of, shown_path
 
 _ID = rb"(?m)^\^?([0-9a-f]{40})\b(?: ([0-9a-f]{40})\b)?"
@@ -40,8 +41,6 @@ def _git_folder(path: str) -> str:
 
 
 def _ids(path: str, copy: str, folder: str) -> set[bytes]:
-    import re
-
     name = path[len(folder) :]
     with suppress(OSError, ChangesError):
         if is_index(path):

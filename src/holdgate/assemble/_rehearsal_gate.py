@@ -1,11 +1,9 @@
-"""The gate through which a person's own rehearsal is recorded, and kept or held. It needs no configuration."""
+"""Makes the gate through which a person's own rehearsal is recorded, and kept or held. It needs no configuration."""
 
 from holdgate.builtin._contracts import contract, filled
-from holdgate.builtin._rehearsal import Rehearsed, take_up
 from holdgate.config._load import load_config
 from holdgate.core._context import CallContext
-from holdgate.core._prepared import UNREAD, PreparedCall, Reading
-from holdgate.core._result import Report
+from holdgate.core._prepared import UNREAD, PreparedCall
 from holdgate.core._text import shorten, visible
 from holdgate.core._tiers import Tier
 from holdgate.core.registries._registry import Registry
@@ -13,6 +11,7 @@ from holdgate.core.tools._premises import Preparer
 from holdgate.core.tools._tool import Tool
 from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._settings._gather import gather
+from holdgate.rehearsal._driver import Rehearsal, take_up
 from holdgate.runtime._gate import Gate, gate_of
 from holdgate.runtime._proposal import REHEARSAL_GATE
 from holdgate.runtime._session import behind_gate
@@ -28,9 +27,9 @@ def rules_in(folder: str) -> Rulebook:
     return gather(load_config(folder)).rulebook("tiered")
 
 
-def rehearsal_gate(name: str, ledger: str | None, rehearsed: Rehearsed | None = None) -> Gate:
-    """Without `rehearsed`, the gate can only carry out an approval."""
-    premise = _Keeping(rehearsed)
+def rehearsal_gate(name: str, ledger: str | None, rehearsal: Rehearsal | None = None) -> Gate:
+    """Without `rehearsal`, the gate can only carry out an approval."""
+    premise = _Keeping(rehearsal)
     tool = Tool(
         _CONTRACT,
         premise.keep,
@@ -42,29 +41,13 @@ def rehearsal_gate(name: str, ledger: str | None, rehearsed: Rehearsed | None = 
 
 
 class _Keeping(Preparer):
-    def __init__(self, rehearsed: Rehearsed | None) -> None:
+    def __init__(self, rehearsal: Rehearsal | None) -> None:
         super().__init__(["command"])
-        self._rehearsed = rehearsed
+        self._rehearsal = rehearsal
 
     async def prepare(self, ctx: CallContext) -> PreparedCall:
         if ctx.shown is not None:
-            return _Ready(*take_up(ctx.shown, rules_in(ctx.cwd), behind_gate(ctx).session.scope), ctx)
-        if ctx.approved or self._rehearsed is None:
+            return take_up(ctx.shown, rules_in(ctx.cwd), behind_gate(ctx).session.scope)
+        if ctx.approved or self._rehearsal is None:
             return PreparedCall(UNREAD._replace(refusal="a rehearsal cannot be edited; rehearse the new command"))
-        return _Ready(self._rehearsed, self._rehearsed.reading(), ctx)
-
-
-class _Ready(PreparedCall):
-    def __init__(self, rehearsed: Rehearsed | None, reading: Reading, ctx: CallContext) -> None:
-        super().__init__(reading)
-        self._rehearsed, self._record_id = rehearsed, ctx.idempotency_key
-
-    def keep(self) -> Report:
-        assert self._rehearsed
-        report = self._rehearsed.keep()
-        self.reading = self.reading._replace(after=self.reading.before) if self._rehearsed.changes else UNREAD
-        return report
-
-    def set_aside(self) -> None:
-        if self._rehearsed is not None and self._rehearsed.changes is not None:
-            self._rehearsed.changes.set_aside(self._record_id)
+        return self._rehearsal

@@ -1,4 +1,4 @@
-"""Keeping the store within its bounds of size and age."""
+"""Evicts undo data, so that the store stays within its bounds of size and age."""
 
 import os
 import time
@@ -8,7 +8,7 @@ from typing import Any
 from holdgate.changes._journal import store_locked
 from holdgate.changes._model import ChangesError
 from holdgate.changes._snapshot import prune_snapshots
-from holdgate.changes._store import (
+from holdgate.changes._store_folder import (
     AGE_VARIABLE,
     DAY,
     KEPT,
@@ -32,21 +32,21 @@ from holdgate.core._ids import is_id
 _EVERY = 3600
 
 
-def tidy_now_and_then() -> None:
-    """Tidy if the last time was an hour ago. No call fails for this."""
+def evict_now_and_then() -> None:
+    """Evict if the last time was an hour ago. No call fails for this."""
     with suppress(OSError, ChangesError):
         if abs(time.time() - (read_json(os.path.join(store_folder(), "tidied")) or 0)) > _EVERY:
-            tidy()
+            evict()
 
 
 def make_room(size: int) -> bool:
     """Whether this much undo data fits, once what may be evicted for it has been."""
     if size > room() and size <= bound(SIZE_VARIABLE) << 20:
-        tidy(size)
+        evict(size)
     return size <= room()
 
 
-def tidy(wanted: int = 0) -> None:
+def evict(wanted: int = 0) -> None:
     """Remove what is too old or was abandoned, and then, oldest first, what stands in the way of `wanted` bytes."""
     now, oldest = time.time(), bound(AGE_VARIABLE) * DAY
     with store_locked():
@@ -81,8 +81,8 @@ def _waiting() -> dict[str, Any]:
     return {id: found for id in names_in("aside") if is_id(id) and (found := read_json(os.path.join(folder, id)))}
 
 
-def release(id: str) -> None:
-    """Let go of changes that were set aside, and now never will be kept."""
+def let_go(id: str) -> None:
+    """Remove changes unless they were kept, and any note that they wait for a person."""
     with store_locked():
         if not stage_of(call_folder(id)):
             set_used(max(used() - _waiting().get(id, {}).get("size", 0), 0))

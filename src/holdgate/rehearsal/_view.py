@@ -1,4 +1,4 @@
-"""The view: where a command is rehearsed. It sees the machine's files, and what it writes goes into layers of its own.
+"""Starts a command in a view, where it sees the machine's files, and what it writes goes into layers of its own.
 
 It has no network but its own loopback, and no other process, socket, pipe or device to reach. It needs no privilege.
 `_mount_plan.py` plans its file system, and `_inside/` builds it and runs the command.
@@ -14,17 +14,17 @@ from typing import Any, NamedTuple
 
 from holdgate.process._bash import PLACE, STARTUP, BashStart, Started
 from holdgate.process._bpf import MACHINES, this_machine
-from holdgate.process._inside._main import DISK_FULL
-from holdgate.process._inside._mounts import SCRATCH
-from holdgate.process._mount_plan import MountPlan
-from holdgate.process._reach import reached_for
 from holdgate.process._runner import GRACE, Echo, Finished
-from holdgate.process._view_filter import call_numbers, view_filter
+from holdgate.rehearsal._inside._main import DISK_FULL
+from holdgate.rehearsal._inside._mounts import SCRATCH
+from holdgate.rehearsal._mount_plan import MountPlan
+from holdgate.rehearsal._reach import reached_for
+from holdgate.rehearsal._seccomp import call_numbers, view_filter
 
 # It stands in for holdgate's own `__init__`, whose imports would take longer than building the view.
 _START = (
     "import os, sys; package = sys.modules['holdgate'] = type(sys)('holdgate'); package.__path__ = sys.argv[1:2]; "
-    "from holdgate.process._inside._main import main; main(os.fsencode(sys.argv[2]))"
+    "from holdgate.rehearsal._inside._main import main; main(os.fsencode(sys.argv[2]))"
 )
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 

@@ -1,4 +1,4 @@
-"""Which entries a keep or an undo must swap. It is refused as a whole if one of them is not as it was left.
+"""Chooses the entries that a keep or an undo must swap, and refuses all if one of them is not as it was left.
 
 An added or removed folder is swapped in one piece. A folder that is there before and after keeps its inode.
 """
@@ -6,8 +6,8 @@ An added or removed folder is swapped in one piece. A folder that is there befor
 import os
 from collections.abc import Iterator, Sequence
 
+from holdgate.changes._file_state import is_being_written, present
 from holdgate.changes._git import git_folder_of_object
-from holdgate.changes._look import is_being_written, present
 from holdgate.changes._model import (
     BY_PRODUCTS,
     FILE,

@@ -1,8 +1,10 @@
-"""Finding out what is at a path. No link at its end is followed, and nothing but a regular file is opened."""
+"""Finds out what is at a path. No link at its end is followed, and nothing but a regular file is opened."""
 
 import errno
 import fcntl
+import hashlib
 import os
+import signal
 import stat
 from contextlib import suppress
 from typing import BinaryIO
@@ -14,8 +16,8 @@ _KINDS = {stat.S_IFREG: FILE, stat.S_IFLNK: LINK, stat.S_IFDIR: FOLDER}
 _HASHED_BYTES, _HASHED_FILES = 64 << 20, 4000
 
 
-class Looker:
-    """Looks at the files of one call. It hashes only so much, so that removing a gigabyte stays quick."""
+class StateReader:
+    """Reads the states of the files of one call. It hashes only so much, so that removing a gigabyte stays quick."""
 
     def __init__(self) -> None:
         self._bytes, self._files = _HASHED_BYTES, _HASHED_FILES
@@ -62,8 +64,6 @@ def opened(path: str) -> BinaryIO:
 
 def digest_of(path: str, real: str) -> str:
     """A file's digest, or `""` if it may not be read."""
-    import hashlib
-
     with suppress(PermissionError), opened(path) as file:
         if is_index(real):
             return hashlib.sha256(index_meaning(file.read())).hexdigest()
@@ -76,8 +76,6 @@ def digest_of(path: str, real: str) -> str:
 
 def is_being_written(path: str) -> bool:
     """Whether some process has a file open for writing. Linux tells that by refusing a lease; elsewhere, no."""
-    import signal
-
     with suppress(AttributeError, OSError), opened(path) as file:
         # A writer that comes just now is announced by a signal, and the usual one would end this process.
         fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)

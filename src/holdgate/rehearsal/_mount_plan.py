@@ -1,4 +1,4 @@
-"""Planning the view's file system: every folder of the machine, seen through an overlay.
+"""Plans the view's file system: every folder of the machine, seen through an overlay.
 
 A read-only mount would not stop a connection to a socket, nor a write to a pipe. Through an overlay, both lead nowhere.
 In a user namespace, a folder with mounts below it cannot lie under an overlay, so it is put together entry by entry.

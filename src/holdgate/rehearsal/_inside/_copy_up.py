@@ -1,4 +1,4 @@
-"""Lifting a folder into the upper layer, since an overlay in a user namespace cannot rename one that existed before."""
+"""Copies a folder into the upper layer, since an overlay in a user namespace cannot rename one that existed before."""
 
 import errno
 import os
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 
-def lift(folder: bytes, rename: "Callable[[bytes, bytes], bool]") -> None:
+def copy_up(folder: bytes, rename: "Callable[[bytes, bytes], bool]") -> None:
     """Replace a folder by a new one that has the same entries. If that fails, the folder is as it was."""
     spare = b"%s/.holdgate-%s" % (os.path.dirname(folder), os.urandom(8).hex().encode())
     if rename(folder, spare):
@@ -21,7 +21,7 @@ def lift(folder: bytes, rename: "Callable[[bytes, bytes], bool]") -> None:
         for name in os.listdir(folder):
             entry, moved = folder + b"/" + name, spare + b"/" + name
             if not rename(entry, moved):
-                lift(entry, rename)
+                copy_up(entry, rename)
                 if not rename(entry, moved):
                     raise OSError(errno.EXDEV, os.strerror(errno.EXDEV))
         for attribute in os.listxattr(folder):

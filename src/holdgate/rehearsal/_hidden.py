@@ -1,14 +1,23 @@
-"""What a rehearsal must not be able to read."""
+"""Finds what a rehearsal must not be able to read."""
 
 import os
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 
+from holdgate.changes._model import shown_path
+from holdgate.changes._store_folder import store_folder
 from holdgate.config._load import ledger_url, sqlite_path
 from holdgate.core._decide import Scope
-from holdgate.policy._files._places import hidden_stores
+from holdgate.policy._files._places import hidden_stores, is_hidden_store
 from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._rules._paths import PathPattern, inside, outermost
+
+_MOST_HIDDEN_APART = 500
+_REFUSAL = re.compile(
+    r"^.*(?:permission denied|EACCES|unsupported file type|regular files).*$", re.IGNORECASE | re.MULTILINE
+)
 
 
 def hidden_paths(rulebook: Rulebook, scope: Scope, ledger: str | None = None) -> list[str]:
@@ -33,6 +42,44 @@ def hidden_paths(rulebook: Rulebook, scope: Scope, ledger: str | None = None) ->
         paths += filter(_is_shut, folders)
     real = (_in_sight(os.path.realpath(path)) for path in outermost(paths))
     return outermost(filter(None, real))
+
+
+def paths_to_cover(rulebook: Rulebook, scope: Scope, ledger: str | None) -> list[str]:
+    """What the view covers in order to hide those, and the store.
+
+    A folder of the project is hidden file by file. If it looked empty, `git commit -a` would record that.
+    """
+    working = rulebook.files(scope).folders
+    hidden = [store_folder()]  # It may be a link to another disk.
+    for path in hidden_paths(rulebook, scope, ledger):
+        if any(inside(path, folder) for folder in working) and os.path.isdir(path) and not is_hidden_store(path):
+            files = list(islice(_files_in(path), _MOST_HIDDEN_APART + 1))
+            hidden += files if len(files) <= _MOST_HIDDEN_APART else [path]
+        else:
+            hidden.append(path)
+    return hidden
+
+
+def _files_in(folder: str) -> Iterator[str]:
+    """Its files, and the folders that cannot be listed."""
+    try:
+        with os.scandir(folder) as found:
+            entries = list(found)
+    except OSError:
+        yield folder
+        return
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            yield from _files_in(entry.path)
+        elif not entry.is_symlink():
+            yield entry.path
+
+
+def failed_on(hidden: Sequence[str], output: str, cwd: str) -> list[str]:
+    """The hidden files that a command's output says it was refused."""
+    refusals = "\n".join(_REFUSAL.findall(output))
+    named = (path for path in hidden if os.path.basename(path) in refusals and os.path.isfile(path))
+    return [shown_path(path, os.path.realpath(cwd)) for path in named]
 
 
 def _is_shut(folder: str) -> bool:

@@ -4,7 +4,7 @@ import errno
 from functools import cache
 
 from holdgate.process._bpf import ALLOW, ARGUMENTS, IF_EQUAL, LOAD, MACHINES, RETURN, failing, for_call, program, step
-from holdgate.process._inside._calls import OWN_CALL
+from holdgate.rehearsal._inside._calls import OWN_CALL
 
 _CALLS = {
     "rename": (82, None),

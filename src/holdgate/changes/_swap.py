@@ -1,4 +1,4 @@
-"""Turning a plan into the journal's steps, and taking them.
+"""Turns a plan into the journal's steps, and takes them.
 
 Where a file and the store are on one file system, its two sides are renamed. Elsewhere both are copied first, so that
 what takes effect is still only renames: the new side to a hidden name beside the file, and the old side to the store.
@@ -12,11 +12,12 @@ from functools import cache
 from itertools import chain, islice
 from typing import Any
 
+from holdgate.changes._exact_path import copy_attributes
+from holdgate.changes._file_state import opened, status_of
 from holdgate.changes._journal import Journal, Set, Swap, identity
-from holdgate.changes._look import status_of
-from holdgate.changes._model import ChangesError, PathChange, is_folder, shown_path
-from holdgate.changes._plan import SwapPlan
-from holdgate.changes._store import UNDONE
+from holdgate.changes._model import FILE, ChangesError, PathChange, is_folder, shown_path
+from holdgate.changes._store_folder import UNDONE
+from holdgate.changes._swap_plan import SwapPlan
 from holdgate.changes._trees import copy_tree, sync
 from holdgate.core._ids import new_id
 
@@ -46,6 +47,8 @@ def swap(
             if entry.incidental:  # It was passed over when the rest was kept.
                 continue
             raise ChangesError(f"the store has lost its copy of {shown_path(entry.path)}")
+        if source and leaving and arriving and arriving.kind == FILE and arriving.mode is None:
+            _take_over(entry.path, source)
         if arriving and is_folder(arriving) and arriving.mode is not None:
             modes[entry.path] = arriving.mode
         if not entry.stays_folder:
@@ -67,6 +70,13 @@ def is_far(store: str, folder: str) -> bool:
     except OSError as error:
         return error.errno == errno.EXDEV or os.stat(store).st_dev != os.stat(folder).st_dev
     return False
+
+
+def _take_over(path: str, source: str) -> None:
+    """Make an edit's other side like the file that it replaces, and new, so that the next build notices it."""
+    with opened(path) as leaving, opened(source) as arriving:
+        os.utime(arriving.fileno())
+        copy_attributes(leaving.fileno(), arriving.fileno())
 
 
 def _near(folder: str, moves: list[Swap], journal: Journal) -> list[Swap]:
@@ -115,11 +125,11 @@ def _mode_steps(moves: Sequence[Swap], modes: Mapping[str, int]) -> tuple[list[S
         move, status = moved.get(path), status_of(path)
         mode = None
         if status and stat.S_ISDIR(status.st_mode):
-            mode = opened = stat.S_IMODE(status.st_mode)
-            if status.st_uid == os.geteuid() and (opened := mode | 0o700) != mode:
-                opening.append(Set(path, status.st_ino, "mode", mode, opened))
-            if move is None and (wanted := modes.get(path, mode)) != opened:
-                closing.append(Set(path, status.st_ino, "mode", opened, wanted))
+            mode = unlocked = stat.S_IMODE(status.st_mode)
+            if status.st_uid == os.geteuid() and (unlocked := mode | 0o700) != mode:
+                opening.append(Set(path, status.st_ino, "mode", mode, unlocked))
+            if move is None and (wanted := modes.get(path, mode)) != unlocked:
+                closing.append(Set(path, status.st_ino, "mode", unlocked, wanted))
         if move and move.new and path in modes and (now := stat.S_IMODE(os.lstat(move.source).st_mode)) != modes[path]:
             closing.append(Set(path, move.new[0], "mode", now, modes[path]))
     return opening, closing[::-1]

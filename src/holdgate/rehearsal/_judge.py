@@ -1,4 +1,4 @@
-"""Judging a rehearsal by the paths that it changed.
+"""Judges a rehearsal by the paths that it changed.
 
 Each path lies in one zone: that of the innermost folder which holds it. So a project inside home is the project, and
 a home inside /tmp is home. The strongest of these decides:

@@ -11,8 +11,8 @@ import stat
 import struct
 import time
 
-from holdgate.process._inside._kernel import libc
-from holdgate.process._inside._lift import lift
+from holdgate.process._libc import libc
+from holdgate.rehearsal._inside._copy_up import copy_up
 
 OWN_CALL = 0x686F6C64
 """A call with this as its sixth argument is let through, so that process 1 does not wait for itself."""
@@ -122,7 +122,7 @@ class Calls:
                 path = os.readlink(b"/proc/self/fd/%d" % folder)
             finally:
                 os.close(folder)
-            lift(path, self._rename)
+            copy_up(path, self._rename)
 
     def _rename(self, source: bytes, target: bytes) -> bool:
         """False where the overlay refuses, because the source is a folder that existed before."""

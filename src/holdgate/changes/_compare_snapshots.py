@@ -1,19 +1,18 @@
-"""The changes between two snapshots. The old side of each is taken out of git, so its undo is that of a rehearsal."""
+"""Finds the changes between two snapshots, and stores them with each file's old side, which it takes out of git."""
 
 import os
 import stat
 from collections.abc import Sequence
+from hashlib import sha256
 
+from holdgate.changes._eviction import make_room
+from holdgate.changes._file_state import StateReader, status_of
 from holdgate.changes._git import git
-from holdgate.changes._look import Looker, status_of
 from holdgate.changes._model import FILE, FOLDER, LINK, PathChange, State, end_of, in_order, shown_path
 from holdgate.changes._snapshot import HISTORY, LARGEST, Facts, Snapshot
-from holdgate.changes._store import SIZE_VARIABLE, call_folder, make_folder
-from holdgate.changes._stored import StoredChanges
-from holdgate.changes._swapping import slot
-from holdgate.changes._tidy import make_room, tidy_now_and_then
-from holdgate.changes._trees import remove_tree
-from holdgate.core._text import listing
+from holdgate.changes._store import StoredChanges
+from holdgate.changes._store_folder import SIZE_VARIABLE, Workspace
+from holdgate.changes._swap import slot
 
 _UNCOVERED = (
     f"a checkpoint does not cover ignored files, files over {LARGEST >> 20} MiB, git's own folder, "
@@ -23,29 +22,21 @@ _UNCOVERED = (
 
 def compare(id: str, before: Snapshot, after: Snapshot, *, whole_folders: bool) -> StoredChanges:
     suspects, missed = _suspects(before, after)
-    entries: list[PathChange] = []
-    fits = bool(suspects) and make_room(sum(before.covered[path][1] for path in suspects if path in before.contents))
-    if fits:
-        make_folder("calls")
-        os.mkdir(folder := call_folder(id), 0o700)
-        entries = _entries(folder, before, suspects, missed)
-        if not entries:
-            remove_tree(folder)
-    why = _UNCOVERED if whole_folders else f"a checkpoint does not cover files over {LARGEST >> 20} MiB"
-    if suspects and not fits:
-        missed, why = [*suspects, *missed], f"its undo data did not fit within {SIZE_VARIABLE}"
-    note = why if whole_folders else ""
-    if missed:
-        cwd = min(before.covered, key=len) if whole_folders and before.covered else None
-        names = listing(sorted({shown_path(path.removesuffix(HISTORY), cwd) for path in missed}), 5)
-        note = f"what it did to {names} cannot be undone: {why}"
+    work, entries = Workspace(id), []
+    note = _UNCOVERED if whole_folders else ""
+    if not suspects or make_room(sum(before.covered[path][1] for path in suspects if path in before.contents)):
+        entries = _entries(work.folder, before, suspects, missed)
+    else:
+        missed, note = [*suspects, *missed], f"its undo data did not fit within {SIZE_VARIABLE}"
+    if missed and not note:
+        note = f"a checkpoint does not cover files over {LARGEST >> 20} MiB"
+    cwd = min(before.covered, key=len) if missed and whole_folders and before.covered else None
+    left = sorted({shown_path(path.removesuffix(HISTORY), cwd) for path in missed})
     # Builds and tests add to ignored folders all the time, and that is no loss.
     lost = any(path not in after.others for path in missed)
-    changes = StoredChanges(id if entries else None, entries, note=note, missed=lost, partial=True)
-    if entries:
-        changes.save()
-        changes.adopt()
-    tidy_now_and_then()
+    changes = StoredChanges(id, entries, note=note, left=left, missed=lost, partial=True)
+    changes.save()
+    changes.adopt()
     return changes
 
 
@@ -95,7 +86,7 @@ def _is_special(facts: Facts) -> bool:
 
 def _entries(folder: str, before: Snapshot, suspects: Sequence[str], missed: list[str]) -> list[PathChange]:
     """The suspects that really changed, with their old sides in their slots."""
-    looker, entries = Looker(), []
+    states, entries = StateReader(), []
     files = [path for path in suspects if path in before.covered and stat.S_ISREG(before.covered[path][0])]
     copies = _copies(folder, before, files)
     for path in suspects:
@@ -113,7 +104,7 @@ def _entries(folder: str, before: Snapshot, suspects: Sequence[str], missed: lis
             continue
         # Below what has become a link, a path leads to some other file.
         real = os.path.realpath(parent := os.path.dirname(path)) == parent
-        new = looker.state(path, status) if real and (status := status_of(path)) else None
+        new = states.state(path, status) if real and (status := status_of(path)) else None
         if old and new and old.digest and (old.digest, old.mode) == (new.digest, new.mode):
             os.unlink(copies[path][0])
         elif old != new:
@@ -128,8 +119,6 @@ def _copies(folder: str, before: Snapshot, files: Sequence[str]) -> dict[str, tu
     copies: dict[str, tuple[str, State]] = {}
     if not files:
         return copies
-    from hashlib import sha256
-
     with git(["cat-file", "--batch"], "".join(f"{before.contents[path]}\n" for path in files).encode()) as output:
         for number, path in enumerate(files):
             if (header := output.readline().split())[1] != b"blob":

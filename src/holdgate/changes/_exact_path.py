@@ -1,4 +1,4 @@
-"""Opening and replacing a file at exactly the path that was judged.
+"""Opens and replaces a file at exactly the path that was judged.
 
 Every path here is already resolved, and is walked one folder at a time with no link followed. So a name that has
 become a symlink since the check is an error, not a way out.
@@ -19,7 +19,7 @@ from holdgate.core._errors import ToolError
 from holdgate.core._ids import new_id
 
 LARGEST = 32 * 1024 * 1024
-"""The largest file that may be changed, since the ledger keeps a copy."""
+"""The largest file that may be changed, since the store keeps a copy."""
 TOO_LARGE = f"it would grow past {LARGEST >> 20} MiB, too large to keep a copy for undo"
 
 _PASSAGE = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -75,25 +75,16 @@ def content(path: str) -> bytes | None:
         return None
 
 
-def replace(path: str, old: bytes | None, new: bytes | None) -> None:
+def replace(path: str, old: bytes | None, new: bytes) -> None:
     """Put `new` in the place of `old`, all at once. None is no file. Raises `Moved` if `old` is not what is there."""
     name = os.path.basename(path)
     # Another program may hold the lock for good. The last look remains.
     with folder_of(path, create=old is None) as folder, locked(folder, _LOCK_PATIENCE):
-
-        def check() -> None:
-            if _content(folder, name) != old:
-                raise Moved("it has changed since this call was judged")
-
-        if new is None:
-            check()
-            os.unlink(name, dir_fd=folder)
-            sync(os.path.dirname(path))
-            return
         temporary = f".holdgate-{new_id()}.tmp"
         try:
             _stage(folder, temporary, new, None if old is None else name)
-            check()
+            if _content(folder, name) != old:
+                raise Moved("it has changed since this call was judged")
             os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
         except BaseException:
             with suppress(OSError):
@@ -181,13 +172,14 @@ def _stage(folder: int, temporary: str, data: bytes, like: str | None) -> None:
         file.flush()
         if like is not None:
             with suppress(FileNotFoundError), open_file(folder, like) as original:
-                _copy_attributes(original.fileno(), file.fileno())
+                copy_attributes(original.fileno(), file.fileno())
         os.fsync(file.fileno())
         if nameless is not None:
             os.link(f"/proc/self/fd/{nameless}", temporary, dst_dir_fd=folder)
 
 
-def _copy_attributes(source: int, target: int) -> None:
+def copy_attributes(source: int, target: int) -> None:
+    """Give one open file the mode of another and, as far as that is allowed, its owner and extended attributes."""
     status = os.fstat(source)
     for owner in ((-1, status.st_gid), (status.st_uid, -1)):
         with suppress(OSError):

@@ -5,7 +5,7 @@ import os
 import stat
 import struct
 
-from holdgate.process._inside._kernel import libc
+from holdgate.process._libc import libc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

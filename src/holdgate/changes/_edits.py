@@ -1,0 +1,53 @@
+"""Makes and stores the changes of an Edit or a Write: one file's content, and the folders that a new file brings.
+
+They are stored first, so no crash leaves an edit that cannot be undone. An undo passes over a file that is as before.
+"""
+
+import os
+from hashlib import sha256
+
+from holdgate.changes._diff import file_hunks
+from holdgate.changes._eviction import make_room
+from holdgate.changes._exact_path import first_missing_folder, remove_empty_folders, replace
+from holdgate.changes._model import FILE, FOLDER, ChangesError, PathChange, State
+from holdgate.changes._store import StoredChanges
+from holdgate.changes._store_folder import SIZE_VARIABLE, Workspace, plain_errors
+from holdgate.changes._swap import slot
+from holdgate.core._errors import ToolError
+
+
+def edit_file(id: str, path: str, old: bytes | None, new: bytes) -> StoredChanges:
+    """Put `new` in the place of `old`, which is None for a new file. Raises `Moved` if `old` is not what is there."""
+    if not make_room(len(old or b"")):
+        raise ChangesError(f"the undo data has no room for a copy of it; raise {SIZE_VARIABLE}")
+    new_folder, after = first_missing_folder(path), State(FILE, size=len(new), digest=sha256(new).hexdigest())
+    changes = store_edit(id, path, old, after, new_folder, file_hunks(old, new))
+    try:
+        replace(path, old, new)
+    except (OSError, ToolError):
+        remove_empty_folders(path, new_folder)
+        changes.forget()
+        raise
+    return changes
+
+
+def store_edit(id: str, path: str, old: bytes | None, after: State, new_folder: str, hunks: str) -> StoredChanges:
+    """Store an edit as being in effect. `new_folder` is the outermost folder that came with the file, if one did."""
+    before = None if old is None else State(FILE, size=len(old), digest=sha256(old).hexdigest())
+    entries, folder = [PathChange(path, before, after)], path
+    while new_folder and len(folder := os.path.dirname(folder)) >= len(new_folder):
+        entries.insert(0, PathChange(folder, None, State(FOLDER)))
+    work, changes = Workspace(id), StoredChanges(id, entries, partial=True)
+    try:
+        with plain_errors("store its undo data"):
+            if old is not None:
+                with open(slot(work.folder, 0, "before"), "xb") as copy:
+                    copy.write(old)
+                    copy.flush()
+                    os.fsync(copy.fileno())
+            changes.save({path: hunks})
+            changes.adopt()
+    except BaseException:
+        work.discard()
+        raise
+    return changes

@@ -1,1 +1,0 @@
-"""What a rehearsal may read, and whether its changes may be kept unasked."""

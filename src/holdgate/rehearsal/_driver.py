@@ -1,0 +1,258 @@
+"""Rehearses a command. The Bash tool, `holdgate rehearse` and the hook all come through here.
+
+    1. Run the command in a view. If there is none to be had, the command has not run, and needs the real world.
+    2. If it did not finish, nothing of it stays.
+    3. If it failed after reaching past the view, nothing of it stays, and it needs the real world.
+    4. Otherwise read its changes, and let the policy decide by them.
+
+Nothing here runs a command outside a view. What comes of it is a prepared call, which a door keeps, sets aside for a
+person, or discards. `take_up` gives one that was set aside again, in any process.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, closing
+from functools import cache, partial
+
+from holdgate.changes._model import LINK, ChangesError
+from holdgate.changes._store import StoredChanges, load
+from holdgate.changes._store_folder import Workspace, plain_errors, store_folder
+from holdgate.core._decide import Decision, Finding, Scope, Verdict, tighter, weigh
+from holdgate.core._prepared import UNREAD, PreparedCall, Reading
+from holdgate.core._result import Report
+from holdgate.core._text import listing, visible
+from holdgate.core._tiers import Tier
+from holdgate.policy._files._git import is_ordinary_work
+from holdgate.policy._files._places import protected_name
+from holdgate.policy._rulebook import Rulebook
+from holdgate.policy._rules._agent_tools import UNCONFINED
+from holdgate.policy._rules._paths import inside
+from holdgate.process._bash import Started, add_line, command_env, folder_named
+from holdgate.process._runner import Echo, Finished
+from holdgate.rehearsal._hidden import failed_on, paths_to_cover
+from holdgate.rehearsal._judge import gate_bytecode, incidental, judge_changes, writable_folders
+from holdgate.rehearsal._layers import read_layers
+from holdgate.rehearsal._view import Obstacle, Places, ViewedCommand, unfit_system
+
+Watch = Callable[[Started], AbstractContextManager[object]]
+
+_NO_CHANGES = {"added": 0, "changed": 0, "removed": 0}
+_MOST_LEADING = 50
+_TRIAL_SECONDS = 30
+
+
+class Rehearsal(PreparedCall):
+    """What came of a rehearsal. Whoever has one calls `discard` last, whether or not it was kept."""
+
+    needs_real = ""
+    """Why the command is to be decided as it would be without rehearsal, if it is."""
+    changes: StoredChanges | None = None
+    """None where there is nothing to keep. Otherwise `reading` has their id, their diff and how they are decided."""
+    folder: str | None = None
+    """Where the shell was at its end."""
+    end = Finished()
+    reached: Sequence[str] = ()
+    """What was out of its reach."""
+    hidden: Sequence[str] = ()
+    """The hidden files that it failed on."""
+    leading: Sequence[str] = ()
+    """The changed paths that an approver must not miss among a thousand others."""
+
+    def __init__(self, cwd: str, report: Report) -> None:
+        super().__init__(UNREAD)
+        self.cwd, self.report = cwd, report
+
+    @property
+    def remarks(self) -> list[str]:
+        """What the model must know besides the command's output."""
+        remarks = [self.changes.note] if self.changes and self.changes.note else []
+        if self.reached:
+            remarks.append(f"it ran in a rehearsal, out of reach of {listing(self.reached, 5)}")
+        if self.hidden:
+            remarks.append(f"it ran in a rehearsal, which hides {listing(self.hidden, 5)}")
+        if self.reached or self.hidden:
+            remarks[-1] += f"; if it needs that, set {UNCONFINED} to ask for it"
+        return remarks
+
+    def judge(self, rulebook: Rulebook, scope: Scope) -> None:
+        """Decide the changes, which must not have been kept yet."""
+        assert self.changes
+        entries = self.changes.entries
+        written = [entry.path for entry in entries if entry.after]
+        removed = [entry.path for entry in entries if not entry.after]
+        links = [entry.path for entry in entries if entry.after and entry.after.kind == LINK]
+        decision = judge_changes(rulebook, scope, written, removed, links)
+        if not decision.forbidden and (why := self.changes.no_room() or self.changes.shuts_out()):
+            decision = tighter(weigh(Finding(Tier.IRREVERSIBLE, None, why), rulebook.mode), decision)
+        self.decide(decision)
+
+    def decide(self, decision: Decision) -> None:
+        """Make the reading for changes that are decided so. Its `after` has what `take_up` needs besides them."""
+        assert self.changes
+        report = self.report
+        result = {"output": report.output, "error": report.error, "audit": dict(report.audit), "cwd": self.cwd}
+        result |= {"folder": self.folder, "reached": list(self.reached), "hidden": list(self.hidden)}
+        self.leading = (
+            [] if decision.verdict is Verdict.APPLY else _beyond_the_project(self.changes, self.cwd, decision)
+        )
+        reading = self.changes.reading(self.cwd, first=self.leading)
+        facts = {"rehearsed": True, **reading.audit}
+        self.reading = reading._replace(after={"result": result}, decision=decision, audit=facts)
+
+    def keep(self) -> Report:
+        """Put all of the changes into effect or none, and give the command's own output and status."""
+        report = self.report
+        if self.changes is None:
+            return report
+        try:
+            self.changes.keep()
+        except ChangesError as error:
+            self.changes.discard()
+            self.changes, self.folder, self.reading = None, None, UNREAD
+            why = f"nothing of the command was kept: {error}; run it again"
+            return report._replace(error=why, audit={**report.audit, "changes": _NO_CHANGES})
+        self.reading, output = self.reading._replace(after=None), report.output
+        for remark in self.remarks:
+            output = add_line(output, f"[{remark}]\n")
+        return report._replace(output=output)
+
+    def set_aside(self, record_id: str) -> None:
+        if self.changes is not None:
+            self.changes.set_aside(record_id)
+
+    def discard(self) -> None:
+        if self.changes is not None:
+            self.changes.discard()
+
+
+def rehearse(
+    command: str,
+    rulebook: Rulebook,
+    scope: Scope,
+    *,
+    env: dict[str, str] | None = None,
+    timeout: float | None = None,
+    ledger: str | None = None,
+    echo: Echo | None = None,
+    watch: Watch = closing,
+) -> Rehearsal:
+    """Rehearse a command in `scope.cwd`.
+
+    Args:
+        env: By default this process's, as a command inherits it.
+        ledger: The URL of a ledger to hide, besides the default one.
+        echo: Hears the output as it comes.
+        watch: Surrounds the wait for the command, and may close it early.
+    """
+    if obstacle := unfit_system():
+        return _not_rehearsed(scope.cwd, obstacle.cause)
+    unwanted: list[Workspace] = []
+    try:
+        with plain_errors("prepare its view"):
+            unwanted.append(scaffold := Workspace())
+            unwanted.append(work := Workspace())
+            writable, hidden = writable_folders(rulebook, scope), paths_to_cover(rulebook, scope, ledger)
+            env = command_env() if env is None else env
+            places = Places(writable, hidden, layers=work.folder, scaffold=scaffold.folder)
+            viewed = ViewedCommand(command, scope.cwd, env, timeout, places, echo)
+        with closing(viewed), watch(viewed):
+            seen = viewed.wait()
+        if seen.obstacle:
+            return _not_rehearsed(scope.cwd, seen.obstacle.cause)
+        end = seen.end
+        ending = "was stopped, because it was filling the disk" if seen.filled_disk else viewed.ending(end)
+        report = viewed.report(end.stdout, end.stderr, end)
+        report = report._replace(audit={**report.audit, "rehearsed": True, "changes": _NO_CHANGES})
+        rehearsal = Rehearsal(scope.cwd, report)
+        rehearsal.end, rehearsal.reached = end, [visible(each) for each in seen.reached]
+        if not seen.complete:
+            rehearsal.report = report._replace(error=f"the command {ending}; none of its changes were kept")
+            return rehearsal
+        if end.exit_code != 0:
+            report = rehearsal.report = report._replace(error=f"the command {ending}")
+            rehearsal.hidden = failed_on(hidden, report.output, scope.cwd)
+            if seen.reached:
+                rehearsal.needs_real = f"its rehearsal failed after reaching for {listing(rehearsal.reached, 5)}"
+                return rehearsal
+        with plain_errors("read what the command changed"):
+            layers, leave_out = viewed.used_layers(), partial(gate_bytecode, rulebook, scope)
+        rehearsal.changes = read_layers(work, layers, incidental(rulebook, scope), leave_out=leave_out)
+        rehearsal.report = report._replace(audit={**report.audit, "changes": rehearsal.changes.summary})
+        rehearsal.folder = folder_named(seen.last_folder)
+        rehearsal.judge(rulebook, scope)
+        unwanted.remove(work)  # It is the changes' from now on.
+        return rehearsal
+    except ChangesError as error:
+        return _not_rehearsed(scope.cwd, str(error))
+    finally:
+        for each in unwanted:
+            each.discard()
+
+
+def take_up(shown: Reading, rulebook: Rulebook, scope: Scope) -> Rehearsal:
+    """A rehearsal that was set aside with this reading, judged again.
+
+    If it can no longer be kept, its reading has a refusal, and another `before`, which makes its proposal stale.
+    """
+    assert shown.changes_id
+    result = shown.after["result"]
+    rehearsal = Rehearsal(result["cwd"], Report(result["output"], result["error"], audit=result["audit"]))
+    rehearsal.folder, rehearsal.reached, rehearsal.hidden = result["folder"], result["reached"], result["hidden"]
+    try:
+        rehearsal.changes = load(shown.changes_id)
+        if not (why := rehearsal.changes.conflict()):
+            rehearsal.judge(rulebook, scope)
+            rehearsal.reading = rehearsal.reading._replace(before=shown.before)
+            return rehearsal
+    except ChangesError as error:
+        why = str(error)
+    stale = Rehearsal(rehearsal.cwd, Report(error=why))
+    stale.reading = Reading(True, before={"stale": why}, refusal=why)
+    return stale
+
+
+def why_no_rehearsal() -> Obstacle | None:
+    """What keeps this system from rehearsing, found by one real trial."""
+    return unfit_system() or _trial(store_folder())
+
+
+@cache
+def _trial(store: str) -> Obstacle | None:
+    try:
+        with plain_errors("prepare a view"):
+            work = Workspace()
+            try:
+                os.mkdir(folder := os.path.join(work.folder, "trial"))
+                places = Places([folder], [], layers=work.folder, scaffold=work.folder)
+                trial = ViewedCommand(": >made", folder, command_env(), _TRIAL_SECONDS, places)
+                with closing(trial):
+                    seen = trial.wait()
+            finally:
+                work.discard()
+    except ChangesError as error:
+        return Obstacle(str(error), f"make {store} writable, or point XDG_STATE_HOME at a folder that is")
+    if seen.obstacle or seen.end.exit_code == 0:
+        return seen.obstacle
+    said = seen.end.stderr.text.strip()
+    return Obstacle(f"a trial command {trial.ending(seen.end)}{said and ': '}{said}", "check that bash works")
+
+
+def _beyond_the_project(changes: StoredChanges, cwd: str, decision: Decision) -> list[str]:
+    """The changed paths that are protected, and then those outside the project."""
+    cwd, protected, outside = os.path.realpath(cwd), [], []
+    for entry in changes.entries:
+        path, (_, is_git, name) = entry.path, entry.path.partition("/.git/")
+        if entry.has_folder or entry.incidental or (is_git and is_ordinary_work(name)):
+            continue
+        if path == decision.part or protected_name(path.removeprefix(cwd)):
+            protected.append(path)
+        elif not inside(path, cwd):
+            outside.append(path)
+    return [*protected, *outside][:_MOST_LEADING]
+
+
+def _not_rehearsed(cwd: str, cause: str) -> Rehearsal:
+    why = f"it could not be rehearsed: {cause}"
+    rehearsal = Rehearsal(cwd, Report("", why, audit={"rehearsed": False}))
+    rehearsal.needs_real = why
+    return rehearsal
