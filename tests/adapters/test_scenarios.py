@@ -26,7 +26,7 @@ def agent(request, desk, inbox):
 def processes():
     """Each is forked from a server that has imported the frameworks, and has never had a thread."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["agents.testing", "langchain.agents", "pydantic_ai.models.function", "alembic"])
+    context.set_forkserver_preload(["agents.testing", "langchain.agents", "pydantic_ai.models.function"])
     started = []
 
     def run(*functions):

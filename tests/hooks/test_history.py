@@ -7,11 +7,6 @@ from pathlib import Path
 import pytest
 
 from holdgate import Approvals
-from holdgate.core._result import Status
-from holdgate.ledger._direct import open_direct
-from holdgate.ledger._ledger import Ledger
-from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Record, Transition
 from holdgate.policy._trust import set_trust
 from tests.hooks.support import AGENTS, Agent, command, events, files, records
 from tests.policy.support import write
@@ -196,31 +191,7 @@ def test_the_usual_events_import_no_database_library():
     assert [record.status for record in records()] == ["applied"]
 
 
-def test_both_ways_into_a_ledger_store_the_same_rows(monkeypatch):
-    monkeypatch.setattr("time.time", lambda: 2e9)
-    request = {"args": {"command": "é \0 \ud800"}, "by": "claude", "decision": {"tier": "reversible", "rule": "Bash"}}
-    record = Record("a" * 16, "b" * 16, 0, "hook:/p", "s", "Bash", Status.RUNNING, False, request, {}, 1.0, 1.0)
-
-    def rows(path, direct):
-        whole = Ledger(f"sqlite:///{path}", 60)
-        ledger = open_direct(f"sqlite:///{path}", 60) if direct else whole
-        stored = ledger.add(record)
-        ledger.add(record._replace(id="c" * 16, status=Status.DENIED, principal="ann"))
-        [found] = ledger.find(statuses=[Status.RUNNING], gate="hook:/p", thread="s")
-        change = Transition(found, Step.FAIL, ending={"error": "no", "output": ["x"]})
-        changed = ledger.advance(change), ledger.advance(change)
-        ledger.trail.note("prompted", None, {"prompt": "é"}, run_id="b" * 16)
-        remembered = [ledger.memory.update("k", lambda old: [old]) for _ in range(2)]
-        whole.leases.release(record.id)
-        for each in (ledger, whole):
-            each.database.close()
-        with closing(sqlite3.connect(path)) as database:
-            return stored, found._replace(deadline=None), changed, remembered, list(database.iterdump())
-
-    assert rows(os.path.abspath("direct.db"), True) == rows(os.path.abspath("whole.db"), False)
-
-
-def test_a_ledger_of_another_format_is_left_to_the_whole_ledger():
+def test_a_ledger_of_another_format_is_left_to_the_ledger():
     Agent("claude").prompt()
     with closing(sqlite3.connect(Path.home() / "ledger.db")) as database, database:
         database.execute("UPDATE holdgate_version SET version_num = '9999'")

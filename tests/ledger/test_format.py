@@ -5,31 +5,34 @@ import sys
 from contextlib import closing
 
 import pytest
-import sqlalchemy as sa
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
 from holdgate import Approvals, Gate, LedgerError
-from holdgate.ledger._database import Database
-from holdgate.ledger._rows import VERSION_TABLE
-from holdgate.ledger._tables import events, metadata
+from holdgate.ledger.database._database import VERSION_TABLE, Database
 from tests.desk import desk_tools, email
 from tests.support import ROOT
 
 
-def test_the_migrations_build_the_tables_that_the_code_expects(ledger):
-    with Database(ledger).reading() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+def test_a_new_ledger_has_the_tables_of_one_that_a_release_made():
+    def shape(path):
+        with Database(f"sqlite:///{os.path.abspath(path)}").reading() as connection:
+            return connection.rows("""
+                SELECT it.type, it.name, c.name, substr(c.type, 1, 6), c."notnull", c.pk, NULL
+                FROM sqlite_master AS it LEFT JOIN pragma_table_info(it.name) AS c
+                UNION ALL
+                SELECT 'index', i.name, c.name, c.seqno, i."unique", i.partial, it.name
+                FROM sqlite_master AS it, pragma_index_list(it.name) AS i, pragma_index_info(i.name) AS c
+                ORDER BY 1, 2, 3
+            """)
 
-        assert compare_metadata(context, metadata) == []
+    with closing(sqlite3.connect("old.db")) as db:
+        db.executescript((ROOT / "tests/ledger/formats/0002.sql").read_text())
+
+    assert shape("new.db") == shape("old.db") != []
 
 
 @pytest.mark.slow
 def test_processes_that_start_together_migrate_once(ledger):
-    script = (
-        "import sys, alembic.command, holdgate.ledger._ledger as it;"
-        "print(flush=True); input(); it.Ledger(sys.argv[1], 1)"
-    )
+    script = "import sys, holdgate.ledger._ledger as it;print(flush=True); input(); it.Ledger(sys.argv[1], 1)"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     processes = [subprocess.Popen([sys.executable, "-c", script, ledger], bufsize=0, **pipes) for _ in range(5)]
     for process in processes:
@@ -40,12 +43,12 @@ def test_processes_that_start_together_migrate_once(ledger):
 
     assert [process.communicate()[1] for process in processes] == [b""] * 5
     with Database(ledger).reading() as connection:
-        assert len(connection.exec_driver_sql(f"SELECT * FROM {VERSION_TABLE}").all()) == 1
+        assert len(connection.rows(f"SELECT * FROM {VERSION_TABLE}")) == 1
 
 
 def test_a_ledger_from_a_newer_release_is_refused(ledger, make_gate, desk):
     with Database(ledger).writing() as connection:
-        connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
+        connection.run(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
 
     result = make_gate().execute("note", {"text": "a"})
 
@@ -68,13 +71,13 @@ def test_the_database_itself_refuses_to_alter_the_audit_trail(gate, ledger):
     gate.run([email()])
 
     with pytest.raises(LedgerError, match="append-only"), Database(ledger).writing() as connection:
-        connection.execute(sa.update(events).values(actor="someone else"))
+        connection.run("UPDATE holdgate_events SET actor = 'someone else'")
 
 
 def test_sqlite_commits_are_fully_durable(tmp_path):
     with Database(f"sqlite:///{tmp_path}/ledger.db").reading() as connection:
         names = ("journal_mode", "synchronous", "fullfsync")
-        modes = [connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in names]
+        modes = [connection.value(f"PRAGMA {name}") for name in names]
 
     assert modes == ["wal", 2, 1]
 
@@ -137,14 +140,17 @@ os.read(opened, 1); gate.close(); os.write(say_closed, b"x"); os.wait()
         assert [proposal.status for proposal in approvals.proposals()] == ["applied"]
 
 
-def test_an_interrupt_while_a_write_begins_does_not_disable_the_ledger(gate, monkeypatch):
-    def interrupted(connection, begin=sa.Connection.begin):
-        begin(connection)
+def test_an_interrupt_while_a_write_begins_does_not_disable_the_ledger(gate, ledger, monkeypatch):
+    with Database(ledger).reading() as connection:
+        kind = type(connection)
+
+    def interrupted(connection, lock, begin=kind.begin):
+        begin(connection, lock)
         raise KeyboardInterrupt
 
     gate.run([email()])
     with monkeypatch.context() as patch:
-        patch.setattr(sa.Connection, "begin", interrupted)
+        patch.setattr(kind, "begin", interrupted)
         with pytest.raises(KeyboardInterrupt):
             gate.run([email()])
 

@@ -4,13 +4,11 @@ import uuid
 from collections import Counter
 
 import pytest
-import sqlalchemy as sa
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from holdgate import Arg, Capability, Gate, Policy, ProposalError, ScalarSet, Tier, ToolSet
-from holdgate.ledger._tables import calls
 from holdgate.runtime._gate import setup_of
 
 
@@ -81,7 +79,7 @@ class Lifecycle(RuleBasedStateMachine):
     @rule(id=proposals)
     def time_passes(self, id):
         with setup_of(self.gate).ledger.database.writing() as connection:
-            connection.execute(sa.update(calls).where(calls.c.id == id).values(deadline=calls.c.deadline - 7200))
+            connection.run("UPDATE holdgate_calls SET deadline = deadline - 7200 WHERE id = :id", id=id)
         if self.model[id] == "held":
             self.model[id] = "expired"
 

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import pytest
 
 from holdgate import Gate
-from holdgate.ledger._database import Database
+from holdgate.ledger.database._database import Database
 from tests.desk import desk_tools, email, set_due, statuses
 from tests.postgres import Postgres
 from tests.support import ROOT, eventually
@@ -18,19 +18,21 @@ from tests.support import ROOT, eventually
 FREEZES = """
 import os, signal, sys
 sys.path.append(sys.argv[4])
-import sqlalchemy as sa
+from holdgate.ledger.database._postgresql import PostgresqlConnection
 from holdgate import Gate
 from tests.desk import Desk, desk_tools
 gate = Gate(desk_tools(), state=Desk(), ledger=sys.argv[1], name="desk", lease=float(sys.argv[3]))
 gate.pending()
 commits = []
 
-@sa.event.listens_for(sa.Engine, "commit")
-def freeze(connection):
-    commits.append(connection)
-    if len(commits) == int(sys.argv[2]):
-        os.kill(os.getpid(), signal.SIGSTOP)
+def freeze(connection, sql, values, execute=PostgresqlConnection.execute):
+    if sql == "COMMIT":
+        commits.append(connection)
+        if len(commits) == int(sys.argv[2]):
+            os.kill(os.getpid(), signal.SIGSTOP)
+    return execute(connection, sql, values)
 
+PostgresqlConnection.execute = freeze
 gate.run_approved()
 """
 
@@ -69,9 +71,7 @@ def test_a_crash_of_a_server_with_lazy_commits_runs_nothing_twice(postgres, desk
         lazy.execute("CHECKPOINT")
         # Whatever is left to the server's log writer is lost in the crash.
         with Database(lazy.url).reading() as connection:
-            writer = connection.exec_driver_sql(
-                "SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'"
-            ).scalar()
+            writer = connection.value("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
         os.kill(writer, signal.SIGSTOP)
         gate.run_approved()
 
@@ -88,9 +88,9 @@ def test_commits_are_made_durable_for_one_transaction_and_never_weaker(given, us
     database = Database(f"{ledger}%20-csynchronous_commit%3D{given}")
 
     with database.writing() as connection:
-        assert connection.exec_driver_sql("SHOW synchronous_commit").scalar() == used
+        assert connection.value("SHOW synchronous_commit") == used
     with database.reading() as connection:
-        assert connection.exec_driver_sql("SHOW synchronous_commit").scalar() == given
+        assert connection.value("SHOW synchronous_commit") == given
 
 
 def test_a_worker_frozen_while_it_claims_a_call_holds_up_no_other(make_gate, desk, freeze):
@@ -108,10 +108,10 @@ def test_an_approver_runs_the_call_though_a_losing_decision_has_its_row_locked(g
 
     def is_blocked():
         with database.reading() as connection:
-            return connection.exec_driver_sql("SELECT count(*) FROM pg_locks WHERE NOT granted").scalar()
+            return connection.value("SELECT count(*) FROM pg_locks WHERE NOT granted")
 
     with ThreadPoolExecutor() as pool, database.writing() as connection:
-        connection.exec_driver_sql("SELECT id FROM holdgate_calls FOR UPDATE")
+        connection.run("SELECT id FROM holdgate_calls FOR UPDATE")
         running = pool.submit(gate.wait_for, id, 0)
         eventually(lambda: running.done() or is_blocked())
     database.close()
@@ -138,10 +138,10 @@ def test_readers_pass_over_an_overdue_call_that_is_locked(make_gate, ledger):
     id = gate.run([email()]).held[0].proposal_id
     database = Database(ledger)
     with database.writing() as connection:
-        connection.exec_driver_sql("UPDATE holdgate_calls SET deadline = 1")
+        connection.run("UPDATE holdgate_calls SET deadline = 1")
 
     with database.writing() as connection:
-        connection.exec_driver_sql("SELECT * FROM holdgate_calls FOR UPDATE")
+        connection.run("SELECT * FROM holdgate_calls FOR UPDATE")
         assert [proposal.id for proposal in gate.pending()] == [id]
         assert gate.approvals.proposal(id).status == "held"
 
@@ -173,10 +173,11 @@ def test_a_database_that_is_not_in_utf8_holds_any_text(postgres, desk):
 
 def test_a_sweep_does_not_read_again_the_deadlines_of_calls_that_have_ended(ledger):
     def entries_left():
-        with database.reading() as connection:
-            connection.exec_driver_sql("SET LOCAL enable_indexscan = off; SET LOCAL enable_seqscan = off")
+        with database.writing() as connection:
+            connection.run("SET LOCAL enable_indexscan = off")
+            connection.run("SET LOCAL enable_seqscan = off")
             explain = "EXPLAIN (ANALYZE, FORMAT JSON) SELECT id FROM holdgate_calls WHERE deadline < 10000"
-            return connection.exec_driver_sql(explain).scalar()[0]["Plan"]["Plans"][0]["Actual Rows"]
+            return connection.value(explain)[0]["Plan"]["Plans"][0]["Actual Rows"]
 
     with Gate(desk_tools(), ledger=ledger) as gate:
         gate.run([email()])
@@ -188,7 +189,7 @@ def test_a_sweep_does_not_read_again_the_deadlines_of_calls_that_have_ended(ledg
             "UPDATE holdgate_calls SET status = 'applied', deadline = NULL WHERE status = 'running'",
         ):
             with database.writing() as connection:
-                connection.exec_driver_sql(statement)
+                connection.run(statement)
 
         eventually(lambda: len(gate.pending()) == 1 and entries_left() == 0)
     database.close()

@@ -1,16 +1,15 @@
 """Large texts, large ledgers and the stated limits. Work is counted, never timed."""
 
 import random
-from contextlib import contextmanager
 
 import pytest
-import sqlalchemy as sa
 
 from holdgate import Tier, ToolSet
 from holdgate.core._result import Status
 from holdgate.ledger._ledger import Ledger
 from holdgate.ledger._records import Record
-from holdgate.ledger._tables import calls, events, kept
+from holdgate.ledger._writing import column_values
+from holdgate.ledger.database._connection import Connection
 from tests.desk import email, statuses
 
 
@@ -22,62 +21,58 @@ def filled(url, records):
     ledger = Ledger(url, 60)
     rows = [{name: value for name, value in each._asdict().items() if name != "seq"} for each in records]
     with ledger.database.writing() as connection:
-        connection.execute(calls.insert(), rows)
+        for row in rows:
+            connection.insert("holdgate_calls", column_values(connection, row))
     return ledger
 
 
 def rows_in(ledger, table):
-    with ledger.database.reading() as connection:
-        return connection.scalar(sa.select(sa.func.count()).select_from(table))
+    return ledger.database.value(f"SELECT count(*) FROM holdgate_{table}")
 
 
-@contextmanager
-def listening(name, listener):
-    sa.event.listen(sa.Engine, name, listener)
-    try:
-        yield
-    finally:
-        sa.event.remove(sa.Engine, name, listener)
+def spy_on(monkeypatch, method):
+    """Collects each statement that goes through a method of `Connection`, with what it returned."""
+    seen, real = [], getattr(Connection, method)
+
+    def spy(connection, sql, /, **values):
+        seen.append((sql, real(connection, sql, **values)))
+        return seen[-1][1]
+
+    monkeypatch.setattr(Connection, method, spy)
+    return seen
 
 
-def steps(work):
-    """How many steps SQLite's virtual machine takes, in tens."""
+def steps(ledger, work):
+    """How many steps SQLite's virtual machine takes for a ledger in memory, in tens."""
     ticks = []
-
-    def count(connection, cursor, *rest):
-        cursor.connection.set_progress_handler(lambda: ticks.append(1), 10)
-
-    with listening("before_cursor_execute", count):
-        work()
+    with ledger.database.reading() as connection:
+        connection.driver.set_progress_handler(lambda: ticks.append(1), 10)
+    work()
+    assert ticks
     return len(ticks)
 
 
 def test_prune_is_linear_in_a_runs_length():
     def work(length):
         ledger = filled("sqlite://", [record(str(n), status=Status.APPLIED) for n in range(length)])
-        return steps(lambda: ledger.trail.prune(2, None))
+        return steps(ledger, lambda: ledger.trail.prune(2, None))
 
     assert work(1000) < 12 * work(100)
 
 
-def test_prune_deletes_whole_runs_in_short_transactions_and_spares_live_ones(ledger):
+def test_prune_deletes_whole_runs_in_short_transactions_and_spares_live_ones(ledger, monkeypatch):
     done = [record(str(n), f"run{n // 2}", Status.APPLIED) for n in range(1200)]
     live = [record("held", "run7"), record("pointer", "run8", Status.SKIPPED)._replace(follows="held")]
     store = filled(ledger, done + live)
     store.add(record("gone", "run1", Status.APPLIED), content=b"old")
     store.add(record("stays", "run7", Status.APPLIED), content=b"old")
-    deleted = []
+    statements = spy_on(monkeypatch, "run")
 
-    def count(connection, cursor, statement, *rest):
-        if statement.startswith("DELETE FROM holdgate_calls"):
-            deleted.append(cursor.rowcount)
+    assert store.trail.prune(2, "me") == 1197
 
-    with listening("after_cursor_execute", count):
-        assert store.trail.prune(2, "me") == 1197
-
-    assert max(deleted) < 510
+    assert max(count for sql, count in statements if sql.startswith("DELETE FROM holdgate_calls")) < 510
     assert {found.id for found in store.find()} == {"14", "15", "16", "17", "held", "pointer", "stays"}
-    assert (rows_in(store, kept), rows_in(store, events)) == (1, 2)
+    assert (rows_in(store, "kept"), rows_in(store, "events")) == (1, 2)
 
 
 @pytest.mark.slow
@@ -86,7 +81,7 @@ def test_finding_a_threads_or_a_runs_held_calls_does_not_grow_with_the_ledger(wh
     def work(size):
         others = [record(str(n), thread=f"other{n}") for n in range(size)]
         ledger, found = filled("sqlite://", [*others, record("it", "mine", thread="mine")]), []
-        count = steps(lambda: found.extend(ledger.find(statuses=[Status.HELD], **where)))
+        count = steps(ledger, lambda: found.extend(ledger.find(statuses=[Status.HELD], **where)))
         assert [each.id for each in found] == ["it"]
         return count
 
@@ -101,15 +96,14 @@ def test_a_thread_may_have_a_name_too_long_for_an_index(gate):
     assert [proposal.id for proposal in gate.pending(thread=thread)] == [id]
 
 
-def test_a_program_of_reused_calls_takes_a_few_queries(ledger):
+def test_a_program_of_reused_calls_takes_a_few_queries(ledger, monkeypatch):
     ids = [str(n) for n in range(50)]
     pointers = [record(f"to{id}", "again", Status.SKIPPED, same_as=id)._replace(follows=id) for id in ids]
-    store, queries = filled(ledger, [*map(record, ids), *pointers]), []
+    store, queries = filled(ledger, [*map(record, ids), *pointers]), spy_on(monkeypatch, "rows")
 
-    with listening("before_cursor_execute", lambda *args: queries.append(args)):
-        assert [found.id for found in store.program("again")] == ids
+    assert [found.id for found in store.program("again")] == ids
 
-    assert len(queries) <= 3
+    assert 0 < len(queries) <= 3
 
 
 def test_a_megabyte_of_cyrillic_takes_about_a_megabyte(make_gate, desk, ledger):
@@ -119,7 +113,7 @@ def test_a_megabyte_of_cyrillic_takes_about_a_megabyte(make_gate, desk, ledger):
 
     with Ledger(ledger, 60).database.reading() as connection:
         query = "SELECT request || ending FROM holdgate_calls UNION ALL SELECT detail FROM holdgate_events"
-        assert sum(len(row.encode()) for row in connection.exec_driver_sql(query).scalars()) < 1_050_000
+        assert sum(len(row.encode()) for row in connection.column(query)) < 1_050_000
     assert next(gate.approvals.log()).detail["args"]["to"].startswith("[cut to the first 2,000 of 500,000 characters]")
     gate.approve(id)
     assert desk.writes == [("send_email", text)]
@@ -155,7 +149,7 @@ def test_holding_a_call_does_not_count_all_that_are_held():
     def work(size):
         ledger = filled("sqlite://", [record(str(n)) for n in range(size)])
         ledger.add(record("first"))
-        return steps(lambda: ledger.add(record("second")))
+        return steps(ledger, lambda: ledger.add(record("second")))
 
     assert work(2000) <= work(10) + 5
 

@@ -5,17 +5,13 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
 
 from holdgate import Gate, ToolCall
-from holdgate.ledger._rows import FORMAT
 from holdgate.ledger._search import Audience, Search, Searcher
+from holdgate.ledger.database._database import FORMAT, migrate
 from holdgate.runtime.review._approvals import storage_of
 from tests.desk import statuses
 from tests.ledger.stored import Shop, stored_tools
-from tests.support import ROOT
 
 DUMPS = sorted(Path(__file__).with_name("formats").glob("*.sql"))
 FIRST = [ToolCall("set_price", {"cents": 250}), ToolCall("set_price", {"cents": 250}), ToolCall("send", {"to": "held"})]
@@ -38,18 +34,15 @@ def gate(request, shop, ledger):
 
 def copy_to_postgresql(db, url, format):
     """Build the tables of that format, and fill them with the dump's rows."""
-    engine = sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sa.NullPool)
-    with engine.begin() as connection:
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(ROOT / "src/holdgate/ledger/_migrations"))
-        command.upgrade(config, format)
-        tables = sa.MetaData()
-        tables.reflect(connection)
-        db.row_factory = sqlite3.Row
-        for name, table in tables.tables.items():
-            connection.execute(table.delete())
-            for row in db.execute(f"SELECT * FROM {name} ORDER BY 1"):
-                connection.execute(table.insert(), {key: value for key, value in dict(row).items() if key != "seq"})
+    from holdgate.ledger.database._postgresql import PostgresqlConnection
+
+    db.row_factory = sqlite3.Row
+    with closing(PostgresqlConnection(url, 60)) as connection:
+        migrate(connection, None, format)
+        for (table,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE '%version'"):
+            for row in db.execute(f"SELECT * FROM {table} ORDER BY 1"):
+                values = {key: bool(row[key]) if key == "proposal" else row[key] for key in dict(row) if key != "seq"}
+                connection.insert(table, values)
 
 
 def test_every_earlier_format_has_its_dump():

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from holdgate import Approvals, Gate
-from holdgate.ledger._trail import _insert
+from holdgate.ledger._trail import append_note
 from holdgate.runtime._gate import setup_of
 from tests.desk import desk_tools, email, set_due
 from tests.support import ROOT
@@ -64,7 +64,7 @@ def test_an_event_that_commits_after_a_later_one_is_not_missed(commits, postgres
         seen, database = [], setup_of(gate).ledger.database
         follower = threading.Thread(target=lambda: seen.extend(e.event for e in gate.approvals.follow(timeout=0)))
         with pytest.raises(ZeroDivisionError) if not commits else threading.Lock(), database.writing() as slow:
-            _insert(slow, {"at": 0.0, "event": "slow", "detail": {}})
+            append_note(slow, "slow", None, {})
             gate.run([email()])
             follower.start()
             follower.join(0.5)
@@ -132,5 +132,5 @@ def test_a_gate_loads_nothing_of_opentelemetry_or_of_guards_that_it_does_not_use
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
 
-    assert "sqlalchemy" in loaded
+    assert "sqlite3" in loaded
     assert not [name for name in loaded if name.startswith("opentelemetry") or name == "holdgate.guards._guard"]

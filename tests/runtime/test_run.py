@@ -325,10 +325,10 @@ def test_sync_callers_keep_one_loop_for_async_handlers(make_gate):
 
 @pytest.mark.anyio
 async def test_async_callers_never_block_their_loop(make_gate, monkeypatch):
-    from holdgate.ledger._database import Database
+    from holdgate.ledger.database._database import Database
 
-    threads, turn = set(), Database._translated
-    monkeypatch.setattr(Database, "_translated", lambda self: threads.add(threading.get_ident()) or turn(self))
+    threads, turn = set(), Database._take
+    monkeypatch.setattr(Database, "_take", lambda self: threads.add(threading.get_ident()) or turn(self))
     async with make_gate(async_tools() | desk_tools(), load_state=lambda thread: Desk()) as gate:
         outcome = await gate.arun([ToolCall("loop_id"), ToolCall("thread_id"), email()], thread="t", key="k")
         approved = await gate.aapprove((await gate.apending())[0].id)

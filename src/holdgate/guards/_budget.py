@@ -17,7 +17,7 @@ from holdgate.guards._guard import Examination, Guard, Otherwise, denies
 from holdgate.guards._guarded_call import Case, Lacking, Setting, argument, as_key, items_of
 from holdgate.guards._matching import Matcher, Rules
 from holdgate.guards._objections import Deny, Hold
-from holdgate.ledger._charge import Charge
+from holdgate.ledger._records import Charge
 
 ValueSource = str | Callable[[Context[Any], ToolCall], Any] | None
 """Where a key or an amount comes from."""

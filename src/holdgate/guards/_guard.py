@@ -19,7 +19,7 @@ from holdgate.core._text import visible
 from holdgate.guards._guarded_call import Case, Lacking, Setting
 from holdgate.guards._matching import Matcher, Rules
 from holdgate.guards._objections import Deny, Hold, Objection
-from holdgate.ledger._charge import Charge, OverLimit
+from holdgate.ledger._records import Charge, OverLimit
 
 Otherwise = Literal["hold", "deny"]
 

@@ -9,7 +9,7 @@ from holdgate.guards._guard import NOT_RUN, Examination, Guard, Otherwise
 from holdgate.guards._guarded_call import Case, argument, as_key
 from holdgate.guards._matching import Matcher, Rules, texts_of
 from holdgate.guards._objections import Deny, Hold
-from holdgate.ledger._charge import Charge
+from holdgate.ledger._records import Charge
 
 _ANY, _UNKNOWN = "any", "unknown"
 """In place of the values for `same`: every earlier call, and those that left one out."""

@@ -14,7 +14,7 @@ from holdgate.guards._guarded_call import Case, argument, comparable, items_of
 from holdgate.guards._matching import Matcher, Rules, texts_of
 from holdgate.guards._objections import Deny, Hold
 from holdgate.guards._prompts import CLOSING, folded, is_enclosing, prompts_of, stands_whole
-from holdgate.ledger._charge import Charge
+from holdgate.ledger._records import Charge
 
 _MOST_NAMED = 3
 

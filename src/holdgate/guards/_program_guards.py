@@ -25,8 +25,8 @@ from holdgate.guards._guard import (
 from holdgate.guards._guarded_call import Case, Setting
 from holdgate.guards._objections import Deny, Objection, with_objections
 from holdgate.guards._prompts import store_prompt
-from holdgate.ledger._charge import Charge, OverLimit
 from holdgate.ledger._limits import cut_arguments
+from holdgate.ledger._records import Charge, OverLimit
 
 
 class GuardReport(NamedTuple):

@@ -20,7 +20,7 @@ from holdgate.guards._objections import merged_needs
 from holdgate.guards._program_guards import Guarding
 from holdgate.hooks._history import History
 from holdgate.hooks._judge import HostTool, host_subject
-from holdgate.ledger._charge import Charge
+from holdgate.ledger._records import Charge
 from holdgate.runtime.review._reviewers import system_user
 
 Judged = JudgedCall[HostTool]
@@ -30,7 +30,7 @@ class HostGuards:
     def __init__(self, config: Config, history: History, scope: Scope) -> None:
         self._guards, self.principal = guards_from(config, None), system_user()
         place = (history.gate, history.thread, self.principal, BLOCKING)
-        self._setting = Setting(*place, lambda: scope, lambda: history.whole_ledger, _no_context)
+        self._setting = Setting(*place, lambda: scope, lambda: history.ledger, _no_context)
         self._guarding = Guarding(self._guards, self._setting, "default")
         self._judged: Sequence[Judged] = ()
 

@@ -24,14 +24,13 @@ from holdgate.core._text import shorten, visible
 from holdgate.core._tiers import Tier
 from holdgate.hooks._host import HostEvent, kind_of, target_of
 from holdgate.hooks._tickets import void_ticket
-from holdgate.ledger._direct import DirectLedger, open_direct
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._limits import EVENT_CHARACTERS, cut, cut_arguments
 from holdgate.ledger._records import Ending, Record, Request, Transition
 
 if TYPE_CHECKING:
-    from holdgate.ledger._charge import Charge
     from holdgate.ledger._ledger import Ledger
+    from holdgate.ledger._records import Charge
 
 LEASE = 7 * 24 * 3600.0
 """No process watches over a host's call, and its dialog may stay open for days."""
@@ -46,20 +45,14 @@ class History:
         self.thread = visible(shorten(event.session, 200)) or by
 
     @cached_property
-    def whole_ledger(self) -> "Ledger":
-        """For what the usual event does not need. Importing it takes longer than all the rest."""
+    def ledger(self) -> "Ledger":
         from holdgate.ledger._ledger import Ledger
 
         return Ledger(self.url, LEASE)
 
-    @cached_property
-    def ledger(self) -> "DirectLedger | Ledger":
-        return vars(self).get("whole_ledger") or open_direct(self.url, LEASE) or self.whole_ledger
-
     def close(self) -> None:
-        for name in ("ledger", "whole_ledger"):
-            if name in vars(self):
-                vars(self).pop(name).database.close()
+        if "ledger" in vars(self):
+            vars(self).pop("ledger").database.close()
 
     def begin_turn(self) -> None:
         self.end_unreported(subagents=False)
@@ -133,10 +126,10 @@ class History:
 
     def add_counted(self, record: Record, charges: "Sequence[Charge]") -> Record:
         """Add a running record, together with what the guards count of it."""
-        from holdgate.ledger._charge import OverLimit
+        from holdgate.ledger._records import OverLimit
 
         try:
-            return self.whole_ledger.add(record, charges=charges)
+            return self.ledger.add(record, charges=charges)
         except OverLimit:
             raise HoldgateError("another call has just used up a guard's limit; send this one again") from None
 
@@ -208,7 +201,7 @@ class History:
     def proposal(self) -> Record | None:
         """The session's proposal for the event's call, if one is still held, or approved and unused."""
         for record in self.unfinished(Status.HELD, Status.APPROVED):
-            now = self.whole_ledger.get(record.id) if record.fingerprint == self.fingerprint else None
+            now = self.ledger.get(record.id) if record.fingerprint == self.fingerprint else None
             if now is not None and now.status in (Status.HELD, Status.APPROVED):  # It may just have expired.
                 return now
         return None
@@ -217,7 +210,7 @@ class History:
         """The user answered the host's dialog before any reviewer answered."""
         if proposal := self.proposal():
             why: Ending = {"reason": "the user answered in the agent's own dialog, and the call ran"}
-            self.whole_ledger.advance(Transition(proposal, Step.WITHDRAW, self.by, why))
+            self.ledger.advance(Transition(proposal, Step.WITHDRAW, self.by, why))
 
     @property
     def call_id(self) -> str | None:
@@ -234,7 +227,7 @@ class History:
 
     def _change(self, change: Transition) -> None:
         """Only the whole ledger gives back what guards have counted."""
-        (self.whole_ledger if change.record.ending.get("charged") else self.ledger).advance(change)
+        self.ledger.advance(change)
 
     @property
     def _turn_key(self) -> str:

@@ -18,9 +18,8 @@ from holdgate.hooks._host import kind_of, target_of
 from holdgate.hooks._project import Project
 from holdgate.hooks._question import lifting_rules
 from holdgate.hooks._ruling import Rules, Ruling
-from holdgate.ledger._charge import Charge, OverLimit
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Ending, Record, Request, Transition
+from holdgate.ledger._records import Charge, Ending, OverLimit, Record, Request, Transition
 from holdgate.runtime._memory import memory_key
 from holdgate.runtime._proposal import proposal_of
 from holdgate.runtime._session import GRANTS
@@ -36,7 +35,7 @@ class Refused(Exception):
 def granted(rules: Rules, ruling: Ruling) -> Ruling | None:
     """The ruling under an allow rule that a reviewer has granted to the session, if there is one."""
     history = rules.project.history
-    grants = tuple(history.whole_ledger.memory.get(memory_key(history.gate, history.thread, GRANTS)) or ())
+    grants = tuple(history.ledger.memory.get(memory_key(history.gate, history.thread, GRANTS)) or ())
     if not grants or not ruling.yields_to_a_rule:
         return None
     rules.scope = rules.scope._replace(grants=grants)
@@ -64,7 +63,7 @@ def propose(record: Record, question: str, rules: Rules, ruling: Ruling, title: 
     record.ending["reason"] = question
     record = record._replace(proposal=True, fingerprint=project.history.fingerprint, needs=ruling.needs or None)
     lasts = project.config.values.get("approvals", {}).get("expires_after", LEASE)
-    stored = project.history.whole_ledger.add(record, ttl=lasts)
+    stored = project.history.ledger.add(record, ttl=lasts)
     _announce(project, stored)
     return stored
 
@@ -74,7 +73,7 @@ def wait_for_approval(history: History, proposal: Record, seconds: float) -> Rec
     give_up, question = time.monotonic() + seconds, proposal.ending["reason"]
     while proposal.status is Status.HELD and (left := give_up - time.monotonic()) > 0:
         time.sleep(min(_PAUSE, left))
-        proposal = history.whole_ledger.get(proposal.id) or proposal
+        proposal = history.ledger.get(proposal.id) or proposal
     if proposal.status is Status.APPROVED:
         return proposal
     if proposal.status is Status.HELD:
@@ -116,7 +115,7 @@ def let_through(proposal: Record, rules: Rules) -> tuple[Record, Ruling]:
 
 
 def _start(history: History, proposal: Record, first: Record | None, charges: Sequence[Charge]) -> Record:
-    ledger, ending = history.whole_ledger, rehearsal_ending(proposal.request.get("reading"))
+    ledger, ending = history.ledger, rehearsal_ending(proposal.request.get("reading"))
     request: Request = {**proposal.request, "call_id": first.request["call_id"] if first else history.call_id}
     if proposal.run_id == history.present_run():
         started = ledger.advance(Transition(proposal, Step.START, history.by, ending, request, charges=charges))
@@ -141,7 +140,7 @@ def _start(history: History, proposal: Record, first: Record | None, charges: Se
 
 
 def _end(history: History, proposal: Record, step: Step, reason: str) -> NoReturn:
-    history.whole_ledger.advance(Transition(proposal, step, history.by, {"reason": reason}))
+    history.ledger.advance(Transition(proposal, step, history.by, {"reason": reason}))
     raise Refused(f"proposal {proposal.id} was approved, but did not run: {reason}")
 
 
@@ -155,6 +154,6 @@ def _announce(project: Project, proposal: Record) -> None:
         for tell in on_hold_of(project.config):
             tell(proposal_of(proposal))
     except Exception as error:
-        project.history.whole_ledger.trail.note(
+        project.history.ledger.trail.note(
             "notice_failed", None, {"error": describe(error)}, record_id=proposal.id, run_id=proposal.run_id
         )

@@ -3,11 +3,9 @@
 import time
 from typing import NamedTuple
 
-import sqlalchemy as sa
-
-from holdgate.ledger._database import Database
 from holdgate.ledger._leases import Leases
-from holdgate.ledger._tables import Now, keys
+from holdgate.ledger.database._connection import NOW, Connection
+from holdgate.ledger.database._database import Database
 
 
 class FirstRun(NamedTuple):
@@ -32,10 +30,27 @@ class RunKeys:
         with self._database.writing(lock=digest) as connection:
             if first := _find(connection, digest):
                 return first
-            row = {"digest": digest, "run_id": run_id, "program": program, "created_at": time.time()}
-            connection.execute(keys.insert().values(**row, deadline=Now() + self._leases.seconds))
+            connection.run(
+                "INSERT INTO holdgate_keys (digest, run_id, program, created_at, deadline)"
+                f" VALUES (:digest, :run_id, :program, :now, {NOW} + :lease)",
+                digest=digest,
+                run_id=run_id,
+                program=program,
+                now=time.time(),
+                lease=self._leases.seconds,
+            )
         self._leases.hold(digest)
         return None
+
+    def take_up(self, digest: str) -> bool:
+        """Take the lease of a key whose run is no longer under way. False if another process has it."""
+        free = f"digest = :digest AND (deadline IS NULL OR deadline < {NOW})"
+        with self._database.writing() as connection:
+            update = f"UPDATE holdgate_keys SET deadline = {NOW} + :lease WHERE {free}"
+            taken = connection.run(update, digest=digest, lease=self._leases.seconds) == 1
+        if taken:
+            self._leases.hold(digest)
+        return taken
 
     def release(self, digest: str) -> None:
         """Say that the run has ended. The key stays taken."""
@@ -43,13 +58,14 @@ class RunKeys:
         _set_deadline(self._database, [digest], None)
 
 
-def _find(connection: sa.Connection, digest: str) -> FirstRun | None:
-    query = sa.select(keys.c.run_id, keys.c.program, keys.c.deadline >= Now()).where(keys.c.digest == digest)
-    row = connection.execute(query).first()
-    return row and FirstRun(row[0], row[1], bool(row[2]))
+def _find(connection: Connection, digest: str) -> FirstRun | None:
+    query = f"SELECT run_id, program, deadline >= {NOW} FROM holdgate_keys WHERE digest = :digest"
+    for run_id, program, under_way in connection.rows(query, digest=digest):
+        return FirstRun(run_id, program, bool(under_way))
+    return None
 
 
 def _set_deadline(database: Database, digests: list[str], seconds: float | None) -> None:
-    unreleased = keys.update().where(keys.c.digest.in_(digests), keys.c.deadline.is_not(None))
+    update = f"UPDATE holdgate_keys SET deadline = {NOW} + :seconds WHERE digest IN :digests AND deadline IS NOT NULL"
     with database.writing() as connection:
-        connection.execute(unreleased.values(deadline=None if seconds is None else Now() + seconds))
+        connection.run(update, seconds=seconds, digests=digests)

@@ -1,6 +1,5 @@
 """Heartbeats, which tell a slow handler from a dead one."""
 
-import logging
 import os
 import threading
 import time
@@ -49,4 +48,6 @@ class Leases:
             try:
                 self._renew(tokens)
             except LedgerError as error:
+                import logging
+
                 logging.getLogger("holdgate").warning("a lease could not be renewed: %s", error)

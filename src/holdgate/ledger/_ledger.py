@@ -3,29 +3,28 @@
 import time
 from collections import OrderedDict
 from collections.abc import Collection
-
-import sqlalchemy as sa
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from holdgate.core._errors import LedgerError
 from holdgate.core._result import Status
 from holdgate.core._text import quote
-from holdgate.ledger._charge import Charge
-from holdgate.ledger._counters import Counters, write_charges
-from holdgate.ledger._database import Database
 from holdgate.ledger._keys import RunKeys
 from holdgate.ledger._leases import Leases
 from holdgate.ledger._lifecycle import NEXT, Step
 from holdgate.ledger._limits import HELD_CALLS
 from holdgate.ledger._memory import ThreadMemory
-from holdgate.ledger._prepared import Prepared
-from holdgate.ledger._reading import Reader, find_twin
-from holdgate.ledger._records import Ending, Record, Transition
-from holdgate.ledger._steps import write_record, write_step
-from holdgate.ledger._tables import Now, calls
-from holdgate.ledger._trail import Trail, append_event
+from holdgate.ledger._reading import SELECT_CALLS, Reader, find_twin, record_of
+from holdgate.ledger._records import Charge, Ending, Record, Transition
+from holdgate.ledger._trail import REMINDED, Trail, append_event, append_note
+from holdgate.ledger._writing import write_record, write_transition
+from holdgate.ledger.database._connection import NOW
+from holdgate.ledger.database._database import Database
 
-_NEWEST = Prepared(sa.select(sa.func.max(calls.c.seq)))
-_HELD = sa.select(sa.func.count()).where(calls.c.gate == sa.bindparam("gate"), calls.c.status == Status.HELD.value)
+if TYPE_CHECKING:
+    from holdgate.ledger._counters import Counters
+
+_REMINDERS_AT_ONCE = 200
 _REMEMBERED_STARTS = 10_000
 
 
@@ -41,11 +40,16 @@ class Ledger(Reader):
         super().__init__(database)
         self.trail = Trail(database)
         self.memory = ThreadMemory(database)
-        self.counters = Counters(database)
         self.keys = RunKeys(database, lease)
         self.leases = Leases(lease, lambda attempts: _renew(database, attempts, lease))
         self._counted: dict[str, tuple[int, int]] = {}  # For each gate, its held calls and the newest `seq` then.
         self._starts: OrderedDict[str, int] = OrderedDict()  # The version at which this process started each call.
+
+    @cached_property
+    def counters(self) -> "Counters":
+        from holdgate.ledger._counters import Counters  # Its exact fractions are slow to import.
+
+        return Counters(self.database)
 
     def add(
         self,
@@ -56,8 +60,11 @@ class Ledger(Reader):
         twin: str | None = None,
         taken: Collection[str] = (),
         charges: Collection[Charge] = (),
+        lease: float | None = None,
     ) -> Record:
         """Store a new record, and return it; a running one is leased until `finish`.
+
+        With `lease`, it is leased for so many seconds and no heartbeat renews that, since another process will end it.
 
         If a record that is not among `taken` already stands for it, that one is returned instead: an undo of the same
         call, or an unfinished proposal of another run whose fingerprint is `twin`. A held one is refused with
@@ -65,7 +72,7 @@ class Ledger(Reader):
         `OverLimit` is raised and nothing is stored.
         """
         if record.status is Status.RUNNING:
-            record, ttl = record._replace(attempt=record.id), self.leases.seconds
+            record, ttl = record._replace(attempt=record.id), self.leases.seconds if lease is None else lease
         ending: Ending = {**record.ending, "charged": True} if charges else record.ending
         record = record._replace(ending=record.storable(ending))
         full = record.status is Status.HELD and self._is_full(record.gate)
@@ -79,56 +86,84 @@ class Ledger(Reader):
                 )
             write_record(connection, record, ttl, content)
             if charges:
+                from holdgate.ledger._counters import write_charges
+
                 write_charges(connection, record.id, charges)
-        if record.attempt:
+        if record.status is Status.RUNNING and lease is None:
             self.leases.hold(record.id)
         return record if ttl is None else record._replace(deadline=record.created_at + ttl)
 
-    def advance(self, *changes: Transition) -> list[Record] | None:
-        """Make all of the changes, or none: None means that someone else changed one of the records first."""
-        ready = [self._ready(change) for change in changes]
+    def advance(self, *transitions: Transition) -> list[Record] | None:
+        """Take all of the steps, or none: None means that someone else changed one of the records first."""
+        ready = [self._ready(transition) for transition in transitions]
         records = []
         try:
             with self.database.writing() as connection:
-                for change in ready:
-                    if (record := write_step(connection, change)) is None:
+                for transition in ready:
+                    if (record := write_transition(connection, transition)) is None:
                         raise _Overtaken
-                    if change.step is Step.START:
+                    if transition.step is Step.START:
                         self._refuse_second_start(record)
                     records.append(record)
         except _Overtaken:
             return None
-        for record in records:
+        for transition, record in zip(transitions, records, strict=True):
             if record.status is Status.RUNNING:
-                self.leases.hold(record.id)
+                if transition.ttl is None:
+                    self.leases.hold(record.id)
                 self._starts[record.id] = record.version
                 if len(self._starts) > _REMEMBERED_STARTS:
                     self._starts.popitem(last=False)
         return records
 
-    def finish(self, change: Transition) -> Record:
+    def finish(self, transition: Transition) -> Record:
         """Record how an attempt ended, and give up its lease. The effect is done, so this rides out an outage."""
         give_up = time.monotonic() + (0 if self.database.is_sqlite else max(self.leases.seconds, 30))
         try:
             while True:
                 try:
-                    return self._finish(change)
+                    return self._finish(transition)
                 except LedgerError:
                     if time.monotonic() > give_up:
                         raise
                     time.sleep(0.2)
         finally:
-            self.leases.release(change.record.id)
+            self.leases.release(transition.record.id)
 
     def held(self, gate: str) -> int:
         """How many calls a gate holds."""
         self.sweep()
-        with self.database.reading() as connection:
-            return connection.execute(_HELD, {"gate": gate}).scalar_one()
+        query = f"SELECT count(*) FROM holdgate_calls WHERE gate = :gate AND status = '{Status.HELD}'"
+        return int(self.database.value(query, gate=gate))
 
-    def _ready(self, change: Transition) -> Transition:
-        ttl = self.leases.seconds if change.step is Step.START else change.ttl
-        return change._replace(ttl=ttl, ending=change.ending and change.record.storable(change.ending))
+    def rename_gate(self, old: str, new: str, project: str) -> None:
+        """Give a gate's calls to another name and project. Their events stay as written, and one more says so."""
+        with self.database.writing() as connection:
+            update = "UPDATE holdgate_calls SET gate = :new, project = :project WHERE gate = :old"
+            if calls := connection.run(update, old=old, new=new, project=connection.json(project)):
+                append_note(connection, "gate_renamed", None, {"from": old, "calls": calls}, gate=new)
+
+    def remind(self, gate: str | None, seconds: float) -> None:
+        """Note in the trail, once each, the held calls of a gate, or of every gate, that are older than `seconds`."""
+        of_gate = "" if gate is None else "AND gate = :gate"
+        due = f"""
+            {SELECT_CALLS} WHERE status = '{Status.HELD}' AND undoes IS NULL AND created_at < :before {of_gate}
+            AND NOT EXISTS (
+                SELECT 1 FROM holdgate_events
+                WHERE run_id = calls.run_id AND record_id = calls.id AND event = '{REMINDED}'
+            ) ORDER BY seq LIMIT {_REMINDERS_AT_ONCE}
+        """
+        before = time.time() - seconds
+        self.sweep()
+        while self.database.rows(due, gate=gate, before=before):
+            with self.database.writing(lock=REMINDED) as connection:
+                for row in connection.rows(due, gate=gate, before=before):
+                    now = record_of(row)._replace(updated_at=time.time(), ending={})
+                    append_event(connection, now, REMINDED, None, with_request=False)
+
+    def _ready(self, transition: Transition) -> Transition:
+        ttl = self.leases.seconds if transition.step is Step.START and transition.ttl is None else transition.ttl
+        return transition._replace(ttl=ttl, ending=transition.ending and transition.record.storable(transition.ending))
 
     def _refuse_second_start(self, record: Record) -> None:
         """A backup that is restored in place keeps the file's identity, so only this process's memory tells."""
@@ -140,29 +175,28 @@ class Ledger(Reader):
 
     def _is_full(self, gate: str) -> bool:
         """Counts only when enough records were added since the last count, by anyone, to have filled the gate."""
-        with self.database.reading() as connection:
-            newest = _NEWEST.column(connection, {})[0] or 0
+        newest = self.database.value("SELECT max(seq) FROM holdgate_calls") or 0
         held, newest_then = self._counted.get(gate, (HELD_CALLS, 0))
         if 0 <= newest - newest_then < HELD_CALLS - held:
             return False
         self._counted[gate] = (held := self.held(gate)), newest
         return held >= HELD_CALLS
 
-    def _finish(self, change: Transition) -> Record:
-        attempt = change.record.attempt
-        while (changed := self.advance(change)) is None:
+    def _finish(self, transition: Transition) -> Record:
+        attempt = transition.record.attempt
+        while (changed := self.advance(transition)) is None:
             # The lease lapsed meanwhile. This attempt still knows best, unless a person has settled the matter.
-            record = self.get(change.record.id) or change.record._replace(attempt=None)
-            if record.attempt != attempt or (record.status, change.step) not in NEXT:
-                late = record._replace(ending=change.ending or {})
+            record = self.get(transition.record.id) or transition.record._replace(attempt=None)
+            if record.attempt != attempt or (record.status, transition.step) not in NEXT:
+                late = record._replace(ending=transition.ending or {})
                 with self.database.writing() as connection:
-                    append_event(connection, late, f"late_{change.step}", change.by, with_request=False)
+                    append_event(connection, late, f"late_{transition.step}", transition.by, with_request=False)
                 return record
-            change = change._replace(record=record)
+            transition = transition._replace(record=record)
         return changed[0]
 
 
 def _renew(database: Database, ids: list[str], seconds: float) -> None:
-    running = sa.and_(calls.c.id.in_(ids), calls.c.status == Status.RUNNING.value)
+    update = f"UPDATE holdgate_calls SET deadline = {NOW} + :seconds WHERE id IN :ids AND status || '' = :running"
     with database.writing() as connection:
-        connection.execute(calls.update().where(running).values(deadline=Now() + seconds))
+        connection.run(update, seconds=seconds, ids=ids, running=Status.RUNNING.value)

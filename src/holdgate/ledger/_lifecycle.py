@@ -1,5 +1,6 @@
 """The life of a recorded call, as one table. The ledger makes no change of status that is not listed here."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from holdgate.core._result import Status
@@ -66,5 +67,12 @@ NEXT: dict[tuple[Status, Step], Status] = {
 
 UNFINISHED = frozenset(status for status, _ in NEXT)
 
+MAY_HAVE_RUN = (Status.APPLIED, Status.FAILED, Status.RUNNING, Status.IN_DOUBT)
+
 LAPSES = {Status.HELD: Step.EXPIRE, Status.RUNNING: Step.LOSE_TRACK}
 """What happens when a record's deadline passes."""
+
+
+def sql_list(members: Iterable[Status | Step]) -> str:
+    """Statuses or steps as a list of SQL literals. They are the code's own words, so they need no binding."""
+    return "(" + (", ".join(sorted(f"'{member.value}'" for member in members)) or "NULL") + ")"

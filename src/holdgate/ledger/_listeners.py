@@ -1,16 +1,10 @@
 """Those in this process who hear of each event as soon as it is committed."""
 
-import logging
 import weakref
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 
 from holdgate.core._errors import describe
-from holdgate.core._sync_async import call_anywhere
 from holdgate.ledger._records import Event
-
-written: ContextVar[list[Event] | None] = ContextVar("holdgate_written", default=None)
-"""The events of the open transaction, if anybody listens."""
 
 
 class EventListener:
@@ -31,6 +25,10 @@ def listeners_of(url: str) -> list[EventListener]:
 
 def tell(listeners: Sequence[EventListener], events: Sequence[Event]) -> None:
     """A function hears each event once, however many gates were given it. Its failure changes nothing."""
+    import logging
+
+    from holdgate.core._sync_async import call_anywhere
+
     for event in events:
         told: list[object] = []
         for function in (f for each in listeners if event.gate in (None, each.gate) for f in each.functions):

@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import sqlalchemy as sa
+from holdgate.ledger.database._connection import from_json
+from holdgate.ledger.database._database import Database
 
-from holdgate.ledger._database import Database
-from holdgate.ledger._tables import memory
+FORMER_GATE_NAMES = "former gate names"
+"""The key of the names that gates had before format 0003. Pruning spares it."""
 
-_GET = sa.select(memory.c.value).where(memory.c.digest == sa.bindparam("digest"))
+_GET = "SELECT value FROM holdgate_memory WHERE digest = :digest"
 
 
 class ThreadMemory:
@@ -19,14 +20,14 @@ class ThreadMemory:
         self._database = database
 
     def get(self, digest: str) -> Any:
-        with self._database.reading() as connection:
-            return connection.execute(_GET, {"digest": digest}).scalar()
+        return from_json(self._database.value(_GET, digest=digest))
 
     def update(self, digest: str, change: Callable[[Any], Any]) -> Any:
         """Replace a value with what `change` makes of it, atomically, and return the new one."""
         with self._database.writing(lock=digest) as connection:
-            value = change(connection.execute(_GET, {"digest": digest}).scalar())
-            connection.execute(memory.delete().where(memory.c.digest == digest))
+            value = change(from_json(connection.value(_GET, digest=digest)))
+            connection.run("DELETE FROM holdgate_memory WHERE digest = :digest", digest=digest)
             if value is not None:
-                connection.execute(memory.insert(), {"digest": digest, "value": value, "updated_at": time.time()})
+                row = {"digest": digest, "value": connection.json(value), "updated_at": time.time()}
+                connection.insert("holdgate_memory", row)
         return value

@@ -5,59 +5,58 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import sqlalchemy as sa
-
-from holdgate.ledger._database import Database
-from holdgate.ledger._lifecycle import UNFINISHED
-from holdgate.ledger._tables import calls, events, kept, keys, memory
+from holdgate.ledger._lifecycle import UNFINISHED, sql_list
+from holdgate.ledger._memory import FORMER_GATE_NAMES
+from holdgate.ledger.database._connection import Connection
+from holdgate.ledger.database._database import Database
 
 _BATCH, _DAY = 500, 86_400
-_UNFINISHED = [status.value for status in UNFINISHED]
+_UNFINISHED = sql_list(UNFINISHED)
+_ENDED_RUNS = f"""
+    SELECT run_id, count(*) FROM holdgate_calls AS calls WHERE {{only}} GROUP BY run_id HAVING count(CASE WHEN
+        status IN {_UNFINISHED} OR updated_at >= :before
+        OR EXISTS (SELECT 1 FROM holdgate_calls WHERE id = calls.follows AND status IN {_UNFINISHED})
+    THEN 1 END) = 0
+"""
 
 
 def delete_runs(database: Database, before: float) -> Iterator[int]:
     """Delete the calls of runs that ended before a time, each run whole. Yields how many went in each transaction."""
-    awaited = calls.alias()
-    waits = sa.exists().where(awaited.c.id == calls.c.follows, awaited.c.status.in_(_UNFINISHED))
-    live = sa.or_(calls.c.status.in_(_UNFINISHED), calls.c.updated_at >= before, waits)
-    ended = (
-        sa.select(calls.c.run_id, sa.func.count())
-        .group_by(calls.c.run_id)
-        .having(sa.func.count(sa.case((live, 1))) == 0)
-    )
-    for batch in _batches(database, ended, calls.c.run_id):
+    old = "FROM holdgate_calls WHERE run_id IN :runs AND updated_at < :before"
+    for batch in _batches(database, _ENDED_RUNS, "run_id", before=before):
         with _briefly(database) as connection:
-            runs = connection.execute(ended.where(calls.c.run_id.in_(batch))).scalars().all()
-            old = sa.and_(calls.c.run_id.in_(runs), calls.c.updated_at < before)
-            connection.execute(kept.delete().where(kept.c.record_id.in_(sa.select(calls.c.id).where(old))))
-            count = connection.execute(calls.delete().where(old)).rowcount
+            runs = connection.column(_ENDED_RUNS.format(only="run_id IN :runs"), runs=batch, before=before)
+            connection.run(f"DELETE FROM holdgate_kept WHERE record_id IN (SELECT id {old})", runs=runs, before=before)
+            count = connection.run(f"DELETE {old}", runs=runs, before=before)
         yield count
 
 
 def delete_leftovers(database: Database, before: float, last_event: int) -> None:
     """Delete the older events and keys that belong to no recorded run, and what threads no longer need to remember."""
-    old_events = sa.and_(events.c.at < before, events.c.seq <= last_event)
-    for key, old in ((keys.c.digest, keys.c.created_at < before), (events.c.seq, old_events)):
-        _delete(database, key, sa.and_(old, ~sa.exists().where(calls.c.run_id == key.table.c.run_id)))
+    for table, key, old in (
+        ("holdgate_keys", "digest", "created_at < :before"),
+        ("holdgate_events", "seq", "at < :before AND seq <= :last"),
+    ):
+        of_no_run = f"NOT EXISTS (SELECT 1 FROM holdgate_calls WHERE run_id = {table}.run_id)"
+        _delete(database, table, key, f"{old} AND {of_no_run}", before=before, last=last_event)
     # A conversation may be waiting for a call, and what is remembered does not say whose it is.
-    with database.reading() as connection:
-        oldest = connection.scalar(sa.select(sa.func.min(calls.c.created_at)).where(calls.c.status.in_(_UNFINISHED)))
+    oldest = database.value(f"SELECT min(created_at) FROM holdgate_calls WHERE status IN {_UNFINISHED}")
     forgotten = before if oldest is None else min(before, oldest - _DAY)
-    _delete(database, memory.c.digest, memory.c.updated_at < forgotten)
+    old = "updated_at < :before AND digest <> :spared"
+    _delete(database, "holdgate_memory", "digest", old, before=forgotten, spared=FORMER_GATE_NAMES)
 
 
-def _delete(database: Database, key: sa.ColumnElement[Any], unwanted: sa.ColumnElement[bool]) -> None:
-    for batch in _batches(database, sa.select(key, sa.literal(1)).where(unwanted), key):
+def _delete(database: Database, table: str, key: str, unwanted: str, **values: Any) -> None:
+    for batch in _batches(database, f"SELECT {key}, 1 FROM {table} WHERE {unwanted} AND {{only}}", key, **values):
         with _briefly(database) as connection:
-            connection.execute(sa.delete(key.table).where(key.in_(batch), unwanted))
+            connection.run(f"DELETE FROM {table} WHERE {key} IN :batch AND {unwanted}", batch=batch, **values)
 
 
-def _batches(database: Database, query: sa.Select[Any, Any], key: sa.ColumnElement[Any]) -> Iterator[list[Any]]:
+def _batches(database: Database, query: str, key: str, **values: Any) -> Iterator[list[Any]]:
     """The keys that `query` finds, each beside its number of rows, in batches of about `_BATCH` rows."""
-    rest = query
+    only, past = "1 = 1", None
     while True:
-        with database.reading() as connection:
-            page = connection.execute(rest.order_by(key).limit(_BATCH)).all()
+        page = database.rows(f"{query.format(only=only)} ORDER BY {key} LIMIT {_BATCH}", past=past, **values)
         batch, size = [], 0
         for value, rows in page:
             batch.append(value)
@@ -69,11 +68,11 @@ def _batches(database: Database, query: sa.Select[Any, Any], key: sa.ColumnEleme
             yield batch
         if len(page) < _BATCH:
             return
-        rest = query.where(key > page[-1][0])
+        only, past = f"{key} > :past", page[-1][0]
 
 
 @contextmanager
-def _briefly(database: Database) -> Iterator[sa.Connection]:
+def _briefly(database: Database) -> Iterator[Connection]:
     with database.writing(lock="prune") as connection:
         start = time.monotonic()
         yield connection

@@ -1,35 +1,28 @@
 """Finding recorded calls. Whoever reads first applies the deadlines that have passed, so no daemon is needed."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any
 
-import sqlalchemy as sa
-
 from holdgate.core._result import Status
-from holdgate.ledger._database import Database
-from holdgate.ledger._lifecycle import Step
+from holdgate.ledger._lifecycle import MAY_HAVE_RUN, Step, sql_list
 from holdgate.ledger._records import Door, Record
-from holdgate.ledger._steps import lapse
-from holdgate.ledger._tables import SHORT_THREAD, SHORT_THREAD_CHARACTERS, Now, calls, events, kept
+from holdgate.ledger._writing import column_values, lapse
+from holdgate.ledger.database._connection import NOW, Connection, Row, from_json
+from holdgate.ledger.database._database import Database
 
-_OVERDUE = calls.c.deadline < Now()
-_SELECT = sa.select(*(calls.c[name] for name in Record._fields), _OVERDUE)
-_OVERDUE_IDS = sa.select(calls.c.id).where(_OVERDUE).order_by(calls.c.deadline)
-# With a limit, PostgreSQL walks the index and marks the entries of ended calls as dead. Without one it may read them
-# all again at every sweep, until the next vacuum.
-_FIRST_OVERDUE = _OVERDUE_IDS.limit(sa.literal_column("1"))
-_BY_ID = _SELECT.where(calls.c.id == sa.bindparam("id"))
-_STARTS = (
-    _SELECT.add_columns(events.c.seq.label("start"))
-    .join(events, events.c.record_id == calls.c.id)
-    .where(events.c.event == Step.START.value)
-    .order_by(events.c.seq)
-)
-_UNDO = calls.alias()
-_STANDS = sa.and_(
-    calls.c.status.in_([Status.APPLIED.value, Status.RUNNING.value, Status.IN_DOUBT.value]),
-    ~sa.exists().where(_UNDO.c.undoes == calls.c.id, _UNDO.c.status == Status.APPLIED.value),
-)
+SHORT_THREAD_CHARACTERS = 500
+"""The index of threads leaves out longer names. A query can use it only if it says so."""
+
+_FIELDS = ", ".join(f"calls.{name}" for name in Record._fields)
+SELECT_CALLS = f"SELECT {_FIELDS}, calls.deadline < {NOW} FROM holdgate_calls AS calls"
+"""Each row is a record, and then whether it is overdue."""
+
+_WITH_EVENTS = "FROM holdgate_events AS events JOIN holdgate_calls AS calls ON calls.id = events.record_id"
+_STARTS = f"SELECT {_FIELDS}, events.seq {_WITH_EVENTS} WHERE events.event = '{Step.START}'"
+_RUNNING_STEPS = sql_list([Step.START, Step.SUCCEED, Step.FAIL])
+# Here and below, `|| ''` hides a column's index from SQLite, which cannot tell which index is the narrowest.
+_NOT_UNDONE = f"NOT EXISTS (SELECT 1 FROM holdgate_calls WHERE undoes = calls.id AND status || '' = '{Status.APPLIED}')"
+_STANDS = f"calls.status IN {sql_list([Status.APPLIED, Status.RUNNING, Status.IN_DOUBT])} AND {_NOT_UNDONE}"
 _PAGE = 200
 
 
@@ -40,26 +33,24 @@ class Reader:
         self.database = database
 
     def get(self, id: str) -> Record | None:
-        with self.database.reading() as connection:
-            row = connection.execute(_BY_ID, {"id": id}).first()
-        if row is not None and row[-1]:
-            lapse(self.database, [_record(row)])
-            with self.database.reading() as connection:
-                row = connection.execute(_BY_ID, {"id": id}).first()
-        return row and _record(row)
+        query = f"{SELECT_CALLS} WHERE id = :id"
+        rows = self.database.rows(query, id=id)
+        if rows and rows[0][-1]:
+            lapse(self.database, [record_of(rows[0])])
+            rows = self.database.rows(query, id=id)
+        return record_of(rows[0]) if rows else None
 
     def starting_with(self, column: str, prefix: str) -> list[str]:
         """Up to six distinct values of `id` or `run_id` that start with the hexadecimal `prefix`."""
-        field = calls.c[column]
+        check_fields([column])
         # A range, since LIKE would not use the index.
-        query = sa.select(field).distinct().where(field >= prefix, field < prefix + "g").order_by(field).limit(6)
-        with self.database.reading() as connection:
-            return [value for value in connection.execute(query).scalars() if value.startswith(prefix)]
+        query = f"SELECT DISTINCT {column} FROM holdgate_calls WHERE {column} >= :low AND {column} < :high"
+        found = self.database.column(f"{query} ORDER BY {column} LIMIT 6", low=prefix, high=prefix + "g")
+        return [value for value in found if value.startswith(prefix)]
 
     def gates(self) -> list[str]:
         """The names of the gates that have recorded a call."""
-        with self.database.reading() as connection:
-            return list(connection.scalars(sa.select(calls.c.gate).distinct()))
+        return self.database.column("SELECT DISTINCT gate FROM holdgate_calls")
 
     def find(
         self,
@@ -71,100 +62,144 @@ class Reader:
         **equal: object,
     ) -> list[Record]:
         """Records in the order of their making, from just past the sequence number `after`."""
-        self.sweep()
-        query = _SELECT.where(*_tests(statuses, {name: value for name, value in equal.items() if value is not None}))
+        check_fields(equal)
+        equal = {name: value for name, value in equal.items() if value is not None}
+        tests = _tests(statuses, equal)
         if after is not None:
-            query = query.where(calls.c.seq < after if newest_first else calls.c.seq > after)
-        query = query.order_by(calls.c.seq.desc() if newest_first else calls.c.seq).limit(limit)
+            tests.append("seq < :after" if newest_first else "seq > :after")
+        query = f"{SELECT_CALLS} WHERE {' AND '.join(tests) or '1 = 1'} ORDER BY seq {'DESC' if newest_first else ''}"
+        if limit is not None:
+            query += " LIMIT :limit"
+        self.sweep()
         with self.database.reading() as connection:
-            return [_record(row) for row in connection.execute(query)]
+            rows = connection.rows(query, **column_values(connection, equal), after=after, limit=limit)
+        return [record_of(row) for row in rows]
 
     def program(self, run_id: str) -> list[Record]:
         """A run's calls in program order. One that reused an earlier run's proposal is that proposal, in its place."""
         own = sorted((r for r in self.find(run_id=run_id) if not r.undoes), key=lambda record: record.position)
         reused: dict[str | None, Record] = {}
         if any("same_as" in record.request for record in own):
-            pointer = calls.alias()
-            followed = calls.c.id.in_(sa.select(pointer.c.follows).where(pointer.c.run_id == run_id))
-            with self.database.reading() as connection:
-                reused = {row.id: _record(row) for row in connection.execute(_SELECT.where(followed))}
+            followed = f"{SELECT_CALLS} WHERE id IN (SELECT follows FROM holdgate_calls WHERE run_id = :run_id)"
+            reused = {record.id: record for record in self._records(followed, run_id=run_id)}
         return [reused.get(record.request.get("same_as"), record)._replace(position=record.position) for record in own]
 
     def started(self, run_id: str) -> list[Record]:
         """A run's calls that started, in the order in which they did. The trail tells it, since clocks step back."""
-        with self.database.reading() as connection:
-            rows = connection.execute(_STARTS.where(events.c.run_id == run_id)).all()
-        return list({row.id: _record(row[:-1]) for row in rows}.values())
+        starts = self._records(f"{_STARTS} AND events.run_id = :run_id ORDER BY events.seq", run_id=run_id)
+        return list({record.id: record for record in starts}.values())
+
+    def ends_in(self, run_id: str) -> dict[str, int]:
+        """For each call of a run that started, the number of the event with which it ended, or else started."""
+        query = f"""
+            SELECT record_id, max(seq) FROM holdgate_events
+            WHERE run_id = :run_id AND event IN {_RUNNING_STEPS} GROUP BY record_id
+        """
+        return dict(self.database.rows(query, run_id=run_id))
+
+    def standing_calls(self, after: int = 0, *, files_only: bool = True) -> Iterator[tuple[str, int]]:
+        """Finds the calls that ended after an event and may have something to undo, latest first.
+
+        Each is given as its id and the number of its last event. The order is the trail's, since clocks can step back.
+        """
+        undoable = "calls.changes_id || '' IS NOT NULL"
+        if not files_only:
+            undoable += " OR calls.ending LIKE :undoable"
+        query = f"""
+            SELECT calls.id, events.seq {_WITH_EVENTS}
+            WHERE events.seq > :after AND events.seq < :before AND events.event IN {_RUNNING_STEPS}
+            AND calls.status || '' IN {sql_list(MAY_HAVE_RUN)} AND ({undoable}) AND {_NOT_UNDONE}
+            ORDER BY events.seq DESC LIMIT {_PAGE}
+        """
+        seen, before = set(), 2**63 - 1
+        while rows := self.database.rows(query, after=after, before=before, undoable='%"undoable":true%'):
+            for id, seq in rows:
+                if id not in seen:
+                    seen.add(id)
+                    yield id, seq
+            before = rows[-1][1]
 
     def standing_since(self, record: Record, tools: Collection[str]) -> Iterator[Record]:
         """The calls of these tools that its gate started after `record`, and that neither failed nor were undone."""
-        own = sa.select(sa.func.max(events.c.seq)).where(
-            events.c.run_id == record.run_id, events.c.record_id == record.id, events.c.event == Step.START.value
-        )
-        query = _STARTS.where(events.c.gate == record.gate, events.c.tool.in_(tools), _STANDS).limit(_PAGE)
-        after: Any = own.scalar_subquery()
-        while True:
-            with self.database.reading() as connection:
-                rows = connection.execute(query.where(events.c.seq > after)).all()
-            if not rows:
-                return
-            yield from (_record(row[:-1]) for row in rows)
+        own = f"SELECT max(seq) FROM holdgate_events WHERE run_id = :run AND record_id = :id AND event = '{Step.START}'"
+        after = self.database.value(own, run=record.run_id, id=record.id)
+        query = f"""
+            {_STARTS} AND calls.gate || '' = :gate AND events.tool IN :tools AND {_STANDS} AND events.seq > :after
+            ORDER BY events.seq LIMIT {_PAGE}
+        """
+        while rows := self.database.rows(query, gate=record.gate, tools=tools, after=after):
+            yield from map(record_of, rows)
             after = rows[-1][-1]
 
     def history(
         self, gate: str, tools: Collection[str] | None, since: float | None, thread: str | None, principal: str | None
     ) -> list[Record]:
         """A gate's calls that stand or may stand, oldest first. `thread` covers those whose names start with it."""
-        tests = [calls.c.gate == gate, _STANDS, calls.c.undoes.is_(None)]
-        tests += [] if tools is None else [calls.c.tool.in_(tools)]
-        tests += [] if since is None else [calls.c.updated_at >= since]
-        tests += [] if thread is None else [calls.c.thread.startswith(thread, autoescape=True)]
-        tests += [] if principal is None else [calls.c.principal == principal]
-        with self.database.reading() as connection:
-            return [_record(row) for row in connection.execute(_SELECT.where(*tests).order_by(calls.c.seq))]
+        tests = ["gate = :gate", _STANDS, "calls.undoes IS NULL"]
+        tests += [] if tools is None else ["tool IN :tools"]
+        tests += [] if since is None else ["updated_at >= :since"]
+        tests += [] if thread is None else [f"substr(thread, 1, {len(thread)}) = :thread"]
+        tests += [] if principal is None else ["principal = :principal"]
+        query = f"{SELECT_CALLS} WHERE {' AND '.join(tests)} ORDER BY seq"
+        return self._records(query, gate=gate, tools=tools, since=since, thread=thread, principal=principal)
 
     def content(self, id: str) -> bytes | None:
         """What a call's premise kept for its undo."""
-        with self.database.reading() as connection:
-            return connection.execute(sa.select(kept.c.content).where(kept.c.record_id == id)).scalar()
+        content: bytes | None = self.database.value("SELECT content FROM holdgate_kept WHERE record_id = :id", id=id)
+        return content
 
     def sweep(self) -> None:
         """Expire unanswered proposals, and put calls whose lease has ended in doubt."""
-        with self.database.reading() as connection:
-            if connection.scalar(_FIRST_OVERDUE) is None:
-                return
-            ids = connection.execute(_OVERDUE_IDS).scalars().all()
+        overdue = f"SELECT id FROM holdgate_calls WHERE deadline < {NOW} ORDER BY deadline"
+        # With a limit, PostgreSQL walks the index and marks the entries of ended calls as dead. Without one it may
+        # read them all again at every sweep, until the next vacuum.
+        if self.database.value(f"{overdue} LIMIT 1") is None:
+            return
+        ids = self.database.column(overdue)
         for start in range(0, len(ids), _PAGE):
-            with self.database.reading() as connection:
-                rows = connection.execute(_SELECT.where(calls.c.id.in_(ids[start : start + _PAGE]))).all()
-            lapse(self.database, [_record(row) for row in rows if row[-1]])
+            rows = self.database.rows(f"{SELECT_CALLS} WHERE id IN :ids", ids=ids[start : start + _PAGE])
+            lapse(self.database, [record_of(row) for row in rows if row[-1]])
+
+    def _records(self, query: str, **values: Any) -> list[Record]:
+        return [record_of(row) for row in self.database.rows(query, **values)]
 
 
-def find_twin(connection: sa.Connection, record: Record, twin: str | None, taken: Collection[str]) -> Record | None:
+def record_of(row: Row) -> Record:
+    """Read a row that starts with a record's fields."""
+    fields = dict(zip(Record._fields, row, strict=False))
+    for name in ("request", "ending", "needs", "project"):
+        fields[name] = from_json(fields[name])
+    fields |= {"status": Status(fields["status"]), "door": Door(fields["door"]), "proposal": bool(fields["proposal"])}
+    return Record._make(fields.values())
+
+
+def find_twin(connection: Connection, record: Record, twin: str | None, taken: Collection[str]) -> Record | None:
     """The record that already stands for a new one, as `Ledger.add` describes."""
-    alike = calls.c.fingerprint == twin if twin else calls.c.undoes == record.undoes
-    for row in connection.execute(_SELECT.where(alike).order_by(calls.c.seq)).all():
-        found, expired = _record(row), row[-1] and row.status == Status.HELD
+    query = f"{SELECT_CALLS} WHERE {'fingerprint' if twin else 'undoes'} = :alike ORDER BY seq"
+    for row in connection.rows(query, alike=twin or record.undoes):
+        found = record_of(row)
+        expired = row[-1] and found.status is Status.HELD
         if found.id not in taken and (record.undoes or not (expired or found.run_id == record.run_id)):
             return found
     return None
 
 
-def _tests(statuses: Collection[Status] | None, equal: dict[str, object]) -> list[Any]:
-    """SQLite cannot tell which index is the narrowest, so the wider ones are hidden from it behind an expression."""
-    tests: list[Any] = []
+def check_fields(names: Collection[str]) -> None:
+    """Refuse a name that is no column's, since it would be written into SQL."""
+    if unknown := [name for name in names if name not in Record._fields]:
+        raise TypeError(f"a record has no {', '.join(unknown)}")
+
+
+def _tests(statuses: Collection[Status] | None, equal: dict[str, object]) -> list[str]:
+    """The conditions of a query, in which every index but the narrowest is hidden."""
+    tests: list[str] = []
     wider: tuple[str, ...] = ()
-    if "run_id" in equal:
-        wider = ("gate", "thread", "status")
+    if "run_id" in equal or "changes_id" in equal:
+        wider = ("gate", "thread", "status", "project")
     elif "thread" in equal and len(str(equal["thread"])) <= SHORT_THREAD_CHARACTERS:
-        tests, wider = [SHORT_THREAD], ("gate",)
-    column = {name: calls.c[name].concat("") if name in wider else calls.c[name] for name in (*equal, "status")}
-    tests += [column[name] == value for name, value in equal.items()]
+        tests, wider = [f"length(thread) <= {SHORT_THREAD_CHARACTERS}"], ("gate", "project")
+    column = {name: f"{name} || ''" if name in wider else name for name in (*equal, "status")}
+    tests += [f"{column[name]} = :{name}" for name in equal]
     if statuses is not None:
-        tests.append(column["status"].in_([status.value for status in statuses]))
+        tests.append(f"{column['status']} IN {sql_list(statuses)}")
     return tests
-
-
-def _record(row: Sequence[Any]) -> Record:
-    record = Record(*row[:-1])
-    return record._replace(status=Status(record.status), door=Door(record.door))

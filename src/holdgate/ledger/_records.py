@@ -14,7 +14,7 @@ from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._limits import EVENT_CHARACTERS, OUTPUT_CHARACTERS, cut, cut_arguments
 
 if TYPE_CHECKING:
-    from holdgate.ledger._charge import Charge
+    from fractions import Fraction
 
 
 class Door(StrEnum):
@@ -166,6 +166,29 @@ class Record(NamedTuple):
         return {"args": cut_arguments(self.shown_args()), **detail} if with_request else detail
 
 
+class Charge(NamedTuple):
+    """One addition to one of the guards' counters, which is named by a digest."""
+
+    counter: str
+    seconds: float | None = None
+    """How long it counts. None is for ever."""
+    amount: "Fraction | None" = None
+    """With None, the counter keeps no sum, and only says whether it has any charge."""
+    limit: "Fraction | None" = None
+    """The call does not start if the counter's sum would pass this."""
+    refundable: bool = False
+    """It is taken back if the call fails or is undone."""
+    prunable: bool = False
+    """Forgetting it could only make a guard stricter, so `prune` may delete it."""
+
+
+class OverLimit(Exception):
+    """A call did not start, because `charge` would have passed its limit. `spent` was the sum before it."""
+
+    def __init__(self, charge: Charge, spent: "Fraction") -> None:
+        self.charge, self.spent = charge, spent
+
+
 class Transition(NamedTuple):
     """One step of one record. It takes effect only if the record has not changed since it was read."""
 
@@ -181,12 +204,15 @@ class Transition(NamedTuple):
     """Replaces the record's. An empty one takes it away."""
     changes_id: str | None = None
     """Likewise."""
-    charges: "Collection[Charge]" = ()
+    charges: Collection[Charge] = ()
     """What starting the call adds to the guards' counters."""
     only_if_overdue: bool = False
     only_if_unlocked: bool = False
     ttl: float | None = None
-    """For a proposal that stays held or is held again, how much longer it waits."""
+    """For a proposal that stays held or is held again, how much longer it waits.
+
+    For a start, a fixed lease that no heartbeat renews, since another process will end the call.
+    """
 
 
 class Event(NamedTuple):

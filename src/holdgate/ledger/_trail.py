@@ -1,39 +1,19 @@
 """The audit trail. Events are written in the transaction of the change that they tell of, and never altered."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-import sqlalchemy as sa
-
-from holdgate.ledger._counters import Counters
-from holdgate.ledger._database import Database
-from holdgate.ledger._listeners import written
-from holdgate.ledger._postgresql import wait_for_writers
-from holdgate.ledger._prepared import Prepared
-from holdgate.ledger._pruning import delete_leftovers, delete_runs
 from holdgate.ledger._records import Event, Record, moment
-from holdgate.ledger._rows import event_row
-from holdgate.ledger._tables import events
+from holdgate.ledger.database._connection import Connection, Row, from_json
+from holdgate.ledger.database._database import Database
 
-_INSERT = Prepared(events.insert().inline())
+REMINDED = "reminded"
+"""The event which notes that a proposal has waited too long."""
+
+_COLUMNS = ("at", "event", "record_id", "run_id", "gate", "thread", "tool", "status", "actor", "detail")
+SELECT_EVENTS = f"SELECT seq, {', '.join(_COLUMNS)} FROM holdgate_events"
 _PAGE = 1000
-
-
-def append_event(connection: sa.Connection, record: Record, event: str, by: str | None, *, with_request: bool) -> None:
-    _insert(connection, event_row(record, event, by, with_request=with_request))
-
-
-def _insert(connection: sa.Connection, row: dict[str, Any]) -> None:
-    if (heard := written.get()) is None:
-        _INSERT.run(connection, row)
-    else:
-        key: Any = connection.execute(events.insert(), row).inserted_primary_key
-        heard.append(_event([key[0], *(row.get(column.name) for column in list(events.c)[1:])]))
-
-
-def _event(row: Sequence[Any]) -> Event:
-    return Event(row[0], moment(row[1]), *row[2:])
 
 
 class Trail:
@@ -43,46 +23,48 @@ class Trail:
     def note(self, event: str, by: str | None, detail: dict[str, Any], **about: str | None) -> None:
         """Append an event that changes no record, such as a grant."""
         with self._database.writing() as connection:
-            _insert(connection, {"at": time.time(), "event": event, "actor": by, "detail": detail, **about})
+            append_note(connection, event, by, detail, **about)
 
     def read(
         self, *, since: float | None = None, until: float | None = None, last: int | None = None, **equal: str | None
     ) -> Iterator[Event]:
         """Events from the oldest on, or only the `last` few, a page at a time."""
-        tests = [events.c[name] == value for name, value in equal.items() if value is not None]
-        tests += [] if since is None else [events.c.at >= since]
-        tests += [] if until is None else [events.c.at < until]
-        after = 0
+        if unknown := equal.keys() - set(_COLUMNS):
+            raise TypeError(f"an event has no {', '.join(unknown)}")
+        tests = ["seq > :after", *(f"{name} = :{name}" for name, value in equal.items() if value is not None)]
+        tests += [] if since is None else ["at >= :since"]
+        tests += [] if until is None else ["at < :until"]
+        where, values, after = " AND ".join(tests), {**equal, "since": since, "until": until}, 0
         if last is not None:
-            older = sa.select(events.c.seq).where(*tests).order_by(events.c.seq.desc()).offset(last).limit(1)
-            with self._database.reading() as connection:
-                after = connection.execute(older).scalar() or 0
+            older = f"SELECT seq FROM holdgate_events WHERE {where} ORDER BY seq DESC LIMIT 1 OFFSET :last"
+            after = self._database.value(older, **values, after=0, last=last) or 0
+        page = f"{SELECT_EVENTS} WHERE {where} ORDER BY seq LIMIT {_PAGE}"
         while True:
-            page = events.select().where(*tests, events.c.seq > after).order_by(events.c.seq).limit(_PAGE)
-            with self._database.reading() as connection:
-                rows = connection.execute(page).all()
-            yield from map(_event, rows)
+            rows = self._database.rows(page, **values, after=after)
+            yield from map(event_of, rows)
             if len(rows) < _PAGE:
                 return
-            after = rows[-1].seq
+            after = rows[-1][0]
 
     def newest(self) -> int:
-        with self._database.reading() as connection:
-            return connection.scalar(sa.select(sa.func.max(events.c.seq))) or 0
+        return self._database.value("SELECT max(seq) FROM holdgate_events") or 0
 
     def following(self, after: int) -> list[Event]:
         """The next events of all gates. No event that is yet to be committed will come before any of them."""
-        page = events.select().where(events.c.seq > after).order_by(events.c.seq).limit(_PAGE)
+        page, in_order = f"{SELECT_EVENTS} WHERE seq > :after", f"ORDER BY seq LIMIT {_PAGE}"
         with self._database.reading() as connection:
-            rows = connection.execute(page).all()
+            rows = connection.rows(f"{page} {in_order}", after=after)
             # PostgreSQL hands out numbers before the commit, so a gap may be an event that is still on its way.
-            if rows and rows[-1].seq - after > len(rows) and not self._database.is_sqlite:
-                wait_for_writers(connection, events.name)
-                rows = connection.execute(page.where(events.c.seq <= rows[-1].seq)).all()
-        return [_event(row) for row in rows]
+            if rows and rows[-1][0] - after > len(rows):
+                connection.wait_for_writers("holdgate_events")
+                rows = connection.rows(f"{page} AND seq <= :last {in_order}", after=after, last=rows[-1][0])
+        return [event_of(row) for row in rows]
 
     def prune(self, before: float, by: str | None) -> int:
         """Delete the runs that ended before a time, with all that belongs to them. Returns how many calls went."""
+        from holdgate.ledger._counters import Counters
+        from holdgate.ledger._pruning import delete_leftovers, delete_runs
+
         count = 0
         try:
             for deleted in delete_runs(self._database, before):
@@ -94,3 +76,39 @@ class Trail:
         delete_leftovers(self._database, before, newest)
         Counters(self._database).prune(before)
         return count
+
+
+def append_event(connection: Connection, record: Record, event: str, by: str | None, *, with_request: bool) -> None:
+    """Append an event about a record, in the caller's transaction."""
+    row = {
+        "at": record.updated_at,
+        "event": f"undo_{event}" if record.undoes else str(event),
+        "record_id": record.id,
+        "run_id": record.run_id,
+        "gate": record.gate,
+        "thread": record.thread,
+        "tool": record.tool,
+        "status": record.status.value,
+        "actor": by,
+    }
+    _append(connection, row, record.trail(with_request=with_request))
+
+
+def append_note(
+    connection: Connection, event: str, by: str | None, detail: dict[str, Any], **about: str | None
+) -> None:
+    """Append an event about no record, in the caller's transaction."""
+    _append(connection, {"at": time.time(), "event": event, "actor": by, **about}, detail)
+
+
+def event_of(row: Row) -> Event:
+    """Read a row of `SELECT_EVENTS`."""
+    seq, at, *about, detail = row
+    return Event._make((seq, moment(at), *about, from_json(detail)))
+
+
+def _append(connection: Connection, row: dict[str, Any], detail: dict[str, Any]) -> None:
+    row["detail"] = connection.json(detail)
+    seq = connection.append("holdgate_events", row)
+    if connection.events is not None:
+        connection.events.append(event_of((seq, *map(row.get, _COLUMNS))))

@@ -22,9 +22,8 @@ from holdgate.core.tools._question import word_question
 from holdgate.core.tools._tool import approved_schema, can_undo, could_undo
 from holdgate.core.verification._verify import Verified, verify
 from holdgate.guards._objections import Objection, merged_needs
-from holdgate.ledger._charge import OverLimit
 from holdgate.ledger._lifecycle import NEXT, Step
-from holdgate.ledger._records import Ending, Record, Request, Transition
+from holdgate.ledger._records import Ending, OverLimit, Record, Request, Transition
 from holdgate.runtime._guarding import guarding_of
 from holdgate.runtime._inputs import UNSET
 from holdgate.runtime._proposal import result_of, with_review

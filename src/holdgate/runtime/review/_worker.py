@@ -92,7 +92,6 @@ class Worker:
 
     async def tell_people(self) -> None:
         """See to reminders, notices and webhooks, unless that was done just now."""
-        from holdgate.ledger._reminders import remind
 
         setup = self._setup
         if time.monotonic() < self._next_notices:
@@ -101,7 +100,7 @@ class Worker:
         if courier := courier_of(setup):
             await self._pace.block(courier.start)
         if (seconds := setup.remind_after) is not None:
-            await self._pace.block(lambda: remind(setup.ledger, setup.name, seconds))
+            await self._pace.block(lambda: setup.ledger.remind(setup.name, seconds))
         await notify_again(setup, self._pace)
 
     def _page(self, after: int | None) -> list[Record]:

@@ -47,9 +47,7 @@ def changes_of(storage: Storage, record: Record) -> StoredChanges:
 
 def standing_records(storage: Storage, after: int = 0, *, files_only: bool = True) -> Iterator[tuple[Record, int]]:
     """The calls that ended after an event and may have something to undo, latest first, each with its end's number."""
-    from holdgate.ledger._standing import standing_calls
-
-    for id, end in standing_calls(storage.ledger.database, after, files_only=files_only):
+    for id, end in storage.ledger.standing_calls(after, files_only=files_only):
         if record := storage.ledger.get(id):
             yield record, end
 

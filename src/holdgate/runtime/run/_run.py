@@ -37,7 +37,7 @@ from holdgate.runtime.run._attempt import attempt, file_side_effects
 from holdgate.runtime.run._recording import add_record, as_read, as_shown, ending_of, new_record
 
 if TYPE_CHECKING:
-    from holdgate.ledger._charge import Charge
+    from holdgate.ledger._records import Charge
 
 Charges = Sequence["Charge"]
 
@@ -208,7 +208,7 @@ class GateRun(Run):
         return add_note(result, reading.note) if reading.note else result
 
     async def _start_guarded(self, judged: JudgedCall[Entry], ctx: CallContext, reading: Reading) -> Result:
-        from holdgate.ledger._charge import OverLimit
+        from holdgate.ledger._records import OverLimit
 
         start = self._counted_read if judged.decision.tier is _READ_ONLY else self._change
         try:

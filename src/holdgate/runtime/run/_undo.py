@@ -141,10 +141,10 @@ class _Undoing:
 
         The latest call comes first. An approved one ran later than its place in the program.
         """
-        from holdgate.ledger._standing import MAY_HAVE_RUN, ends_in
+        from holdgate.ledger._lifecycle import MAY_HAVE_RUN
 
         ledger = self.storage.ledger
-        records, ends = ledger.find(run_id=run_id), ends_in(ledger.database, run_id)
+        records, ends = ledger.find(run_id=run_id), ledger.ends_in(run_id)
         undos: dict[str, list[Record]] = {}
         for record in records:
             if record.undoes:

@@ -8,7 +8,7 @@ from holdgate.core._json import digest
 from holdgate.core._result import Status
 from holdgate.core._tiers import Tier
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Record
+from holdgate.ledger._records import Event, Record
 from holdgate.runtime._proposal import Proposal, proposal_of
 from holdgate.runtime.review._decisions import approval
 from holdgate.runtime.review._reviewers import Reviewer, is_eligible
@@ -171,17 +171,17 @@ class RunItems(NamedTuple):
         return {"id": self.id, "gate": self.first.gate, "thread": self.first.thread, "calls": calls}
 
 
-def items_of(records: Sequence[Record], events: Iterable[Any]) -> list[Item]:
+def items_of(records: Sequence[Record], events: Iterable[Event]) -> list[Item]:
     """`events` are the `TELLING_EVENTS` of the records' runs."""
     items = {record.id: Item(proposal_of(record), record) for record in records}
     for undo in [item for item in items.values() if item.record.undoes]:
         if undone := items.get(str(undo.record.undoes)):
             items[undone.record.id] = undone._replace(undo=undo.proposal)
     for event in events:
-        if (item := items.get(event.record_id)) is None:
+        if (item := items.get(event.record_id or "")) is None:
             continue
         if event.event != _UNDO_REFUSED:
-            items[event.record_id] = item._replace(withdrawn=True)
-        elif item.undo is None or event.at > item.undo.updated_at.timestamp():
-            items[event.record_id] = item._replace(undo_refusal=event.detail["error"])
+            items[item.record.id] = item._replace(withdrawn=True)
+        elif item.undo is None or event.at > item.undo.updated_at:
+            items[item.record.id] = item._replace(undo_refusal=event.detail["error"])
     return sorted(items.values(), key=lambda item: (item.record.position, item.record.seq))

@@ -11,7 +11,7 @@ from slack_sdk.errors import SlackApiError
 
 from holdgate.core._result import Status
 from holdgate.ledger._records import Event, Record
-from holdgate.ledger._reminders import REMINDED
+from holdgate.ledger._trail import REMINDED
 from holdgate.runtime._memory import memory_key
 from holdgate.runtime._proposal import proposal_of
 from holdgate.runtime._storage import Storage

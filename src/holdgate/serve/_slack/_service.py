@@ -13,7 +13,6 @@ from slack_sdk.socket_mode import SocketModeClient
 from holdgate.config._load import FILE_NAME, Config
 from holdgate.core._errors import ConfigError, HoldgateError, LedgerError, describe
 from holdgate.core._text import plural, quote
-from holdgate.ledger._reminders import remind
 from holdgate.runtime.review._approvals import Approvals, storage_of
 from holdgate.runtime.review._reviewers import Reviewer, configured_reviewer
 from holdgate.serve._slack._channel import Channel
@@ -58,7 +57,7 @@ def serve_slack(
         while not stop.is_set():
             try:
                 for gate in table.get("gates", [None]) if remind_after else ():
-                    remind(storage.ledger, gate, remind_after)
+                    storage.ledger.remind(gate, remind_after)
                 channel.keep_up()
                 pause = _PAUSE
             except (SlackClientError, OSError, HTTPException, LedgerError) as error:

@@ -9,11 +9,19 @@ import threading
 import weakref
 from collections.abc import Callable
 
+from holdgate.core._errors import LedgerError
+
+_WAIT_SECONDS = 30
+
 
 class ConnectionLock:
-    """Take `writing` to be the only writer. Enter this object itself to use a connection beside others."""
+    """Take `writing` to be the only writer. Enter this object itself to use a connection beside others.
 
-    def __init__(self, disconnect: Callable[[], None]) -> None:
+    At most `most_readers` are inside at once, which bounds the number of connections.
+    """
+
+    def __init__(self, disconnect: Callable[[], None], most_readers: int) -> None:
+        self._most_readers = most_readers
         self._disconnect = weakref.WeakMethod(disconnect)
         self._renew()
         with _forking:
@@ -21,6 +29,11 @@ class ConnectionLock:
 
     def __enter__(self) -> None:
         with self._idle:
+            if not self._idle.wait_for(lambda: self._readers < self._most_readers, timeout=_WAIT_SECONDS):
+                raise LedgerError(
+                    f"all {self._most_readers} connections to the ledger stayed busy for {_WAIT_SECONDS} seconds; "
+                    "check the database's load and locks"
+                )
             self._readers += 1
 
     def __exit__(self, *error: object) -> None:
@@ -37,7 +50,7 @@ class ConnectionLock:
     def _pause(self) -> None:
         self.writing.acquire()
         self._idle.acquire()
-        self._idle.wait_for(lambda: not self._readers, timeout=30)
+        self._idle.wait_for(lambda: not self._readers, timeout=_WAIT_SECONDS)
         if disconnect := self._disconnect():
             disconnect()
 

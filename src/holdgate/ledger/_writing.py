@@ -1,0 +1,123 @@
+"""Writing a new record, or one step of a record's lifecycle, together with its event and its charges."""
+
+import time
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from holdgate.core._ids import new_id
+from holdgate.core._result import Status
+from holdgate.ledger._lifecycle import LAPSES, NEXT, UNFINISHED, Step
+from holdgate.ledger._records import Record, Transition
+from holdgate.ledger._search_words import words_of
+from holdgate.ledger._trail import append_event
+from holdgate.ledger.database._connection import NOW, Connection
+from holdgate.ledger.database._database import Database
+
+_GIVEN = (*(name for name in Record._fields if name not in ("seq", "deadline")), "words")
+_INSERT = f"INSERT INTO holdgate_calls ({', '.join(_GIVEN)}, deadline) VALUES (:{', :'.join(_GIVEN)}, {NOW} + :ttl)"
+# Whoever has the row locked may be frozen. Workers and readers have other things to do, so they leave it for later.
+_UNLOCKED = " AND EXISTS (SELECT 1 FROM holdgate_calls AS same WHERE same.id = :id FOR UPDATE SKIP LOCKED)"
+_DECIDING = frozenset({Step.APPROVE, Step.REJECT, Step.REDIRECT, Step.WITHDRAW})
+_COUNTED = (Status.RUNNING, Status.IN_DOUBT, Status.APPLIED)
+_LAPSE_REASONS = {
+    Step.EXPIRE: "nobody decided in time",
+    Step.LOSE_TRACK: "it started, and its worker was lost; nobody knows whether it finished",
+}
+
+
+def column_values(connection: Connection, fields: dict[str, Any]) -> dict[str, Any]:
+    """Some fields of a record as their columns hold them. The project is JSON, since a path may not be text."""
+    values = dict(fields)
+    for name in fields.keys() & {"request", "ending", "needs", "project"}:
+        values[name] = connection.json(fields[name])
+    for name in fields.keys() & {"status", "door"}:
+        values[name] = str(fields[name])
+    return values
+
+
+def write_record(connection: Connection, record: Record, ttl: float | None, content: bytes | None) -> None:
+    row = column_values(connection, record._asdict())
+    connection.execute(_INSERT, row | {"words": words_of(record), "ttl": ttl})
+    if content is not None:
+        connection.insert("holdgate_kept", {"record_id": record.id, "content": content})
+    event = Step.START if record.status is Status.RUNNING else record.status
+    append_event(connection, record, event, record.request.get("by"), with_request=True)
+
+
+def write_transition(connection: Connection, transition: Transition) -> Record | None:
+    """Take one step, and return the record after it, or None if someone else got to it first."""
+    old, ttl, fields = transition.record, transition.ttl, _changed_fields(transition)
+    record = old._replace(deadline=None if ttl is None else fields["updated_at"] + ttl, **fields)
+    update = _update(*fields)
+    if transition.only_if_overdue:
+        update += f" AND deadline < {NOW}"
+    if (transition.only_if_overdue or transition.only_if_unlocked) and not connection.is_sqlite:
+        update += _UNLOCKED
+    more = {"words": words_of(record), "ttl": ttl, "id": old.id, "old_version": old.version}
+    if connection.execute(update, column_values(connection, fields) | more).rowcount != 1:
+        return None
+    if transition.kept is not None:
+        connection.run("DELETE FROM holdgate_kept WHERE record_id = :id", id=record.id)
+        connection.insert("holdgate_kept", {"record_id": record.id, "content": transition.kept})
+    _settle_charges(connection, transition, record)
+    said = record._replace(ending=transition.ending or {})
+    append_event(connection, said, transition.step, transition.by, with_request=transition.request is not None)
+    return record
+
+
+def lapse(database: Database, overdue: Sequence[Record]) -> None:
+    """Expire these proposals and put these running calls in doubt, except those that someone else is changing."""
+    with database.writing() as connection:
+        for record in sorted(overdue, key=lambda record: record.seq):
+            step = LAPSES[record.status]
+            transition = Transition(record, step, ending={"reason": _LAPSE_REASONS[step]}, only_if_overdue=True)
+            write_transition(connection, transition)
+
+
+@cache
+def _update(*columns: str) -> str:
+    sets = ", ".join(f"{name} = :{name}" for name in (*columns, "words"))
+    # The whole of "never twice": of all who read one version, exactly one changes the row.
+    return f"UPDATE holdgate_calls SET {sets}, deadline = {NOW} + :ttl WHERE id = :id AND version = :old_version"
+
+
+def _changed_fields(transition: Transition) -> dict[str, Any]:
+    """The fields of a record that a step sets."""
+    old, step = transition.record, transition.step
+    status = NEXT[old.status, step]
+    fields: dict[str, Any] = {"status": status, "version": old.version + 1, "updated_at": time.time()}
+    fields["ending"] = {**old.ending, **(transition.ending or {})}
+    if transition.charges:
+        fields["ending"]["charged"] = True
+    if transition.needs is not None:
+        fields["needs"] = transition.needs or None
+    if transition.changes_id is not None:
+        fields["changes_id"] = transition.changes_id or None
+    if status not in UNFINISHED and old.fingerprint:
+        fields["fingerprint"] = None
+    if transition.request is not None:
+        fields["request"] = transition.request
+    if step in _DECIDING:
+        fields |= {"decided_by": transition.by, "follows": transition.follows}
+    if step is Step.RETURN:
+        fields |= {"decided_by": None, "follows": None}
+    if step is Step.START:
+        fields["attempt"] = new_id()
+    return fields
+
+
+def _settle_charges(connection: Connection, transition: Transition, record: Record) -> None:
+    """Charge a call that starts, and refund one that took no effect or was undone."""
+    old, refunded = transition.record, None
+    if record.undoes and record.status is Status.APPLIED:
+        refunded = record.undoes
+    elif old.ending.get("charged") and old.status in _COUNTED and record.status not in _COUNTED:
+        refunded = record.id
+    if transition.charges or refunded:
+        from holdgate.ledger._counters import write_charges, write_refund
+
+        if transition.charges:
+            write_charges(connection, record.id, transition.charges)
+        if refunded:
+            write_refund(connection, refunded)

@@ -1,0 +1,112 @@
+"""One connection to a ledger's database, which takes the same SQL whichever database that is.
+
+Values are always bound, as `:name`. A collection is bound as `IN :name`.
+"""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from holdgate.ledger._records import Event
+
+NOW = "database_now()"
+"""In SQL, seconds since 1970 by the database's clock, so that machines whose clocks differ agree on deadlines."""
+
+MIGRATION_LOCK = "migration"
+
+Row = tuple[Any, ...]
+
+_ENCODERS = {only: json.JSONEncoder(ensure_ascii=only, separators=(",", ":")) for only in (False, True)}
+
+
+class Connection(ABC):
+    is_sqlite: ClassVar[bool]
+    dialect: ClassVar[Mapping[str, str]]
+    """How this database spells `serial`, `bytes` and `without_rowid` where a table is defined."""
+
+    ascii_only = False
+    """Whether the database is not in UTF-8, and so cannot hold every character."""
+    events: "list[Event] | None" = None
+    """The events of the open transaction, if anybody listens."""
+
+    def run(self, sql: str, /, **values: Any) -> int:
+        """Run a statement, and return how many rows it changed."""
+        changed: int = self._cursor(sql, values).rowcount
+        return changed
+
+    def rows(self, sql: str, /, **values: Any) -> list[Row]:
+        rows: list[Row] = self._cursor(sql, values).fetchall()
+        return rows
+
+    def column(self, sql: str, /, **values: Any) -> list[Any]:
+        return [row[0] for row in self.rows(sql, **values)]
+
+    def value(self, sql: str, /, **values: Any) -> Any:
+        """The first value of a query's first row, or None."""
+        rows = self.rows(sql, **values)
+        return rows[0][0] if rows else None
+
+    def insert(self, table: str, row: Mapping[str, Any]) -> None:
+        self.execute(insertion(table, *row), row)
+
+    def json(self, value: Any) -> str | None:
+        """JSON as text, which keeps key order. NUL and lone surrogates, which databases refuse, stand as escapes."""
+        if value is None:
+            return None
+        return _ENCODERS[self.ascii_only].encode(value).encode(errors="backslashreplace").decode()
+
+    @abstractmethod
+    def execute(self, sql: str, values: Mapping[str, Any]) -> Any:
+        """Send a statement that binds no collection, and return the driver's cursor."""
+
+    @abstractmethod
+    def append(self, table: str, row: Mapping[str, Any]) -> int:
+        """Insert a row, and return the `seq` that it got."""
+
+    @abstractmethod
+    def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def begin(self, lock: str | None) -> None:
+        """Start a durable transaction that writes, after every other that has asked for the same lock."""
+
+    @abstractmethod
+    def wait_for_writers(self, table: str) -> None:
+        """Wait until each transaction that has drawn a `seq` in a table has ended. Later ones do not count."""
+
+    @abstractmethod
+    def is_alive(self) -> bool:
+        """Whether a connection that has lain idle still works."""
+
+    @abstractmethod
+    def reset(self) -> bool:
+        """Roll back what is open, and say whether the connection can be used again."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def _cursor(self, sql: str, values: dict[str, Any]) -> Any:
+        for name in _collections_in(sql):
+            members = {f"{name}_{index}": member for index, member in enumerate(values.pop(name))}
+            listed = ", ".join(f":{key}" for key in members) or "NULL"
+            sql = re.sub(rf"IN :{name}\b", f"IN ({listed})", sql)
+            values |= members
+        return self.execute(sql, values)
+
+
+def from_json(text: str | None) -> Any:
+    return None if text is None else json.loads(text)
+
+
+@lru_cache
+def insertion(table: str, *columns: str) -> str:
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES (:{', :'.join(columns)})"
+
+
+@lru_cache
+def _collections_in(sql: str) -> frozenset[str]:
+    return frozenset(re.findall(r"IN :(\w+)", sql))

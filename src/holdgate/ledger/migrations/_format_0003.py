@@ -1,0 +1,100 @@
+"""The third format of the ledger: a record names its door, its project and its changes."""
+
+import time
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from holdgate.config._project import project_of
+from holdgate.core._ids import is_id
+from holdgate.ledger._memory import FORMER_GATE_NAMES
+from holdgate.ledger._records import Record
+from holdgate.ledger._search_words import words_of
+from holdgate.ledger.database._connection import Connection, from_json
+
+_COLUMNS = ["door TEXT NOT NULL DEFAULT 'gate'", "project TEXT", "changes_id TEXT"]
+_INDEXES = [
+    "CREATE INDEX holdgate_calls_project ON holdgate_calls (project, seq) WHERE project IS NOT NULL",
+    "CREATE INDEX holdgate_calls_changes_id ON holdgate_calls (changes_id) WHERE changes_id IS NOT NULL",
+]
+_OLD_FIELDS = (
+    *("seq", "id", "run_id", "position", "gate", "thread", "tool", "status", "proposal", "request", "ending"),
+    *("created_at", "updated_at", "decided_by", "attempt", "undoes", "principal"),
+)
+_BATCH = 200
+
+
+def upgrade(connection: Connection) -> None:
+    for column in _COLUMNS:
+        connection.run(f"ALTER TABLE holdgate_calls ADD COLUMN {column}")
+    _fill_calls(connection)
+    for statement in _INDEXES:
+        connection.run(statement)
+    _note_gate_names(connection)
+
+
+def _note_gate_names(connection: Connection) -> None:
+    """Remember the names in use, since a gate's default name now follows another rule."""
+    query = "SELECT gate FROM holdgate_calls UNION SELECT gate FROM holdgate_events WHERE gate IS NOT NULL"
+    if names := connection.column(query):
+        value = connection.json(dict.fromkeys(sorted(names)))
+        connection.insert("holdgate_memory", {"digest": FORMER_GATE_NAMES, "value": value, "updated_at": time.time()})
+
+
+def _fill_calls(connection: Connection) -> None:
+    page = f"SELECT {', '.join(_OLD_FIELDS)} FROM holdgate_calls WHERE seq > :after ORDER BY seq LIMIT {_BATCH}"
+    cached_project_of, after = cache(project_of), -1
+    while rows := connection.rows(page, after=after):
+        for row in rows:
+            old = dict(zip(_OLD_FIELDS, row, strict=True))
+            record = Record(**old | {name: from_json(old[name]) for name in ("request", "ending")})
+            new = {
+                "door": _door(record),
+                "project": connection.json(_project(record, cached_project_of)),
+                "changes_id": _changes_id(record),
+                "words": words_of(record),
+            }
+            sets = ", ".join(f"{name} = :{name}" for name in new)
+            connection.run(f"UPDATE holdgate_calls SET {sets} WHERE seq = :seq", **new, seq=record.seq)
+        after = record.seq
+
+
+def _project(record: Record, find_project: Callable[[str], str]) -> str | None:
+    if _door(record) in ("hook", "rehearse"):
+        return record.gate.partition(":")[2]
+    if record.gate.startswith("/"):  # A default name, which was a folder.
+        return find_project(record.gate)
+    folder = (record.request.get("folders") or [record.request.get("cwd", "")])[0]
+    return find_project(folder) if folder else None
+
+
+def _door(record: Record) -> str:
+    prefix, colon, _ = record.gate.partition(":")
+    if dict(record.request).get("in_agent"):
+        return "agent"
+    return prefix if colon and prefix in ("hook", "gateway", "rehearse") else "gate"
+
+
+def _changes_id(record: Record) -> str | None:
+    """Finds the id of the changes that a call made, or else of those that it was about to make.
+
+    Changes that had no id in the store get the record's own, and the store takes them in when they are first used.
+    """
+    ending, request = record.ending, record.request
+    if record.undoes or (record.status == "failed" and ending.get("audit", {}).get("undoable") is False):
+        return None
+    places = [ending.get("reading", {}).get("after"), ending.get("before")]
+    if record.attempt is None:
+        places.append(request.get("reading", {}).get("after"))
+    mark = next(filter(_is_mark, places), None)
+    if mark is not None:
+        return str(mark["changes"] or record.id)
+    observed = ending.get("observed")
+    is_edit = record.tool in ("Edit", "Write") and record.status == "applied"
+    return record.id if is_edit and isinstance(observed, dict) and observed.keys() == {"path", "sha256"} else None
+
+
+def _is_mark(value: Any) -> bool:
+    if not isinstance(value, dict) or "changes" not in value:
+        return False
+    return is_id(value["changes"]) or (value["changes"] is None and value.keys() >= {"note", "missed"})
