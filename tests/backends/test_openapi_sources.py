@@ -8,7 +8,7 @@ import pytest
 
 from holdgate import Gate
 from holdgate.backends import OpenAPI
-from holdgate.backends._mcp._contracts import backend_contract
+from holdgate.backends._mcp._server import backend_contract
 from tests.backends.fixtures import approved, loopback, operation
 from tests.backends.test_openapi_uploads import parts
 

@@ -14,7 +14,7 @@ import pytest
 
 from holdgate import WiringError
 from holdgate.builtin._web import _fetch, _page
-from holdgate.builtin._web._addresses import Reachable, is_public
+from holdgate.builtin._web._fetch import Reachable, is_public
 from holdgate.builtin._web._markdown import convert
 from holdgate.builtin._web._page import text_of
 from holdgate.process._runner import _RUNNING

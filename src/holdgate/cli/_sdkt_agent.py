@@ -1,8 +1,6 @@
 """The `sdkt-agent` command: the sdkt profile behind the flags, summary and exit codes that its users know."""
 
 import argparse
-import atexit
-import gc
 import io
 import json
 import sys
@@ -10,9 +8,6 @@ from collections.abc import Sequence
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if argv is None:  # A process of its own is over too soon to gain from collecting garbage, at its exit too.
-        gc.disable()
-        atexit.register(gc.freeze)
     parser = _parser()
     options = parser.parse_args(argv)
     if options.version:
@@ -46,8 +41,6 @@ def _parser() -> argparse.ArgumentParser:
         epilog="SDKT_AGENT_BIN names the program to run in place of sdkt. "
         "SDKT_AGENT_BIN_ARGS holds arguments to put first, parted by |.",
         allow_abbrev=False,
-        # A fixed width spares every start the import of shutil.
-        formatter_class=lambda prog: argparse.HelpFormatter(prog, width=100),
     )
     add = parser.add_argument
     add("request", metavar="REQUEST", nargs="?", help="what you want, as one argument")

@@ -104,7 +104,6 @@ class Decision(NamedTuple):
         return {**named, "rule": self.rule, "source": self.source, "part": self.part}
 
 
-_AUTO = Rung.AUTO
 _STRICTNESS = {verdict: rank for rank, verdict in enumerate(Verdict)}
 
 # Columns: read-only, reversible, external reversible, irreversible.
@@ -157,7 +156,7 @@ def decide(
     except Exception as error:
         return Decision(Verdict.DENY, subject.tier, f"the call could not be judged: {describe(error)}", effect="deny")
     if decision.verdict is Verdict.APPLY:
-        if not subject.hold and (rung is _AUTO or rung == _AUTO):
+        if not subject.hold and rung == Rung.AUTO:
             return decision
         decision = decision._replace(verdict=Verdict.PROPOSE, reason=subject.hold or "every call waits at the ask rung")
     if mode == "dontAsk" and decision.verdict is Verdict.PROPOSE:

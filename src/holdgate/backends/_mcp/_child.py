@@ -96,8 +96,9 @@ def _message_in(line: bytes | Envelope, limit: int) -> types.JSONRPCMessage | No
 
 
 async def _stop(child: "subprocess.Popen[bytes]", stdout: int) -> None:
-    """End a server in MCP's order, once stdin is closed: wait, send SIGTERM, wait, send SIGKILL. The signals go to its
-    whole group.
+    """End a server in MCP's order, once stdin is closed: wait, send SIGTERM, wait, send SIGKILL.
+
+    The signals go to its whole group.
     """
 
     def has_exited() -> bool:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from holdgate._lazy import require
 from holdgate.backends._mcp._callers import CALLER, EVERY_OFFER, Caller, Peer
-from holdgate.backends._mcp._contracts import backend_contract
 from holdgate.backends._mcp._event_loop import at_home, run_at_home
 from holdgate.backends._mcp._http import DELIVERY, Delivery, Http
 from holdgate.backends._mcp._oauth import OAuthSignIn
@@ -18,11 +17,12 @@ from holdgate.backends._source import Tiers, ToolSource, in_words, published_by,
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
 from holdgate.core._errors import ContractError, WiringError
-from holdgate.core._json import thaw, to_text
+from holdgate.core._json import plain, thaw, to_text
 from holdgate.core._result import Report, Status
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.core.contracts._capability import Capability, with_contract
+from holdgate.core.contracts._schema import Schema
 from holdgate.core.contracts._secrets import scrubbed
 from holdgate.core.tools._tool import Tool, evolve
 from holdgate.runtime._inputs import seconds
@@ -259,3 +259,33 @@ def sign_in_of(source: MCP) -> OAuthSignIn | None:
 def listed_by(source: MCP) -> Mapping[str, dict[str, Any]]:
     """Each bound tool as the server lists it, by its name."""
     return source._listed
+
+
+def backend_contract(published: Mapping[str, Any]) -> Schema:
+    """The contract for a tool's arguments. Raises `ValueError` with the reason if there can be none.
+
+    A valid schema stays as it was published. Any other is read as forgivingly as those of an OpenAPI document.
+    """
+    contract = Schema(plain(published), from_backend=True)
+    try:
+        contract.validator  # noqa: B018 - compiling it is the test
+    except Exception:
+        contract = Schema(_mended(contract.document), from_backend=True)
+    if "object" not in (contract.root.own_types() or ["object"]):
+        raise ValueError("its schema does not describe an object")
+    return contract
+
+
+def _mended(published: Mapping[str, Any]) -> dict[str, Any]:
+    from holdgate.backends._openapi._document import ApiDocument, Inexpressible
+    from holdgate.backends._openapi._schemas import Schemas
+
+    document, reached = ApiDocument(published), set[str]()
+    schemas = Schemas(document)
+    try:
+        schema = {"type": "object", **schemas.convert(document.root, reached)}
+        return {**schema, "$defs": schemas.definitions(reached)} if reached else schema
+    except Inexpressible as reason:
+        raise ValueError(str(reason)) from None
+    except RecursionError:
+        raise ValueError("its schema is nested too deeply") from None

@@ -41,9 +41,7 @@ class Upstream(NamedTuple):
 
     @property
     def gate_name(self) -> str:
-        """The gate's name, which is the same after a restart and differs wherever an approved call would do something
-        else.
-        """
+        """The gate's name: the same after a restart, and different wherever an approved call would do another thing."""
         # Unless the command says where it works, it works in the current folder.
         anchored = self._url or any(os.path.isabs(word.rpartition("=")[2]) for word in self.command[1:])
         words = [os.path.abspath(word) if os.path.exists(word) else word for word in self.command]

@@ -14,7 +14,6 @@ from holdgate.core._result import Report, Result, Status, add_facts, add_note, n
 from holdgate.core._sync_async import Pace
 from holdgate.core.tools._tool import Tool, traits_of
 
-_APPLIED = Status.APPLIED
 _AS_THEY_ARE = frozenset({str, bool, type(None)})
 _COMPLETE = _AS_THEY_ARE | {int, float, dict, list, Report}
 
@@ -38,9 +37,7 @@ async def dispatch(tool: Tool, ctx: CallContext) -> Result:
 
 
 async def _completed(pace: Pace, value: Any) -> Any:
-    """Run a coroutine or generator that a handler returned to its end, since its work and its failure belong to the
-    call.
-    """
+    """Run a coroutine or generator that a handler returned to its end. Its work and failure are the call's."""
     if isinstance(value, Awaitable):
         value = await pace.wait(value)
     if isinstance(value, AsyncGenerator):
@@ -53,7 +50,7 @@ async def _listed(items: AsyncGenerator[Any]) -> list[Any]:
 
 
 def _result(call: ToolCall, decision: Decision | None, value: Any, started: float) -> Result:
-    result = Result(call, _APPLIED, "" if decision is None else decision.reason, decision)
+    result = Result(call, Status.APPLIED, "" if decision is None else decision.reason, decision)
     if type(value) in _AS_THEY_ARE:
         result.output = result.value = value
     else:
@@ -67,7 +64,7 @@ def _result(call: ToolCall, decision: Decision | None, value: Any, started: floa
 
 def _add_output(result: Result, value: Any) -> None:
     if type(value) is Report:
-        result.status = Status(value.status or (_APPLIED if value.error is None else Status.FAILED))
+        result.status = Status(value.status or (Status.APPLIED if value.error is None else Status.FAILED))
         result.error, result.proposal_id = value.error, value.proposal_id
         add_facts(result, plain(value.audit))
         result.reason = value.reason or result.reason

@@ -15,7 +15,7 @@ from holdgate.core._json import plain
 from holdgate.core._text import dotted
 from holdgate.core.contracts._capability import object_schema
 from holdgate.core.contracts._schema import Schema
-from holdgate.core.contracts._unions import can_multiply, too_costly
+from holdgate.core.tools._unions import can_multiply, too_costly
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter

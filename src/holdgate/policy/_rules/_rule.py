@@ -166,9 +166,7 @@ def _with_conditions(rule: Rule, specifier: str) -> Rule:
 
 
 def _with_selector(rule: Rule, specifier: str) -> Rule:
-    """Read a specifier such as `Agent(a:b)` both ways: as a condition on the argument a, and as the agent b of the
-    plugin a.
-    """
+    """Read `Agent(a:b)` both ways: as a condition on the argument a, and as the agent b of the plugin a."""
     try:
         rule = _with_conditions(rule, specifier)
     except ValueError:

@@ -14,7 +14,6 @@ from holdgate.policy._shell._programs._spec import PERSON, ProgramSpec
 from holdgate.policy._shell._programs._table import PARENT, UNKNOWN_PROGRAM, VERSION_FLAGS
 from holdgate.policy._shell._variables import harmless_in_environment
 
-_IRREVERSIBLE = Tier.IRREVERSIBLE
 _SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/sbin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin")
 _HANDLERS: dict[str, Callable[[ProgramCall], None]] = {
     **_builtins.HANDLERS,
@@ -92,7 +91,7 @@ def _dispatch(call: ProgramCall) -> None:
         return
     if program is not None:
         # No row further down can take this back.
-        if program.destroys or program.tier is _IRREVERSIBLE:
+        if program.destroys or program.tier is Tier.IRREVERSIBLE:
             call.check_destroys(program)
         if program.needs:
             call.check_needs(program)
