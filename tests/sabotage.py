@@ -60,12 +60,18 @@ SWITCHES = [
     (
         "8. Kept whole",
         "tests/rehearsal/test_outcomes.py::test_a_command_that_times_out_leaves_nothing_and_asks_nobody",
-        "builtin/_rehearsal.py",
+        "rehearsal/_driver.py",
         "if not seen.complete:",
         "if False:",
     ),
     ("8. Kept whole", "tests/changes/test_kills.py", "changes/_journal.py", "if not done:", "if False:"),
-    ("8. Kept whole", "tests/changes/test_keeping.py", "changes/_plan.py", "if not same(now, leaving):", "if False:"),
+    (
+        "8. Kept whole",
+        "tests/changes/test_keeping.py",
+        "changes/_swap_plan.py",
+        "if not same(now, leaving):",
+        "if False:",
+    ),
 ]
 
 

@@ -1,6 +1,7 @@
 import codecs
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -234,6 +235,24 @@ def test_undo_removes_a_created_file_and_only_the_folders_that_came_with_it(gate
     assert gate.undo(lone.run_id).ok
     assert gate.undo(shared.run_id).ok
     assert sorted(tree()) == ["c", "c/theirs", "old"]
+
+
+def test_an_undo_leaves_the_file_its_present_mode_and_gives_it_a_new_time(gate):
+    path = seen(gate, "f", b"a")
+    result = edit(gate, path, "a", "b")
+    path.chmod(0o750)
+    time.sleep(0.02)  # A file's clock lags by up to one tick.
+    Path("built").touch()
+    assert gate.undo(result.run_id).ok
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"a", 0o750)
+    assert path.stat().st_mtime_ns >= Path("built").stat().st_mtime_ns
+
+
+def test_an_edit_whose_undo_has_no_room_changes_nothing(gate, monkeypatch):
+    path = seen(gate, "f", b"a")
+    monkeypatch.setenv("HOLDGATE_UNDO_MB", "0")
+    result = edit(gate, path, "a", "b")
+    assert (result.status, "raise HOLDGATE_UNDO_MB" in result.error, path.read_bytes()) == ("failed", True, b"a")
 
 
 def test_undo_refuses_where_the_file_has_changed_and_works_once_it_is_back(gate):

@@ -8,6 +8,9 @@ from contextlib import chdir
 import pytest
 
 from holdgate import Gate, Tier, ToolSet
+from holdgate.config._project import project_of
+from holdgate.ledger._records import Door
+from holdgate.runtime._gate import gate_of, setup_of
 from tests.hooks.support import Agent, command, records
 from tests.policy.support import write
 
@@ -129,7 +132,8 @@ def test_an_undo_names_what_a_gateway_changed_for_the_project_since_the_turn_beg
         tools.tool(name=name, description="Change something.", tier=Tier.IRREVERSIBLE)(lambda: None)
 
     def through_a_gateway(name, approved=True):
-        with Gate(tools, name="gateway:mail:0") as gate:
+        setup = setup_of(Gate(tools, name="mail"))._replace(door=Door.GATEWAY, project=project_of())
+        with gate_of(setup) as gate:
             held = gate.execute(name, {})
             if approved:
                 assert gate.approve(held.proposal_id).status == "applied"

@@ -9,7 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from holdgate import Approvals, Gate
+from holdgate.serve import inbox_app
+from tests.desk import desk_tools
 from tests.rehearsal.support import left_in_store, sh, snapshot
+from tests.serve.inbox_support import TOKENS, client, served
 from tests.support import BIN, holdgate
 
 
@@ -44,6 +48,42 @@ def test_a_change_at_home_waits_for_approve(home):
     assert held["files"] == [{"path": str(home / "notes"), "change": "added"}]
 
     assert holdgate("approve", held["result"]["proposal_id"]).returncode == 0
+    assert (home / "notes").read_text() == "x\n"
+
+
+def held_rehearsal():
+    """It notes each time that it runs, in a file at home."""
+    return json.loads(holdgate("rehearse", "--format", "json", "echo x >>~/notes").stdout)["result"]
+
+
+def approve_in_the_inbox(id, source):
+    with served(inbox_app(source, tokens=TOKENS)) as url, client(url) as alice:
+        version = alice.get(f"/api/proposals/{id}").json()["proposal"]["version"]
+        assert alice.post(f"/api/proposals/{id}/approve", json={"version": version}).is_success
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [Approvals, lambda: Gate(desk_tools())], ids=["no gate", "another gate"])
+def test_an_approval_in_the_inbox_keeps_a_held_rehearsal_once(home, source):
+    held = held_rehearsal()
+
+    with source() as opened:
+        approve_in_the_inbox(held["proposal_id"], opened)
+
+    assert (home / "notes").read_text() == "x\n"
+    assert (holdgate("approve", held["proposal_id"]).returncode, (home / "notes").read_text()) == (1, "x\n")
+    assert (holdgate("undo", "--last").returncode, (home / "notes").exists()) == (0, False)
+
+
+@pytest.mark.slow
+def test_approve_keeps_a_rehearsal_that_was_approved_on_another_machine(home, monkeypatch, tmp_path_factory):
+    held = held_rehearsal()
+    with Approvals() as approvals, monkeypatch.context() as elsewhere:
+        elsewhere.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        approve_in_the_inbox(held["proposal_id"], approvals)
+    assert not (home / "notes").exists()
+
+    assert holdgate("approve", held["proposal_id"]).returncode == 0
     assert (home / "notes").read_text() == "x\n"
 
 

@@ -1,19 +1,21 @@
 """Makes the gate through which a person's own rehearsal is recorded, and kept or held. It needs no configuration."""
 
 from holdgate.builtin._contracts import contract, filled
+from holdgate.changes._store import is_stored
 from holdgate.config._load import load_config
 from holdgate.core._context import CallContext
 from holdgate.core._prepared import UNREAD, PreparedCall
+from holdgate.core._result import Status
 from holdgate.core._text import shorten, visible
 from holdgate.core._tiers import Tier
 from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._premises import Preparer
 from holdgate.core.tools._tool import Tool
+from holdgate.ledger._records import Door, Record
 from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._settings._gather import gather
 from holdgate.rehearsal._driver import Rehearsal, take_up
 from holdgate.runtime._gate import Gate, gate_of
-from holdgate.runtime._proposal import REHEARSAL_GATE
 from holdgate.runtime._session import behind_gate
 from holdgate.runtime._setup import Options, make_setup
 
@@ -27,7 +29,7 @@ def rules_in(folder: str) -> Rulebook:
     return gather(load_config(folder)).rulebook("tiered")
 
 
-def rehearsal_gate(name: str, ledger: str | None, rehearsal: Rehearsal | None = None) -> Gate:
+def rehearsal_gate(project: str, ledger: str | None, rehearsal: Rehearsal | None = None) -> Gate:
     """Without `rehearsal`, the gate can only carry out an approval."""
     premise = _Keeping(rehearsal)
     tool = Tool(
@@ -37,7 +39,16 @@ def rehearsal_gate(name: str, ledger: str | None, rehearsal: Rehearsal | None = 
         undo=premise.undo,
         ask=lambda call: f"Keep what `{visible(shorten(call.arg_str('command'), 200))}` changed?",
     )
-    return gate_of(make_setup(Registry([tool]), Options(ledger=ledger, name=name), name.removeprefix(REHEARSAL_GATE)))
+    options = Options(ledger=ledger, name=f"{Door.REHEARSE}:{project}")
+    return gate_of(make_setup(Registry([tool]), options, project, door=Door.REHEARSE))
+
+
+def keep_if_approved(record: Record, ledger: str) -> None:
+    """Keep the changes of an approved `holdgate rehearse`, if this user's store on this machine has them."""
+    if record.door is Door.REHEARSE and record.status is Status.APPROVED and is_stored(record.changes_id or record.id):
+        assert record.project
+        with rehearsal_gate(record.project, ledger) as gate:
+            gate.wait_for(record.id, 0)
 
 
 class _Keeping(Preparer):

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from holdgate.changes._model import ChangesError
 from holdgate.changes._store_folder import store_folder
-from holdgate.core._ids import new_id
+from holdgate.config._files import write_whole
 
 _INHERITED = ("PATH", "HOME", "XDG_CONFIG_HOME", "DEVELOPER_DIR")
 _ALONE = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
@@ -29,9 +29,7 @@ def repository() -> str:
     if not os.path.exists(head := os.path.join(folder, "HEAD")):
         for name in ("objects", "refs"):
             os.makedirs(os.path.join(folder, name), exist_ok=True)
-        with open(draft := f"{head}.{new_id()}", "w") as file:
-            file.write("ref: refs/heads/none\n")
-        os.rename(draft, head)
+        write_whole(head, b"ref: refs/heads/none\n")
     return folder
 
 

@@ -24,8 +24,8 @@ from holdgate.changes._store_folder import (
     set_used,
     store_folder,
     used,
-    write_whole,
 )
+from holdgate.config._files import write_whole
 from holdgate.config._load import state_folder
 
 LARGEST, MOST_FILES, MOST_BYTES = 16 << 20, 100_000, 1 << 30

@@ -19,6 +19,7 @@ from typing import Any
 
 from holdgate.changes._model import ChangesError, shown_path
 from holdgate.changes._trees import remove_tree, sync
+from holdgate.config._files import write_whole
 from holdgate.config._load import state_folder
 from holdgate.core._ids import is_id, new_id
 from holdgate.core._text import quote
@@ -91,21 +92,6 @@ def read_json(path: str) -> Any:
 
 def write_json(path: str, value: Any, *, durable: bool = False) -> None:
     write_whole(path, json.dumps(value, separators=(",", ":")).encode(), durable=durable)
-
-
-def write_whole(path: str, data: bytes, *, durable: bool = False) -> None:
-    """Write a file all at once."""
-    draft = f"{path}.{new_id()}.draft"
-    try:
-        with open(draft, "xb") as file:
-            file.write(data)
-        if durable:
-            sync(draft)
-        os.rename(draft, path)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(draft)
-        raise
     if durable:
         sync(os.path.dirname(path))
 

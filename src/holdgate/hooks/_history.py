@@ -26,7 +26,7 @@ from holdgate.hooks._host import HostEvent, kind_of, target_of
 from holdgate.hooks._tickets import void_ticket
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._limits import EVENT_CHARACTERS, cut, cut_arguments
-from holdgate.ledger._records import Ending, Record, Request, Transition
+from holdgate.ledger._records import Door, Ending, Record, Request, Transition
 
 if TYPE_CHECKING:
     from holdgate.ledger._ledger import Ledger
@@ -142,7 +142,7 @@ class History:
 
         turn, now = self.ledger.memory.update(self._turn_key, advance), time.time()
         place = (new_id(), turn["run"], turn["calls"] - 1, self.gate, self.thread, visible(self.event.call.name))
-        return Record(*place, status, False, request, ending, now, now)
+        return Record(*place, status, False, request, ending, now, now, door=Door.HOOK, project=self.gate[5:])
 
     def present_run(self) -> str | None:
         turn = self._present(self.ledger.memory.get(self._turn_key))

@@ -14,13 +14,8 @@ from holdgate.core._result import Outcome, Result, Status, add_facts, add_note, 
 from holdgate.core._tiers import Tier
 from holdgate.core.contracts._secrets import masked
 from holdgate.core.tools._question import generated_question
-from holdgate.ledger._records import Record, moment
+from holdgate.ledger._records import Door, Record, moment
 from holdgate.runtime._quorum import places, still_needed
-
-GATEWAY_GATES = "gateway:"
-"""How the name of a gateway's gate starts."""
-REHEARSAL_GATE = "rehearse:"
-"""`holdgate rehearse` records under a gate whose name is this, then the project's folder."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +66,7 @@ class Proposal:
     votes: dict[str, str] = field(repr=False, default_factory=dict)
     """Who has approved it, with the role that they fill."""
     still_needed: dict[str, int] = field(repr=False, default_factory=dict)
-    _in_agent: bool = field(repr=False, default=False)
+    _door: Door = field(repr=False, default=Door.GATE)
 
     def to_dict(self) -> dict[str, Any]:
         values = {item.name: getattr(self, item.name) for item in fields(self) if not item.name.startswith("_")}
@@ -141,7 +136,7 @@ def proposal_of(record: Record) -> Proposal:
         needs=dict(needs),
         votes=places(needs, votes),
         still_needed=still_needed(needs, votes),
-        _in_agent=request.get("in_agent", False),
+        _door=record.door,
     )
 
 
@@ -183,16 +178,16 @@ def with_review(result: Result, record: Record) -> Result:
 
 def who_runs(proposal: Proposal) -> str:
     """What is still to come for a proposal that is approved and has not run."""
-    if proposal._in_agent:
+    if proposal._door is Door.AGENT:
         return "Its tool belongs to an agent, so it runs when that agent's run is resumed. No worker takes it up."
     if proposal.needs_state:
         return "It needs the state that it was held under: gate.approve(id, state=...), or a gate with load_state."
     gate = proposal.gate
-    if gate.startswith("hook:"):
+    if proposal._door is Door.HOOK:
         return "The coding agent runs it now if it still waits, or when it next sends the same call."
-    if gate.startswith(REHEARSAL_GATE):
+    if proposal._door is Door.REHEARSE:
         return f"On its machine, `holdgate approve {proposal.id}` keeps its changes."
-    if gate.startswith(GATEWAY_GATES):
+    if proposal._door is Door.GATEWAY:
         return "Its gateway runs it now, or at its next start."
     if os.path.isfile(os.path.join(gate, FILE_NAME)) and os.path.isabs(gate):
         return f"In {gate}, `holdgate worker --once` runs it."

@@ -14,6 +14,7 @@ from holdgate.cli._output import Styled, emit, say
 from holdgate.cli._views import INDENT, badge, show_changes, show_diff, show_lines, show_next, show_run
 from holdgate.cli.history._agent_calls import agent_call_text
 from holdgate.config._load import load_config
+from holdgate.config._project import project_of
 from holdgate.core._result import Status
 from holdgate.ledger._records import Record
 from holdgate.runtime._proposal import proposal_of
@@ -24,7 +25,6 @@ from holdgate.runtime.run._changes import (
     changes_of,
     had_changes,
     last_run,
-    project_of,
     release_set_aside,
 )
 from holdgate.runtime.run._undo import find_run_or_call, unknown_run_or_call
@@ -64,7 +64,7 @@ def diff(
             raise unknown_run_or_call(storage, id)
         undone = {record.undoes for record in records if record.status is Status.APPLIED}
         chosen = [record for record in records if only in (None, record.id) and not record.undoes]
-        cwd = project_of(cwd) or cwd
+        cwd = project_of(cwd)
         found = (_changes(storage, record, cwd, undone=record.id in undone) for record in chosen)
         calls = [call for call in found if call.patch or any(call.summary.values()) or call.note]
     if format is Format.JSON:

@@ -1,15 +1,16 @@
-"""What `holdgate log` shows in a coding agent's project: each prompt, and under it one line for each call."""
+"""Shows a coding agent's project for `holdgate log`: each prompt, and under it one line for each call."""
 
 import math
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
-from holdgate.changes._model import tally, within
+from holdgate.changes._model import tally
 from holdgate.cli._output import Styled, say
 from holdgate.cli._views import INDENT, badge, local_time, show_lines
 from holdgate.cli.history._agent_calls import agent_call_text
+from holdgate.config._project import project_of
 from holdgate.core._decide import Verdict
 from holdgate.core._result import Status
 from holdgate.core._text import shorten
@@ -18,14 +19,13 @@ from holdgate.hooks._history import DECLINED, is_rehearsed
 from holdgate.hooks._host import kind_of
 from holdgate.hooks._install import installed
 from holdgate.ledger._ledger import Ledger
-from holdgate.ledger._records import Record, moment
-from holdgate.runtime._proposal import GATEWAY_GATES, REHEARSAL_GATE, proposal_of
-from holdgate.runtime.run._changes import folder_of, in_project_of, project_of
-from holdgate.runtime.run._undo import HOOK_GATES
+from holdgate.ledger._records import Door, Record, moment
+from holdgate.runtime._proposal import proposal_of
+from holdgate.runtime.run._changes import projects_at
 
 _PAGE = 200
-_MOST_OF_OTHER_GATES = 2000
-"""A gateway or an application may serve many projects, so only this many of its latest calls are looked through."""
+_OWN_DOORS = (Door.HOOK, Door.REHEARSE)
+"""Their calls are the user's own work, so their gates go unnamed."""
 _UNREPORTED = "the agent has not reported its end, so it still runs or waits for you, or you declined it"
 
 
@@ -40,17 +40,15 @@ class Turns:
     """The runs of the project that `folder` is in."""
 
     def __init__(self, ledger: Ledger, folder: str) -> None:
-        self._ledger, self._belongs, self._top = ledger, in_project_of(folder), project_of(folder) or folder
-        gates = {HOOK_GATES + self._top, *ledger.gates()}
-        roots = {gate: gate.partition(":")[2] for gate in gates if gate.startswith((HOOK_GATES, REHEARSAL_GATE))}
-        self._agents = {gate: root for gate, root in roots.items() if within(folder, root) or within(root, self._top)}
-        self._others = gates - roots.keys()
+        self._ledger, self._top, self._projects = ledger, project_of(folder), projects_at(folder)
 
     def has_an_agent(self) -> bool:
-        return any(each.records for each in installed(self._top)) or bool(self._starts(1, None, None, others=False))
+        calls = (self._ledger.find(project=each, door=door, limit=1) for each in self._projects for door in _OWN_DOORS)
+        return any(each.records for each in installed(self._top)) or any(calls) or bool(self._prompts(1, None, None))
 
     def show(self, last: int, since: datetime | None, until: datetime | None) -> None:
-        starts = self._starts(last + 1, since, until, others=True)
+        start, end = (time.timestamp() if time else None for time in (since, until))
+        starts = self._runs(last + 1, start, end) | self._prompts(last + 1, start, end)
         turns = [self._turn(run_id) for run_id in sorted(starts, key=starts.__getitem__)[-last:]]
         for turn in sorted(turns, key=lambda turn: turn.at):
             _show_turn(turn, self._top)
@@ -62,36 +60,41 @@ class Turns:
 
     def gateway_changes_since(self, run_id: str) -> list[Record]:
         """The changes that gateways have made for this project since a run began."""
-        start, changes = self._turn(run_id).at.timestamp(), []
-        for gate in sorted(gate for gate in self._others if gate.startswith(GATEWAY_GATES)):
-            latest = islice(self._latest(gate), _MOST_OF_OTHER_GATES)
-            for record in takewhile(lambda record: record.created_at >= start, latest):
-                changed = record.status is Status.APPLIED and record.request["decision"]["tier"] != Tier.READ_ONLY
-                if changed and self._belongs(folder_of(record)):
-                    changes.append(record)
-        return changes
+        start = self._turn(run_id).at.timestamp()
+        return [
+            record
+            for project in self._projects
+            for record in self._since(project, start)
+            if record.door is Door.GATEWAY and record.status is Status.APPLIED
+            if record.request["decision"]["tier"] != Tier.READ_ONLY
+        ]
 
-    def _starts(self, most: int, since: datetime | None, until: datetime | None, *, others: bool) -> dict[str, float]:
-        """The latest few runs of each gate, each with the time of its prompt or of its latest call."""
-        start, end = (time.timestamp() if time else None for time in (since, until))
-        starts: dict[str, float] = {}
-        for gate in (*self._agents, *(self._others if others else ())):
+    def _runs(self, most: int, start: float | None, end: float | None) -> dict[str, float]:
+        """The latest few runs that have calls, each with the time of its latest."""
+        runs: dict[str, float] = {}
+        for project in self._projects:
             found: dict[str, float] = {}
-            for record in islice(self._latest(gate), None if gate in self._agents else _MOST_OF_OTHER_GATES):
-                if len(found) == most or record.created_at < (start or 0):
+            for record in self._since(project, start or 0):
+                if len(found) == most:
                     break
-                if not record.undoes and record.created_at < (end or math.inf) and self._belongs(folder_of(record)):
+                if not record.undoes and record.created_at < (end or math.inf):
                     found.setdefault(record.run_id, record.created_at)
-            starts |= found
-            if gate.startswith(HOOK_GATES) and self._belongs(self._agents[gate]):
-                prompts = self._ledger.trail.read(gate=gate, event="prompted", since=start, until=end, last=most)
-                starts |= {str(event.run_id): event.at.timestamp() for event in prompts}
-        return starts
+            runs |= found
+        return runs
 
-    def _latest(self, gate: str) -> Iterator[Record]:
+    def _prompts(self, most: int, start: float | None, end: float | None) -> dict[str, float]:
+        """The latest few runs that began with a prompt, each with its time."""
+        gates, read = (f"{Door.HOOK}:{project}" for project in self._projects), self._ledger.trail.read
+        events = (e for gate in gates for e in read(gate=gate, event="prompted", since=start, until=end, last=most))
+        return {str(event.run_id): event.at.timestamp() for event in events}
+
+    def _since(self, project: str, start: float) -> Iterator[Record]:
+        """A project's calls from a time on, the latest first."""
         after = None
-        while page := self._ledger.find(gate=gate, after=after, limit=_PAGE, newest_first=True):
-            yield from page
+        while page := self._ledger.find(project=project, after=after, limit=_PAGE, newest_first=True):
+            yield from takewhile(lambda record: record.created_at >= start, page)
+            if page[-1].created_at < start:
+                return
             after = page[-1].seq
 
     def _turn(self, run_id: str) -> _Turn:
@@ -103,14 +106,13 @@ class Turns:
 
 def unfinished_commands(ledger: Ledger, folder: str, after: int | None) -> list[Record]:
     """The project's commands that an agent may have run for real, and whose end it has not reported."""
-    belongs, running = in_project_of(folder), ledger.find(statuses=[Status.RUNNING], after=after)
-    ours = (record for record in running if record.gate.startswith(HOOK_GATES) and belongs(folder_of(record)))
+    projects, running = projects_at(folder), ledger.find(statuses=[Status.RUNNING], door=Door.HOOK, after=after)
+    ours = (record for record in running if record.project in projects)
     return [r for r in ours if kind_of(r.call) == "shell" and r.request["undoable"] and not is_rehearsed(r)]
 
 
 def _show_turn(turn: _Turn, cwd: str) -> None:
-    gate = turn.records[0].gate if turn.records else HOOK_GATES
-    whose = "" if gate.startswith((HOOK_GATES, REHEARSAL_GATE)) else f" of {gate}"
+    whose = f" of {turn.records[0].gate}" if turn.records and turn.records[0].door not in _OWN_DOORS else ""
     say(Styled(f"run {turn.run_id}{whose}, {local_time(turn.at)}", dim=True))
     if turn.prompt is not None:
         say(Styled(f"> {shorten(' '.join(turn.prompt.split()), 200)}", bold=True))
@@ -130,12 +132,12 @@ def _show_turn(turn: _Turn, cwd: str) -> None:
 def _outcome(record: Record) -> tuple[str, str]:
     """A word for what became of a call, and whatever needs saying about that."""
     shown, decision = proposal_of(record), record.request.get("decision", {})
-    in_a_dialog = record.gate.startswith(HOOK_GATES) and not record.decided_by
+    in_a_dialog = record.door is Door.HOOK and not record.decided_by
     asked = f"you were asked: {decision['reason']}" if in_a_dialog and decision["verdict"] == Verdict.PROPOSE else ""
     if record.status is Status.DENIED and shown.reason == DECLINED:
         return "declined", asked or DECLINED
     if record.status is Status.RUNNING:
-        return ("unfinished", _UNREPORTED) if record.gate.startswith(HOOK_GATES) else (record.status, "")
+        return ("unfinished", _UNREPORTED) if record.door is Door.HOOK else (record.status, "")
     if record.status is Status.APPLIED:
         return record.status, f"approved by {record.decided_by}" if record.decided_by else asked
     return record.status, (shown.error or shown.reason).partition("\n")[0]

@@ -16,18 +16,17 @@ from holdgate.cli._views import INDENT, badge, show_lines, show_result, show_run
 from holdgate.cli.history._agent_calls import agent_call_text
 from holdgate.cli.history._turns import Turns, unfinished_commands
 from holdgate.config._load import load_config
+from holdgate.config._project import project_of
 from holdgate.core._errors import ProposalError
 from holdgate.core._result import Result, Status
 from holdgate.core._text import listing, shorten
-from holdgate.ledger._records import Record
+from holdgate.ledger._records import Door, Record
 from holdgate.runtime._gate import setup_of
 from holdgate.runtime._lookup import UnknownId
-from holdgate.runtime._proposal import GATEWAY_GATES
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.review._approvals import storage_of
-from holdgate.runtime.run._changes import carries_changes, changes_of, last_run, project_of
+from holdgate.runtime.run._changes import carries_changes, changes_of, last_run
 from holdgate.runtime.run._undo import (
-    HOOK_GATES,
     Undone,
     find_run_or_call,
     needs_no_gate,
@@ -36,7 +35,7 @@ from holdgate.runtime.run._undo import (
 )
 
 _UNDO_WORDS = {Status.APPLIED: "undone", Status.DROPPED: "undone", Status.REJECTED: "withdrawn"}
-_WITHOUT_TOOLS = (HOOK_GATES, "rehearse:")
+_WITHOUT_TOOLS = (Door.HOOK, Door.REHEARSE)
 
 
 class _Chosen(NamedTuple):
@@ -70,7 +69,7 @@ def undo(
         if last:
             target = _minding_unfinished(_minding_gateways(target, storage, folder), storage, folder)
         # A gate that the configuration names may have a ledger of its own, and so a run that is not here.
-        with_gate = names_tools(settings) and not (target.records and target.records[0].gate.startswith(_WITHOUT_TOOLS))
+        with_gate = names_tools(settings) and not (target.records and target.records[0].door in _WITHOUT_TOOLS)
         if not with_gate:
             target = _without_gate(_found(target, run, storage))
             undone = undo_without_gate(storage, target.id, by, retry=retry)
@@ -110,7 +109,7 @@ def _minding_unfinished(target: _Chosen, storage: Storage, folder: str) -> _Chos
 
 def _minding_gateways(target: _Chosen, storage: Storage, folder: str) -> _Chosen:
     """To the user, what an agent did through a gateway is part of its turn, though it is in runs of its own."""
-    if not (target.records and target.records[0].gate.startswith(HOOK_GATES)):
+    if not (target.records and target.records[0].door is Door.HOOK):
         return target
     changes = Turns(storage.ledger, folder).gateway_changes_since(target.id)
     if not changes:
@@ -133,19 +132,14 @@ def _without_gate(target: _Chosen) -> _Chosen:
     run, owner = target.records[0].run_id, target.records[0].gate
     if needs_no_gate(target.records):
         return target
-    if owner.startswith(GATEWAY_GATES):
+    if target.records[0].door is Door.GATEWAY:
         raise ProposalError(f"run {run} went to an MCP server, whose tools have no undo; take it back there")
     raise ProposalError(f"undoing run {run} needs the tools of the gate {owner}; go to its holdgate.toml's folder")
 
 
-def _project() -> str:
-    """The folder from which files are named."""
-    return project_of(os.getcwd()) or os.getcwd()
-
-
 def _files(storage: Storage, target: _Chosen) -> dict[str, list[tuple[str, str]]]:
     """The list of files of each call whose changes are in the store, by the call's id."""
-    lists, cwd = {}, _project()
+    lists, cwd = {}, project_of()
     for record in target.records:
         if carries_changes(record):
             with suppress(ChangesError):
@@ -180,4 +174,4 @@ def _show(undone: Undone, files: dict[str, list[tuple[str, str]]], losses: Seque
 
 def _show_call(word: str, result: Result, remark: str = "") -> None:
     call = result.to_dict()["call"]
-    say(badge(word), agent_call_text(call["name"], call["args"], _project()), Styled(remark, dim=True))
+    say(badge(word), agent_call_text(call["name"], call["args"], project_of()), Styled(remark, dim=True))

@@ -18,9 +18,10 @@ from holdgate.core._errors import ProposalError
 from holdgate.core._ids import is_id
 from holdgate.core._result import Result, Status
 from holdgate.core._text import plural
+from holdgate.ledger._records import Door
 from holdgate.runtime._inputs import UNSET
 from holdgate.runtime._lookup import UnknownId, find_record, find_run
-from holdgate.runtime._proposal import REHEARSAL_GATE, Proposal, result_of, who_runs
+from holdgate.runtime._proposal import Proposal, result_of, who_runs
 from holdgate.runtime.review._approvals import Approvals, storage_of
 from holdgate.runtime.review._decisions import Resolution
 from holdgate.runtime.review._reviewers import configured_reviewer, has_gate, system_user
@@ -112,7 +113,9 @@ def approve(
             raise ProposalError(f"--always does not apply to {first.id}: {why}; approve it without the flag")
         who = _decider(settings, by, *(approvals.proposals([Status.HELD], run=id) if run else [first]))
         with _gate_for(settings, approvals, first) as gate:
-            if gate is not None:
+            if gate is not None and _is_approved_rehearsal(approvals, first) and not args:
+                results = [gate.wait_for(first.id, 0)]
+            elif gate is not None:
                 results = gate.approve_run(id, **who) if run else [gate.approve(id, args=args, **who)]
             else:
                 decided = approvals.approve_run(id, **who) if run else [approvals.approve(id, args=args, **who)]
@@ -218,16 +221,22 @@ def _ledger_of(settings: Config, ledger: str | None, id: str, *, run: bool = Fal
 def _gate_for(settings: Config, approvals: Approvals, proposal: Proposal) -> Iterator["Gate | None"]:
     """The configured gate, unless the proposal is plainly another's: then no code is imported."""
     named_in_code = settings.values.get("tools") and not os.path.isabs(proposal.gate)
-    if proposal.gate.startswith(REHEARSAL_GATE):
+    record = find_record(storage_of(approvals), proposal.id)
+    if record.door is Door.REHEARSE and record.project:
         from holdgate.assemble._rehearsal_gate import rehearsal_gate
 
-        with rehearsal_gate(proposal.gate, approvals.url) as gate:
+        with rehearsal_gate(record.project, approvals.url) as gate:
             yield gate
     elif names_tools(settings) and (named_in_code or proposal.gate == settings.values.get("name", settings.folder)):
         with opened_gate(settings, approvals.url) as gate:
             yield gate
     else:
         yield None
+
+
+def _is_approved_rehearsal(approvals: Approvals, proposal: Proposal) -> bool:
+    """No worker keeps a rehearsal that was approved from afar, so this command does."""
+    return proposal.status is Status.APPROVED and find_record(storage_of(approvals), proposal.id).door is Door.REHEARSE
 
 
 def _decider(settings: Config, by: str | None, *proposals: Proposal) -> dict[str, Any]:

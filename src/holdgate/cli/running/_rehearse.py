@@ -17,17 +17,16 @@ from holdgate.cli._options import ByOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import Styled, complain, emit, say
 from holdgate.cli._views import show_changes, show_diff, show_next
 from holdgate.config._load import ledger_url, load_config, shown_url, sqlite_path
+from holdgate.config._project import project_of
 from holdgate.core._decide import Decision, Scope, Subject, Verdict, decide, tighter
 from holdgate.core._result import Result, Status
 from holdgate.core._text import listing
 from holdgate.core._tiers import Tier
-from holdgate.policy._files._git import repository_root
 from holdgate.process._bash import Started
 from holdgate.rehearsal import _driver
 from holdgate.rehearsal._driver import Rehearsal, why_no_rehearsal
 from holdgate.runtime._gate import Gate
 from holdgate.runtime._inputs import person
-from holdgate.runtime._proposal import REHEARSAL_GATE
 
 _BASH = Subject(("Bash",), Tier.EXTERNAL_REVERSIBLE, "shell")
 
@@ -47,7 +46,7 @@ def rehearse(
     if not command.strip():
         raise typer.BadParameter("the command is empty; give one, as in: holdgate rehearse 'make clean'")
     cwd, config = os.getcwd(), load_config()
-    project = config.folder if config.path else repository_root(cwd) or cwd
+    project = project_of(cwd)
     url, rulebook = ledger_url(ledger or config.ledger), rules_in(cwd)
     scope = Scope(cwd, tuple(dict.fromkeys([cwd, project])), tuple(filter(None, [sqlite_path(url)])))
     by_text = decide(_BASH, {"command": command}, rulebook, scope)
@@ -68,7 +67,7 @@ def rehearse(
         if dry_run:
             _show_dry_run(rehearsal, changes, decision, format)
             raise typer.Exit(_exit_code(rehearsal))
-        with rehearsal_gate(REHEARSAL_GATE + project, url, rehearsal) as gate:
+        with rehearsal_gate(project, url, rehearsal) as gate:
             [result] = gate.run([{"name": TOOL, "args": {"command": command}}], by=person(by)).results
             if format is Format.JSON:
                 emit({"result": result.to_dict(), "run_id": result.run_id, "files": _files(changes)})

@@ -1,19 +1,19 @@
 """Finds the changes to files that records name. They can be shown and undone with no tool and no gate."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from holdgate.changes._eviction import waiting_proposals
-from holdgate.changes._model import ChangesError, is_by_product, within
-from holdgate.changes._store import StoredChanges, is_stored, load, release, stands
-from holdgate.config._load import find_config
+from holdgate.changes._model import ChangesError, is_by_product
+from holdgate.changes._store import StoredChanges, load, release, stands
+from holdgate.config._project import marked_project, project_of
 from holdgate.core._errors import LedgerError
 from holdgate.core._result import Status
 from holdgate.ledger._lifecycle import UNFINISHED
-from holdgate.ledger._records import Record
+from holdgate.ledger._records import Door, Record
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.run._old_changes import store_old_changes
 
@@ -40,7 +40,7 @@ def had_changes(record: Record) -> bool:
 def changes_of(storage: Storage, record: Record) -> StoredChanges:
     """The changes of a record that carries some. Raises `ChangesError` if the store does not have them."""
     assert record.changes_id
-    if record.changes_id == record.id and not is_stored(record.id):
+    if record.changes_id == record.id:
         store_old_changes(storage, record)
     return load(record.changes_id)
 
@@ -57,7 +57,7 @@ def last_run(storage: Storage, folder: str, gate: str | None = None, *, files_on
     belongs = in_project_of(folder)
     losses: list[tuple[str, str]] = []
     for record, _ in standing_records(storage, files_only=files_only):
-        if not (belongs(folder_of(record)) or record.gate == gate):
+        if not (belongs(record) or record.gate == gate):
             continue
         found = LastRun(record.run_id, [note for run, note in losses if run != record.run_id])
         if not carries_changes(record):
@@ -77,32 +77,31 @@ def last_run(storage: Storage, folder: str, gate: str | None = None, *, files_on
     return LastRun(None, [note for _, note in losses])
 
 
-def folder_of(record: Record) -> str:
-    """The first of a call's working folders."""
-    return (record.request.get("folders") or [record.request.get("cwd", "/")])[0]
+def in_project_of(folder: str) -> Callable[[Record], bool]:
+    """Tells whether a call is part of the project that `folder` is in.
 
-
-def in_project_of(folder: str) -> Callable[[str], bool]:
-    """Tells whether work in a given folder is part of the project that `folder` is in."""
-    folder = os.path.realpath(folder)
-    project = project_of(folder)
+    A gate may work on another project's files, and those changes are that project's to undo.
+    """
+    projects = projects_at(folder)
 
     @cache
-    def belongs(other: str) -> bool:
-        other = os.path.realpath(other)
-        return project_of(other) == project and (project is not None or within(folder, other))
+    def is_ours(place: str) -> bool:
+        return project_of(place) in projects
+
+    def belongs(record: Record) -> bool:
+        on_files = record.changes_id and record.door in (Door.GATE, Door.AGENT)
+        place = (record.request.get("folders") or [record.request["cwd"]])[0] if on_files else record.project
+        return place is not None and is_ours(place)
 
     return belongs
 
 
-def project_of(folder: str) -> str | None:
-    """The nearest folder with a holdgate.toml or a repository."""
-    config = find_config(folder)
-    while not (os.path.lexists(os.path.join(folder, ".git")) or (config and os.path.dirname(config) == folder)):
-        folder, child = os.path.split(folder)
-        if not child:
-            return None
-    return folder
+def projects_at(folder: str) -> list[str]:
+    """The project that `folder` is in. Where nothing marks one, work may have begun in any folder above it too."""
+    if project := marked_project(folder):
+        return [project]
+    here = Path(project_of(folder))
+    return [str(each) for each in (here, *here.parents)]
 
 
 def release_set_aside(storage: Storage) -> None:

@@ -12,20 +12,23 @@ from holdgate.changes._edits import store_edit
 from holdgate.changes._encoding import printable
 from holdgate.changes._exact_path import content
 from holdgate.changes._model import FILE, ChangesError, State
-from holdgate.changes._store import StoredChanges
-from holdgate.changes._store_folder import Workspace, plain_errors
+from holdgate.changes._store import StoredChanges, release
+from holdgate.changes._store_folder import Workspace, call_folder, plain_errors, stage_of
 from holdgate.core._errors import ToolError
 from holdgate.ledger._records import Record
 from holdgate.runtime._storage import Storage
 
 
 def store_old_changes(storage: Storage, record: Record) -> None:
-    """Does nothing for a record that holds no changes itself."""
+    """Does nothing if that was done before, or the record holds no changes itself."""
     ending = record.ending
     found = ending.get("reading", {}).get("after") or ending.get("observed") or ending.get("before") or {}
+    if not found.keys() & {"sha256", "missed"} or stage_of(call_folder(record.id)):
+        return
+    release(record.id)  # An earlier attempt may have been killed.
     if "sha256" in found:
         _store_edit(record, storage.ledger.content(record.id) or b"", found["sha256"])
-    elif "missed" in found:
+    else:
         Workspace(record.id)
         with plain_errors("store its undo data"):
             changes = StoredChanges(record.id, note=found["note"], missed=found["missed"])

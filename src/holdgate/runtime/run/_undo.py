@@ -1,4 +1,4 @@
-"""Taking a run back: in reverse order, its changes to files without their tools, and its other calls by theirs."""
+"""Takes a run back: in reverse order, its changes to files without their tools, and its other calls by theirs."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,7 +13,7 @@ from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.core.tools._catalog import catalog_of
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Ending, Record, Transition
+from holdgate.ledger._records import Door, Ending, Record, Transition
 from holdgate.runtime._inputs import person
 from holdgate.runtime._lookup import UnknownId, find_record, find_run
 from holdgate.runtime._proposal import RunRef, result_of, run_id_of
@@ -26,8 +26,6 @@ from holdgate.runtime.run._undo_tools import MAY_STAND, tried_before, undo_by_to
 if TYPE_CHECKING:
     from holdgate.runtime.run._undo_files import FileUndo
 
-HOOK_GATES = "hook:"
-"""How the names of the gates start under which coding agents' calls are recorded."""
 TAKEN_BACK = frozenset({Status.APPLIED, Status.DROPPED, Status.REJECTED})
 
 
@@ -150,7 +148,7 @@ class _Undoing:
             if record.undoes:
                 undos.setdefault(record.undoes, []).append(record)
         ran = [(r, ends[r.id]) for r in records if r.id in ends and r.status in MAY_HAVE_RUN and only in (None, r.id)]
-        return sorted(ran, key=lambda pair: -pair[1]), undos
+        return sorted((pair for pair in ran if not _never_ended(pair[0])), key=lambda pair: -pair[1]), undos
 
     async def _undo_files(self, files: "FileUndo", record: Record, tried: list[Record]) -> Result:
         if _was_undone(tried):
@@ -167,7 +165,7 @@ class _Undoing:
             return await undo_by_tool(session, self.pace, record, tried, self.by, self.retry)
         if _was_undone(tried):
             return tried_before(record, tried[-1])
-        if record.request.get("undoable") and not record.gate.startswith(HOOK_GATES):
+        if record.request.get("undoable") and record.door is not Door.HOOK:
             raise NotUndone(Status.SKIPPED, f"its undo needs the tools of the gate {record.gate}")
         raise NotUndone(Status.SKIPPED, f"{record.tool} has no undo, and no changes to files are recorded for it")
 
@@ -184,14 +182,20 @@ def needs_no_gate(records: Sequence[Record]) -> bool:
     """Whether a run has something that can be undone without its gate, or has no gate to go to."""
     from holdgate.runtime.run._changes import carries_changes
 
-    return any(carries_changes(record) or record.gate.startswith(HOOK_GATES) for record in records)
+    return any(carries_changes(record) or record.door is Door.HOOK for record in records)
+
+
+def _never_ended(record: Record) -> bool:
+    """Whether a host's call has no changes because no end of it was reported, as when its user declined it."""
+    from holdgate.changes._store import is_stored
+
+    unreported = record.door is Door.HOOK and record.status in (Status.RUNNING, Status.IN_DOUBT)
+    return unreported and not (record.changes_id and is_stored(record.changes_id))
 
 
 def _is_passed_over(record: Record) -> bool:
     """Whether a call that carries no changes to files has left nothing else either."""
-    # A hook is not told when the user declines its host's dialog, so such a call stays running.
-    declined = record.gate.startswith(HOOK_GATES) and record.status is not Status.APPLIED
-    return declined or record.status not in MAY_STAND or record.request["decision"]["tier"] == Tier.READ_ONLY
+    return record.status not in MAY_STAND or record.request["decision"]["tier"] == Tier.READ_ONLY
 
 
 def _was_undone(tried: Sequence[Record]) -> bool:

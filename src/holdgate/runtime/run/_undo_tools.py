@@ -1,4 +1,4 @@
-"""Taking one call back by its tool: at most once, and only where nothing has changed since."""
+"""Takes one call back by its tool: at most once, and only where nothing has changed since."""
 
 from typing import Any
 

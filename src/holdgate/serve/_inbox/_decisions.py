@@ -2,19 +2,20 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
 
+from holdgate.assemble._rehearsal_gate import keep_if_approved
 from holdgate.changes._model import ChangesError
 from holdgate.core._errors import ProposalError
 from holdgate.core._result import Status
 from holdgate.core._sync_async import YIELDING
-from holdgate.ledger._records import Record
+from holdgate.ledger._records import Door, Record
 from holdgate.runtime._gate import Gate, setup_of
 from holdgate.runtime._inputs import UNSET
+from holdgate.runtime._lookup import find_record
 from holdgate.runtime._proposal import Proposal
 from holdgate.runtime.review._approvals import Approvals, storage_of
 from holdgate.runtime.review._approving import record_approval
@@ -115,12 +116,17 @@ class Visit(NamedTuple):
         return await self.carry_out(ids)
 
     async def carry_out(self, ids: Sequence[str]) -> list[Proposal]:
-        async def in_order(gate: Gate) -> None:
-            for id in ids:
-                await gate.await_for(id, 0)
+        gate, storage = self.inbox.gate, storage_of(self.inbox.approvals)
 
-        if self.inbox.gate is not None:
-            await self._within_patience(partial(in_order, self.inbox.gate))
+        async def in_order() -> None:
+            for id in ids:
+                record = await YIELDING.block(find_record, storage, id)
+                if record.door is Door.REHEARSE:
+                    await YIELDING.settle(keep_if_approved, record, storage.url)
+                elif gate is not None:
+                    await gate.await_for(id, 0)
+
+        await self._within_patience(in_order)
         return await YIELDING.block(lambda: [self.inbox.approvals.proposal(id) for id in ids])
 
     def reject_many(self, versions: Mapping[str, int], reason: str) -> list[str]:

@@ -8,12 +8,11 @@ from holdgate.core._json import digest
 from holdgate.core._result import Status
 from holdgate.core._tiers import Tier
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Event, Record
+from holdgate.ledger._records import Door, Event, Record
 from holdgate.runtime._proposal import Proposal, proposal_of
 from holdgate.runtime.review._decisions import approval
 from holdgate.runtime.review._reviewers import Reviewer, is_eligible
 from holdgate.runtime.run._changes import carries_changes
-from holdgate.runtime.run._undo import HOOK_GATES
 
 _UNDO_REFUSED = "undo_refused"
 TELLING_EVENTS = (Step.WITHDRAW.value, _UNDO_REFUSED)
@@ -68,7 +67,7 @@ class Item(NamedTuple):
 
     @property
     def by_coding_agent(self) -> bool:
-        return self.record.gate.startswith(HOOK_GATES)
+        return self.record.door is Door.HOOK
 
     @property
     def _is_undone_by_files(self) -> bool:
