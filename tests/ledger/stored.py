@@ -1,6 +1,7 @@
 """The tools behind the ledgers in `formats/`. Their contracts are stored there, so they may never change."""
 
-from holdgate import Arg, Capability, Context, ScalarSet, Tier, ToolSet
+from holdgate import Arg, Capability, Context, Gate, ScalarSet, Tier, ToolSet
+from holdgate.guards import Budget, Needs, Origin
 
 
 class Shop:
@@ -28,3 +29,21 @@ def stored_tools():
     key = Capability("set_key", "Set the key.", tier=Tier.IRREVERSIBLE, args=[Arg("key", "string", secret=True)])
     tools.add(key, lambda ctx, call: ctx.state.sent.append(call.args["key"]))
     return tools.add(Capability("publish", "Publish it.", tier=Tier.EXTERNAL_REVERSIBLE), lambda ctx, call: "done")
+
+
+def bank(paid):
+    """A gate with guards, whose payments go into the list `paid`."""
+    tools = ToolSet()
+
+    @tools.tool(tier=Tier.REVERSIBLE)
+    def credit(to: str, cents: int) -> None:
+        """Credit an account."""
+        paid.append(cents)
+
+    @tools.tool(tier=Tier.IRREVERSIBLE)
+    def wire(cents: int) -> None:
+        """Wire money."""
+        paid.append(cents)
+
+    budget = Budget("credit", 5000, amount="args.cents", per="1d", key="principal")
+    return Gate(tools, name="bank", guards=[budget, Origin("credit", "to"), Needs("wire", {"supervisor": 2})])

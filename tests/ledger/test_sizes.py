@@ -64,8 +64,10 @@ def test_prune_deletes_whole_runs_in_short_transactions_and_spares_live_ones(led
     done = [record(str(n), f"run{n // 2}", Status.APPLIED) for n in range(1200)]
     live = [record("held", "run7"), record("pointer", "run8", Status.SKIPPED)._replace(follows="held")]
     store = filled(ledger, done + live)
-    store.add(record("gone", "run1", Status.APPLIED), content=b"old")
-    store.add(record("stays", "run7", Status.APPLIED), content=b"old")
+    for id, run in (("gone", "run1"), ("stays", "run7")):
+        store.add(record(id, run, Status.APPLIED))
+        with store.database.writing() as connection:
+            connection.insert("holdgate_kept", {"record_id": id, "content": b"old"})
     statements = spy_on(monkeypatch, "run")
 
     assert store.trail.prune(2, "me") == 1197

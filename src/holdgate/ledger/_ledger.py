@@ -56,7 +56,6 @@ class Ledger(Reader):
         record: Record,
         *,
         ttl: float | None = None,
-        content: bytes | None = None,
         twin: str | None = None,
         taken: Collection[str] = (),
         charges: Collection[Charge] = (),
@@ -84,7 +83,7 @@ class Ledger(Reader):
                     f"the gate {quote(record.gate)} already holds {HELD_CALLS:,} calls, which is the limit; "
                     "approve or reject some of those that `holdgate pending` lists"
                 )
-            write_record(connection, record, ttl, content)
+            write_record(connection, record, ttl)
             if charges:
                 from holdgate.ledger._counters import write_charges
 

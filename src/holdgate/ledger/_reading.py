@@ -144,7 +144,7 @@ class Reader:
         return self._records(query, gate=gate, tools=tools, since=since, thread=thread, principal=principal)
 
     def content(self, id: str) -> bytes | None:
-        """What a call's premise kept for its undo."""
+        """The prior bytes that an edit kept in a ledger of format 0002 or earlier."""
         content: bytes | None = self.database.value("SELECT content FROM holdgate_kept WHERE record_id = :id", id=id)
         return content
 

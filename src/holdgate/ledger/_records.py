@@ -199,7 +199,6 @@ class Transition(NamedTuple):
     """Laid over the record's own."""
     request: Request | None = None
     follows: str | None = None
-    kept: bytes | None = None
     needs: dict[str, int] | None = None
     """Replaces the record's. An empty one takes it away."""
     changes_id: str | None = None

@@ -36,11 +36,9 @@ def column_values(connection: Connection, fields: dict[str, Any]) -> dict[str, A
     return values
 
 
-def write_record(connection: Connection, record: Record, ttl: float | None, content: bytes | None) -> None:
+def write_record(connection: Connection, record: Record, ttl: float | None) -> None:
     row = column_values(connection, record._asdict())
     connection.execute(_INSERT, row | {"words": words_of(record), "ttl": ttl})
-    if content is not None:
-        connection.insert("holdgate_kept", {"record_id": record.id, "content": content})
     event = Step.START if record.status is Status.RUNNING else record.status
     append_event(connection, record, event, record.request.get("by"), with_request=True)
 
@@ -57,9 +55,6 @@ def write_transition(connection: Connection, transition: Transition) -> Record |
     more = {"words": words_of(record), "ttl": ttl, "id": old.id, "old_version": old.version}
     if connection.execute(update, column_values(connection, fields) | more).rowcount != 1:
         return None
-    if transition.kept is not None:
-        connection.run("DELETE FROM holdgate_kept WHERE record_id = :id", id=record.id)
-        connection.insert("holdgate_kept", {"record_id": record.id, "content": transition.kept})
     _settle_charges(connection, transition, record)
     said = record._replace(ending=transition.ending or {})
     append_event(connection, said, transition.step, transition.by, with_request=transition.request is not None)

@@ -88,7 +88,7 @@ def _changes_id(record: Record) -> str | None:
         places.append(request.get("reading", {}).get("after"))
     mark = next(filter(_is_mark, places), None)
     if mark is not None:
-        return str(mark["changes"] or record.id)
+        return mark["changes"] or (record.id if record.status in ("applied", "failed") else None)
     observed = ending.get("observed")
     is_edit = record.tool in ("Edit", "Write") and record.status == "applied"
     return record.id if is_edit and isinstance(observed, dict) and observed.keys() == {"path", "sha256"} else None
