@@ -28,7 +28,7 @@ def rows() -> Iterator[Row]:
         times = race({"commit": timed(commit), "change": timed(change), "send": timed(send)}, turn=0.03)
     floor = ("a bare durable SQLite commit", times["commit"])
     yield Row("A reversible call with its durable record", times["change"], *floor, 6)
-    yield Row("Hold, approve and run, all durable", times["send"], *floor, 20)
+    yield Row("Hold, approve and run, all durable", times["send"], *floor, 16)
 
     gates = {count: _filled(Gate(tools, ledger=f"{count}.db"), f"{count}.db", count) for count in (1000, 1_000_000)}
     times = race({str(count): timed(partial(gate.pending, limit=50)) for count, gate in gates.items()})

@@ -31,5 +31,5 @@ def rows() -> Iterator[Row]:
         "pending": spawned(BIN / "holdgate", "pending", expect="Nothing is held"),
     }
     times = race(timers, turn=0)
-    yield Row("A cold `holdgate pending`", times["pending"], "`python -c pass`", times["python"], 28)
+    yield Row("A cold `holdgate pending`", times["pending"], "`python -c pass`", times["python"], 15)
     yield Row("A cold `sdkt-agent --dry-run`", times["agent"], "`python -c pass`", times["python"], 8)

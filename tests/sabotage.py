@@ -30,7 +30,7 @@ SWITCHES = [
     ),
     ("2. The ceiling", PROMISES, "core/_decide.py", " and tier is not Tier.IRREVERSIBLE", ""),
     ("2. The ceiling", PROMISES, "core/_decide.py", "Verdict.APPLY, " * 3 + "Verdict.PROPOSE", "Verdict.APPLY, " * 4),
-    ("3. Never twice", FAULTS, "ledger/_steps.py", "calls.c.version == ", "calls.c.version >= "),
+    ("3. Never twice", FAULTS, "ledger/_writing.py", "version = :old_version", "version >= :old_version"),
     ("3. Never twice", FAULTS, "ledger/_lifecycle.py", "LOSE_TRACK): Status.IN_DOUBT", "LOSE_TRACK): Status.APPROVED"),
     ("4. What was approved", PROMISES, "runtime/review/_freshness.py", '!= record.request["contract"]', "is None"),
     ("4. What was approved", PROMISES, "runtime/review/_decisions.py", "not _is_as_shown(record, version)", "False"),

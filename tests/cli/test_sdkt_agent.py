@@ -99,4 +99,4 @@ def test_a_dry_run_imports_nothing_heavy():
     code = "import sys; from holdgate.cli._sdkt_agent import main; main(['--dry-run', 'doctor']); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "Planned" in loaded
-    assert {"typer", "rich", "pydantic", "sqlalchemy", "subprocess", "asyncio", "inspect"}.isdisjoint(loaded)
+    assert {"typer", "rich", "pydantic", "sqlite3", "subprocess", "asyncio", "inspect"}.isdisjoint(loaded)

@@ -164,6 +164,26 @@ def test_everything_works_behind_pgbouncer_in_transaction_mode(postgres, desk):
             assert gate.approvals.prune(datetime(2999, 1, 1, tzinfo=UTC)) == 26
 
 
+@pytest.mark.parametrize("scheme", ["postgresql", "postgres", "postgresql+psycopg"])
+def test_a_url_may_have_an_unescaped_password_and_options(scheme, postgres):
+    place = postgres.new_database("UTF8").partition("://")[2].replace("holdgate@", "holdgate:a/b%z#?@")
+    database = Database(f"{scheme}://{place}{'&' if '?' in place.partition('@')[2] else '?'}options=-cwork_mem=7MB")
+
+    with database.reading() as connection:
+        assert (connection.driver.info.password, connection.value("SHOW work_mem")) == ("a/b%z#?", "7MB")
+
+
+def test_many_threads_share_fifteen_connections_and_outlive_their_loss(ledger, postgres):
+    database = Database(ledger)
+
+    with ThreadPoolExecutor(40) as pool:
+        used = set(pool.map(database.value, ["SELECT pg_backend_pid(), pg_sleep(0.1)"] * 40))
+    postgres.execute(f"SELECT pg_terminate_backend(pid, 5000) FROM unnest(ARRAY{list(used)}) AS pid")
+
+    assert 1 < len(used) <= 15
+    assert database.value("SELECT pg_backend_pid()") not in used
+
+
 def test_a_database_that_is_not_in_utf8_holds_any_text(postgres, desk):
     with Gate(desk_tools(), state=desk, ledger=postgres.new_database("LATIN1")) as gate:
         gate.approve(gate.run([email("Женя")]).held[0].proposal_id)

@@ -42,18 +42,19 @@ def _note_gate_names(connection: Connection) -> None:
 
 
 def _fill_calls(connection: Connection) -> None:
-    page = f"SELECT {', '.join(_OLD_FIELDS)} FROM holdgate_calls WHERE seq > :after ORDER BY seq LIMIT {_BATCH}"
+    page = f"SELECT words IS NULL, {', '.join(_OLD_FIELDS)} FROM holdgate_calls WHERE seq > :after ORDER BY seq"
     cached_project_of, after = cache(project_of), -1
-    while rows := connection.rows(page, after=after):
-        for row in rows:
+    while rows := connection.rows(f"{page} LIMIT {_BATCH}", after=after):
+        for lacks_words, *row in rows:
             old = dict(zip(_OLD_FIELDS, row, strict=True))
             record = Record(**old | {name: from_json(old[name]) for name in ("request", "ending")})
             new = {
                 "door": _door(record),
                 "project": connection.json(_project(record, cached_project_of)),
                 "changes_id": _changes_id(record),
-                "words": words_of(record),
             }
+            if lacks_words:  # Format 0001 had no search.
+                new["words"] = words_of(record)
             sets = ", ".join(f"{name} = :{name}" for name in new)
             connection.run(f"UPDATE holdgate_calls SET {sets} WHERE seq = :seq", **new, seq=record.seq)
         after = record.seq
