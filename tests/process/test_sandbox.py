@@ -74,7 +74,7 @@ def test_either_guard_alone_keeps_a_child_from_the_tests_own_server(monkeypatch,
     if guard == "the filter":
         monkeypatch.setattr(_sandbox, "landlock_version", lambda: 1)
     elif landlock_version() >= since:
-        monkeypatch.setattr(_sandbox, "program_for", lambda machine: b"")
+        monkeypatch.setattr(_sandbox, "_seccomp_filter", lambda machine: b"")
     with socket.socket(getattr(socket, f"AF_{family}"), getattr(socket, f"SOCK_{kind}")) as server:
         server.bind("tree/socket" if family == "UNIX" else ("127.0.0.1", 0))
         if kind == "STREAM":

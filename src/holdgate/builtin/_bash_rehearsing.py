@@ -64,7 +64,7 @@ class Rehearsing(Preparer):
 
 
 class _PreparedCommand(PreparedCall):
-    """It refuses to run until `prepare` has found a way in which it may."""
+    """One Bash call. It refuses to run until `prepare` has found a way in which it may."""
 
     def __init__(self, ctx: GateContext, running: Running) -> None:
         super().__init__(UNREAD._replace(refusal=_NOT_PREPARED))
@@ -111,7 +111,7 @@ class _PreparedCommand(PreparedCall):
                 self._rehearsal.discard()
 
     def _is_edited(self) -> bool:
-        """An approver's edit is a new command, which nobody has found to need the real world."""
+        """Whether an approver edited the command. Nobody has found the new one to need the real world."""
         record = self._ctx.session.setup.ledger.get(self._ctx.idempotency_key)
         return record is not None and "asked" in record.request
 

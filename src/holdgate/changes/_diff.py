@@ -1,4 +1,4 @@
-"""Unified diffs of one file and of a call's changes, bounded in time and size."""
+"""Makes unified diffs of one file and of a call's changes, bounded in time and size."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

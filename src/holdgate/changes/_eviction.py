@@ -92,7 +92,7 @@ def let_go(id: str) -> None:
 
 
 def _throw_away(id: str) -> None:
-    """One rename, so that nobody finds half of a call's undo data, or waits while a gigabyte is removed."""
+    """Move a call's undo data to the trash, so that nobody finds half of it, or waits while a gigabyte is removed."""
     with suppress(FileNotFoundError):
         os.rename(call_folder(id), os.path.join(make_folder("trash"), id))
     _forget_proposal(id)

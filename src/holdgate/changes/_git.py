@@ -84,7 +84,7 @@ def index_meaning(data: bytes) -> bytes:
 
 
 def _program() -> str:
-    """A relative folder on the PATH would let a project bring a git of its own."""
+    """Find git. Relative folders on the PATH are passed over, since they would let a project bring its own."""
     folders = filter(os.path.isabs, os.get_exec_path())
     if found := next((path for folder in folders if os.access(path := f"{folder}/git", os.X_OK)), None):
         return found

@@ -58,7 +58,7 @@ class Swap(NamedTuple):
             _rename(self.aside, f"{self.path}.holdgate-{new_id()[:6]}")
 
     def _clear(self, target: str) -> None:
-        """A file that is to be replaced keeps its name meanwhile, so that no reader finds it missing."""
+        """Move the old side to `target`. A file that is replaced keeps its name meanwhile, so none finds it missing."""
         if self.old and self.new and len(self.old) == len(self.new) == 2:
             with suppress(OSError, NotImplementedError), folder_of(self.path) as here, folder_of(target) as there:
                 names = os.path.basename(self.path), os.path.basename(target)

@@ -174,7 +174,7 @@ def tally(summary: Mapping[str, int], *, undoing: bool = False) -> str:
 
 
 def _counted(entries: Sequence[PathChange]) -> list[PathChange]:
-    """A folder that comes or goes counts only if it is empty."""
+    """The entries that a summary counts. A folder that comes or goes counts only if it is empty."""
     parents = {os.path.dirname(entry.path) for entry in entries}
     return [entry for entry in entries if entry.word == CHANGED or entry.path not in parents]
 

@@ -248,7 +248,7 @@ class StoredChanges(Changes):
         return SwapPlan(self.entries, assumed, undoing=False, partial=False, cwd=_here())
 
     def _check_intact(self) -> None:
-        """What waits for a person may meet a power cut, and only what they were shown may be kept."""
+        """Raise unless the copies are as their approver was shown them, since a power cut may have come meanwhile."""
         for position, entry in enumerate(self.entries):
             if entry.after and entry.after.kind == FILE:
                 with suppress(PermissionError):

@@ -82,7 +82,7 @@ def names_in(name: str) -> list[str]:
 
 
 def read_json(path: str) -> Any:
-    """None if the file is missing, or a power cut left it incomplete."""
+    """A file's JSON, or None if it is missing, or a power cut left it incomplete."""
     try:
         with open(path, "rb") as file:
             return json.load(file)
@@ -118,7 +118,7 @@ def used() -> int:
 
 
 def set_used(size: int) -> None:
-    """A count that is lost is made good by the next eviction."""
+    """Note how many bytes the store takes. A count that is lost is made good by the next eviction."""
     with suppress(OSError):
         write_json(os.path.join(store_folder(), "used"), size)
 

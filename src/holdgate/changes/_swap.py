@@ -118,7 +118,7 @@ def _sync(tops: Sequence[str]) -> None:
 
 
 def _mode_steps(moves: Sequence[Swap], modes: Mapping[str, int]) -> tuple[list[Set], list[Set]]:
-    """A read-only folder can neither be moved nor changed, so it is opened first, and gets its mode last."""
+    """The steps that unlock folders first, and set their modes last, since a read-only one cannot be changed."""
     moved = {move.path: move for move in moves}
     opening, closing = [], []
     for path in sorted({*modes, *moved, *(os.path.dirname(path) for path in moved)}):

@@ -1,4 +1,4 @@
-"""One bash command: its environment, its confinement, where it ended up, and what it printed."""
+"""Starts one bash command, confined or not, and tells where it ended up and what it printed."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""What seccomp filters are made of."""
+"""Assembles seccomp filters."""
 
 import errno
 import os

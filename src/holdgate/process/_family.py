@@ -1,4 +1,4 @@
-"""A child's descendants: whether any is left, and how to signal them all.
+"""Tells whether any of a child's descendants is left, and signals them all.
 
 Each inherits the reading end of a pipe, the token, whose writing end stays here. So the pipe tells when the last of
 them has gone, shows in /proc who they are, and lets the kernel end them if this process is killed.

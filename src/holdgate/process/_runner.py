@@ -1,4 +1,4 @@
-"""The one child-process runner: no shell, no stdin, bounded output, and nothing left running afterwards.
+"""Runs every child process: no shell, no stdin, bounded output, and nothing left running afterwards.
 
 The child leads a session of its own, and its descendants end with it. One that both leaves the session and closes
 what it inherited is out of reach, though it cannot keep the caller waiting.

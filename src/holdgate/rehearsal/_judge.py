@@ -247,7 +247,7 @@ class _ChangesReview:
             yield from self._restrictions_through_links(rules)
 
     def _restrictions_through_links(self, rules: list[Rule]) -> Iterator[Finding]:
-        """Even a deny rule only holds here, since it does not name the path itself."""
+        """Find a rule that covers a changed path by way of a link. Even a deny rule then only holds."""
         links = links_in(self._files.folders)
         names = other_names(self._paths, links, self._files.folders)
         relinked = self._links.union(self._changed.intersection(links))

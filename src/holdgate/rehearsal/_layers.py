@@ -69,7 +69,7 @@ class _LayerReader:
         self._unlinked: list[str] = []
 
     def read(self, root: str, upper: str) -> None:
-        """An upper folder starts with its real folder's mode, which only that folder's owner can change."""
+        """Read one layer. Its top starts with the real folder's mode, which only that folder's owner can change."""
         if os.stat(root).st_uid == os.geteuid():
             self._compare(root, upper, opaque=False)
         else:

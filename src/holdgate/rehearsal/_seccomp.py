@@ -1,4 +1,4 @@
-"""The view's seccomp filter: the calls that process 1 attends to, and the few that namespaces do not contain."""
+"""Makes the view's seccomp filter, for the calls that process 1 attends to and those that namespaces do not contain."""
 
 import errno
 from functools import cache

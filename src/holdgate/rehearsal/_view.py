@@ -21,12 +21,11 @@ from holdgate.rehearsal._mount_plan import MountPlan
 from holdgate.rehearsal._reach import reached_for
 from holdgate.rehearsal._seccomp import call_numbers, view_filter
 
-# It stands in for holdgate's own `__init__`, whose imports would take longer than building the view.
 _START = (
-    "import os, sys; package = sys.modules['holdgate'] = type(sys)('holdgate'); package.__path__ = sys.argv[1:2]; "
-    "from holdgate.rehearsal._inside._main import main; main(os.fsencode(sys.argv[2]))"
+    "import os, sys; sys.path.append(sys.argv[1]); from holdgate.rehearsal._inside._main import main; "
+    "sys.path.pop(); main(os.fsencode(sys.argv[2]))"
 )
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_ABOVE_PACKAGE = os.path.abspath(os.path.join(__file__, "..", "..", ".."))
 
 # What root keeps in the view: CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID and NET_BIND_SERVICE.
 _HARMLESS_CAPABILITIES = 0b100_1111_1011
@@ -125,7 +124,7 @@ class ViewedCommand(Started):
         os.mkdir(f"{folder}/root")
         with open(f"{folder}/plan", "wb") as file:
             marshal.dump(plan, file)
-        self.launch([sys.executable, "-I", "-S", "-c", _START, _PACKAGE, folder], "/", dict(env), echo=echo)
+        self.launch([sys.executable, "-I", "-S", "-c", _START, _ABOVE_PACKAGE, folder], "/", dict(env), echo=echo)
 
     def used_layers(self) -> dict[str, str]:
         """The upper folder of each real folder that the command changed. What became of the others is no matter."""

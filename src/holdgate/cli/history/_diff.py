@@ -79,7 +79,7 @@ def diff(
 
 
 def _changes(storage: Storage, record: Record, cwd: str, *, undone: bool) -> _CallChanges:
-    """What the store or the files no longer show, the record may: it has the start of the diff."""
+    """One call's changes. Where the store no longer has them, the record still has the start of the diff."""
     changes, patch, note = None, proposal_of(record).diff, ""
     summary = record.ending.get("audit", {}).get("changes", {})
     if carries_changes(record):

@@ -97,7 +97,7 @@ def _find(storage: Storage, given: str | None, folder: str, gate: str) -> _Chose
 
 
 def _minding_unfinished(target: _Chosen, storage: Storage, folder: str) -> _Chosen:
-    """Whoever interrupts a command and then undoes means that command, so an earlier turn must not go in its place."""
+    """Refuse to pass over an unfinished command, since whoever interrupts one and then undoes means that one."""
     for record in unfinished_commands(storage.ledger, folder, target.records[0].seq if target.records else None):
         call = agent_call_text(record.tool, record.shown_args(), folder)
         why = f"the agent has not reported the end of {call}, so whatever that changed cannot be taken back"
@@ -108,7 +108,7 @@ def _minding_unfinished(target: _Chosen, storage: Storage, folder: str) -> _Chos
 
 
 def _minding_gateways(target: _Chosen, storage: Storage, folder: str) -> _Chosen:
-    """To the user, what an agent did through a gateway is part of its turn, though it is in runs of its own."""
+    """Name what an agent did through a gateway. To the user that is part of its turn, though it has runs of its own."""
     if not (target.records and target.records[0].door is Door.HOOK):
         return target
     changes = Turns(storage.ledger, folder).gateway_changes_since(target.id)

@@ -1,4 +1,4 @@
-"""Attending to the command's system calls: making folders renamable, and noting the addresses that it tries.
+"""Attends to the command's system calls: makes folders renamable, and notes the addresses that it tries.
 
 Each call goes on unchanged afterwards. Safety rests on the namespaces alone, so fooling this gains nothing.
 """
@@ -7,6 +7,7 @@ import ctypes
 import errno
 import os
 import select
+import signal
 import stat
 import struct
 import time
@@ -21,7 +22,6 @@ _SET_FILTER, _NEW_LISTENER, _ONLY_FATAL_SIGNALS = 1, 1 << 3, 1 << 5
 _RECEIVE, _SEND, _SET_FLAGS, _WAKE_AT_ONCE, _CONTINUE = 0xC0502100, 0xC0182101, 0x40082104, 1, 1
 _NOTICE = struct.Struct("=QIIiIQ6Q")
 _HERE, _EXCHANGE = -100, 2
-_SIGTERM, _SIGCHLD = 15, 17
 _UNIX, _INET, _INET6 = 1, 2, 10
 _MOST_ADDRESSES, _LONGEST_PATH = 4096, 4096
 
@@ -36,7 +36,7 @@ class Calls:
         self.tried: set[Address] = set()
         self.bound: set[Address] = set()
         self._numbers, self._names = numbers, {number: name for name, number in numbers.items()}
-        self._children = libc("signalfd", -1, struct.pack("=Q120x", 1 << (_SIGCHLD - 1)), os.O_CLOEXEC)
+        self._children = libc("signalfd", -1, struct.pack("=Q120x", 1 << (signal.SIGCHLD - 1)), os.O_CLOEXEC)
         buffer = ctypes.create_string_buffer(program)
         header = struct.pack("HP", len(program) // 8, ctypes.addressof(buffer))
         seccomp, about = numbers["seccomp"], "installing a seccomp filter"
@@ -56,7 +56,7 @@ class Calls:
         while (status := self._statuses[command]) is None:
             anyone_left = self._step(None)
         if anyone_left and self._outlasts(grace):
-            os.kill(-1, _SIGTERM)
+            os.kill(-1, signal.SIGTERM)
             self._outlasts(grace)
         return status
 

@@ -3,13 +3,10 @@
 import errno
 import os
 import stat
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from collections.abc import Callable
 
 
-def copy_up(folder: bytes, rename: "Callable[[bytes, bytes], bool]") -> None:
+def copy_up(folder: bytes, rename: Callable[[bytes, bytes], bool]) -> None:
     """Replace a folder by a new one that has the same entries. If that fails, the folder is as it was."""
     spare = b"%s/.holdgate-%s" % (os.path.dirname(folder), os.urandom(8).hex().encode())
     if rename(folder, spare):

@@ -1,4 +1,4 @@
-"""The three processes of a view.
+"""Runs the three processes of a view.
 
     keeper      makes the namespaces, stays outside the view's processes, and watches the disk
     process 1   builds the file system, enters it, starts the command, attends to its calls, and writes the report
@@ -11,21 +11,18 @@ What must stay true:
 - Inside the view, process 1 holds no folder of the outside and loads no code, since the command controls both.
 """
 
-import _signal  # type: ignore[import-not-found]  # `signal` would load `enum`.
 import marshal
 import os
+import signal
 import struct
 import sys
+from typing import Any
 
 from holdgate.process._libc import libc, write_setting
 from holdgate.rehearsal._inside._calls import Calls
 from holdgate.rehearsal._inside._mounts import SCRATCH, build
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    Plan = dict[str, Any]
+Plan = dict[str, Any]
 
 DISK_FULL = 3
 """The keeper's exit code after it has stopped a command for filling the disk."""
@@ -39,9 +36,9 @@ _RESERVED_FILES = 10_000
 
 
 def main(folder: bytes) -> None:
-    _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGTERM, _signal.SIGCHLD])
-    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
-    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGCHLD])
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with open(folder + b"/plan", "rb") as file:
         plan = marshal.load(file)
     os.unlink(folder + b"/plan")  # It holds the environment.
@@ -108,19 +105,19 @@ def _least_room(folder: bytes) -> tuple[int, int]:
 def _keep(first: int, folder: bytes, least: tuple[int, int]) -> int:
     """Wait for process 1, which ends only when all of the view's processes have."""
     while True:
-        heard = _signal.sigtimedwait([_signal.SIGTERM, _signal.SIGCHLD], 0.02)
+        heard = signal.sigtimedwait([signal.SIGTERM, signal.SIGCHLD], 0.02)
         ended = os.waitpid(first, os.WNOHANG)[0]
         disk = os.statvfs(folder)
         full = disk.f_bavail < least[0] or disk.f_favail < least[1]
-        if not ended and (full or (heard and heard.si_signo == _signal.SIGTERM)):
-            os.kill(first, _signal.SIGKILL)
+        if not ended and (full or (heard and heard.si_signo == signal.SIGTERM)):
+            os.kill(first, signal.SIGKILL)
             ended = os.waitpid(first, 0)[0]
         if ended:
             return DISK_FULL if full else 0
 
 
-def _confine(plan: "Plan", folder: bytes, outer_pid: int) -> Calls:
-    libc("prctl", _SET_PARENT_DEATH_SIGNAL, _signal.SIGKILL)
+def _confine(plan: Plan, folder: bytes, outer_pid: int) -> Calls:
+    libc("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     try:  # noqa: SIM105
         # Scripts name temporary files after `$$`, which would be 2 for every command.
         write_setting("/proc/sys/kernel/ns_last_pid", b"%d" % outer_pid)
@@ -150,9 +147,9 @@ def _confine(plan: "Plan", folder: bytes, outer_pid: int) -> Calls:
     return Calls(plan["filter"], plan["calls"])
 
 
-def _start(plan: "Plan") -> int:
+def _start(plan: Plan) -> int:
     os.chdir(plan["cwd"])
-    ignored_by_python = [_signal.SIGPIPE, _signal.SIGXFSZ]
+    ignored_by_python = [signal.SIGPIPE, signal.SIGXFSZ]
     # In a session of its own, its `kill 0` cannot reach the keeper.
     argv = plan["argv"]
     command = os.posix_spawnp(argv[0], argv, plan["env"], setsid=True, setsigmask=[], setsigdef=ignored_by_python)

@@ -1,15 +1,12 @@
-"""Building the view's file system from the steps that `process/_mount_plan.py` planned, and entering it."""
+"""Builds the view's file system from the steps that `rehearsal/_mount_plan.py` planned, and enters it."""
 
 import errno
 import os
 import stat
 import struct
+from typing import Any
 
 from holdgate.process._libc import libc
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 SCRATCH = b"/dev/holdgate"
 """A small folder that exists only in the view."""
@@ -30,7 +27,7 @@ _DEVICE_LINKS = {
 _OUT_OF_SIGHT = (errno.ENOENT, errno.EACCES, errno.ENOTDIR)
 
 
-def build(stage: bytes, steps: "list[tuple[Any, ...]]", hidden: list[bytes]) -> None:
+def build(stage: bytes, steps: list[tuple[Any, ...]], hidden: list[bytes]) -> None:
     """Put a new root together on a file system in memory at `stage`, and make it this process's root."""
     _mount(None, b"/", None, _RECURSIVE | _PRIVATE)
     _mount(b"tmpfs", stage, b"tmpfs", _PLAIN, b"mode=755")

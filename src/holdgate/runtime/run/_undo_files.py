@@ -1,4 +1,4 @@
-"""Taking back the changes to files of some of a run's calls. All of them are checked before any is undone.
+"""Takes back the changes to files of some of a run's calls. All of them are checked before any is undone.
 
 An undo of files happens whole or not at all, and the store knows which. So, unlike a tool's undo, one that failed or
 was killed can simply be tried again.
@@ -24,7 +24,7 @@ _UNSETTLED = (Status.RUNNING, Status.IN_DOUBT)
 
 
 class FileUndo:
-    """Its methods block."""
+    """Checks and then undoes the changes of several calls. Its methods block."""
 
     def __init__(self, storage: Storage, by: str, undos: Mapping[str, Sequence[Record]]) -> None:
         """`undos` has the undos that were tried before, by the id of their call."""
@@ -110,7 +110,7 @@ def _contested(changes: Changes) -> set[str]:
 
 
 def _check_no_later(changes: Changes, later: Sequence[tuple[Record, set[str]]]) -> None:
-    """A later call may have left a file just as this one did, and its change would be undone unnoticed."""
+    """Raise if a later call changed one of the files, since it may have left the very same content."""
     ours = _contested(changes)
     for record, theirs in later:
         if both := ours & theirs:
