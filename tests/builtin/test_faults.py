@@ -138,6 +138,20 @@ def test_a_change_between_the_plan_and_the_write_is_not_overwritten(gate, monkey
     assert (edit(gate, path, "a", "b").status, path.read_bytes(), os.listdir()) == ("stale", b"theirs", ["f"])
 
 
+@pytest.mark.parametrize(("step", "left"), [("store_edit", b"a"), ("replace", b"b")])
+def test_an_edit_that_is_interrupted_at_either_step_can_be_undone(gate, monkeypatch, step, left):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    path = seen(gate, "f", b"a")
+    after_first(monkeypatch, _edits, step, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        edit(gate, path, "a", "b")
+    [doubtful] = gate.approvals.proposals(["in_doubt"])
+    assert path.read_bytes() == left
+    assert (gate.undo(doubtful.run_id).ok, path.read_bytes()) == (True, b"a")
+
+
 @pytest.mark.parametrize("moment", ["just after the edit", "just before the undo"])
 def test_undo_never_destroys_another_writers_work(gate, monkeypatch, moment):
     path = seen(gate, "f", b"a")

@@ -22,7 +22,7 @@ from tests.changes.support import kept, rehearsed, script_gate, sh, tree
 from tests.support import ROOT, unavailable
 
 COMMAND = "echo ours >a.txt; rm -r src link; mkdir link; echo n >link/n; chmod 555 link; chmod 700 dist; touch run.sh"
-WRITES = ("rename", "link", "unlink", "rmdir", "mkdir", "symlink", "chmod", "utime")
+WRITES = ("rename", "replace", "link", "unlink", "rmdir", "mkdir", "symlink", "chmod", "utime")
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -131,8 +131,8 @@ def test_a_kill_at_any_step_of_the_recovery_is_recovered_from(project):
     trial = Trial(project, "keep")
 
     def die_before_the_commit():
-        rename = os.rename
-        os.rename = lambda *paths, **options: die() if paths[1].endswith("/stage") else rename(*paths, **options)
+        replace = os.replace
+        os.replace = lambda draft, path: die() if path.endswith("/stage") else replace(draft, path)
         trial.run()
 
     for number in itertools.count(1):
