@@ -90,6 +90,15 @@ def test_finding_a_threads_or_a_runs_held_calls_does_not_grow_with_the_ledger(wh
     assert work(2000) <= work(10) + 2
 
 
+def test_finding_a_projects_held_calls_does_not_grow_with_its_history():
+    def work(size):
+        ended = [record(str(n), status=Status.APPLIED) for n in range(size)]
+        ledger = filled("sqlite://", [each._replace(project="/shop") for each in (*ended, record("it"))])
+        return steps(ledger, lambda: ledger.find(statuses=[Status.HELD], project="/shop"))
+
+    assert work(500) <= work(10) + 2
+
+
 def test_a_thread_may_have_a_name_too_long_for_an_index(gate):
     thread = random.Random(0).randbytes(5000).hex()
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from holdgate.core._result import Status
-from holdgate.ledger._lifecycle import MAY_HAVE_RUN, Step, sql_list
+from holdgate.ledger._lifecycle import MAY_HAVE_RUN, UNFINISHED, Step, sql_list
 from holdgate.ledger._records import Door, Record
 from holdgate.ledger._writing import column_values, lapse
 from holdgate.ledger.database._connection import NOW, Connection, Row, from_json
@@ -198,6 +198,8 @@ def _tests(statuses: Collection[Status] | None, equal: dict[str, object]) -> lis
         wider = ("gate", "thread", "status", "project")
     elif "thread" in equal and len(str(equal["thread"])) <= SHORT_THREAD_CHARACTERS:
         tests, wider = [f"length(thread) <= {SHORT_THREAD_CHARACTERS}"], ("gate", "project")
+    elif statuses is not None and UNFINISHED.issuperset(statuses):
+        wider = ("project",)
     column = {name: f"{name} || ''" if name in wider else name for name in (*equal, "status")}
     tests += [f"{column[name]} = :{name}" for name in equal]
     if statuses is not None:
