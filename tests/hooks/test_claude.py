@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
+from holdgate.config._trust import set_trust
 from holdgate.hooks._main import main
 from holdgate.policy._rulebook import Rulebook
-from holdgate.policy._trust import set_trust
 from tests.policy.support import write
 from tests.support import holdgate
 

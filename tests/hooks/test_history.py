@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from holdgate import Approvals
-from holdgate.policy._trust import set_trust
+from holdgate.config._trust import set_trust
 from tests.hooks.support import AGENTS, Agent, command, events, files, records
 from tests.policy.support import write
 from tests.support import holdgate

@@ -6,7 +6,7 @@ import httpx2
 import pytest
 
 from holdgate import Approvals, ProposalError, Webhook
-from holdgate.policy._trust import set_trust
+from holdgate.config._trust import set_trust
 from holdgate.serve import inbox_app
 from tests.hooks.support import AGENTS, Agent, Reply, command, files, records
 from tests.policy.support import write

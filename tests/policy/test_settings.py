@@ -3,11 +3,11 @@ import os
 import pytest
 
 from holdgate import ConfigError, Tier
+from holdgate.config._trust import set_trust
 from holdgate.core._decide import Subject
 from holdgate.policy import Policy
 from holdgate.policy._policy import rulebook_of
 from holdgate.policy._settings import _gather
-from holdgate.policy._trust import set_trust
 from holdgate.policy._unknown_names import unknown_rules
 from tests.policy.support import BASH, EDIT, READ, judge, verdict, write
 

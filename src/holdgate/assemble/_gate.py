@@ -10,6 +10,7 @@ from holdgate.assemble._named import names_tools
 from holdgate.assemble._notices import on_event_of, on_hold_of
 from holdgate.config._load import FILE_NAME, Config, load_config
 from holdgate.config._project import project_of
+from holdgate.config._trust import note_own_ledger
 from holdgate.core._errors import ConfigError, WiringError
 from holdgate.core.registries._registry import Registry
 from holdgate.ledger._records import Door
@@ -30,7 +31,7 @@ BindSources = Callable[[Config, Registry], Callable[[], None]]
 
 def load_gate(path: str | os.PathLike[str] | None = None, *, ledger: str | None = None) -> Gate:
     """The gate that a holdgate.toml describes: by default the nearest one. It is the gate that the command uses."""
-    return gate_from(load_config(path), ledger)
+    return gate_from(load_config(path, runs_tools=True), ledger)
 
 
 def gate_from(
@@ -64,6 +65,8 @@ def gate_from(
             cleanup()
         raise
     warn_of_idle_rules(setup)
+    if config.ledger and config.trusted:
+        note_own_ledger(config.folder, config.ledger)
     if bind_sources is not None:  # A gateway's calls belong where its client works, wherever its settings lie.
         setup = setup._replace(door=Door.GATEWAY, project=project_of())
     return gate_of(setup._replace(memory=memory))
@@ -104,7 +107,9 @@ def _configured(tools: Registry, given: Options, config: Config, ledger: str | N
     )
     code = loaded_files(config.folder) if config.code else []
     try:
-        return make_setup(tools, options, config.folder if config.path else None, [*config.named_files(), *code])
+        return make_setup(
+            tools, options, config.folder if config.path else None, [*config.as_trusted().named_files(), *code]
+        )
     except WiringError as error:
         raise config.error((), str(error)) from None
 
@@ -114,7 +119,7 @@ def _guards(config: Config) -> list["Guard"]:
         return []
     from holdgate.guards._config import guards_from
 
-    return guards_from(config, partial(import_guard, config))
+    return guards_from(config, partial(import_guard, config) if config.trusted else None)
 
 
 def _guards_a_host(config: Config) -> bool:

@@ -7,10 +7,17 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import TYPE_CHECKING
 
 from holdgate.assemble._named import names_tools
+from holdgate.cli._output import complain
 from holdgate.config._load import Config
 
 if TYPE_CHECKING:
     from holdgate.runtime._gate import Gate
+
+
+def tell_what_is_left_out(config: Config, powers: list[str]) -> None:
+    """Name what a project's files may not do for want of trust, with the cure."""
+    if powers:
+        complain(config.untrusted_words(powers))
 
 
 @contextmanager

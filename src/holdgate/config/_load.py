@@ -5,10 +5,15 @@ from typing import Any, NamedTuple
 
 from holdgate.config._files import parse_toml, read_text
 from holdgate.config._keys import KEYS
+from holdgate.config._locations import ledger_url as ledger_url
+from holdgate.config._locations import shown_url as shown_url
+from holdgate.config._locations import sqlite_path as sqlite_path
+from holdgate.config._locations import state_folder as state_folder
+from holdgate.config._project import FILE_NAME as FILE_NAME
 from holdgate.config._shape import Document, Keys
+from holdgate.config._trust import harmless_part, is_trusted, own_ledgers, powers
 from holdgate.core._errors import ConfigError
 
-FILE_NAME = "holdgate.toml"
 LOCK_NAME = "holdgate.lock"
 
 
@@ -16,9 +21,33 @@ class Config(NamedTuple):
     """A checked holdgate.toml, or the empty one of a folder that has none."""
 
     folder: str
-    """The project folder. Relative paths in the file start here."""
+    """Relative paths in the file start here."""
     values: dict[str, Any]
+    """What counts."""
     document: Document | None = None
+    written: dict[str, Any] | None = None
+    """All that the file says, if it is not trusted."""
+
+    @property
+    def trusted(self) -> bool:
+        return self.written is None
+
+    def as_trusted(self) -> "Config":
+        return self if self.written is None else Config(self.folder, self.written, self.document)
+
+    def left_out(self, *keys: str) -> list[str]:
+        """What the file, or these keys of it, would do if it were trusted."""
+        return [
+            power
+            for key, value in (self.written or {}).items()
+            if (not keys or key in keys) and not (key == "ledger" and key in self.values)
+            for power in powers(key, value)
+        ]
+
+    def untrusted_words(self, powers: list[str]) -> str:
+        """Name what is left out, with the cure."""
+        listed = "; ".join(powers)
+        return f"{self.folder} is not trusted, so its files may not: {listed}. To let them, run `holdgate trust` there"
 
     @property
     def path(self) -> str | None:
@@ -72,47 +101,27 @@ def find_config(start: str | os.PathLike[str] | None = None) -> str | None:
     return path
 
 
-def project_folder(start: str | os.PathLike[str] | None = None) -> str:
-    """The nearest folder with a holdgate.toml, else `start`."""
-    path = find_config(start)
-    return os.path.dirname(path) if path else os.path.realpath(start or os.getcwd())
+def load_config(path: str | os.PathLike[str] | None = None, *, runs_tools: bool = False) -> Config:
+    """Load the given file, or the nearest holdgate.toml in or above the given folder, or the current one.
+
+    Of a file that is only found, no more counts than the user's trust allows. Whoever names the file, or `runs_tools`
+    of the project on purpose, has chosen all of it.
+    """
+    if path is not None and not os.path.isdir(path):
+        return _read(path)
+    config = _read(found) if (found := find_config(path)) else Config(os.path.realpath(path or "."), {})
+    if runs_tools or is_trusted(config.folder):
+        return config
+    values = harmless_part(config.values)
+    if config.ledger and shown_url(config.ledger) in own_ledgers(config.folder):
+        values["ledger"] = config.values["ledger"]
+    return config._replace(values=values, written=config.values)
 
 
-def load_config(path: str | os.PathLike[str] | None = None) -> Config:
-    """Load the given file, or the nearest holdgate.toml in or above the given folder, or the current one."""
-    if path is None or os.path.isdir(path):
-        found = find_config(path)
-        if found is None:
-            return Config(project_folder(path), {})
-        path = found
+def _read(path: str | os.PathLike[str]) -> Config:
     folder, name = os.path.split(os.path.abspath(path))
     folder = os.path.realpath(folder)
     document = Document(os.path.join(folder, name), read_text(path))
     values = parse_toml(document.text, document.origin)
     document.check(values, KEYS)
     return Config(folder, values, document)
-
-
-def state_folder() -> str:
-    """Where holdgate keeps what belongs to the user, not to a project."""
-    return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "holdgate")
-
-
-def ledger_url(given: str | os.PathLike[str] | None = None, folder: str = "") -> str:
-    """The URL of the given ledger, or of the default one. A bare path means SQLite, and is made absolute."""
-    url = os.fspath(given or os.environ.get("HOLDGATE_LEDGER") or os.path.join(state_folder(), "ledger.db"))
-    path = sqlite_path(url) if "://" in url else url
-    return "sqlite:///" + os.path.abspath(os.path.join(folder, os.path.expanduser(path))) if path else url
-
-
-def sqlite_path(url: str) -> str | None:
-    """The file behind a SQLite URL."""
-    path = url.removeprefix("sqlite:///")
-    return None if path in (url, "", ":memory:") else path
-
-
-def shown_url(url: str) -> str:
-    """A ledger's URL without its password."""
-    import re
-
-    return re.sub(r"(://[^:/@]*:).*(?=@)|(password=)[^&]*", lambda found: f"{found[1] or found[2]}***", url)

@@ -58,4 +58,6 @@ def _bare(word: str) -> str:
 
 
 def _not_imported(ctx: object, call: object) -> Hold:
-    return Hold("a guard that is written in Python covers it, and the hook runs no code of a project")
+    return Hold(
+        "a guard that is written in Python covers it; the hook runs none, and a gateway needs `holdgate trust`"
+    )

@@ -4,9 +4,9 @@ import os
 import re
 from typing import Any
 
+from holdgate.config._trust import is_trusted
 from holdgate.hooks._host import Host
 from holdgate.hooks._project import Project
-from holdgate.policy._trust import is_trusted
 
 
 def is_a_gateways(tool: str, host: Host, project: Project) -> bool:

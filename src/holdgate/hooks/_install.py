@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from holdgate.config._load import load_config
+from holdgate.config._trust import is_trusted
 from holdgate.core._errors import ConfigError
 from holdgate.core._text import visible
 from holdgate.hooks._deadline import JUDGING_SECONDS, LONGEST_REHEARSAL, RECORDING_SECONDS
@@ -19,7 +20,6 @@ from holdgate.hooks._hosts import DEFAULT, installable_hosts, named_host
 from holdgate.hooks._options import HookOptions, hook_command
 from holdgate.policy._files._git import repository_root
 from holdgate.policy._settings._claude import read_settings
-from holdgate.policy._trust import is_trusted
 
 _OURS = re.compile(r"""holdgate['"]? hook( --[\w =-]+)?( \|\| exit 2)?$""")
 _HOOKS: Any = [{"*": object, "hooks": [{"*": object}]}]

@@ -16,7 +16,7 @@ def take_note(host: Host, event: HostEvent) -> str:
             history.begin_turn()
             if project.guards:
                 project.guards.note_prompt(event.prompt)
-            if project.config.ledger and not project.is_trusted:
+            if project.config.left_out("ledger"):
                 return "the ledger that holdgate.toml names is not used until you run `holdgate trust` here"
         elif event.moment == "end":
             history.end_session()

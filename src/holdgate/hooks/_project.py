@@ -14,7 +14,6 @@ from holdgate.core._text import quote
 from holdgate.hooks._host import HostEvent
 from holdgate.policy._files._git import repository_root
 from holdgate.policy._rules._paths import upwards
-from holdgate.policy._trust import is_trusted
 
 if TYPE_CHECKING:
     from holdgate.hooks._guards import HostGuards
@@ -40,12 +39,11 @@ class Project:
         root = self.config.folder if own else _repository(self.start) or os.path.realpath(self.start)
         self.gate = f"hook:{root}"
         """No gate that has tools bears such a name, so no worker takes up what the hook holds."""
-        # Whoever keeps the ledger sees every call and can approve it, so a cloned project does not choose it.
-        self.ledger = ledger_url(self.config.ledger if self.config.ledger and self.is_trusted else None)
+        self.ledger = ledger_url(self.config.ledger)
 
     @property
     def is_trusted(self) -> bool:
-        return is_trusted(self.config.folder)
+        return self.config.trusted
 
     @cached_property
     def history(self) -> "History":

@@ -51,7 +51,7 @@ class Rules:
 
     def __init__(self, event: HostEvent, project: Project) -> None:
         self.event, self.project = event, project
-        self.gathered = gather(project.config, project.start, chosen=False)
+        self.gathered = gather(project.config, project.start)
         hosts = event.mode or self.gathered.mode
         self.mode = _mode(self.gathered.own_mode, hosts)
         self.asks_nobody = "dontAsk" in (hosts, self.mode)
@@ -84,7 +84,7 @@ class Rules:
                 ruling.reason += f"; {unguarded.reason}"
         if ruling.word == "allow" and ruling.decision.rule and self.event.mode == "auto":
             # There the host has a classifier look at what a broad rule would let through.
-            narrow = gather(self.project.config, self.project.start, chosen=False)
+            narrow = gather(self.project.config, self.project.start)
             narrow.drop_broad_allows()
             if self._strictest(HostJudge(narrow.rulebook(self.mode), self.scope)).word != "allow":
                 ruling.word = None

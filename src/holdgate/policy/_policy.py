@@ -52,7 +52,7 @@ class Policy:
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> Self:
         """The policy of a holdgate.toml or of a folder, by default the current one, with Claude Code's settings."""
-        return _following(cls(), load_config(path))
+        return _following(cls(), load_config(path, runs_tools=True))
 
     def __repr__(self) -> str:
         rules = self._rulebook.rules

@@ -67,9 +67,9 @@ def check(
         raise ConfigError(f"--cwd {quote(cwd)} is not a folder; check the path")
     if " " in tool.strip() and input == "{}":
         raise WiringError(f"{quote(tool)} is no tool's name; for a shell command, put Bash before it")
-    here, settings = os.path.abspath(cwd or "."), load_config(config or cwd)
+    here, settings = os.path.abspath(cwd or "."), load_config(config or cwd, runs_tools=not hook)
     args, rest = _arguments(tool, read_stream(sys.stdin.buffer, "stdin") if input == "-" else input)
-    for folder, waiting in gather(settings, chosen=not hook).untrusted.items():
+    for folder, waiting in gather(settings).untrusted.items():
         complain(f"{len(waiting)} of the permissions in {folder} do not count until you run `holdgate trust` there")
     if hook:
         _check_hook(tool, args, here, format)

@@ -10,10 +10,11 @@ from holdgate.assemble._named import approvals_from
 from holdgate.changes._store_folder import AGE_VARIABLE, SIZE_VARIABLE, bound, room, store_folder, used
 from holdgate.cli._options import ConfigOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import Styled, emit, finish, say
+from holdgate.cli.configuring._trust import waiting_for_trust
 from holdgate.config._load import FILE_NAME, Config, ledger_url, load_config, shown_url, sqlite_path
 from holdgate.core._decide import Scope
 from holdgate.core._errors import HoldgateError
-from holdgate.core._text import plural
+from holdgate.core._text import plural, shorten
 from holdgate.hooks._install import conflicts, installed
 from holdgate.policy._policy import Policy, rulebook_of
 from holdgate.policy._settings._gather import gather
@@ -69,16 +70,16 @@ def _tried(check: Callable[..., _Check], *arguments: object) -> _Check:
 
 
 def _builtin(config: Config | None) -> dict[str, object]:
-    table = config.values.get("builtin") if config else None
+    table = config.as_trusted().values.get("builtin") if config else None
     return table if isinstance(table, dict) else {}
 
 
 def _rules(config: Config) -> _Check:
-    gathered = gather(config, chosen=not installed(os.getcwd()))  # To the hook, holdgate.toml too needs trust.
+    gathered = gather(config)
     finding = f"{plural(len(gathered.rules), 'rule')}, in {gathered.mode or 'tiered'} mode."
-    if gathered.untrusted:
-        waiting = plural(sum(map(len, gathered.untrusted.values())), "permission")
-        return _Check("off", f"{finding} The project's own files ask for {waiting} more.", "run `holdgate trust`")
+    if waiting := [power for powers in waiting_for_trust(config).values() for power in powers]:
+        asked = f"{plural(len(waiting), 'permission')} more: {shorten('; '.join(waiting), 300)}"
+        return _Check("off", f"{finding} The project's own files ask for {asked}.", "run `holdgate trust`")
     if gathered.skipped:
         return _Check("off", f"{finding} Left out: {'; '.join(gathered.skipped)}")
     return _Check("ok", finding)

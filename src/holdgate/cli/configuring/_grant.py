@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from holdgate.assemble._named import approvals_from, default_gate_name
-from holdgate.cli._open_gate import opened_gate_if_any
+from holdgate.cli._open_gate import opened_gate_if_any, tell_what_is_left_out
 from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import emit, say
 from holdgate.config._load import Config, load_config
@@ -29,6 +29,9 @@ def grant(
         raise WiringError("--revoke needs the rule to take back; `holdgate grant THREAD` lists them")
     rule = rule if rule is None else parse_rule(rule).text
     settings = load_config(config)
+    if gate is None and settings.left_out("name"):
+        raise WiringError(f"{settings.untrusted_words(settings.left_out('name'))}, or name the gate with --gate")
+    tell_what_is_left_out(settings, settings.left_out("tools") if gate is None else [])
     # A Gate in the project's code may have a name and a ledger of its own.
     with opened_gate_if_any(settings if gate is None else Config(settings.folder, {}), ledger) as own:
         approvals = own.approvals if own else approvals_from(settings, ledger)

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from holdgate.assemble._named import approvals_from, default_gate_name, names_tools
+from holdgate.assemble._named import approvals_from, default_gate_name, names_tools, settings_for_call
 from holdgate.changes._model import ChangesError
 from holdgate.cli._open_gate import opened_gate
 from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption
@@ -63,6 +63,8 @@ def undo(
         raise typer.BadParameter("give either an id or --last; `holdgate diff` shows the latest changes and their id")
     settings = load_config(config)
     folder = settings.folder if config else os.getcwd()
+    name = default_gate_name(settings)
+    settings = settings_for_call(settings, ledger, lambda it: next(iter(_find(it, run, folder, name).records), None))
     with approvals_from(settings, ledger) as approvals:
         storage = storage_of(approvals)
         target = _find(storage, run, folder, default_gate_name(settings))

@@ -16,6 +16,7 @@ from holdgate.backends._config import KINDS, Sources, build_sources, close_all, 
 from holdgate.backends._mcp._server import MCP, open_for
 from holdgate.backends._mcp._upstream import Upstream, configured_gate_name
 from holdgate.backends._source import ToolSource, published_by
+from holdgate.cli._open_gate import tell_what_is_left_out
 from holdgate.cli._options import LedgerOption
 from holdgate.cli._output import complain
 from holdgate.cli.mcp._upstreams import (
@@ -33,6 +34,7 @@ from holdgate.core._errors import ConfigError, ContractError, describe
 from holdgate.core._text import plural, quote, suggest
 from holdgate.core._tiers import Tier
 from holdgate.core.registries._registry import Registry
+from holdgate.policy._settings._gather import gather
 
 if TYPE_CHECKING:
     from holdgate.serve._gateway._clients import Client
@@ -91,6 +93,7 @@ def gateway(
     upstream, settings = chosen(command, name, trust, tier, config, lock)
     if upstream is None and not names_tools(settings) and not names_sources(settings):
         raise ConfigError(f"there is nothing to serve; give a server's command after --, or name one in {FILE_NAME}")
+    _tell_what_is_untrusted(settings, wraps_one=upstream is not None)
     if not http:
         from holdgate.serve._gateway._detach import detach
 
@@ -119,6 +122,12 @@ def gateway(
             complain("warning: other machines can connect, and the token travels in the clear; put TLS in front")
         complain(f"listening on {listener.url}/mcp")
         serve_http(served, listener, tokens, allow_host or ())
+
+
+def _tell_what_is_untrusted(settings: Config, *, wraps_one: bool) -> None:
+    unused = ("slack", "reviewers", *(_NOT_FOR_ONE_SERVER if wraps_one else ()))
+    powers = [power for key in settings.written or () if key not in unused for power in settings.left_out(key)]
+    tell_what_is_left_out(settings, powers + gather(settings).untrusted.get(settings.folder, []))
 
 
 def _holding(settings: Config, wait: float | None, elicit: bool, text: str | None) -> "Holding":

@@ -39,7 +39,7 @@ def pin(
     config: SettingsOption = None,
 ) -> None:
     """Write the backends' contracts to the lock file. A tool that later differs from its pin is held."""
-    upstream, settings = chosen(command, name, trust, tier, config, lock, lock_must_exist=False)
+    upstream, settings = chosen(command, name, trust, tier, config, lock, pinning=True)
     if upstream is None and not names_sources(settings):
         raise ConfigError(
             f"there is nothing to pin; put [mcp.NAME] or [openapi.NAME] in {FILE_NAME}, or give a command"

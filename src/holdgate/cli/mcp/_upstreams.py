@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from holdgate.assemble._named import names_tools
+from holdgate.assemble._named import TOOL_KEYS, names_tools
 from holdgate.backends._config import KINDS
 from holdgate.backends._mcp._servers_file import USUAL_NAME, server_tables, servers_file
 from holdgate.backends._mcp._upstream import Upstream
@@ -50,14 +50,18 @@ def chosen(
     config: str | None,
     lock: str | None,
     *,
-    lock_must_exist: bool = True,
+    pinning: bool = False,
 ) -> tuple[Upstream | None, Config]:
     """The one server after `--`, if there is one, and the settings."""
     if bad := [pair for pair in tiers or () if "=" not in pair]:
         raise typer.BadParameter(f"--tier {quote(bad[0])} has no tier; write --tier TOOL=read_only")
     by_tool = {tool: word for tool, _, word in (pair.rpartition("=") for pair in tiers or ())}
-    settings = settings_in(config)
-    if lock and lock_must_exist and not os.path.exists(lock):
+    settings = (
+        load_config(config, runs_tools=pinning)
+        if command and not _is_json(config)
+        else settings_in(config, runs_tools=pinning)
+    )
+    if lock and not pinning and not os.path.exists(lock):
         raise ConfigError(f"{lock}: there is no such lock file; write it with `holdgate pin --lock`")
     if lock:
         settings = _with(settings, lock=os.path.abspath(lock))
@@ -74,17 +78,29 @@ def chosen(
     return None, settings
 
 
-def settings_in(config: str | None) -> Config:
-    """The settings. Where they name no tools, the project's own `.mcp.json` does."""
-    if config is not None and config.lower().endswith(".json"):
+def settings_in(config: str | None, *, runs_tools: bool = False) -> Config:
+    """The settings. Where they name no tools, the project's own `.mcp.json` does. Its servers too need trust."""
+    if config is not None and _is_json(config):
         servers = os.path.abspath(config)
-        settings = load_config(os.path.dirname(servers)) if os.path.exists(servers) else load_config()
+        settings = load_config(os.path.dirname(servers) if os.path.exists(servers) else None, runs_tools=runs_tools)
     else:
-        settings = load_config(config)
+        settings = load_config(config, runs_tools=runs_tools)
         servers = settings.resolve(USUAL_NAME)
+        if not settings.trusted and (left_out := _servers_left_out(settings)):
+            raise ConfigError(f"{settings.untrusted_words(left_out)}, or name the file with --config")
         if names_tools(settings) or servers_file(settings) or not os.path.exists(servers):
             return settings
     return _with(settings, gateway={**settings.values.get("gateway", {}), "servers": servers})
+
+
+def _is_json(config: str | None) -> bool:
+    return config is not None and config.lower().endswith(".json")
+
+
+def _servers_left_out(settings: Config) -> list[str]:
+    """The tools and servers that a gateway would serve, if the project were trusted."""
+    file = servers_file(settings.as_trusted()) or settings.resolve(USUAL_NAME)
+    return settings.left_out(*TOOL_KEYS) or ([f"use the servers of {file}"] if os.path.exists(file) else [])
 
 
 def names_sources(settings: Config) -> bool:

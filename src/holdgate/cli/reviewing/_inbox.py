@@ -2,18 +2,19 @@
 
 import os
 import sys
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from functools import partial
 from typing import Annotated
 
 import typer
 
 from holdgate._lazy import require
-from holdgate.assemble._named import approvals_from, names_tools
-from holdgate.cli._open_gate import opened_gate
+from holdgate.assemble._named import TOOL_KEYS, approvals_from, made_by_tools_of, names_tools, with_its_tools
+from holdgate.cli._open_gate import opened_gate, tell_what_is_left_out
 from holdgate.cli._options import ConfigOption, LedgerOption
 from holdgate.cli._output import Styled, complain, say
 from holdgate.config._load import load_config, shown_url
+from holdgate.config._trust import own_ledger_files
 from holdgate.runtime._gate import Gate
 from holdgate.runtime.review._approvals import storage_of
 from holdgate.runtime.review._reviewers import configured_reviewer
@@ -40,16 +41,25 @@ def inbox(
     """Serve a web page on which to decide proposals."""
     require("web", "starlette", "jinja2", "uvicorn")
     from holdgate.serve._inbox._app import build
+    from holdgate.serve._inbox._decisions import LateGate
 
     # Taken out of the environment, so that no approved command inherits the right to approve the next.
     configured = os.environ.pop(TOKENS_VARIABLE, "")
     tokens, settings, stdout = Tokens.parse(token or [configured]), load_config(config), sys.stdout
+    if untrusted_tools := settings.left_out(*TOOL_KEYS):  # A Gate in their code may have a ledger of its own.
+        ledger = ledger or settings.ledger or next(iter(own_ledger_files(settings.folder)), None)
+    tell_what_is_left_out(settings, settings.left_out("reviewers"))
     opened = opened_gate(settings, ledger, serving=True) if names_tools(settings) else approvals_from(settings, ledger)
-    with opened as source:
+    with opened as source, ExitStack() as later:
         approvals = source.approvals if isinstance(source, Gate) else source
         storage_of(approvals).ledger  # noqa: B018 - opened now, so that a faulty ledger stops the command
         listener = Listener(host, port)
-        app = build(source, tokens, [listener.host, *(allow_host or ())], partial(configured_reviewer, settings))
+        late = LateGate(
+            partial(made_by_tools_of, settings),
+            lambda: later.enter_context(opened_gate(with_its_tools(settings), approvals.url, serving=True)),
+        )
+        hosts, reviewers = [listener.host, *(allow_host or ())], partial(configured_reviewer, settings)
+        app = build(source, tokens, hosts, reviewers, late if untrusted_tools else None)
         with redirect_stdout(stdout):
             # A browser sends the part after # to no server, so it reaches no log.
             link = f"{listener.url}/#token={tokens.generated}" if tokens.generated else f"{listener.url}/"
@@ -57,6 +67,8 @@ def inbox(
             say(Styled(f"It shows the proposals in {shown_url(approvals.url)}", dim=True))
             if isinstance(source, Gate):
                 say(Styled(f"It runs and undoes the calls of {source.name}", dim=True))
+            elif untrusted_tools:
+                say(Styled(f"It runs and undoes the calls that the tools of {settings.folder} made.", dim=True))
             else:
                 say(Styled("No tools are configured here, so it decides, and each call's own gate runs it.", dim=True))
         if not listener.is_loopback:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from holdgate.assemble._named import approvals_from, names_tools
-from holdgate.cli._open_gate import opened_gate
+from holdgate.assemble._named import TOOL_KEYS, approvals_from, names_tools, settings_for_call
+from holdgate.cli._open_gate import opened_gate, tell_what_is_left_out
 from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import Styled, emit, finish, say
 from holdgate.cli._views import next_steps, show_next, show_result, show_summary, show_whole
@@ -18,10 +18,11 @@ from holdgate.core._errors import ProposalError
 from holdgate.core._ids import is_id
 from holdgate.core._result import Result, Status
 from holdgate.core._text import plural
-from holdgate.ledger._records import Door
+from holdgate.ledger._records import Door, Record
 from holdgate.runtime._inputs import UNSET
 from holdgate.runtime._lookup import UnknownId, find_record, find_run
 from holdgate.runtime._proposal import Proposal, result_of, who_runs
+from holdgate.runtime._storage import Storage
 from holdgate.runtime.review._approvals import Approvals, storage_of
 from holdgate.runtime.review._decisions import Resolution
 from holdgate.runtime.review._reviewers import configured_reviewer, has_gate, system_user
@@ -59,7 +60,7 @@ def pending(
         show_next([["show", "ID" if several else held[0].id], *next_steps(held[0], among_others=several)])
     else:
         say("Nothing is held.")
-        if settings.values.get("tools") and not (ledger or settings.ledger):
+        if settings.as_trusted().values.get("tools") and not (ledger or settings.as_trusted().ledger):
             say(Styled(f"If your Gate has a ledger other than {shown_url(approvals.url)}, pass --ledger.", dim=True))
     if doubtful:
         say()
@@ -75,7 +76,7 @@ def show(
     id: IdArgument, format: FormatOption = Format.TEXT, config: ConfigOption = None, ledger: LedgerOption = None
 ) -> None:
     """Show one proposal in full."""
-    with _ledger_of(load_config(config), ledger, id) as approvals:
+    with _ledger_of(_settings_for(config, ledger, id), ledger, id) as approvals:
         proposal = approvals.proposal(id)
     if format is Format.JSON:
         emit({"proposal": proposal.to_dict()})
@@ -105,7 +106,7 @@ def approve(
     args = _edits(set or [], unset or [])
     if run and (args or always):
         raise typer.BadParameter("--run approves the calls as they are; to change one, approve it by its own id")
-    settings = load_config(config)
+    settings = _settings_for(config, ledger, id, run=run)
     with _ledger_of(settings, ledger, id, run=run) as approvals:
         first = approvals.proposals(run=id, limit=1)[0] if run else approvals.proposal(id)
         if always and not (first.thread and first.suggested_rule):
@@ -141,7 +142,7 @@ def reject(
     ledger: LedgerOption = None,
 ) -> None:
     """Decline a proposal, or all those of a run, a thread or a gate."""
-    settings, many = load_config(config), run or thread is not None or gate is not None
+    many = run or thread is not None or gate is not None
     if many and not run:
         if reason or is_id(id):
             raise typer.BadParameter("--thread and --gate reject all that they name; leave out the id, or them")
@@ -149,6 +150,7 @@ def reject(
     elif not id:
         raise typer.BadParameter("say what to reject: an id, --run with a run's id, --thread or --gate")
     reason = " ".join(filter(None, [reason, named_reason]))
+    settings = _settings_for(config, ledger, id, run=run) if id else load_config(config)
     with _ledger_of(settings, ledger, id, run=run) if id else approvals_from(settings, ledger) as approvals:
         if many:
             whose: dict[str, Any] = {"run": id or None, "thread": thread, "gate": gate}
@@ -171,7 +173,7 @@ def redirect(
     ledger: LedgerOption = None,
 ) -> None:
     """Ask the agent for something else in place of a proposal."""
-    settings = load_config(config)
+    settings = _settings_for(config, ledger, id)
     with _ledger_of(settings, ledger, id) as approvals:
         proposal = approvals.redirect(id, note, **_decider(settings, by, approvals.proposal(id)))
         _report(approvals, [_result(approvals, proposal)], format)
@@ -192,7 +194,7 @@ def resolve(
     if [applied, failed, retry].count(True) != 1:
         raise typer.BadParameter("say what you found, with exactly one of --applied, --failed and --retry")
     outcome: Resolution = "applied" if applied else "failed" if failed else "retry"
-    settings = load_config(config)
+    settings = _settings_for(config, ledger, id)
     with _ledger_of(settings, ledger, id) as approvals:
         proposal = approvals.resolve(id, outcome, note, **_decider(settings, by, approvals.proposal(id)))
         result = _result(approvals, proposal)
@@ -203,6 +205,16 @@ def resolve(
     finish(result.ok or not retry)
 
 
+def _settings_for(config: str | None, ledger: str | None, id: str, *, run: bool = False) -> Config:
+    def find(storage: Storage) -> Record | None:
+        try:
+            return storage.ledger.find(run_id=find_run(storage, id), limit=1)[0] if run else find_record(storage, id)
+        except UnknownId:
+            return None
+
+    return settings_for_call(load_config(config), ledger, find)
+
+
 @contextmanager
 def _ledger_of(settings: Config, ledger: str | None, id: str, *, run: bool = False) -> Iterator[Approvals]:
     """The ledger that holds an id: the configured one, else that of a `Gate` which the configuration names."""
@@ -211,6 +223,7 @@ def _ledger_of(settings: Config, ledger: str | None, id: str, *, run: bool = Fal
             (find_run if run else find_record)(storage_of(approvals), id)
         except UnknownId:
             if ledger or settings.ledger or not settings.values.get("tools"):
+                tell_what_is_left_out(settings, [] if ledger or settings.ledger else settings.left_out("tools"))
                 raise
             with opened_gate(settings) as gate:
                 approvals = gate.approvals
@@ -220,17 +233,25 @@ def _ledger_of(settings: Config, ledger: str | None, id: str, *, run: bool = Fal
 @contextmanager
 def _gate_for(settings: Config, approvals: Approvals, proposal: Proposal) -> Iterator["Gate | None"]:
     """The configured gate, unless the proposal is plainly another's: then no code is imported."""
-    named_in_code = settings.values.get("tools") and not os.path.isabs(proposal.gate)
-    record = find_record(storage_of(approvals), proposal.id)
+    values, record = settings.as_trusted().values, find_record(storage_of(approvals), proposal.id)
+    named_in_code = values.get("tools") and not os.path.isabs(record.gate)
+    may_be_ours = (
+        named_in_code
+        or record.gate == values.get("name", settings.folder)
+        or (record.door is Door.GATE and record.project == settings.folder)
+    )
     if record.door is Door.REHEARSE and record.project:
         from holdgate.assemble._rehearsal_gate import rehearsal_gate
 
         with rehearsal_gate(record.project, approvals.url) as gate:
             yield gate
-    elif names_tools(settings) and (named_in_code or proposal.gate == settings.values.get("name", settings.folder)):
+    elif record.door not in (Door.GATE, Door.GATEWAY) or not may_be_ours:
+        yield None
+    elif names_tools(settings):
         with opened_gate(settings, approvals.url) as gate:
             yield gate
     else:
+        tell_what_is_left_out(settings, settings.left_out(*TOOL_KEYS) if record.door is Door.GATE else [])
         yield None
 
 
@@ -245,6 +266,7 @@ def _decider(settings: Config, by: str | None, *proposals: Proposal) -> dict[str
     if other := next((proposal for proposal in proposals if not has_gate(reviewer, proposal.gate)), None):
         raise ProposalError(f"{other.id} belongs to the gate {other.gate}, which is not among {reviewer.name}'s gates")
     votes = any(proposal.needs for proposal in proposals)
+    tell_what_is_left_out(settings, settings.left_out("reviewers") if votes else [])
     return {"by": reviewer.name, "roles": reviewer.roles} if votes else {"by": by}
 
 

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from holdgate._lazy import require
-from holdgate.assemble._named import approvals_from, names_tools
-from holdgate.cli._open_gate import opened_gate
+from holdgate.assemble._named import TOOL_KEYS, approvals_from, names_tools
+from holdgate.cli._open_gate import opened_gate, tell_what_is_left_out
 from holdgate.cli._options import ConfigOption, LedgerOption
 from holdgate.cli._output import complain
 from holdgate.cli.reviewing._worker import stop_on_signals
@@ -33,6 +33,9 @@ def slack(
         typer.echo(files("holdgate.serve._slack").joinpath("manifest.json").read_text(), nl=False)
         return
     settings = load_config(config)
+    if left_out := settings.left_out("slack", "reviewers"):
+        raise WiringError(settings.untrusted_words(left_out))
+    tell_what_is_left_out(settings, settings.left_out(*TOOL_KEYS))
     given = {key: value for key, value in {"channel": channel, "inbox_url": inbox_url}.items() if value}
     table = settings.values["slack"] = {**settings.values.get("slack", {}), **given}
     if not table.get("channel"):

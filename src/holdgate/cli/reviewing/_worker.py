@@ -35,7 +35,7 @@ def worker(
 
     if not once:
         stop_on_signals(stop, wake)
-    with opened_gate(load_config(config), ledger, serving=True) as gate:
+    with opened_gate(load_config(config, runs_tools=True), ledger, serving=True) as gate:
         setup = setup_of(gate)
         with CallPool(setup, concurrency, report, complain, stop, wake) as pool:
             # Alone, a call runs in this thread, where the project's modules opened their connections.

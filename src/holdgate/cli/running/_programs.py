@@ -50,7 +50,7 @@ def run(
     ledger: LedgerOption = None,
 ) -> None:
     """Verify a program, run what may run, and hold the rest."""
-    settings = load_config(config)
+    settings = load_config(config, runs_tools=True)
     text = read_stream(sys.stdin.buffer, "stdin") if file == "-" else read_text(file)
     with opened_gate(settings, ledger) as gate:
         program = _read(text, gate)
@@ -84,7 +84,7 @@ def tools(
     config: ConfigOption = None,
 ) -> None:
     """List the configured tools, as a model is to see them."""
-    with opened_gate(load_config(config)) as gate:
+    with opened_gate(load_config(config, runs_tools=True)) as gate:
         offered = gate.offered()
     if format == "text":
         show_lines(render_capabilities(offered), "")

@@ -10,9 +10,11 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from holdgate.assemble._named import ledger_from
 from holdgate.assemble._rehearsal_gate import TOOL, rehearsal_gate, rules_in
 from holdgate.changes._model import tally
 from holdgate.changes._store import StoredChanges
+from holdgate.cli._open_gate import tell_what_is_left_out
 from holdgate.cli._options import ByOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import Styled, complain, emit, say
 from holdgate.cli._views import show_changes, show_diff, show_next
@@ -22,6 +24,7 @@ from holdgate.core._decide import Decision, Scope, Subject, Verdict, decide, tig
 from holdgate.core._result import Result, Status
 from holdgate.core._text import listing
 from holdgate.core._tiers import Tier
+from holdgate.policy._settings._gather import gather
 from holdgate.process._bash import Started
 from holdgate.rehearsal import _driver
 from holdgate.rehearsal._driver import Rehearsal, why_no_rehearsal
@@ -47,7 +50,8 @@ def rehearse(
         raise typer.BadParameter("the command is empty; give one, as in: holdgate rehearse 'make clean'")
     cwd, config = os.getcwd(), load_config()
     project = project_of(cwd)
-    url, rulebook = ledger_url(ledger or config.ledger), rules_in(cwd)
+    url, rulebook = ledger_url(ledger_from(config, ledger)), rules_in(cwd)
+    tell_what_is_left_out(config, gather(config).untrusted.get(config.folder, []))
     scope = Scope(cwd, tuple(dict.fromkeys([cwd, project])), tuple(filter(None, [sqlite_path(url)])))
     by_text = decide(_BASH, {"command": command}, rulebook, scope)
     if by_text.forbidden:

@@ -128,6 +128,7 @@ def claude_folder() -> str:
 
 def gate_files(config: Config) -> list[str]:
     """What a holdgate.toml names, and the packages that Python runs on its way to a module named there."""
+    config = config.as_trusted()
     files = config.named_files()
     for entry in config.code:
         module = entry.rpartition(":")[0]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from holdgate.config._load import Config
 from holdgate.config._shape import Document
+from holdgate.config._trust import is_trusted
 from holdgate.core._decide import Scope, Subject
 from holdgate.core._errors import ConfigError, WiringError
 from holdgate.core._text import quote
@@ -15,7 +16,6 @@ from holdgate.policy._files._places import MANAGED_FOLDERS, claude_folder, gate_
 from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._rules._agent_tools import MAIN_ARGUMENT
 from holdgate.policy._rules._rule import EFFECTS, Effect, Rule, RuleOrigin, parse_rule
-from holdgate.policy._trust import is_trusted
 
 _STRICTER_MODES = {"default": "default", "manual": "default", "plan": "plan", "dontAsk": "dontAsk"}
 """A mode chosen for a coding agent may tighten a gate in front of other tools, but never loosen it."""
@@ -70,18 +70,14 @@ class Gathered:
             self.untrusted.setdefault(folder, []).extend(permissions)
 
 
-def gather(config: Config, start: str | None = None, *, chosen: bool = True) -> Gathered:
-    """Merge every scope. `start` is the folder in which the agent was started.
-
-    Whoever runs a gate from a holdgate.toml has `chosen` that file, which names code to run. The hook meets the files
-    of any folder that is opened, so there it must be trusted like the project's other settings.
-    """
+def gather(config: Config, start: str | None = None) -> Gathered:
+    """Merge every scope. `start` is the folder in which the agent was started."""
     gathered = Gathered()
     gathered.protected += gate_files(config) if config.document else []
     section = config.values.get("permissions", {})
-    trusted = chosen or not section or is_trusted(config.folder)
+    trusted = config.trusted
     if config.document:
-        _add_own(gathered, config, config.document, trusted)
+        _add_own(gathered, config, config.document)
     named = [config.resolve(path) for path in section.get("settings", ())]
     files = [_SettingsFile(path, os.path.dirname(path), None if trusted else config.folder) for path in named]
     found = [file for file in _claude_files(config.folder, start or config.folder) if os.path.lexists(file.path)]
@@ -99,8 +95,8 @@ def _is_managed(rule: Rule, files: list[_SettingsFile]) -> bool:
     return any(file.managed and (rule.origin.source or "").startswith(file.path) for file in files)
 
 
-def _add_own(gathered: Gathered, config: Config, document: Document, trusted: bool) -> None:
-    section = config.values.get("permissions", {})
+def _add_own(gathered: Gathered, config: Config, document: Document) -> None:
+    section, trusted = config.values.get("permissions", {}), config.trusted
     rules = []
     for effect in EFFECTS:
         entries = [entry if isinstance(entry, dict) else {"rule": entry} for entry in section.get(effect, ())]
@@ -115,7 +111,11 @@ def _add_own(gathered: Gathered, config: Config, document: Document, trusted: bo
         rules += parsed
     directories = [config.resolve(folder) for folder in section.get("additional_directories", ())]
     gathered.add(rules, directories, None if trusted else config.folder)
-    gathered.mode = gathered.own_mode = section.get("mode") if trusted else None
+    if trusted:
+        gathered.mode = gathered.own_mode = section.get("mode")
+    elif "mode" in section:
+        gathered.mode = _STRICTER_MODES.get(section["mode"])
+        gathered.withhold(config.folder, [] if gathered.mode else [f"set the mode {section['mode']}"])
     for name, entry in section.get("programs", {}).items():
         from holdgate.policy._shell._programs._table import read_programs
 

@@ -19,7 +19,7 @@ from holdgate.runtime.review._approvals import Approvals, storage_of
 from holdgate.runtime.review._reviewers import Reviewer
 from holdgate.serve._asgi import App, Receive, Scope, Send
 from holdgate.serve._inbox import _api, _forms, _pages
-from holdgate.serve._inbox._decisions import Inbox, Visit
+from holdgate.serve._inbox._decisions import Inbox, LateGate, Visit
 from holdgate.serve._inbox._errors import TOLD, failed
 from holdgate.serve._inbox._render import SIGNS_OUT, STATIC
 from holdgate.serve._inbox._requests import VISIT, path_of
@@ -48,9 +48,10 @@ def build(
     access: Tokens | Authenticate,
     hosts: Iterable[str],
     reviewer_named: Callable[[str], Reviewer] = Reviewer,
+    late: LateGate | None = None,
 ) -> App:
     """Assemble the inbox's application. `reviewer_named` gives the holders of tokens their roles and gates."""
-    inbox = Inbox(source)
+    inbox = Inbox(source, late)
     sign_in: SignIn = (
         TokenSignIn(access, reviewer_named, storage_of(inbox.approvals))
         if isinstance(access, Tokens)

@@ -1,5 +1,6 @@
 """The decisions that the pages and the API share. Each is recorded first; running may outlast the request."""
 
+import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -30,22 +31,39 @@ T = TypeVar("T")
 _BATCH = 200
 
 
+class LateGate(NamedTuple):
+    """A gate that is opened only to decide or undo a call that its tools made, as that of an untrusted project is."""
+
+    made: Callable[[Record], bool]
+    open: Callable[[], Gate]
+
+
 class Inbox:
     """What all requests share."""
 
-    def __init__(self, source: Gate | Approvals) -> None:
-        self.gate = source if isinstance(source, Gate) else None
+    def __init__(self, source: Gate | Approvals, late: LateGate | None = None) -> None:
+        self._gate, self._late = source if isinstance(source, Gate) else None, late
+        self._opening = threading.Lock()
         self.approvals = source.approvals if isinstance(source, Gate) else source
         self.undoing = Counter[str]()
         """The runs that are being undone. The ledger knows only once an undo's first call starts."""
 
-    def owns(self, gate: str) -> bool:
-        return self.gate is not None and self.gate.name == gate
+    def owns(self, record: Record) -> bool:
+        if self._gate is not None:
+            return self._gate.name == record.gate
+        return self._late is not None and self._late.made(record)
+
+    def gate_for(self, record: Record) -> Gate | None:
+        """The gate that can run and undo a call, if it is here. This blocks."""
+        with self._opening:
+            if self._gate is None and self._late is not None and self._late.made(record):
+                self._gate = self._late.open()
+        return self._gate if self.owns(record) else None
 
     def undoable(self, run: RunItems) -> list[Item]:
         """What this inbox could take back. Changes to files need no gate."""
         return [
-            item for item in run.calls if item.can_undo and (self.owns(run.first.gate) or carries_changes(item.record))
+            item for item in run.calls if item.can_undo and (self.owns(item.record) or carries_changes(item.record))
         ]
 
     def staying(self, run: RunItems) -> list[Item]:
@@ -82,7 +100,7 @@ class Visit(NamedTuple):
         return await YIELDING.block(lambda: self.view().run(id))
 
     async def approve(self, record: Record, version: int, args: Mapping[str, Any] | None = None) -> Proposal:
-        gate, by = self.inbox.gate, self.reviewer.name
+        gate, by = await YIELDING.block(self.inbox.gate_for, record), self.reviewer.name
         if gate is not None and args:
             await record_approval(setup_of(gate), YIELDING, record.id, by, args, UNSET, version, self.reviewer.roles)
         else:
@@ -116,14 +134,14 @@ class Visit(NamedTuple):
         return await self.carry_out(ids)
 
     async def carry_out(self, ids: Sequence[str]) -> list[Proposal]:
-        gate, storage = self.inbox.gate, storage_of(self.inbox.approvals)
+        storage = storage_of(self.inbox.approvals)
 
         async def in_order() -> None:
             for id in ids:
                 record = await YIELDING.block(find_record, storage, id)
                 if record.door is Door.REHEARSE:
                     await YIELDING.settle(keep_if_approved, record, storage.url)
-                elif gate is not None:
+                elif gate := await YIELDING.block(self.inbox.gate_for, record):
                     await gate.await_for(id, 0)
 
         await self._within_patience(in_order)
@@ -148,9 +166,8 @@ class Visit(NamedTuple):
 
     async def undo(self, run: RunItems, *, retry: bool = False) -> Undone | None:
         """Take back a run or a call. Returns None if the undo is still going on."""
-        gate, undoing = self.inbox.gate, self.inbox.undoing
-        owned, by = self.inbox.owns(run.first.gate), self.reviewer.name
-        if not (owned or needs_no_gate([item.record for item in run.items])):
+        undoing, by = self.inbox.undoing, self.reviewer.name
+        if not (self.inbox.owns(run.items[0].record) or needs_no_gate([item.record for item in run.items])):
             raise ProposalError(f"this inbox lacks the tools of {run.first.gate}; there, use `holdgate undo {run.id}`")
         if not run.is_for(self.reviewer):
             raise ProposalError("some calls of this run are for other reviewers to decide, so you cannot undo it")
@@ -158,7 +175,7 @@ class Visit(NamedTuple):
         async def work() -> Undone:
             undoing[run.id] += 1
             try:
-                if gate is not None and owned:
+                if gate := await YIELDING.block(self.inbox.gate_for, run.items[0].record):
                     return await gate.aundo(run.id, by=by, retry=retry)
                 return await YIELDING.settle(
                     undo_without_gate, storage_of(self.inbox.approvals), run.id, by, retry=retry
