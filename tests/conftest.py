@@ -6,9 +6,12 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from holdgate import Gate
+from holdgate.runtime import _caller
 from tests.desk import Desk, desk_tools
 from tests.postgres import Postgres, binaries
-from tests.support import unavailable
+from tests.support import ROOT, unavailable
+
+INSTALLED = _caller._installed_folders()
 
 settings.register_profile(
     "seeded",
@@ -49,6 +52,8 @@ def sandbox(tmp_path, tmp_path_factory, monkeypatch):
     for name in ("XDG_STATE_HOME", "XDG_CONFIG_HOME", "CLAUDE_CONFIG_DIR", "CLAUDE_PROJECT_DIR", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
+    # A gate that a test makes belongs to that folder, as one made at a prompt does, and not to this repository.
+    monkeypatch.setattr(_caller, "_installed_folders", lambda: (*INSTALLED, f"{ROOT}{os.sep}"))
 
 
 @pytest.fixture

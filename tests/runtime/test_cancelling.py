@@ -68,4 +68,4 @@ async def test_a_claimed_call_that_never_started_says_so(gate, ran, monkeypatch)
 async def test_a_key_is_not_left_under_way(gate, ran, monkeypatch):
     await cancelled_during(monkeypatch, RunKeys, "claim", gate.arun([ToolCall("change")], key="k"))
 
-    assert (gate.run([ToolCall("change")], key="k").results[0].status, ran) == ("skipped", [])
+    assert (gate.run([ToolCall("change")], key="k").results[0].status, ran) == ("applied", ["change"])

@@ -98,7 +98,7 @@ def _configured(tools: Registry, given: Options, config: Config, ledger: str | N
     options = given._replace(
         policy=given.policy or configured_policy(config),
         ledger=ledger or config.ledger or given.ledger,
-        name=given.name or values.get("name") or name or config.folder,
+        name=given.name or values.get("name") or name,
         limits=given.limits._replace(**values.get("limits", {})),
         guards=(*given.guards, *_guards(config)),
         on_hold=(*given.on_hold, *on_hold_of(config)),
@@ -107,9 +107,8 @@ def _configured(tools: Registry, given: Options, config: Config, ledger: str | N
     )
     code = loaded_files(config.folder) if config.code else []
     try:
-        return make_setup(
-            tools, options, config.folder if config.path else None, [*config.as_trusted().named_files(), *code]
-        )
+        protected = [*config.as_trusted().named_files(), *code]
+        return make_setup(tools, options, config.folder if config.path else None, protected, project=config.folder)
     except WiringError as error:
         raise config.error((), str(error)) from None
 

@@ -66,10 +66,12 @@ class Budget(Guard):
 
     async def _examine(self, case: Case) -> Examination:
         setting = case.setting
-        counter = digest([setting.gate, self._identity, await self._whose(case)])
-        charge = Charge(counter, self._seconds, await self._how_much(case), self._limit, self._refundable)
-        spent = await setting.pace.block(lambda: setting.ledger().counters.spent(counter))
-        left, earlier = self._limit - spent, case.assumed.get(counter)
+        whose, amount = await self._whose(case), await self._how_much(case)
+        counter = digest([setting.gate, self._identity, whose])
+        spent, *formerly = await setting.pace.block(self._spent, setting, whose)
+        limit = self._limit - sum(formerly)
+        charge = Charge(counter, self._seconds, amount, limit, self._refundable)
+        left, earlier = limit - spent, case.assumed.get(counter)
         if earlier:
             left -= earlier
         remark = f"{_number(left)} of {self._terms} left"
@@ -77,18 +79,23 @@ class Budget(Guard):
             return Examination(None, charge, remark)
         return Examination(await self._over(setting, charge, spent, earlier or Fraction()), charge, remark)
 
+    def _spent(self, setting: Setting, whose: str | None) -> list[Fraction]:
+        """What is spent under each of the gate's names."""
+        return [setting.ledger().counters.spent(digest([gate, self._identity, whose])) for gate in setting.gates()]
+
     async def _over(
         self, setting: Setting, charge: Charge, spent: Fraction, earlier: Fraction = Fraction()
     ) -> Hold | Deny:
         """Say how the limit would be passed, and what could be done. `earlier` is the program's own share."""
-        amount, left = charge.amount or Fraction(), self._limit - spent - earlier
+        limit = self._limit if charge.limit is None else charge.limit
+        amount, left = charge.amount or Fraction(), limit - spent - earlier
         fault = f"the limit of {self._terms} is used up"
         if self._amount is not None:
             fault = f"{_number(amount)} would pass the limit of {self._terms}, of which {_number(left)} is left"
         if earlier:
             fault += " after the calls sent before it"
         cure = "do not try again, and tell the user"
-        if earlier and spent + amount <= self._limit:
+        if earlier and spent + amount <= limit:
             cure = "send fewer calls together"
         elif self._seconds is not None and denies(self):
             lacking = amount - left

@@ -58,6 +58,4 @@ def _bare(word: str) -> str:
 
 
 def _not_imported(ctx: object, call: object) -> Hold:
-    return Hold(
-        "a guard that is written in Python covers it; the hook runs none, and a gateway needs `holdgate trust`"
-    )
+    return Hold("a guard that is written in Python covers it; the hook runs none, and a gateway needs `holdgate trust`")

@@ -31,6 +31,12 @@ class Setting(NamedTuple):
     """Opening it blocks."""
     context: Callable[[ToolCall, Sequence[ToolCall]], Awaitable[Context[Any]]] | None = None
     """Makes the context for a guard's own function, given the call and the program's earlier ones."""
+    former_gates: Callable[[], Sequence[str]] = tuple
+    """The gate's earlier names, under which guards have counted too. It blocks."""
+
+    def gates(self) -> list[str]:
+        """The gate's present name, and then those. It blocks."""
+        return [self.gate, *self.former_gates()]
 
 
 class Lacking(Exception):

@@ -39,17 +39,19 @@ class _Order(Guard):
         values = (argument(case.call.args, name) for name in self._same)
         return [None if value is None else as_key(value) for value in values]
 
-    def _counter(self, case: Case, values: object) -> str:
-        return digest([case.setting.gate, self._identity, case.thread(), values])
+    def _counter(self, case: Case, values: object, gate: str | None = None) -> str:
+        return digest([gate or case.setting.gate, self._identity, case.thread(), values])
 
     def _is_earlier(self, case: Case) -> bool:
         return case.setting.thread is not None and case.matches(self._earlier)
 
     async def _has_happened(self, case: Case, *values: object) -> bool:
-        counters, setting = [self._counter(case, each) for each in values], case.setting
-        return any(counter in case.assumed for counter in counters) or bool(
-            await setting.pace.block(lambda: setting.ledger().counters.present(counters))
-        )
+        def is_recorded() -> bool:
+            counters = [self._counter(case, each, gate) for gate in case.setting.gates() for each in values]
+            return bool(case.setting.ledger().counters.present(counters))
+
+        is_assumed = any(self._counter(case, each) in case.assumed for each in values)
+        return is_assumed or await case.setting.pace.block(is_recorded)
 
     def _which(self) -> tuple[str, str]:
         """The earlier calls in words, and what narrows them."""

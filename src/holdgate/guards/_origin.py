@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import product
 from typing import Any, NamedTuple
 
 from holdgate.core._errors import WiringError
@@ -94,7 +95,7 @@ class Origin(Guard):
     def _strange(self, case: Case, values: dict[tuple[str, str], set[str]]) -> list[tuple[str, str]]:
         prompts = [folded(prompt) for prompt in prompts_of(case.setting)]
         unsaid = {
-            value: [_counter(case, source, spelling) for source in self._sources for spelling in spellings]
+            value: [_counter(case, *each) for each in product(self._sources, spellings, case.setting.gates())]
             for value, spellings in values.items()
             if not any(stands_whole(spelling, prompts) for spelling in spellings)
         }
@@ -177,6 +178,6 @@ def _folded(text: str) -> str:
     return folded(text.strip())
 
 
-def _counter(case: Case, source: str, value: str | None) -> str:
+def _counter(case: Case, source: str, value: str | None, gate: str | None = None) -> str:
     """Only this digest of a source's value is stored. That of None stands for an output that is still to come."""
-    return digest([case.setting.gate, "origin", case.setting.thread, source, value])
+    return digest([gate or case.setting.gate, "origin", case.setting.thread, source, value])

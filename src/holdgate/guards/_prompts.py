@@ -29,15 +29,16 @@ def store_prompt(setting: Setting, text: str) -> None:
         return prompts
 
     if setting.thread is not None and text.strip() and text not in prompts_of(setting):
-        setting.ledger().memory.update(_key(setting), add)
+        setting.ledger().memory.update(_key(setting, setting.gate), add)
 
 
 def forget_prompts(setting: Setting) -> None:
-    setting.ledger().memory.update(_key(setting), lambda old: None)
+    for gate in setting.gates():
+        setting.ledger().memory.update(_key(setting, gate), lambda old: None)
 
 
 def prompts_of(setting: Setting) -> list[str]:
-    return list(setting.ledger().memory.get(_key(setting)) or ())
+    return [prompt for gate in setting.gates() for prompt in setting.ledger().memory.get(_key(setting, gate)) or ()]
 
 
 def folded(text: str) -> str:
@@ -68,5 +69,5 @@ def is_enclosing(character: str) -> bool:
     return character in _QUOTES_AND_BRACKETS or unicodedata.category(character) in _ENCLOSING
 
 
-def _key(setting: Setting) -> str:
-    return digest([setting.gate, setting.thread, "prompts"])
+def _key(setting: Setting, gate: str) -> str:
+    return digest([gate, setting.thread, "prompts"])

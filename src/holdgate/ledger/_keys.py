@@ -52,6 +52,10 @@ class RunKeys:
             self._leases.hold(digest)
         return taken
 
+    def leave(self, digest: str) -> None:
+        """Stop renewing a key's lease."""
+        self._leases.release(digest)
+
     def release(self, digest: str) -> None:
         """Say that the run has ended. The key stays taken."""
         self._leases.release(digest)

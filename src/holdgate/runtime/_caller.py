@@ -4,10 +4,13 @@ import os
 import sys
 import sysconfig
 import traceback
+from contextlib import suppress
 from functools import cache
 
-from holdgate.config._load import find_config
+from holdgate.config._load import find_config, load_config
 from holdgate.config._project import marked_project
+from holdgate.config._trust import note_own_ledger
+from holdgate.core._errors import ConfigError
 
 
 def calling_file() -> str | None:
@@ -23,6 +26,19 @@ def project_of_file(file: str) -> str:
     """A program's project. Some hosts make an application's folder the home, so a holdgate.toml there counts too."""
     folder = os.path.dirname(file)
     return marked_project(folder) or os.path.dirname(find_config(folder) or file)
+
+
+def note_ledger_of(file: str, url: str) -> None:
+    """Let the command find a program's calls without importing it, if its holdgate.toml names it or its ledger."""
+    with suppress(ConfigError):
+        config = load_config(os.path.dirname(file))
+        whole = config.as_trusted()
+        if not config.trusted and (url == whole.ledger or any(_is_in(file, named) for named in whole.named_files())):
+            note_own_ledger(config.folder, url)
+
+
+def _is_in(file: str, place: str) -> bool:
+    return file == place or file.startswith(place + os.sep)
 
 
 def _is_installed(file: str) -> bool:

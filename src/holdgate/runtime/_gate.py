@@ -16,6 +16,7 @@ from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._catalog import catalog_of
 from holdgate.core.verification._verifiers import Verifier
 from holdgate.policy._policy import Policy, rulebook_of
+from holdgate.runtime._caller import calling_file, note_ledger_of, project_of_file
 from holdgate.runtime._guarding import record_prompt
 from holdgate.runtime._inputs import UNSET, Args, Folder
 from holdgate.runtime._lookup import find_record
@@ -48,7 +49,7 @@ class Gate:
         tools: A registry. Later changes to it take effect from the next program on.
         policy: The rules and mode. By default `Policy()`.
         ledger: A URL or a path. By default `HOLDGATE_LEDGER`, else a SQLite file in the user's state folder.
-        name: Only a gate of this name runs its proposals. By default the project folder.
+        name: Only a gate of this name runs its proposals. By default the project of the program that makes it.
         state: What handlers and premise readers get when no other state is given.
         load_state: Gives the state for a thread, also to a held call that runs days later. If it has a parameter
             named `principal`, it gets that too.
@@ -99,8 +100,11 @@ class Gate:
             remind_after=remind_after,
             guards=tuple(guards) if isinstance(guards, Iterable) else (guards,),
         )
-        config = find_config()
-        self._adopt(make_setup(tools, options, config and os.path.dirname(config)))
+        config, caller = find_config(), calling_file()
+        project = caller and project_of_file(caller)
+        self._adopt(make_setup(tools, options, config and os.path.dirname(config), project=project))
+        if caller and options.ledger:
+            note_ledger_of(caller, self._setup.storage.url)
         check_guards(self._setup)
         if policy is not None:
             warn_of_idle_rules(self._setup)

@@ -1,6 +1,7 @@
 """A gate's guards, set to work in one session."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from holdgate.core._call import ToolCall
@@ -48,7 +49,8 @@ def _setting(session: Session, pace: Pace) -> "Setting":
         return ctx
 
     setup, thread = session.setup, label(session.root_thread)
-    return Setting(setup.name, thread, session.principal, pace, lambda: session.scope, lambda: setup.ledger, context)
+    place, former = (setup.name, thread, session.principal), partial(setup.storage.former_names, setup.name)
+    return Setting(*place, pace, lambda: session.scope, lambda: setup.ledger, context, former)
 
 
 _UNDECIDED = Decision(Verdict.PROPOSE, Tier.IRREVERSIBLE, "the guards are being asked")

@@ -2,9 +2,11 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from holdgate.core._json import digest
+from holdgate.runtime._storage import Storage
 
 
 class LocalMemory:
@@ -39,3 +41,17 @@ class LocalMemory:
 def memory_key(gate: str, thread: str, key: str) -> str:
     """Where the ledger keeps one of a thread's values."""
     return digest([gate, thread, key])
+
+
+def thread_key(storage: Storage, gate: str, thread: str, key: str) -> str:
+    """`memory_key`, after a value that was kept under a former name of the gate has been moved there. It blocks."""
+    memory, present = storage.ledger.memory, memory_key(gate, thread, key)
+    for name in storage.former_names(gate):
+        if (old := memory.get(former := memory_key(name, thread, key))) is not None:
+            memory.update(present, partial(_or_else, old))
+            memory.update(former, lambda _: None)
+    return present
+
+
+def _or_else(fallback: Any, value: Any) -> Any:
+    return fallback if value is None else value

@@ -15,7 +15,7 @@ from holdgate.core.tools._catalog import catalog_of
 from holdgate.ledger._records import Record
 from holdgate.policy._policy import rulebook_of
 from holdgate.runtime._inputs import UNSET, Folder, label, root_of
-from holdgate.runtime._memory import memory_key
+from holdgate.runtime._memory import thread_key
 from holdgate.runtime._setup import Setup
 
 GRANTS, _PLACE = "grants", "place"
@@ -64,13 +64,15 @@ class Session:
         """A JSON value that this thread remembers, or None."""
         if self.thread is None:
             return self.setup.memory.get(key)
-        return self.setup.ledger.memory.get(memory_key(self.setup.name, self.thread, key))
+        return self.setup.ledger.memory.get(thread_key(self.setup.storage, self.setup.name, self.thread, key))
 
     def update(self, key: str, change: Callable[[Any], Any]) -> Any:
         """Replace a remembered value with what `change` returns, atomically. It must not alter the old value."""
         if self.thread is None:
             return self.setup.memory.update(key, change)
-        return self.setup.ledger.memory.update(memory_key(self.setup.name, self.thread, key), change)
+        return self.setup.ledger.memory.update(
+            thread_key(self.setup.storage, self.setup.name, self.thread, key), change
+        )
 
     def restore(self) -> None:
         """Take up the thread's working folder, unless one was given, and its grants."""

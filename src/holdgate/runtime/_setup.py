@@ -8,13 +8,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from holdgate.config._load import sqlite_path
-from holdgate.config._project import project_of
 from holdgate.core._errors import WiringError
 from holdgate.core._limits import DEFAULT_LIMITS, Limits
 from holdgate.core.registries._registry import Registry
 from holdgate.core.verification._verifiers import RulesVerifier, Verifier, VerifierChain, has_rules
 from holdgate.ledger._records import Door
 from holdgate.policy._policy import Policy
+from holdgate.runtime._former_names import DefaultName
 from holdgate.runtime._inputs import Folder, label, seconds
 from holdgate.runtime._memory import LocalMemory
 from holdgate.runtime._proposal import Proposal
@@ -83,15 +83,17 @@ def make_setup(
     door: Door = Door.GATE,
 ) -> Setup:
     """Check a gate's options, and fill in their defaults. `protected` names files that are part of the gate."""
-    project = project or folder or project_of()
+    project = project or folder or os.getcwd()
     options.limits.check()
-    storage, chain = Storage(options.ledger, options.lease), VerifierChain(options.verifiers)
+    name = label(options.name or project) or ""
+    adopter = name if options.name else DefaultName(name, label(folder or os.getcwd()) or "")
+    storage, chain = Storage(options.ledger, options.lease, adopter), VerifierChain(options.verifiers)
     return Setup(
         tools=tools,
         options=options,
         policy=Policy() if options.policy is None else options.policy,
         storage=storage,
-        name=label(options.name or folder or os.getcwd()) or "",
+        name=name,
         door=door,
         project=project,
         folder=folder,

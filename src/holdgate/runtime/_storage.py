@@ -7,6 +7,7 @@ from holdgate.changes._journal import recover
 from holdgate.config._load import ledger_url, shown_url
 from holdgate.core._errors import WiringError
 from holdgate.core._text import quote
+from holdgate.runtime._former_names import Adopters, DefaultName, adopt_names, adopters_in
 from holdgate.runtime._inputs import Folder, seconds
 
 if TYPE_CHECKING:
@@ -16,7 +17,11 @@ DEFAULT_LEASE = 30.0
 
 
 class Storage:
-    def __init__(self, ledger: Folder, lease: float) -> None:
+    """`gate` names the gate that it serves, if any. That gate adopts its former names as the ledger is opened."""
+
+    def __init__(self, ledger: Folder, lease: float, gate: str | DefaultName | None = None) -> None:
+        self._gate = gate
+        self._adopters: Adopters = {}
         self.url = ledger_url(ledger)
         if self.url.partition("://")[0] not in ("sqlite", "postgres", "postgresql", "postgresql+psycopg") or (
             self.url.startswith("sqlite://") and self.url[9:10] not in ("", "/")
@@ -34,8 +39,25 @@ class Storage:
             with self._opening:
                 from holdgate.ledger._ledger import Ledger
 
-                self._ledger = self._ledger or Ledger(self.url, self.lease)
+                if self._ledger is None:
+                    ledger = Ledger(self.url, self.lease)
+                    self._adopters = adopters_in(ledger) if self._gate is None else adopt_names(ledger, self._gate)
+                    self._ledger = ledger
         return self._ledger
+
+    def former_names(self, gate: str) -> list[str]:
+        """The names that a gate has adopted. It blocks."""
+        self.ledger  # noqa: B018 - opening it finds them
+        return [old for old, new in self._adopters.items() if new == gate != old]
+
+    def name_as_before(self) -> str | None:
+        """The name that an earlier release gave this gate in this folder, if the ledger knows it. It blocks."""
+        self.ledger  # noqa: B018 - opening it finds them
+        return (
+            self._gate.as_before
+            if isinstance(self._gate, DefaultName) and self._gate.as_before in self._adopters
+            else None
+        )
 
     @property
     def is_open(self) -> bool:

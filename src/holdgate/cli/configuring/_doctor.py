@@ -4,22 +4,26 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from holdgate.assemble._named import approvals_from
 from holdgate.changes._store_folder import AGE_VARIABLE, SIZE_VARIABLE, bound, room, store_folder, used
 from holdgate.cli._options import ConfigOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import Styled, emit, finish, say
 from holdgate.cli.configuring._trust import waiting_for_trust
 from holdgate.config._load import FILE_NAME, Config, ledger_url, load_config, shown_url, sqlite_path
+from holdgate.config._project import project_of
 from holdgate.core._decide import Scope
 from holdgate.core._errors import HoldgateError
+from holdgate.core._result import Status
 from holdgate.core._text import plural, shorten
 from holdgate.hooks._install import conflicts, installed
 from holdgate.policy._policy import Policy, rulebook_of
 from holdgate.policy._settings._gather import gather
 from holdgate.process._sandbox import landlock_version
 from holdgate.rehearsal._driver import rehearse, why_no_rehearsal
+from holdgate.runtime._former_names import adopters_in, lies_within
+from holdgate.runtime.review._approvals import Approvals, storage_of
 
 _COLOURS = {"ok": "green", "off": "yellow", "broken": "red"}
 _MEGABYTE = 1 << 20
@@ -55,6 +59,7 @@ def _checks(path: str | None, ledger: str | None) -> Iterator[tuple[str, _Check]
         yield "settings", _Check("ok", config.path or f"There is no {FILE_NAME} in or above this folder.")
         yield "rules", _tried(_rules, config)
         yield "ledger", _tried(_ledger, config, ledger)
+        yield from (("old name", check) for check in _old_names(config, ledger))
     yield from (("hook", check) for check in _hooks())
     yield "rehearsal", _tried(_rehearsal, _builtin(config).get("rehearse") is True)
     yield "checkpoints", _checkpoints()
@@ -91,9 +96,23 @@ def _ledger(config: Config, given: str | None) -> _Check:
         if os.access(folder := _nearest(path), os.W_OK) and os.path.isdir(folder):
             return _Check("ok", f"{path} will be made when it is first needed.")
         return _Check("broken", f"{path} cannot be made in {folder}.", "set HOLDGATE_LEDGER to a file that can be")
-    with approvals_from(config, given) as approvals:
+    with Approvals(url) as approvals:
         waiting = approvals.pending(limit=1)
     return _Check("ok", f"{shown_url(url)}{', where `holdgate pending` has something for you' if waiting else ''}")
+
+
+def _old_names(config: Config, given: str | None) -> Iterator[_Check]:
+    """The default names from before ledger format 0003 that no gate has adopted, and this project's would not."""
+    url = ledger_url(given or config.ledger)
+    if (path := sqlite_path(url)) and not os.path.exists(path):
+        return
+    with suppress(HoldgateError), Approvals(url) as approvals:  # The check of the ledger has said what is wrong.
+        here = config.folder if config.path else project_of()
+        for name, adopter in adopters_in(storage_of(approvals).ledger).items():
+            if adopter is None and os.path.isabs(name) and not lies_within(name, here):
+                waiting = approvals.proposals([Status.HELD, Status.APPROVED, Status.IN_DOUBT], gate=name)
+                finding = f"No gate has adopted the budgets and calls of {name}, of which {len(waiting)} still wait."
+                yield _Check("off", finding, f"start a gate of that project, or give one name={name!r}")
 
 
 def _hooks() -> Iterator[_Check]:

@@ -4,7 +4,7 @@ from holdgate.core._errors import ProposalError
 from holdgate.core._text import quote, suggest
 from holdgate.policy._rules._rule import parse_rule
 from holdgate.runtime._inputs import label, person
-from holdgate.runtime._memory import LocalMemory, memory_key
+from holdgate.runtime._memory import LocalMemory, thread_key
 from holdgate.runtime._session import GRANTS
 from holdgate.runtime._storage import Storage
 
@@ -25,5 +25,5 @@ def change_grant(
     if thread is None:
         local.update(GRANTS, change)
     else:
-        ledger.memory.update(memory_key(gate, thread, GRANTS), change)
+        ledger.memory.update(thread_key(storage, gate, thread, GRANTS), change)
     ledger.trail.note("granted" if granted else "revoked", person(by), {"rule": rule}, gate=gate, thread=thread)

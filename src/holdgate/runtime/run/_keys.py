@@ -1,4 +1,8 @@
-"""A run's key: the same key and program get the present status of the first run, and nothing runs again."""
+"""A run's key: the same key and program get the present status of the first run, and nothing runs again.
+
+A run that died before any change started is taken up by its retry, under the same id. It may only have stalled, so
+each of its calls has one record id in every attempt, and the ledger takes that id once.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,7 +16,9 @@ from holdgate.core._program import Program
 from holdgate.core._result import Outcome, Result, Status
 from holdgate.core._sync_async import Pace
 from holdgate.core._text import quote
+from holdgate.core._tiers import Tier
 from holdgate.core.verification._verify import verify_program
+from holdgate.ledger._records import Record
 from holdgate.runtime._proposal import result_of
 from holdgate.runtime._setup import Setup
 from holdgate.runtime.run._run import GateRun
@@ -25,30 +31,77 @@ class RunKey:
     def __init__(self, run: GateRun, key: str, program: Program) -> None:
         self._run, self._setup, self._pace = run, run.setup, run.pace
         self._key, self._program = str(key), program
-        self._digest = _digest(run.setup, self._key)
+        self._digest = _digest(run.setup.name, self._key)
 
     async def replay(self) -> Outcome | None:
-        """The first run's outcome, if there was a first run."""
-        if (first := await self._pace.block(first_run, self._setup, self._key)) is None:
-            return None
+        """The first run's outcome, if there was a first run and it is not to be taken up again."""
         calls: Sequence[ToolCall] = self._program
+        if not (found := await self._pace.block(_first_runs, self._setup, self._key)):
+            return None
         with suppress(InvalidProgram):  # A key stands for the normalised calls, however a repeat spells them.
             calls = [call for _, call, _ in verify_program(self._run.catalog, self._program, self._setup.limits)]
-        return await self._pace.block(self._outcome, first, calls)
+        for stored_as, first, is_ours in found:
+            if is_ours or first.program == self._identity(calls):
+                self._digest = stored_as
+                return await self._pace.block(self._outcome_unless_cut_short, first, calls)
+        return None
 
     async def claim(self, calls: Sequence[ToolCall]) -> Outcome | None:
-        """Become the first run, or return the outcome of the one that was quicker."""
+        """Become the first run, or take it up again. Otherwise return the outcome of the one that was quicker."""
         first = await claim_key(self._setup, self._pace, self._digest, self._run.id, self._identity(calls))
-        return first and await self._pace.block(self._outcome, first, calls)
+        if first is None:
+            return None
+        if outcome := await self._pace.block(self._outcome_unless_cut_short, first, calls):
+            return outcome
+        keys = self._setup.ledger.keys
+        if not await self._pace.claim(
+            lambda: keys.take_up(self._digest), lambda ours: keys.release(self._digest) if ours else None
+        ):
+            return await self._pace.block(self._outcome, first._replace(under_way=True), calls)
+        try:  # Another retry may have come and gone since the last look.
+            outcome = await self._pace.block(self._resume, first, calls)
+        except BaseException:
+            await self.release()
+            raise
+        if outcome:
+            await self.release()
+        return outcome
 
-    async def release(self) -> None:
+    async def present_outcome(self, calls: Sequence[ToolCall]) -> Outcome:
+        """What has become of the run, which another attempt is carrying on."""
+        from holdgate.ledger._keys import FirstRun
+
+        return await self._pace.block(self._outcome, FirstRun(self._run.id, self._identity(calls), True), calls)
+
+    async def release(self, *, ended: bool = True) -> None:
+        """Stop holding the key. Unless the run has `ended`, its lease is left to the attempt that carries it on."""
+        keys = self._setup.ledger.keys
         with suppress(LedgerError):  # The lease then ends by itself.
-            await self._pace.settle(self._setup.ledger.keys.release, self._digest)
+            await self._pace.settle(keys.release if ended else keys.leave, self._digest)
 
     def _identity(self, calls: Sequence[ToolCall]) -> str:
         session = self._run.session
         whose = session.thread if session.principal is None else [session.thread, session.principal]
         return digest([whose, *(plain([call.name, call.args]) for call in calls)])
+
+    def _resume(self, first: "FirstRun", calls: Sequence[ToolCall]) -> Outcome | None:
+        """Make this run the first one's next attempt, unless that has an outcome by now."""
+        records = self._setup.ledger.program(first.run_id)
+        outcome = self._outcome(first, calls)
+        if not _was_cut_short(records, calls):
+            return outcome
+        self._run.id, self._run.earlier = (
+            first.run_id,
+            {each.position: outcome.results[each.position] for each in records},
+        )
+        self._run.resume(records)
+        return None
+
+    def _outcome_unless_cut_short(self, first: "FirstRun", calls: Sequence[ToolCall]) -> Outcome | None:
+        is_same = first.program == self._identity(calls)
+        if is_same and not first.under_way and _was_cut_short(self._setup.ledger.program(first.run_id), calls):
+            return None
+        return self._outcome(first, calls)
 
     def _outcome(self, first: "FirstRun", calls: Sequence[ToolCall]) -> Outcome:
         if first.program != self._identity(calls):
@@ -75,13 +128,35 @@ class RunKey:
         return Outcome(first.run_id, results, self._program)
 
 
+def _was_cut_short(records: Sequence[Record], calls: Sequence[ToolCall]) -> bool:
+    """Whether a run left calls untaken, and has done no more than read, and hold calls that still wait."""
+
+    def changed_nothing(record: Record) -> bool:
+        if record.proposal:
+            return record.status in (Status.HELD, Status.APPROVED)
+        return record.attempt is None or record.request["decision"]["tier"] == Tier.READ_ONLY
+
+    return len(records) < len(calls) and all(map(changed_nothing, records))
+
+
 def first_run(setup: Setup, key: str) -> "FirstRun | None":
     """The run that has taken a caller's key. It blocks."""
-    return setup.ledger.keys.find(_digest(setup, key))
+    return next((first for _, first, _ in _first_runs(setup, key)), None)
 
 
-def _digest(setup: Setup, key: str) -> str:
-    return digest([setup.name, key])
+def _first_runs(setup: Setup, key: str) -> list[tuple[str, "FirstRun", bool]]:
+    """Find a key under each name that the gate has had: its digest, its run, and whether that is surely ours.
+
+    A name outside the project may have been another program's too. Its key counts only for the very same calls.
+    """
+    ours = [setup.name, *setup.storage.former_names(setup.name)]
+    names = dict.fromkeys(filter(None, [*ours, setup.storage.name_as_before()]))
+    found = ((name, setup.ledger.keys.find(_digest(name, key))) for name in names)
+    return [(_digest(name, key), first, name in ours) for name, first in found if first]
+
+
+def _digest(gate: str, key: str) -> str:
+    return digest([gate, key])
 
 
 async def claim_key(setup: Setup, pace: Pace, digest: str, run_id: str, program: str) -> "FirstRun | None":

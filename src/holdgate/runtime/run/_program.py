@@ -12,7 +12,7 @@ from holdgate.core._steps import Judgement, judge
 from holdgate.core.registries._plan import Plan, plan_of
 from holdgate.core.tools._catalog import Entry
 from holdgate.runtime.run._keys import RunKey
-from holdgate.runtime.run._run import GateRun
+from holdgate.runtime.run._run import GateRun, TakenOver
 
 _ID = attrgetter("id")
 
@@ -53,13 +53,17 @@ async def _run_once(run: GateRun, program: Program, key: RunKey, ordered: bool) 
     judgement = await judge(run, program)
     if judgement.denied:
         return Outcome(run.id, await run.refuse(judgement), program)
-    if first := await key.claim([judged.call for judged in judgement.calls]):
+    calls = [judged.call for judged in judgement.calls]
+    if first := await key.claim(calls):
         return first
-    run.keyed = True
+    run.keyed, is_ours = True, True
     try:
         return Outcome(run.id, await _take_all(run, judgement, ordered), program)
+    except TakenOver:
+        is_ours = False
+        return await key.present_outcome(calls)
     finally:
-        await key.release()
+        await key.release(ended=is_ours)
 
 
 async def _take_all(run: GateRun, judgement: Judgement[Entry], ordered: bool) -> list[Result]:

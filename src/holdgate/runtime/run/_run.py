@@ -1,6 +1,6 @@
 """The two steps as a gate takes them: under a thread's rules, and with a ledger. See `core/_steps.py`."""
 
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -45,11 +45,17 @@ _ALWAYS_NOTED = (Status.DENIED, Status.DROPPED)
 _APPLY, _READ_ONLY = Verdict.APPLY, Tier.READ_ONLY  # Looking up a member of an enum is slow.
 
 
+class TakenOver(Exception):
+    """Another attempt at the same keyed run has recorded a call first, so this attempt goes no further."""
+
+
 class GateRun(Run):
     """One program's passage through a gate. Each of its calls has at most one record."""
 
     keyed = False
     """It may be repeated, so every call's result is recorded for the repeat to find."""
+    earlier: Mapping[int, Result] = {}
+    """By position, the results that an attempt which died had recorded. Those calls are not taken again."""
     _just_judged = False
 
     def __init__(self, session: Session, pace: Pace, *, id: str | None = None, by: str | None = None) -> None:
@@ -111,9 +117,15 @@ class GateRun(Run):
         return results
 
     async def _result(self, judged: JudgedCall[Entry]) -> Result:
+        if judged.position in self.earlier:
+            return self.earlier[judged.position]
         try:
             result = await take(self, judged)
         except (LedgerError, StateMissing) as error:
+            if self.keyed and judged.position not in self._recorded:
+                with suppress(LedgerError):
+                    if await self.pace.block(self.setup.ledger.get, self._record_id(judged)):
+                        raise TakenOver from error
             result = unrun(judged.call, Status.FAILED, f"not run: {error}", judged.decision)
         self._just_judged = False
         if (schema := approved_schema(judged.entry.tool)).has_secrets:
@@ -155,7 +167,7 @@ class GateRun(Run):
 
     async def context(self, judged: JudgedCall[Entry]) -> GateContext:
         # The key becomes the id of the call's record. A read has none, and gets a cheaper one.
-        key = new_call_id() if only_reads(judged.decision) and not self.has_guards else new_id()
+        key = new_call_id() if only_reads(judged.decision) and not self.has_guards else self._record_id(judged)
         if self.session.must_load_state:
             await self.session.state(self.pace)
         ctx = self.session.loaded_context(self.pace, judged.call, key, judged.decision)
@@ -256,7 +268,7 @@ class GateRun(Run):
         if not self.wants_note(judged, result):
             return
         self._recorded.add(judged.position)
-        record = self._record(judged._replace(decision=decision_of(result) or judged.decision), new_id())
+        record = self._record(judged._replace(decision=decision_of(result) or judged.decision), self._record_id(judged))
         record = record._replace(status=result.status, ending=ending_of(result))
         if result.proposal_id:  # The proposal has the life; this record only points to it.
             record = record._replace(status=Status.SKIPPED, follows=result.proposal_id)
@@ -294,6 +306,10 @@ class GateRun(Run):
         if stored.id == record.id:
             self._recorded.add(judged.position)
         return stored
+
+    def _record_id(self, judged: JudgedCall[Entry]) -> str:
+        """Every attempt at a keyed run gives a call the same id, so the ledger lets only one of them start it."""
+        return digest([self.id, judged.position])[:16] if self.keyed else new_id()
 
     def _record(self, judged: JudgedCall[Entry], id: str) -> Record:
         position, entry, call, _, decision = judged
