@@ -107,7 +107,7 @@ def test_trusting_lists_what_the_files_may_now_do(capsys):
         "diff",
         "log",
         "pending",
-        "prune --older-than 1d",
+        "prune --before 2020-01-01",
         "show 0123456789abcdef",
         "approve 0123456789abcdef",
         "reject 0123456789abcdef",
