@@ -1,4 +1,3 @@
-import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -6,9 +5,9 @@ import pytest
 from holdgate import WiringError
 from holdgate.guards import Budget, Rate
 from holdgate.ledger._counters import Counters
+from holdgate.runtime._gate import setup_of
 from tests.desk import statuses
 from tests.guards.shop import call, refund, shop_tools
-from tests.support import eventually
 
 
 def cents(limit=100, **options):
@@ -104,18 +103,27 @@ def test_a_count_survives_pruning_a_new_limit_and_another_order(guarded):
     assert tries(later, *calls) == ["denied", "denied", "held", "applied", "held"]
 
 
-@pytest.mark.slow
-def test_a_rate_counts_reads_and_failures_and_its_window_slides(guarded):
-    gate = guarded(Rate("*", 2, per=3, key="thread"))
-    start = time.monotonic()
-    first = gate.run([call("run_tests", fail=True), call("deploy")], thread="a")
-    refused = gate.execute("run_tests", thread="a")
+def test_a_rate_counts_reads_and_failures(guarded):
+    gate = guarded(Rate("*", 2, per="1h", key="thread"))
 
-    assert statuses(first) == ["failed", "applied"]
-    assert refused.status == "denied" or time.monotonic() - start > 3
+    assert statuses(gate.run([call("run_tests", fail=True), call("deploy")], thread="a")) == ["failed", "applied"]
+    assert tries(gate, call("run_tests"), thread="a") == ["denied"]
     assert tries(gate, call("run_tests"), thread="b") == ["applied"]
-    assert eventually(lambda: gate.execute("run_tests", thread="a").ok)
-    assert time.monotonic() - start > 2.9
+
+
+def test_a_window_slides(guarded):
+    gate = guarded(Rate("deploy", 2, per="1h"))
+
+    def after(minutes):
+        """Age the charges, since the database's clock cannot be set."""
+        with setup_of(gate).ledger.database.writing() as connection:
+            connection.run("UPDATE holdgate_charges SET expires = expires - :seconds", seconds=60 * minutes)
+        return gate.execute("deploy").status
+
+    assert [after(minutes) for minutes in (0, 30, 20, 15, 0, 30)] == [
+        *("applied", "applied", "denied"),
+        *("applied", "denied", "applied"),
+    ]
 
 
 def test_a_refusal_says_how_long_to_wait(guarded):

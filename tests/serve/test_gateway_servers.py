@@ -11,6 +11,7 @@ from holdgate import Approvals, Gate, ToolSet
 from holdgate.backends._config import build_sources, close_all, fetch_all
 from holdgate.backends._mcp._servers_file import server_tables
 from holdgate.cli.mcp._upstreams import settings_in
+from holdgate.config._trust import set_trust
 from tests.backends.fixtures import Upstream, document, loopback, operation
 from tests.backends.mcp_servers import scripted, scripted_over_http
 from tests.serve.gateway_support import gateway, names, redeem, soon, status, text, ticket
@@ -24,6 +25,7 @@ def entry(command, **more):
 
 
 def write_servers(path=".mcp.json", key="mcpServers", **servers):
+    set_trust(".", True)
     Path(path).parent.mkdir(exist_ok=True)
     Path(path).write_text(json.dumps({key: servers}))
 

@@ -200,7 +200,7 @@ def test_an_undo_from_someone_signed_out_is_said_not_to_have_happened(plain):
 def test_the_command_takes_roles_and_gates_from_the_configuration():
     Path("holdgate.toml").write_text('[reviewers.alice]\nroles = ["supervisor"]\n[reviewers.bob]\ngates = ["annex"]\n')
     tokens = {"HOLDGATE_INBOX_TOKENS": ",".join(map("=".join, TOKENS.items()))}
-    command = [BIN / "holdgate", "inbox", "--port", "0"]
+    command = [BIN / "holdgate", "inbox", "--port", "0", "--config", "holdgate.toml"]
     shop = Shop(guards=GUARDS)
     with shop.gate, subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | tokens) as process:
         try:
