@@ -22,6 +22,8 @@ from holdgate.runtime.run._undo import undo_without_gate
 from tests.builtin.support import edit, seen, write
 from tests.changes.support import checkpointed, kept, rehearsed, script_gate, sh, tree
 from tests.desk import desk_tools
+from tests.hooks.support import Agent
+from tests.support import holdgate
 
 
 @pytest.fixture
@@ -292,3 +294,35 @@ def test_what_the_released_edit_and_write_recorded_is_undone(project, cli):
     sh("echo edited >a.txt; mkdir -p new/er; echo written >new/er/f", project)
     assert "-a\n+edited\n" in cli("diff")[1]
     assert (cli("undo", "--last")[0], tree(project)) == (0, before)
+
+
+TOOLS = '''
+from pathlib import Path
+from holdgate import Tier, ToolSet
+
+Path.home().joinpath("imported").touch()
+tools = ToolSet()
+
+@tools.tool(tier=Tier.REVERSIBLE, undo=lambda ctx, call: Path("lit").unlink())
+def light() -> None:
+    """Light the lamp."""
+    Path("lit").touch()
+'''
+
+
+@pytest.mark.slow
+def test_undo_imports_an_untrusted_projects_code_only_for_a_call_that_its_tools_made(project):
+    imported = Path.home() / "imported"
+    Path("holdgate.toml").write_text('tools = ["lamp.py:tools"]')
+    Path("lamp.py").write_text(TOOLS)
+    Path("program.json").write_text('[{"name": "light", "args": {}}]')
+    assert (holdgate("run", "program.json").returncode, os.path.exists("lit")) == (0, True)
+    imported.unlink()
+    agent = Agent("claude")
+    agent.prompt()
+    agent.write("written", "a\n")
+
+    assert (holdgate("undo", "--last").returncode, os.path.exists("written"), imported.exists()) == (0, False, False)
+    assert (holdgate("undo", "--last").returncode, os.path.exists("lit"), imported.exists()) == (0, False, True)
+    imported.unlink()
+    assert (holdgate("undo", "--last").returncode, imported.exists()) == (1, False)
