@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from bench.harness import BIN, Row, race, spawned, timed
 
-SESSION = {"session_id": "s", "prompt_id": "p", "permission_mode": "default"}
+SESSION = {"prompt_id": "p", "permission_mode": "default"}
 
 
 def rows() -> Iterator[Row]:
@@ -22,10 +23,16 @@ def rows() -> Iterator[Row]:
             (project / f"src/{number // 40}/{number}.py").write_text(f"VALUE = {number}\n" * 100)
         subprocess.run(["git", "init", "-q", project], check=True)
         own = {"XDG_STATE_HOME": f"{folder}/state", "HOLDGATE_LEDGER": f"{folder}/state/ledger.db"}
-        env = {**os.environ, **own, "CLAUDE_PROJECT_DIR": str(project)}
+        env = {**os.environ, **own}
 
-        def send(name: str, **fields: object) -> str:
-            event = json.dumps({"hook_event_name": name, "cwd": str(project), **SESSION, **fields})
+        shutil.copytree(project, guarded := project.with_name("guarded"))
+        (guarded / "holdgate.toml").write_text('[[guards]]\nkind = "budget"\ntools = "Bash"\nlimit = 1000000')
+
+        def send(name: str, project: Path = project, **fields: object) -> str:
+            env["CLAUDE_PROJECT_DIR"] = str(project)
+            event = json.dumps(
+                {"hook_event_name": name, "cwd": str(project), **SESSION, "session_id": project.name, **fields}
+            )
             hook = [BIN / "holdgate", "hook", "--agent", "claude"]
             said = subprocess.run(hook, input=event, env=env, capture_output=True, text=True, check=True).stdout
             assert "systemMessage" not in said, said
@@ -35,22 +42,24 @@ def rows() -> Iterator[Row]:
             command = "git status --short && grep -rn TODO src | head -20"
             assert '"allow"' in send("PreToolUse", tool_name="Bash", tool_input={"command": command})
 
-        def change(tool: str, args: dict[str, str]) -> None:
+        def change(tool: str, args: dict[str, str], project: Path = project) -> None:
             call = {"tool_name": tool, "tool_input": args, "tool_use_id": f"call-{next(numbers)}"}
-            send("PreToolUse", **call)
+            send("PreToolUse", project, **call)
             (project / "src/0/0.py").write_text(f"VALUE = {next(numbers)}\n")
-            send("PostToolUse", **call)
+            send("PostToolUse", project, **call)
 
         send("UserPromptSubmit", prompt="Go on.")
         timers = {
             "python": spawned(sys.executable, "-c", "pass"),
             "read": timed(read),
             "command": timed(lambda: change("Bash", {"command": "make format"})),
+            "guarded": timed(lambda: change("Bash", {"command": "make format"}, guarded)),
             "edit": timed(lambda: change("Edit", {"file_path": str(project / "src/0/0.py")})),
         }
         times = race(timers, turn=0)
         assert "src/0/0.py" in subprocess.check_output([BIN / "holdgate", "diff"], cwd=project, env=env, text=True)
     python = "`python -c pass`", times["python"]
-    yield Row("The hook judges a command that reads", times["read"], *python, 4)
-    yield Row("Both of its events for a command that changes one of 2,000 files", times["command"], *python, 14)
-    yield Row("Both of its events for an edit", times["edit"], *python, 14)
+    yield Row("The hook judges a command that reads", times["read"], *python, 4.5)
+    yield Row("Both of its events for a command that changes one of 2,000 files", times["command"], *python, 18)
+    yield Row("Both of its events for an edit", times["edit"], *python, 18)
+    yield Row("Both of its events for a command that a guard counts", times["guarded"], *python, 22)

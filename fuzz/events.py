@@ -13,8 +13,8 @@ with atheris.instrument_imports(include=["holdgate.hooks"]):
     from holdgate import HoldgateError
     from holdgate.hooks._host import HostAnswer, text
     from holdgate.hooks._hosts import named_host, sender
-    from holdgate.hooks._project import Project
     from holdgate.hooks._ruling import Rules
+    from holdgate.hooks._session import AgentSession
 
     sender({}, None)  # Every host is loaded now, to be instrumented.
 
@@ -29,8 +29,8 @@ def word(raw: dict) -> str | None:
     if (moment := host.events.get(text(raw, "hook_event_name") or next(iter(host.events)))) is None:
         return None
     event = host.read(raw, moment)
-    with closing(Project(event, host.name)) as project:
-        ruling = Rules(event, project).rule() if moment == "before" else None
+    with closing(AgentSession(event, host.name)) as session:
+        ruling = Rules(session).rule() if moment == "before" else None
     json.dumps(host.write(raw, moment, HostAnswer(ruling.word, ruling.reason) if ruling else HostAnswer()))
     return ruling and ruling.word
 

@@ -1,6 +1,8 @@
 import os
+import threading
 from collections import Counter
 from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -96,3 +98,27 @@ def make_gate(desk, ledger):
 @pytest.fixture
 def gate(make_gate):
     return make_gate()
+
+
+@pytest.fixture
+def receiver():
+    """A server on loopback that keeps what is posted to it."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.open.wait(60)
+            server.posts.append((self.headers, self.rfile.read(int(self.headers["content-length"]))))
+            self.send_response(server.status)
+            self.end_headers()
+
+        def log_message(self, *args):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.posts, server.status, server.url = [], 204, f"http://127.0.0.1:{server.server_port}/hook"
+        server.open = threading.Event()
+        server.open.set()
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.open.set()
+        server.shutdown()

@@ -34,6 +34,21 @@ SWITCHES = [
     ("3. Never twice", FAULTS, "ledger/_lifecycle.py", "LOSE_TRACK): Status.IN_DOUBT", "LOSE_TRACK): Status.APPROVED"),
     ("4. What was approved", PROMISES, "runtime/review/_freshness.py", '!= record.request["contract"]', "is None"),
     ("4. What was approved", PROMISES, "runtime/review/_decisions.py", "not _is_as_shown(record, version)", "False"),
+    (
+        "2. The ceiling",
+        "tests/hooks/test_waiting.py",
+        "hooks/_host_call.py",
+        "if refusal else self._take_up",
+        "if False else self._take_up",
+    ),
+    (
+        "3. Never twice",
+        "tests/hooks/test_waiting.py",
+        "runtime/_life.py",
+        "if ledger.advance(Transition(proposal, Step.SKIP",
+        "if False and ledger.advance(Transition(proposal, Step.SKIP",
+    ),
+    ("4. What was approved", "tests/doors/test_one_life.py", "runtime/_life.py", "if state_changed:", "if False:"),
     ("5. No empty asks", PROMISES, "core/_steps.py", "if not reading.changes and", "if False and"),
     (
         "6. Nothing vanishes",

@@ -138,8 +138,7 @@ def test_a_gateways_tools_are_left_to_the_gateway_except_for_deny_rules(file, pr
     [
         ("default", "notes.txt", False, "allow"),
         ("acceptEdits", "holdgate.toml", True, "allow"),
-        ("default", "holdgate.toml", False, None),
-        ("default", "holdgate.lock", False, None),
+        ("default", "holdgate.toml", False, "allow"),
         ("default", ".mcp.json", True, None),
         *((mode, "notes.txt", True, None) for mode in ("plan", "dontAsk", "auto")),
     ],
@@ -152,5 +151,4 @@ def test_claude_code_is_spared_its_question_only_where_the_users_own_gateway_ask
     agent = Agent("claude", mode=mode)
     event = agent.event("PreToolUse", **agent.call("mcp__shop__refund", {}))
 
-    assert send(event) == (0, "", "")  # A hook that only judges stays silent.
     assert Reply(*send(event, *agent.argv)).word == word

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from holdgate import Approvals
+from holdgate.changes._store import load
 from holdgate.config._trust import set_trust
+from holdgate.runtime.review._approvals import storage_of
 from tests.hooks.support import AGENTS, Agent, command, events, files, records
 from tests.policy.support import write
 from tests.support import holdgate
@@ -135,12 +137,27 @@ def test_what_a_read_of_a_secret_returns_is_not_recorded():
     assert "hunter2" not in repr([[record.to_dict() for record in records()], events()])
 
 
-def test_a_hook_listed_under_pretooluse_alone_only_judges():
+def test_a_plain_hook_answers_and_records_as_an_installed_one():
     agent = Agent("claude")
     agent.argv = []
 
     assert [agent.judge(text).word for text in ("touch made", "touch denied", "touch asked")] == [None, "deny", "ask"]
-    assert os.listdir(Path.home()) == []
+    assert [record.status for record in records()] == ["running", "denied", "running"]
+
+
+def test_a_record_names_its_door_its_project_and_what_judged_it():
+    agent = Agent("claude", mode="acceptEdits")
+    agent.run("touch made")
+    write("holdgate.toml", '[[guards]]\nkind = "budget"\nname = "none"\ntools = "Bash"\nlimit = 0')
+    agent.run("touch other")
+
+    with Approvals() as approvals:
+        made, denied = storage_of(approvals).ledger.find()
+
+    assert (made.door, made.project, made.request["judged_by"]["mode"]) == ("hook", os.getcwd(), "acceptEdits")
+    assert load(made.changes_id).paths == [os.path.abspath("made")]
+    assert (made.request["judged_by"]["guard"], denied.request["judged_by"]["guard"]) == ([], ["none"])
+    assert made.request["judged_by"]["policy"] != denied.request["judged_by"]["policy"]
 
 
 @pytest.mark.parametrize("name", AGENTS)
@@ -178,7 +195,9 @@ def test_codexs_exit_code_is_read_from_its_transcript():
     assert [(record.status, record.error) for record in records()] == [("failed", "exit code 3")]
 
 
-def test_the_usual_events_import_no_database_library():
+@pytest.mark.slow
+def test_the_usual_events_import_no_heavy_library_even_under_a_guard():
+    write("holdgate.toml", '[[guards]]\nkind = "budget"\ntools = "Bash"\nlimit = 9')
     agent = Agent("claude")
     agent.prompt()
     call, env = agent.shell_call("touch made"), {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
@@ -187,7 +206,7 @@ def test_the_usual_events_import_no_database_library():
         done = holdgate("hook", *agent.argv, stdin=json.dumps(agent.event(name, **call)), env=env)
         imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
         assert "sqlite3" in imported
-        assert imported.isdisjoint({"sqlalchemy", "typer", "pydantic", "holdgate.guards"})
+        assert imported.isdisjoint({"psycopg", "typer", "pydantic", "jsonschema_rs", "anyio"})
     assert [record.status for record in records()] == ["applied"]
 
 

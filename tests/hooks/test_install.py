@@ -163,9 +163,8 @@ def test_a_project_that_switches_hooks_off_is_reported():
 
 
 @pytest.mark.slow
-def test_a_hook_that_only_judges_is_not_taken_for_one_that_records():
+def test_doctor_reports_a_hook_that_never_hears_how_a_call_ends():
     write(".claude/settings.json", {"hooks": {"PreToolUse": [{"hooks": [{"command": hook_command()}]}]}})
 
     [(state, finding)] = hook_checks()
     assert (state, "nothing can be undone" in finding) == ("off", True)
-    assert command("log") == "The audit trail has no such events.\n"

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 from contextlib import contextmanager
@@ -5,7 +6,7 @@ from contextlib import contextmanager
 import httpx2
 import pytest
 
-from holdgate import Approvals, ProposalError, Webhook
+from holdgate import Approvals, ProposalError
 from holdgate.config._trust import set_trust
 from holdgate.serve import inbox_app
 from tests.hooks.support import AGENTS, Agent, Reply, command, files, records
@@ -123,16 +124,45 @@ def test_a_reviewer_cannot_edit_a_call_that_the_host_will_run_as_it_was_written(
         approvals.approve(approvals.pending()[0].id, args={"command": "touch other"})
 
 
-def test_a_trusted_projects_webhook_hears_of_a_held_call(monkeypatch):
-    heard = []
-    monkeypatch.setattr(Webhook, "__call__", lambda self, proposal: heard.append(proposal.call.args["command"]))
+@pytest.mark.parametrize("events", ["", 'events = ["held"]'])
+def test_a_trusted_projects_webhook_hears_of_a_held_call(events, receiver, monkeypatch):
     monkeypatch.setenv("HOLDGATE_WEBHOOK_SECRET", "whsec_" + "a" * 32)
-    write("holdgate.toml", '[permissions]\nask = ["Bash(touch *)"]\n[webhook]\nurl = "https://example.invalid"')
+    write("holdgate.toml", f'[permissions]\nask = ["Bash(touch *)"]\n[webhook]\nurl = "{receiver.url}"\n{events}')
+
     Agent("codex").judge("touch before")
     set_trust(".", True)
     Agent("codex").judge("touch after")
 
-    assert heard == ["touch after"]
+    [message] = [json.loads(body) for _, body in receiver.posts]
+    assert (message["type"], message["data"]["call"]["args"]) == ("proposal.held", {"command": "touch after"})
+
+
+def test_a_notice_that_failed_is_posted_at_the_next_prompt(receiver, monkeypatch):
+    monkeypatch.setenv("HOLDGATE_WEBHOOK_SECRET", "whsec_" + "a" * 32)
+    write("holdgate.toml", f'[permissions]\nask = ["Bash(touch *)"]\n[webhook]\nurl = "{receiver.url}"')
+    set_trust(".", True)
+    agent, receiver.status = Agent("codex"), 503
+    agent.judge("touch asked")
+    receiver.posts.clear()
+    receiver.status = 200
+
+    for _ in range(2):
+        agent.prompt()
+
+    assert len(receiver.posts) == 1
+
+
+@pytest.mark.parametrize("target", ["~/.bashrc", "src/old.txt"])
+def test_an_approval_does_not_follow_a_link_that_replaced_its_file(target, approvals):
+    write("holdgate.toml", '[permissions]\nask = ["Edit(notes.txt)"]')
+    target, agent = write(target, "untouched\n"), Agent("claude", "--wait", "0")
+    agent.write("notes.txt", "new\n")
+    approvals.approve(proposal := approvals.pending()[0])
+    os.remove("notes.txt")
+    os.symlink(os.path.abspath(target), "notes.txt")
+
+    assert agent.write("notes.txt", "new\n").word == "deny"
+    assert (approvals.proposal(proposal).status, target.read_text()) == ("stale", "untouched\n")
 
 
 def test_the_inbox_shows_a_held_call_and_takes_a_turn_back(approvals):

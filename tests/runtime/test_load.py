@@ -42,8 +42,8 @@ async def test_slow_handlers_do_not_use_up_the_ledgers_threads(make_gate):
 def test_dropping_many_approved_no_ops_reads_each_record_only_a_few_times(gate, desk, monkeypatch):
     run = gate.run([ToolCall("publish", {"title": "New"})] * 60)
     desk.details["title"] = "New"
-    read, original = [], _reading._record
-    monkeypatch.setattr(_reading, "_record", lambda row: read.append(1) or original(row))
+    read, original = [], _reading.record_of
+    monkeypatch.setattr(_reading, "record_of", lambda row: read.append(1) or original(row))
 
     assert (set(statuses(gate.approve_run(run))), desk.writes) == ({"dropped"}, [])
     assert 60 <= len(read) <= 5 * 60

@@ -33,18 +33,18 @@ def test_a_new_proposal_is_posted_signed_and_masked(secret, receiver, make_gate)
 def test_a_failed_notice_loses_nothing_and_a_worker_repeats_it(receiver, make_gate, caplog):
     told, receiver.status = [], 503
     gate = make_gate(on_hold=[Webhook(receiver.url, "secret"), told.append])
-    decided, waiting = (result.proposal_id for result in gate.run([email("1"), email("2")]))
+    ids = [result.proposal_id for result in gate.run([email("1"), email("2")])]
     gate.close()
     assert len(gate.pending()) == len(told) == 2
     assert "status 503" in caplog.text
-    gate.reject(decided)
     receiver.posts.clear()
     receiver.status = 200
 
     for _ in range(2):
         finish(Worker(setup_of(gate), BLOCKING).round())
 
-    assert [headers["webhook-id"] for headers, _ in receiver.posts] == [waiting]
+    gate.close()
+    assert [headers["webhook-id"] for headers, _ in receiver.posts] == ids
     assert len(told) == 2
 
 

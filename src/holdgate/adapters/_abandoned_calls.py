@@ -17,10 +17,10 @@ from holdgate.ledger._records import Record
 from holdgate.models._wording import tell
 from holdgate.runtime._gate import setup_of
 from holdgate.runtime._inputs import label, root_of
+from holdgate.runtime._life import UNSTARTED, supersede
 from holdgate.runtime._lookup import find_record
 from holdgate.runtime._proposal import result_of
 from holdgate.runtime._setup import Setup
-from holdgate.runtime.review._withdrawing import UNSTARTED, supersede
 
 NO_RESULT = "There is no result, since the user sent a new message first. Look at the present state before you go on."
 _MOST_RECORDS = 1000
@@ -38,7 +38,7 @@ def move_on(wiring: Wiring, thread: object, context: Any, calls: Sequence[ToolCa
         # Without a thread only the call itself tells conversations apart, and some servers number calls from 0.
         return record.thread is None and any(_is_for(record, call) and _has_args(setup, record, call) for call in calls)
 
-    supersede(setup, lambda: filter(is_ours, setup.ledger.find(statuses=UNSTARTED, gate=setup.name)))
+    supersede(setup.ledger, lambda: filter(is_ours, setup.ledger.find(statuses=UNSTARTED, gate=setup.name)))
     latest = setup.ledger.find(gate=setup.name, thread=thread, newest_first=True, limit=_MOST_RECORDS)
     # Only what did not run is told without a thread, since an output might be another conversation's.
     own = [record for record in latest if is_ours(record) and (thread is not None or "output" not in record.ending)]

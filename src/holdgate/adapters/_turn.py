@@ -30,6 +30,7 @@ from holdgate.core.tools._catalog import Entry
 from holdgate.ledger._records import Ending, Record
 from holdgate.runtime._gate import setup_of
 from holdgate.runtime._inputs import UNSET, label, person
+from holdgate.runtime._life import withdraw
 from holdgate.runtime._lookup import find_record
 from holdgate.runtime._proposal import result_of
 from holdgate.runtime._session import Session
@@ -37,7 +38,6 @@ from holdgate.runtime._setup import Setup
 from holdgate.runtime.review._approving import record_approval
 from holdgate.runtime.review._reviewers import is_eligible
 from holdgate.runtime.review._waiting import wait_for
-from holdgate.runtime.review._withdrawing import withdraw
 from holdgate.runtime.run._keys import claim_key
 from holdgate.runtime.run._run import GateRun, only_reads
 
@@ -180,8 +180,9 @@ class Turn:
             with suppress(ProposalError):  # It was settled elsewhere first.
                 await pace.block(self._gate.reject, record.id, reason, by=by)
         else:  # They cannot decide it, but the run that alone could carry it out goes on without it.
-            ending = Ending(reason=": ".join(filter(None, [f"withdrawn by {person(by)}", reason])), note=reason)
-            await pace.block(withdraw, setup, lambda: [find_record(setup.storage, record.id)], person(by), ending)
+            why = ": ".join(filter(None, [f"withdrawn by {person(by)}", reason]))
+            ledger, note = setup.ledger, Ending(note=reason)
+            await pace.block(withdraw, ledger, lambda: [find_record(setup.storage, record.id)], person(by), why, note)
         return await self.look(pace, position)
 
     async def redirect(self, pace: Pace, proposal_id: str, note: str, by: str | None) -> None:

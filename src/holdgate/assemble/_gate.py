@@ -61,8 +61,7 @@ def gate_from(
         # A guard may be meant for a back end's tool that is yet to come, or for a coding agent's, through the hook.
         check_guards(setup, tools_change=bool(bind_sources or config.values.get("mcp") or _guards_a_host(config)))
     except BaseException:
-        for cleanup in memory.take_cleanups():
-            cleanup()
+        memory.close()
         raise
     warn_of_idle_rules(setup)
     if config.ledger and config.trusted:

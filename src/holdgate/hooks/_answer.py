@@ -8,10 +8,12 @@ from holdgate.config._files import MAX_FILE_BYTES, decode
 from holdgate.core._decide import is_provisional
 from holdgate.core._errors import HoldgateError, describe
 from holdgate.core._text import shorten, visible
+from holdgate.hooks._before_call import BeforeCall
 from holdgate.hooks._deadline import JUDGING_SECONDS, RECORDING_SECONDS, Deadline, Overdue
 from holdgate.hooks._host import SHAPE, Host, HostAnswer, Json, Moment, text
 from holdgate.hooks._hosts import DEFAULT, named_host, sender
 from holdgate.hooks._options import HookOptions
+from holdgate.hooks._session import AgentSession
 
 _LONGEST_REASON = 4000
 
@@ -26,14 +28,7 @@ def answer_stream(stream: BinaryIO, options: HookOptions) -> str:
         if "tool_name" in raw and options.agent not in (None, DEFAULT):
             raise HoldgateError(f"{host.title} sends no such event; install the hook with the right --agent")
         return ""
-    if moment in ("before", "permission"):
-        from holdgate.hooks._passage import Passage
-
-        with Deadline(JUDGING_SECONDS, "judged"):
-            passage = Passage(host, host.read(raw, moment), options)
-        found = passage.answer()
-    else:
-        found = _take_note(host, raw, moment)
+    found = _before_call(host, raw, moment, options) if moment in ("before", "permission") else _note(host, raw, moment)
     found.reason = f"holdgate: {shorten(found.reason, _LONGEST_REASON)}"
     found.warning = found.warning and f"holdgate: {visible(shorten(found.warning, _LONGEST_REASON))}"
     output = host.write(raw, moment, found)
@@ -42,24 +37,32 @@ def answer_stream(stream: BinaryIO, options: HookOptions) -> str:
 
 def answer(event: dict[str, Any], *, rehearse: bool = False) -> tuple[str | None, str]:
     """What would be said of one of Claude Code's calls, and why: deny, ask, allow, rehearse or nothing."""
-    from holdgate.hooks._passage import Passage
-
     host, options = named_host(DEFAULT), HookOptions(["--agent", DEFAULT])
     options.rehearse = rehearse
-    passage = Passage(host, host.read(event, "before"), options)
-    with closing(passage.project):
-        ruling = passage.judge()
+    with closing(AgentSession(host.read(event, "before"), host.name)) as session:
+        ruling = BeforeCall(host, session, options).judge()
     return "rehearse" if is_provisional(ruling.decision) else ruling.word, ruling.reason
 
 
-def _take_note(host: Host, raw: Json, moment: Moment) -> HostAnswer:
-    """An event that asks for no verdict. A fault here has nothing to block, so it is only reported."""
+def _before_call(host: Host, raw: Json, moment: Moment, options: HookOptions) -> HostAnswer:
+    with Deadline(JUDGING_SECONDS, "judged"):
+        session = AgentSession(host.read(raw, moment), host.name)
+    with closing(session):
+        found = BeforeCall(host, session, options).answer()
+    found.warning = session.warning
+    return found
+
+
+def _note(host: Host, raw: Json, moment: Moment) -> HostAnswer:
+    """Record an event that asks for no verdict. A fault here has nothing to block, so it is only reported."""
     found = HostAnswer()
     try:
         with Deadline(RECORDING_SECONDS, "recorded"):
-            from holdgate.hooks._noting import take_note
+            from holdgate.hooks._after_call import take_note
 
-            found.warning = take_note(host, host.read(raw, moment))
+            with closing(AgentSession(host.read(raw, moment), host.name)) as session:
+                take_note(session)
+            found.warning = session.warning
     except (Exception, Overdue) as error:
         found.warning = f"this was not recorded, so `holdgate undo` will miss it: {describe(error)}"
     return found

@@ -1,7 +1,6 @@
 """Giving up before the host does, for instance on a file system that hangs. Some hosts would then run the call."""
 
-# `signal` only adds enums to this, and making them would slow every event.
-import _signal as signal  # type: ignore[import-not-found]
+import signal
 
 JUDGING_SECONDS = 20
 RECORDING_SECONDS = 90

@@ -6,14 +6,13 @@ from typing import Any
 
 from holdgate.config._trust import is_trusted
 from holdgate.hooks._host import Host
-from holdgate.hooks._project import Project
 
 
-def is_a_gateways(tool: str, host: Host, project: Project) -> bool:
+def is_a_gateways(tool: str, host: Host, start: str) -> bool:
     """Whether every server that the host may mean is a gateway. A cloned project's word for that is not taken."""
     servers = [
-        _is_gateway(server) and (not in_project or is_trusted(project.start))
-        for table, in_project in host.mcp_servers(project.start)
+        _is_gateway(server) and (not in_project or is_trusted(start))
+        for table, in_project in host.mcp_servers(start)
         for name, server in table.items()
         if _plain(tool).startswith(_plain(f"mcp__{name}__"))
     ]

@@ -1,10 +1,10 @@
 """A project's guards at work on a host's call. This is loaded only where holdgate.toml has some."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from holdgate.config._load import Config
 from holdgate.core._call import ToolCall
@@ -16,21 +16,22 @@ from holdgate.core._tiers import Tier
 from holdgate.guards._config import guards_from
 from holdgate.guards._guard import reaches
 from holdgate.guards._guarded_call import Setting
-from holdgate.guards._objections import merged_needs
+from holdgate.guards._objections import Objection
 from holdgate.guards._program_guards import Guarding
-from holdgate.hooks._history import History
 from holdgate.hooks._judge import HostTool, host_subject
 from holdgate.ledger._records import Charge
 from holdgate.runtime.review._reviewers import system_user
+
+if TYPE_CHECKING:
+    from holdgate.ledger._ledger import Ledger
 
 Judged = JudgedCall[HostTool]
 
 
 class HostGuards:
-    def __init__(self, config: Config, history: History, scope: Scope) -> None:
+    def __init__(self, config: Config, gate: str, thread: str, scope: Scope, ledger: Callable[[], "Ledger"]) -> None:
         self._guards, self.principal = guards_from(config, None), system_user()
-        place = (history.gate, history.thread, self.principal, BLOCKING)
-        self._setting = Setting(*place, lambda: scope, lambda: history.ledger, _no_context)
+        self._setting = Setting(gate, thread, self.principal, BLOCKING, lambda: scope, ledger, _no_context)
         self._guarding = Guarding(self._guards, self._setting, "default")
         self._judged: Sequence[Judged] = ()
 
@@ -52,10 +53,9 @@ class HostGuards:
         reports = self._guarding.reports.values()
         return any(report.objections for report in reports) or bool(reports and self.charges())
 
-    def objections(self) -> tuple[list[str], dict[str, int]]:
-        """The keys of those that are enforced, and the approvers that they need."""
-        found = [objection for call in self._judged for objection in self._guarding.objections(call)]
-        return [objection.key for objection in found], merged_needs(found)
+    def objections(self) -> list[Objection]:
+        """Those that are enforced."""
+        return [objection for call in self._judged for objection in self._guarding.objections(call)]
 
     def charges(self, waived: Sequence[str] = ()) -> list[Charge]:
         """What the call adds to the counters as it starts. Its parts start as one, so their amounts are added up."""

@@ -5,11 +5,10 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple
 
+from holdgate.config._files import write_whole
 from holdgate.config._load import load_config
 from holdgate.config._trust import is_trusted
 from holdgate.core._errors import ConfigError
@@ -31,15 +30,12 @@ class Installation(NamedTuple):
     host: Host
     path: str
     command: str
+    hears_ends: bool
+    """Whether the file also has the hook called after a call, without which nothing can be undone."""
 
     @property
     def rehearses(self) -> bool:
         return "--rehearse" in self.command
-
-    @property
-    def records(self) -> bool:
-        """A plain `holdgate hook` only judges."""
-        return " hook --" in self.command
 
 
 def set_up(options: HookOptions) -> str:
@@ -77,11 +73,9 @@ def installed(folder: str) -> list[Installation]:
     """Every entry that has a host call the hook before a call there."""
     project, found = repository_root(folder) or folder, []
     for host in installable_hosts():
-        name = next(name for name, moment in host.events.items() if moment == "before")
         for path in host.settings_files(project):
-            with suppress(TypeError, AttributeError):  # The file is of another shape.
-                hooks = [hook for entry in json_table(path, "hooks").get(name, ()) for hook in entry.get("hooks", ())]
-                found += [Installation(host, path, hook["command"]) for hook in hooks if _is_ours(hook)]
+            hears_ends = bool(_commands(host, path, "after"))
+            found += [Installation(host, path, command, hears_ends) for command in _commands(host, path, "before")]
     return found
 
 
@@ -96,6 +90,16 @@ def conflicts(folder: str) -> Iterator[tuple[str, str]]:
             yield f"{host.title} calls the hook twice, in different ways: {files}", cure
         if path := host.hooks_switched_off(project):
             yield f"{visible(path)} switches all of {host.title}'s hooks off", "take disableAllHooks out of that file"
+
+
+def _commands(host: Host, path: str, moment: Moment) -> list[str]:
+    """Our commands among those that a settings file lists for a moment."""
+    name = next(name for name, each in host.events.items() if each == moment)
+    try:
+        hooks = [hook for entry in json_table(path, "hooks").get(name, ()) for hook in entry.get("hooks", ())]
+        return [hook["command"] for hook in hooks if _is_ours(hook)]
+    except (TypeError, AttributeError):  # The file is of another shape.
+        return []
 
 
 def _is_ours(hook: Json) -> bool:
@@ -183,10 +187,6 @@ def _keep_out_of_git(repository: str, host: Host) -> list[str]:
 def _replace(path: str, text: str) -> None:
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        with tempfile.NamedTemporaryFile("wb", dir=os.path.dirname(path), delete=False) as file:
-            file.write(text.encode(errors="backslashreplace"))
-        if os.path.exists(path):
-            shutil.copymode(path, file.name)
-        os.replace(file.name, path)
+        write_whole(path, text.encode(errors="backslashreplace"), mode=0o600)
     except OSError as error:
         raise ConfigError(f"{path}: cannot write the file: {error.strerror}; check its folder's rights") from None

@@ -38,7 +38,7 @@ def _run(argv: list[str]) -> int:
 
             print(set_up(options))
         elif options.keep:
-            from holdgate.hooks._keeping import keep
+            from holdgate.hooks._rehearsing import keep
 
             keep(options.keep)
         elif sys.stdin.isatty():

@@ -27,7 +27,7 @@ class HookOptions:
         self.agent: str | None = None
         self.wait: int | None = None
         self.keep = ""
-        """The ticket of a rehearsal, in the command that the host runs in its place."""
+        """The code of a rehearsal, in the command that the host runs in its place."""
         switches = set()
         words = iter(argv)
         for word in words:

@@ -3,7 +3,7 @@
     # holdgate rehearsed: rm -rf dist && make
     false && rm -rf dist
     false && make
-    holdgate hook --keep TICKET && cd FOLDER && (exit 2)
+    holdgate hook --keep CODE && cd FOLDER && (exit 2)
 
 The comment shows the user what ran. The lines after it never run: the host applies its own deny and ask rules to the
 rewritten command, and these let it see the real one, also under rules that holdgate cannot read. The last line keeps
@@ -12,22 +12,30 @@ the changes, prints the output, and ends where and as the rehearsal did.
 
 import os
 import shlex
+import sys
 from collections import deque
+from contextlib import closing
 from itertools import groupby
-from typing import Any
 
+from holdgate.changes._model import ChangesError
+from holdgate.changes._store import load
 from holdgate.core._call import whole_number
 from holdgate.core._decide import Decision, Verdict
+from holdgate.core._errors import HoldgateError, LedgerError
+from holdgate.core._result import Status
 from holdgate.core._text import shorten, visible
 from holdgate.core._tiers import Tier
+from holdgate.hooks._after_call import end_call, give_up
 from holdgate.hooks._deadline import LONGEST_REHEARSAL
-from holdgate.hooks._host import Word
+from holdgate.hooks._host import HostEvent, Word
+from holdgate.hooks._keep_codes import issue_code, use_code
 from holdgate.hooks._options import hook_command
 from holdgate.hooks._ruling import Rules, Ruling
-from holdgate.hooks._tickets import issue_ticket
+from holdgate.hooks._session import AgentSession
 from holdgate.ledger._records import Record
 from holdgate.policy._shell._classify import analyse
 from holdgate.rehearsal._driver import Rehearsal, rehearse
+from holdgate.runtime._life import Refusal
 
 _NOT_FOUND, _TIMED_OUT = 127, 124
 _MOST_OUTPUT = 2_000_000
@@ -60,61 +68,73 @@ class Printed:
         return [(stream, os.fsdecode(b"".join(data for _, data in run))) for stream, run in runs]
 
 
-def rehearse_call(rules: Rules, printed: Printed) -> Rehearsal:
-    call = rules.event.call
+def rehearse_call(rules: Rules) -> tuple[Rehearsal, Ruling]:
+    """Rehearse the event's command, and rule on its changes. One that did not finish has none, and is only shown."""
+    call, printed = rules.event.call, Printed()
     asked = whole_number(call.args.get("timeout")) or whole_number(os.environ.get("BASH_DEFAULT_TIMEOUT_MS")) or 120_000
     seconds, command = min(max(asked / 1000, 1), LONGEST_REHEARSAL), call.arg_str("command")
-    rehearsed = rehearse(
-        command, rules.consented, rules.scope, timeout=seconds, ledger=rules.project.ledger, echo=printed.hear
+    rehearsal = rehearse(
+        command, rules.consented, rules.scope, timeout=seconds, ledger=rules.session.ledger_url, echo=printed.hear
     )
-    if rehearsed.end.exit_code == _NOT_FOUND and not rehearsed.needs_real:
-        rehearsed.needs_real = "its rehearsal did not find a program, which may be an alias or function of your shell"
-    return rehearsed
-
-
-def ruling_on(rehearsed: Rehearsal, printed: Printed, rules: Rules) -> Ruling:
-    """What the changes deserve. A rehearsal that did not finish has none, so only its output is passed on."""
-    decision = rehearsed.reading.decision or Decision(Verdict.APPLY, Tier.REVERSIBLE, "its rehearsal did not finish")
+    if rehearsal.end.exit_code == _NOT_FOUND and not rehearsal.needs_real:
+        rehearsal.needs_real = "its rehearsal did not find a program, which may be an alias or function of your shell"
+    decision = rehearsal.reading.decision or Decision(Verdict.APPLY, Tier.REVERSIBLE, "its rehearsal did not finish")
     word: Word = "allow" if decision.verdict is Verdict.APPLY else "deny" if decision.forbidden else "ask"
-    ruling = Ruling(word, decision.cause or decision.reason, decision, rules.event.call)
-    ruling.rehearsal = _shown(rehearsed, printed)
-    return ruling
+    ruling = Ruling(word, decision.cause or decision.reason, decision, call)
+    ruling.rehearsal, ruling.printed = rehearsal, printed.pieces()
+    return rehearsal, ruling
 
 
-def stand_in(record: Record, rehearsal: dict[str, Any], rules: Rules) -> str:
-    """The command that keeps a recorded rehearsal."""
-    event, replay, command = rules.event, rehearsal["replay"], rules.event.call.arg_str("command")
-    where = {"session": event.session, "cwd": event.cwd, "start": rules.project.start, "ledger": rules.project.ledger}
-    ticket = issue_ticket(record.id, {**where, "record": record.id, "by": record.request["by"], **replay})
+def stand_in(record: Record, rehearsal: Rehearsal, printed: list[tuple[int, str]] | None, rules: Rules) -> str:
+    """The command that keeps a recorded rehearsal. One that was held has only its report to print."""
+    session, event, command = rules.session, rules.event, rules.event.call.arg_str("command")
+    status, remarks = rehearsal.report.audit.get("exit_code"), rehearsal.remarks
+    if rehearsal.changes is None:
+        status, remarks = _TIMED_OUT, [str(rehearsal.report.error)]
+    elif status is None:
+        status = 128 + (rehearsal.end.signal or 0)
+    printed = [(1, rehearsal.report.output)] if printed is None else printed
+    printed = [*printed, *((2, f"[holdgate: {remark}]\n") for remark in remarks)]
+    where = {"session": event.session, "cwd": event.cwd, "start": session.start, "ledger": session.ledger_url}
+    code = issue_code(record.id, {**where, "record": record.id, "by": session.by, "printed": printed, "status": status})
     comment = "\n# ".join(visible(shorten(command, _LONGEST_COMMENT), keep="\n").split("\n"))
     parts = dict.fromkeys(_inert(part.text) for part in analyse(command, rules.rulebook.programs) if part.text.strip())
-    steps = [hook_command("--keep", ticket)]
-    if replay["folder"] not in (None, os.path.realpath(event.cwd)):
-        steps.append(f"cd {shlex.quote(replay['folder'])}")
-    if replay["status"]:
-        steps.append(f"(exit {replay['status']:d})")
+    steps = [hook_command("--keep", code)]
+    if rehearsal.folder not in (None, os.path.realpath(event.cwd)):
+        steps.append(f"cd {shlex.quote(str(rehearsal.folder))}")
+    if status:
+        steps.append(f"(exit {status:d})")
     return "\n".join([f"# holdgate rehearsed: {comment}", *list(parts)[:_MOST_PARTS], " && ".join(steps)])
 
 
-def _shown(rehearsed: Rehearsal, printed: Printed) -> dict[str, Any]:
-    """What a record holds of a rehearsal: what a reviewer sees, and what the model is to get."""
-    end, report = rehearsed.end, rehearsed.report
-    status = end.exit_code if end.exit_code is not None else 128 + (end.signal or 0)
-    remarks = rehearsed.remarks
-    if rehearsed.changes is None:
-        status, remarks = _TIMED_OUT, [str(report.error)]
-    pieces = [*printed.pieces(), *((2, f"[holdgate: {remark}]\n") for remark in remarks)]
-    replay = {"printed": pieces, "status": status, "folder": rehearsed.folder}
-    shown: dict[str, Any] = {"replay": replay, "audit": dict(report.audit)}
-    if rehearsed.changes is not None:
-        reading = rehearsed.reading
-        shown |= {
-            "before": reading.before,
-            "after": reading.after,
-            "diff": reading.diff,
-            "changes_id": reading.changes_id,
-        }
-    return shown
+def keep(code: str) -> None:
+    """`holdgate hook --keep`: keep the changes and print the output, or raise `HoldgateError` and do neither."""
+    held = use_code(code)
+    event = HostEvent("after", held["cwd"])
+    event.session, event.started_in = held["session"], held["start"]
+    event.output = "".join(text for _, text in held["printed"])
+    event.error = f"exit code {held['status']}" if held["status"] else ""
+    with closing(AgentSession(event, held["by"])) as session:
+        session.ledger_url = held["ledger"]
+        record = session.turns.ledger.get(held["record"])
+        if record is None or record.status is not Status.RUNNING:
+            raise HoldgateError("this rehearsal has been given up, so nothing was kept; run the command itself again")
+        event.call, event.parts = record.call, [record.call]
+        try:
+            if record.changes_id:
+                load(record.changes_id).keep()
+        except ChangesError as error:
+            why = f"nothing of the command was kept: {error}; run it again"
+            give_up(session, record, Refusal(Status.STALE, why))
+            raise HoldgateError(why) from None
+        for number, text in held["printed"]:
+            stream = sys.stdout if number == 1 else sys.stderr
+            stream.buffer.write(os.fsencode(text))
+            stream.flush()
+        try:
+            end_call(session, record)
+        except LedgerError as error:  # The changes stand, and their record already names them.
+            print(f"[holdgate: its end could not be recorded: {error}]", file=sys.stderr)
 
 
 def _inert(part: str) -> str:

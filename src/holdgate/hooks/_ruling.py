@@ -1,24 +1,27 @@
 """The judgement that all hosts share: deny, ask, allow, or leave the call to the host."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Decision, Verdict, is_provisional
 from holdgate.core._errors import HoldgateError, InvalidProgram
+from holdgate.core._prepared import UNREAD, Reading
 from holdgate.core._program import Program
 from holdgate.core._steps import judge
 from holdgate.core._sync_async import finish
 from holdgate.core._tiers import Tier
-from holdgate.hooks._host import HostEvent, Word
+from holdgate.hooks._host import Word
 from holdgate.hooks._judge import HostJudge, names_its_target
-from holdgate.hooks._project import Project
+from holdgate.hooks._session import AgentSession
 from holdgate.policy._files._places import host_work_folders
 from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._rules._agent_tools import UNCONFINED
 from holdgate.policy._settings._gather import gather
 
 if TYPE_CHECKING:
+    from holdgate.guards._objections import Objection
     from holdgate.hooks._guards import HostGuards
+    from holdgate.rehearsal._driver import Rehearsal
 
 _STRICTNESS = {"allow": 0, None: 1, "ask": 2, "deny": 3}
 
@@ -28,14 +31,31 @@ class Ruling:
 
     def __init__(self, word: Word | None, reason: str, decision: Decision, part: ToolCall) -> None:
         self.word, self.reason, self.decision, self.part = word, reason, decision, part
-        self.rehearsal: dict[str, Any] | None = None
-        """What a record holds of the rehearsal that it rests on."""
+        self.rehearsal: Rehearsal | None = None
+        """The one that it rests on."""
+        self.printed: list[tuple[int, str]] | None = None
+        """What that rehearsal printed to each stream, if it ran in this process."""
         self.guards: HostGuards | None = None
         """Set if a guard counts the call or objects to it."""
-        self.objections: list[str] = []
-        self.needs: dict[str, int] = {}
+        self.objections: list[Objection] = []
         self.is_the_hosts = False
         """Whether it is a question of the host's on which no rule of ours has any effect."""
+
+    @property
+    def reading(self) -> Reading:
+        """What is known of the call's effect before it begins."""
+        if self.rehearsal is None:
+            return UNREAD
+        return self.rehearsal.reading._replace(audit={**self.rehearsal.report.audit, **self.rehearsal.reading.audit})
+
+    @property
+    def needs_others(self) -> bool:
+        """Whether a guard wants more than the yes of the person at the host's dialog, who is only the principal."""
+        if not self.objections:
+            return False
+        from holdgate.guards._objections import merged_needs
+
+        return bool(merged_needs(self.objections).keys() - {"principal"})
 
     @property
     def yields_to_a_rule(self) -> bool:
@@ -49,14 +69,15 @@ class Ruling:
 class Rules:
     """A project's rules and guards, as they stand in the host's mode."""
 
-    def __init__(self, event: HostEvent, project: Project) -> None:
-        self.event, self.project = event, project
-        self.gathered = gather(project.config, project.start)
+    def __init__(self, session: AgentSession) -> None:
+        self.session = session
+        self.event = event = session.event
+        self.gathered = gather(session.config, session.start)
         hosts = event.mode or self.gathered.mode
         self.mode = _mode(self.gathered.own_mode, hosts)
         self.asks_nobody = "dontAsk" in (hosts, self.mode)
         self.rulebook = self.gathered.rulebook(self.mode)
-        self.scope = project.scope._replace(host_files=host_work_folders(), roams=hosts == "bypassPermissions")
+        self.scope = session.scope._replace(host_files=host_work_folders(), roams=hosts == "bypassPermissions")
         # A call that the host asks about was guarded and counted just before.
         self.guarded = event.moment == "before"
 
@@ -68,12 +89,12 @@ class Rules:
     def rule(self, *, rehearses: bool = False) -> Ruling:
         """Raises `HoldgateError` for a call that cannot be judged."""
         by = HostJudge(self.rulebook, self.scope, rehearses=rehearses and not self.asks_nobody)
-        guards = self.project.guards if self.guarded else None
+        guards = self.session.guards if self.guarded else None
         if guards and guards.reach(self.event.parts):
             by.has_guards, by.guards = True, guards.judge
         ruling = self._strictest(by)
         if guards and by.has_guards and guards.take_notice():
-            ruling.guards, (ruling.objections, ruling.needs) = guards, guards.objections()
+            ruling.guards, ruling.objections = guards, guards.objections()
         if ruling.objections:
             if rehearses:  # An approval would run the command for real, so that is what it must be about.
                 return self.rule()
@@ -84,13 +105,21 @@ class Rules:
                 ruling.reason += f"; {unguarded.reason}"
         if ruling.word == "allow" and ruling.decision.rule and self.event.mode == "auto":
             # There the host has a classifier look at what a broad rule would let through.
-            narrow = gather(self.project.config, self.project.start)
+            narrow = gather(self.session.config, self.session.start)
             narrow.drop_broad_allows()
             if self._strictest(HostJudge(narrow.rulebook(self.mode), self.scope)).word != "allow":
                 ruling.word = None
         if ruling.word == "ask" and self.asks_nobody:
             ruling.word, ruling.reason = "deny", f"{ruling.reason}, and dontAsk mode asks nobody"
         return ruling
+
+    def under_grants(self, grants: tuple[str, ...]) -> Ruling | None:
+        """The ruling under the rules that reviewers have granted to the session, if one of those allows the call."""
+        if not grants:
+            return None
+        self.scope = self.scope._replace(grants=grants)
+        ruling = self.rule()
+        return ruling if ruling.word == "allow" and ruling.decision.rule in grants else None
 
     def _strictest(self, by: HostJudge) -> Ruling:
         try:

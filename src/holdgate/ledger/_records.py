@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, NamedTuple, Required, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from holdgate.core._call import ToolCall
 from holdgate.core._json import to_text
@@ -40,7 +40,7 @@ class Request(TypedDict, total=False):
     """What was asked. Stored as JSON, so a key keeps its meaning for good."""
 
     call_id: str | None
-    args: Required[dict[str, Any]]
+    args: dict[str, Any]
     asked: dict[str, Any]  # The model's own arguments, if the approver edited them.
     secrets: list[SecretPath]
     asked_secrets: list[SecretPath]
@@ -67,6 +67,7 @@ class Request(TypedDict, total=False):
     edited: dict[str, Any]  # `ask` and `reading` for the approver's arguments, once a gate has worked them out.
     objections: list[str]  # The keys of the guards' objections to the model's own arguments.
     needs: dict[str, int]  # How many approvers of each role those ask for.
+    files: dict[str, str | None]  # For a coding agent's proposal, the real paths that it named, with their digests.
     undoable: bool
     same_as: str  # The proposal of an earlier program that this call reused.
 

@@ -23,11 +23,11 @@ from holdgate.models._wording import sendable
 from holdgate.runtime._gate import Gate, setup_of
 from holdgate.runtime._guarding import forget_prompts, record_prompt
 from holdgate.runtime._inputs import UNSET, Folder, label
+from holdgate.runtime._life import SUPERSEDED, supersede
 from holdgate.runtime._lookup import find_record
 from holdgate.runtime._proposal import Proposal
 from holdgate.runtime._session import Session
 from holdgate.runtime.review._waiting import wait_for
-from holdgate.runtime.review._withdrawing import SUPERSEDED, supersede
 from holdgate.runtime.run._program import run_program
 from holdgate.runtime.run._run import GateRun
 
@@ -198,7 +198,7 @@ class LoopRun:
             if talk.answers is None:  # Its process stopped before it could store what became of the calls.
                 talk = await self._settle(talk, turn)
             if talk.turn is not None:
-                await self.pace.block(supersede, self.session.setup, partial(self._waited_for, talk))
+                await self.pace.block(lambda: supersede(self.session.setup.ledger, partial(self._waited_for, talk)))
                 talk = await self._settle(talk, turn)
         self._is_closing = False
         if talk.turn is not None:

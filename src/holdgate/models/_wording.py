@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from holdgate.backends._mcp._results import is_from_mcp, words_of
 from holdgate.core._json import to_text
 from holdgate.core._result import ON_ITS_WAY, Result, Status, facts_of
-from holdgate.runtime.review._withdrawing import SUPERSEDED
+from holdgate.runtime._life import SUPERSEDED
 
 _WAIT = "Do not send it again, and do not say that it is done."
 

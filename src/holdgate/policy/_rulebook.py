@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from holdgate.core._decide import MODES, Finding, Kind, Scope, Subject, Verdict, weigh
 from holdgate.core._errors import WiringError
+from holdgate.core._json import digest
 from holdgate.core._text import quote, suggest
 from holdgate.core._tiers import Tier
 from holdgate.policy._files._judge import Files, by_rule, strongest
@@ -70,6 +71,7 @@ class Rulebook:
             raise WiringError(f"{quote(str(mode))} is not a mode; {suggest(str(mode), MODES)}")
         self.directories, self.protected = tuple(directories), tuple(protected)
         self.programs: dict[str, ProgramSpec] = {}
+        self._program_rows = {name: dict(row) for name, row in (programs or {}).items()}
         if programs:
             from holdgate.policy._shell._programs._table import read_programs
 
@@ -79,6 +81,12 @@ class Rulebook:
         for rule in self.rules:
             self._by_tool.setdefault("*" if "*" in rule.tool else rule.tool, []).append(rule)
         self._reaches: dict[object, ToolRules | None] = {}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of all that decides a call, by which a record names its policy."""
+        rules = [[rule.effect, rule.text, rule.origin.anchor, rule.exceptions] for rule in self.rules]
+        return digest([self.mode, rules, self.directories, self._program_rows])[:16]
 
     def review(self, subject: Subject, args: Mapping[str, Any], tier: Tier, scope: Scope) -> Finding | None:
         """Judge one call. None means that no rule and no place has anything to say."""

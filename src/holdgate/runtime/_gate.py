@@ -20,11 +20,13 @@ from holdgate.runtime._caller import calling_file, note_ledger_of, project_of_fi
 from holdgate.runtime._guarding import record_prompt
 from holdgate.runtime._inputs import UNSET, Args, Folder
 from holdgate.runtime._lookup import find_record
+from holdgate.runtime._memory import GRANTS
 from holdgate.runtime._proposal import Proposal, ProposalRef, RunRef, result_of
-from holdgate.runtime._session import GRANTS, Session
+from holdgate.runtime._session import Session
 from holdgate.runtime._setup import OnEvent, Options, Setup, check_tools, make_setup
 from holdgate.runtime._storage import DEFAULT_LEASE
 from holdgate.runtime._warnings import check_guards, warn_of_idle_rules, warn_of_unused_settings
+from holdgate.runtime.events._notify import listen
 from holdgate.runtime.review._approvals import Approvals, approvals_over
 from holdgate.runtime.review._approving import approve_and_run, approve_and_run_all
 from holdgate.runtime.review._decisions import Resolution, Roles
@@ -376,8 +378,7 @@ class Gate:
 
     def close(self) -> None:
         """Release the ledger's connections, and whatever the tools left running."""
-        for cleanup in self._setup.memory.take_cleanups():
-            cleanup()
+        self._setup.memory.close()
         self.approvals.close()
 
     def __enter__(self) -> Self:
@@ -395,9 +396,7 @@ class Gate:
     def _adopt(self, setup: Setup) -> None:
         self._setup = setup
         self._approvals = approvals_over(setup.storage)
-        if setup.options.on_event:
-            from holdgate.runtime.events._courier import listen
-
+        if setup.options.on_event or setup.options.on_hold:
             self._listener = listen(setup)
 
     def _start(

@@ -1,12 +1,16 @@
 """What is remembered between programs."""
 
 import threading
+from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from holdgate.core._json import digest
 from holdgate.runtime._storage import Storage
+
+GRANTS = "grants"
+MOST_SIDE_EFFECTS = 10_000
 
 
 class LocalMemory:
@@ -22,10 +26,11 @@ class LocalMemory:
         with self._lock:
             self._cleanups.append(cleanup)
 
-    def take_cleanups(self) -> list[Callable[[], object]]:
+    def close(self) -> None:
         with self._lock:
             cleanups, self._cleanups = self._cleanups, []
-        return cleanups
+        for cleanup in cleanups:
+            cleanup()
 
     def get(self, key: str) -> Any:
         return self._values.get(key)
@@ -36,6 +41,31 @@ class LocalMemory:
             if value is None:
                 del self._values[key]
         return value
+
+
+class SideEffects:
+    """What handlers emitted, by call id. When nobody fetches them, the oldest give way."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._emitted: OrderedDict[str | None, tuple[Any, ...]] = OrderedDict()
+
+    def put(self, call_id: str | None, emitted: tuple[Any, ...]) -> None:
+        with self._lock:
+            self._emitted[call_id] = emitted
+            self._emitted.move_to_end(call_id)
+            if len(self._emitted) > MOST_SIDE_EFFECTS:
+                self._emitted.popitem(last=False)
+
+    def pop(self, call_id: str | None) -> Any:
+        with self._lock:
+            emitted = self._emitted.pop(call_id, (None,))
+        return emitted[0] if len(emitted) == 1 else list(emitted)
+
+
+def grants_of(storage: Storage, gate: str, thread: str) -> list[str]:
+    """The allow rules that people have granted to a thread."""
+    return list(storage.ledger.memory.get(thread_key(storage, gate, thread, GRANTS)) or ())
 
 
 def memory_key(gate: str, thread: str, key: str) -> str:

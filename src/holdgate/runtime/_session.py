@@ -15,10 +15,10 @@ from holdgate.core.tools._catalog import catalog_of
 from holdgate.ledger._records import Record
 from holdgate.policy._policy import rulebook_of
 from holdgate.runtime._inputs import UNSET, Folder, label, root_of
-from holdgate.runtime._memory import thread_key
+from holdgate.runtime._memory import GRANTS, thread_key
 from holdgate.runtime._setup import Setup
 
-GRANTS, _PLACE = "grants", "place"
+_PLACE = "place"
 
 
 class Session:

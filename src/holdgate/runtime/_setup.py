@@ -16,9 +16,8 @@ from holdgate.ledger._records import Door
 from holdgate.policy._policy import Policy
 from holdgate.runtime._former_names import DefaultName
 from holdgate.runtime._inputs import Folder, label, seconds
-from holdgate.runtime._memory import LocalMemory
+from holdgate.runtime._memory import LocalMemory, SideEffects
 from holdgate.runtime._proposal import Proposal
-from holdgate.runtime._side_effects import SideEffects
 from holdgate.runtime._storage import DEFAULT_LEASE, Storage
 
 if TYPE_CHECKING:

@@ -122,8 +122,10 @@ def _hooks() -> Iterator[_Check]:
         program = re.match(r"""'([^']*)'|"([^"]*)"|\S*""", each.command)
         if not (program and shutil.which(os.path.expanduser(os.path.expandvars(program[program.lastindex or 0])))):
             yield _Check("broken", f"{each.path} names a program that is gone: {each.command}", again)
-        elif not each.records:
-            yield _Check("off", f"{each.host.title} has it only judge, so nothing can be undone: {each.path}", again)
+        elif not each.hears_ends:
+            yield _Check(
+                "off", f"{each.host.title} never tells it how a call ends, so nothing can be undone: {each.path}", again
+            )
         else:
             yield _Check("ok", f"{each.host.title} calls it{', and rehearses' if each.rehearses else ''}: {each.path}")
     for fault, cure in conflicts(os.getcwd()):

@@ -15,7 +15,7 @@ from holdgate.core._decide import Verdict
 from holdgate.core._result import Status
 from holdgate.core._text import shorten
 from holdgate.core._tiers import Tier
-from holdgate.hooks._history import DECLINED, is_rehearsed
+from holdgate.hooks._after_call import DECLINED, is_rehearsed
 from holdgate.hooks._host import kind_of
 from holdgate.hooks._install import installed
 from holdgate.ledger._ledger import Ledger
@@ -44,7 +44,7 @@ class Turns:
 
     def has_an_agent(self) -> bool:
         calls = (self._ledger.find(project=each, door=door, limit=1) for each in self._projects for door in _OWN_DOORS)
-        return any(each.records for each in installed(self._top)) or any(calls) or bool(self._prompts(1, None, None))
+        return bool(installed(self._top)) or any(calls) or bool(self._prompts(1, None, None))
 
     def show(self, last: int, since: datetime | None, until: datetime | None) -> None:
         start, end = (time.timestamp() if time else None for time in (since, until))

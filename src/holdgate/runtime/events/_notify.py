@@ -1,71 +1,50 @@
-"""Telling people of new proposals. A proposal is in the ledger before anyone is told, so a failure loses nothing."""
+"""Calling a gate's `on_hold` and `on_event`. The ledger is written first, so a failure loses nothing."""
 
 import logging
-import os
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import partial
-from importlib import import_module
+from typing import TYPE_CHECKING
 
 from holdgate.core._errors import LedgerError, describe
 from holdgate.core._result import Status
-from holdgate.core._sync_async import BLOCKING, Pace, finish
+from holdgate.core._sync_async import Pace
+from holdgate.ledger._listeners import EventListener
 from holdgate.ledger._records import Record
 from holdgate.runtime._memory import memory_key
 from holdgate.runtime._proposal import proposal_of
 from holdgate.runtime._setup import Setup
 from holdgate.runtime.events._webhook import Webhook
 
-_SENDER = "notices"
-_GRACE = 0.3
+if TYPE_CHECKING:
+    from holdgate.runtime.events._webhook_delivery import WebhookDelivery
+
+
+def listen(setup: Setup) -> EventListener:
+    """Start telling a gate's functions and webhooks of its events. That goes on for as long as the result is kept."""
+    delivery_of(setup)
+    functions = [each for each in setup.options.on_event if not isinstance(each, Webhook)]
+    return EventListener(setup.storage.url, setup.name, functions)
+
+
+def delivery_of(setup: Setup) -> "WebhookDelivery | None":
+    """What posts to a gate's webhooks, if it has any."""
+    on_hold, on_event = setup.options.on_hold, setup.options.on_event
+    if not any(isinstance(each, Webhook) for each in (*on_hold, *on_event)):
+        return None
+    from holdgate.runtime.events._webhook_delivery import WebhookDelivery
+
+    delivery: WebhookDelivery = setup.memory.update(
+        f"webhooks of {setup.name}",
+        lambda old: old or WebhookDelivery(setup.storage, setup.name, on_hold, on_event, setup.memory),
+    )
+    return delivery
 
 
 async def notify(setup: Setup, pace: Pace, record: Record) -> None:
     """Call each of the gate's `on_hold` functions. Those that fail are noted for `notify_again`."""
     for index, function in enumerate(setup.options.on_hold):
-        if isinstance(function, Webhook):
-            await pace.block(_sender(setup).send, partial(_post, setup, index, record))
-        else:
-            await _notify_one(setup, pace, index, record)
-
-
-def _post(setup: Setup, index: int, record: Record) -> None:
-    finish(_notify_one(setup, BLOCKING, index, record))
-
-
-async def _notify_one(setup: Setup, pace: Pace, index: int, record: Record) -> None:
-    if not await _tell(setup, pace, index, record):
-        with suppress(LedgerError):
-            await pace.block(_mark, setup, [record.id, index], unsent=True)
-
-
-class _Sender:
-    """Posts from other threads, so that a slow receiver delays no call. They finish before the process ends."""
-
-    def __init__(self) -> None:
-        import_module("httpx2")
-        self.pool, self.process = ThreadPoolExecutor(8, "holdgate-webhook"), os.getpid()
-        self._last: Future[object] | None = None
-
-    def send(self, post: Callable[[], object]) -> None:
-        before, self._last = self._last, self.pool.submit(post)
-        if before is None or before.done():  # A prompt receiver has been told by the time that the caller is.
-            wait([self._last], _GRACE)
-
-
-def _sender(setup: Setup) -> _Sender:
-    def close(sender: _Sender) -> None:
-        setup.memory.update(_SENDER, lambda _: None)
-        sender.pool.shutdown()
-
-    def create(present: _Sender | None) -> _Sender:
-        if present is None or present.process != os.getpid():
-            setup.memory.on_close(partial(close, present := _Sender()))
-        return present
-
-    sender: _Sender = setup.memory.update(_SENDER, create)
-    return sender
+        if not isinstance(function, Webhook) and not await _tell(setup, pace, index, record):
+            with suppress(LedgerError):
+                await pace.block(_mark, setup, [record.id, index], unsent=True)
 
 
 async def notify_again(setup: Setup, pace: Pace) -> None:

@@ -14,9 +14,8 @@ from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._records import Ending, Event, Record, Transition
 from holdgate.runtime._inputs import label, person
 from holdgate.runtime._lookup import find_record, find_run
-from holdgate.runtime._memory import LocalMemory, thread_key
+from holdgate.runtime._memory import LocalMemory, grants_of
 from holdgate.runtime._proposal import Proposal, ProposalRef, RunRef, proposal_of
-from holdgate.runtime._session import GRANTS
 from holdgate.runtime._storage import DEFAULT_LEASE, Storage
 from holdgate.runtime.events._following import afollow, follow
 from holdgate.runtime.review._decisions import (
@@ -167,7 +166,7 @@ class Approvals:
         change_grant(self._storage, LocalMemory(), gate, str(thread), rule, by, granted=False)
 
     def grants(self, gate: str, thread: str) -> list[str]:
-        return list(self._storage.ledger.memory.get(thread_key(self._storage, gate, visible(thread), GRANTS)) or ())
+        return grants_of(self._storage, gate, visible(thread))
 
     def log(
         self,

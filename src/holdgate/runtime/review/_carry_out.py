@@ -6,6 +6,7 @@ that of a deny rule.
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from holdgate.core._context import CallContext
@@ -22,24 +23,23 @@ from holdgate.core.tools._question import word_question
 from holdgate.core.tools._tool import approved_schema, can_undo, could_undo
 from holdgate.core.verification._verify import Verified, verify
 from holdgate.guards._objections import Objection, merged_needs
-from holdgate.ledger._lifecycle import NEXT, Step
+from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._records import Ending, OverLimit, Record, Request, Transition
+from holdgate.runtime import _life as life
 from holdgate.runtime._guarding import guarding_of
 from holdgate.runtime._inputs import UNSET
 from holdgate.runtime._proposal import result_of, with_review
-from holdgate.runtime._quorum import still_needed
 from holdgate.runtime._session import GateContext, Session, behind_gate
 from holdgate.runtime._setup import Setup
 from holdgate.runtime.events._notify import notify
 from holdgate.runtime.events._telemetry import telemetry
-from holdgate.runtime.review._decisions import Edit, seen_objections
+from holdgate.runtime.review._decisions import Edit
 from holdgate.runtime.review._edits import refused_edit, without_edit
-from holdgate.runtime.review._freshness import contract_change, is_about_what_was_shown, why_stale
+from holdgate.runtime.review._freshness import contract_change, has_state_changed, is_about_what_was_shown
 from holdgate.runtime.run._attempt import attempt
-from holdgate.runtime.run._recording import abandon, as_read, as_shown
+from holdgate.runtime.run._recording import claim
 from holdgate.runtime.run._run import ask_verifiers
 
-_ENDS = {after: step for (before, step), after in NEXT.items() if before is Status.APPROVED}
 _FAULTS_OF_AN_EDIT = (Status.INVALID, Status.DENIED, Status.FAILED)
 
 
@@ -141,32 +141,25 @@ class _ApprovedRun(Run):
             why = f"the edit by {record.decided_by} is refused, so it is held again: {record.scrub(result.reason)}"
             ending: Ending = {"reason": why, "votes": {}, "objections": request.get("objections", [])}
             return await self._hold_again(ending, without_edit(request), request.get("needs", {}))
-        if "asked" in request and "edited" not in request and (objections := self.unanswered() and self.objections):
+        objections = self.standing_objections()
+        if "asked" in request and "edited" not in request and life.unanswered(record, objections):
             why = f"held again after the edit by {record.decided_by}: {'; '.join(each.text for each in objections)}"
             ending = {"reason": why, "objections": [each.key for each in objections]}
             return await self._hold_again(ending, None, merged_needs(objections))
-        return await self._commit(
-            Transition(record, _ENDS[result.status], ending={"reason": result.reason, "error": result.error})
-        )
+        refusal = life.Refusal(result.status, result.reason)
+        ended = await self.pace.settle(life.refuse, self.setup.ledger, record, refusal, waits=self._waits)
+        return CarriedOut(result_of(ended), settled=True) if ended else await self._overtaken()
 
     async def _hold_again(
         self, ending: Ending, request: Request | None = None, needs: dict[str, int] | None = None
     ) -> CarriedOut:
         ending = {**ending, "why_held": ending["reason"], "hold_rest": False}
-        ttl = self.setup.expires_after
-        return await self._commit(
-            Transition(self.record, Step.RETURN, ending=ending, request=request, needs=needs, ttl=ttl)
-        )
-
-    async def _commit(self, change: Transition) -> CarriedOut:
-        if (changed := await self.pace.settle(self._write, change)) is None:
+        step = Transition(self.record, Step.RETURN, ending=ending, request=request, needs=needs)
+        step = step._replace(ttl=self.setup.expires_after, only_if_unlocked=not self._waits)
+        if (held := await self.pace.settle(self.setup.ledger.advance, step)) is None:
             return await self._overtaken()
-        if change.step is Step.RETURN:
-            await notify(self.setup, self.pace, changed[0])
-        return CarriedOut(result_of(changed[0]), settled=True)
-
-    def _write(self, change: Transition) -> list[Record] | None:
-        return self.setup.ledger.advance(change._replace(only_if_unlocked=not self._waits))
+        await notify(self.setup, self.pace, held[0])
+        return CarriedOut(result_of(held[0]), settled=True)
 
     async def verify(self, program: Program) -> Sequence[Verified]:
         setup, tool, record = self.setup, self.entry.tool, self.record
@@ -188,17 +181,9 @@ class _ApprovedRun(Run):
         self.objections = self.guarding.objections(guarded)
         return [self.tighten(calls[0], guarded.decision)]
 
-    def unanswered(self) -> list[Objection]:
-        """The objections that the approvers did not see, or whose needs they do not meet."""
-        record, votes = self.record, self.record.ending.get("votes", {})
-        if still_needed(merged_needs(self.objections or ()), votes):
-            return list(self.objections or ())
-        by_votes = "asked" in record.request
-        return [
-            o
-            for o in self.objections or ()
-            if o.key not in seen_objections(record) and not (by_votes and merged_needs([o]))
-        ]
+    def standing_objections(self) -> Sequence[Objection]:
+        """Those that the approval must answer."""
+        return self.objections or ()
 
     def may_have_changed(self, judged: JudgedCall[Entry]) -> bool:
         return False  # It has only just been judged.
@@ -210,8 +195,8 @@ class _ApprovedRun(Run):
         ctx = await self.session.context(self.pace, judged.call, self.record.id, judged.decision)
         ctx.converted, ctx.approved = judged.converted, True
         ctx.reviewed = is_about_what_was_shown(self.entry.tool, self.record)
-        if "asked" not in self.record.request and (shown := self.record.request.get("reading")):
-            ctx.shown = Reading(True, **shown, changes_id=self.record.changes_id)
+        if "asked" not in self.record.request:
+            ctx.shown = life.shown_reading(self.record)
         return ctx
 
     async def is_needed_anyway(self, judged: JudgedCall[Entry]) -> bool:
@@ -223,50 +208,46 @@ class _ApprovedRun(Run):
         result = await super().obstacle(judged, ctx, reading)
         if result is not None and result.status in (Status.DROPPED, Status.DENIED):
             return result
-        if why := await why_stale(self.entry.tool, behind_gate(ctx), self.record, reading) or self._why_unanswered():
+        if why := contract_change(self.entry.tool, self.record):
+            refusal: life.Refusal | None = life.Refusal(Status.STALE, why)
+        else:
+            changed = await has_state_changed(self.entry.tool, gate_ctx := behind_gate(ctx), self.record, reading)
+            refusal = life.recheck(self.record, gate_ctx.decision, self.standing_objections(), state_changed=changed)
+        if refusal:
             needless = not reading.changes and not reading.refusal
-            return dropped(judged.call) if needless else unrun(judged.call, Status.STALE, why)
+            return dropped(judged.call) if needless else unrun(judged.call, *refusal)
         return result
 
     async def start(self, judged: JudgedCall[Entry], ctx: CallContext, reading: Reading) -> Result:
-        setup, request = self.setup, None
-        if "asked" in self.record.request:
+        setup, record = self.setup, self.record
+        if "asked" in record.request:
             request = await self._described(ctx, reading)
             request["decision"] = {**request["decision"], "tier": judged.decision.tier.value}
             request["undoable"] = can_undo(self.entry.tool, judged.decision.tier)
-        change = Transition(
-            self.record, Step.START, ending=as_read(reading), request=request, changes_id=reading.changes_id or ""
-        )
-        if self.has_guards:
-            change = change._replace(charges=self.guarding.charges(judged, seen_objections(self.record)))
+            record = record._replace(request=request)
+        charges = self.guarding.charges(judged, life.seen_objections(record)) if self.has_guards else ()
         try:
-            ours = await self.pace.claim(
-                lambda: self._write(change), lambda ours: abandon(setup, ours[0]) if ours else None
-            )
+            begin = partial(life.begin, setup.ledger, record, reading, charges, waits=self._waits)
+            ours = await claim(setup, self.pace, record.id, begin)
         except OverLimit as over:
             decision = (await self.guarding.over_limit(judged, over)).decision
             self.objections = self.guarding.objections(judged)
-            if decision.forbidden:
-                return unrun(judged.call, Status.DENIED, decision.reason)
-            return unrun(judged.call, Status.STALE, self._why_unanswered())
+            refusal = life.recheck(record, decision, self.objections, state_changed=False)
+            return unrun(judged.call, *(refusal or (Status.STALE, decision.reason)))
         if ours is None:
             self.ended = await self._overtaken()
         else:
-            result = await attempt(self.entry.tool, behind_gate(ctx), ours[0], reading.note)
+            result = await attempt(self.entry.tool, behind_gate(ctx), ours, reading.note)
             if self.has_guards and result.status is Status.APPLIED:
                 await self.guarding.applied(judged, self.record.id, result.output)
-            self.ended = CarriedOut(with_review(result, ours[0]), settled=True)
+            self.ended = CarriedOut(with_review(result, ours), settled=True)
         return self.ended.result
-
-    def _why_unanswered(self) -> str:
-        unseen = "; ".join(objection.text for objection in self.unanswered())
-        return unseen and f"the approver did not see this objection: {unseen}; ask again"
 
     async def _described(self, ctx: CallContext, reading: Reading) -> Request:
         """The request, with the question and the reading for the approver's arguments."""
         edited: dict[str, Any] = {"ask": await word_question(self.entry.tool, ctx)}
         if reading.known:
-            edited["reading"] = as_shown(reading)
+            edited["reading"] = life.as_shown(reading)
         return {**self.record.request, "edited": edited}
 
     async def _overtaken(self) -> CarriedOut:
@@ -289,8 +270,8 @@ class _ApprovedRun(Run):
 class _EditTrial(_ApprovedRun):
     """Takes an edited call as far as its start, and no further."""
 
-    def unanswered(self) -> list[Objection]:
-        return []  # The edit takes them with it.
+    def standing_objections(self) -> Sequence[Objection]:
+        return ()  # The edit takes them with it.
 
     async def start(self, judged: JudgedCall[Entry], ctx: CallContext, reading: Reading) -> Result:
         self.record = self.record._replace(request=await self._described(ctx, reading))

@@ -13,6 +13,7 @@ from holdgate.guards._objections import Objection, merged_needs, needs_in_words
 from holdgate.ledger._lifecycle import NEXT, Step
 from holdgate.ledger._records import Ending, Record, Request, Transition
 from holdgate.runtime._inputs import Args, person
+from holdgate.runtime._life import seen_objections
 from holdgate.runtime._lookup import find_record, find_run
 from holdgate.runtime._proposal import RunRef, proposal_of, who_runs
 from holdgate.runtime._quorum import places, roles_for, still_needed
@@ -38,7 +39,7 @@ class Edit(NamedTuple):
 def edit_of(record: Record, args: Args, version: int | None) -> Edit | None:
     check_open(record, Step.APPROVE, version)
     request = edited(record, args) if args else None
-    return request and Edit(request)
+    return Edit(request) if request else None
 
 
 def approval(record: Record, by: str | None, roles: Roles, edit: Edit | None = None) -> Transition:
@@ -71,11 +72,6 @@ def approval(record: Record, by: str | None, roles: Roles, edit: Edit | None = N
         ending["only_votes"] = [_unchanged_since(record), record.version + 1]
     ttl = record.deadline and record.deadline - time.time()
     return Transition(record, Step.VOTE, name, ending, request, needs=needs, ttl=ttl)
-
-
-def seen_objections(record: Record) -> list[str]:
-    """The keys of the guards' objections that a proposal's approvers were shown."""
-    return record.ending.get("objections", record.request.get("objections", []))
 
 
 def _with_vote(record: Record, votes: dict[str, list[str]], by: str | None, roles: Roles) -> dict[str, list[str]]:

@@ -1,29 +1,21 @@
-"""Whether an approved call is still what its approver saw."""
+"""Whether the contract and the state that an approver saw are still those of a gate's tool."""
 
 from typing import Any
 
 from holdgate.core._call import ToolCall
 from holdgate.core._prepared import Reading
-from holdgate.core._tiers import Tier
 from holdgate.core.tools._tool import Tool, effect_of
 from holdgate.ledger._records import Record
 from holdgate.runtime._session import GateContext
 
-_CHANGED = "the state that the approver saw has changed since; ask again"
 
-
-async def why_stale(tool: Tool, ctx: GateContext, record: Record, reading: Reading) -> str:
+async def has_state_changed(tool: Tool, ctx: GateContext, record: Record, reading: Reading) -> bool:
     request = record.request
-    if why := contract_change(tool, record):
-        return why
-    shown = Tier(request["decision"]["tier"])
-    if "asked" not in request and ctx.decision.tier > shown:
-        return f"it was shown as {shown}, and is now {ctx.decision.tier}; ask again"
     # An edit may have waited for further approvers, who were shown its own reading.
     if reading.known and reading.before != request.get("edited", {}).get("reading", {}).get("before", reading.before):
-        return _CHANGED
+        return True
     if not (ctx.reviewed and reading.known and "reading" in request and (effect := effect_of(tool))):
-        return ""
+        return False
     seen, present = request["reading"]["before"], reading.before
     if "asked" in request:
         # The approver saw the state as the model's call reads it.
@@ -33,12 +25,10 @@ async def why_stale(tool: Tool, ctx: GateContext, record: Record, reading: Readi
         except Exception:
             present = seen
     if present == seen:
-        return ""
+        return False
     program = await ctx.pace.block(ctx.session.setup.ledger.program, record.run_id) if record.position else []
     earlier = [other for other in program if other.proposal and other.position < record.position]
-    if _explained(seen, present, effect.target(ctx.call), earlier):
-        return ""
-    return _CHANGED
+    return not _explained(seen, present, effect.target(ctx.call), earlier)
 
 
 def contract_change(tool: Tool, record: Record) -> str:

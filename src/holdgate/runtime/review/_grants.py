@@ -4,8 +4,7 @@ from holdgate.core._errors import ProposalError
 from holdgate.core._text import quote, suggest
 from holdgate.policy._rules._rule import parse_rule
 from holdgate.runtime._inputs import label, person
-from holdgate.runtime._memory import LocalMemory, thread_key
-from holdgate.runtime._session import GRANTS
+from holdgate.runtime._memory import GRANTS, LocalMemory, thread_key
 from holdgate.runtime._storage import Storage
 
 

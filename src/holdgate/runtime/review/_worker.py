@@ -12,8 +12,7 @@ from holdgate.core._result import Result, Status
 from holdgate.core._sync_async import Pace
 from holdgate.ledger._records import Record
 from holdgate.runtime._setup import Setup
-from holdgate.runtime.events._courier import courier_of
-from holdgate.runtime.events._notify import notify_again
+from holdgate.runtime.events._notify import delivery_of, notify_again
 from holdgate.runtime.review._carry_out import carry_out, entry_for
 from holdgate.runtime.review._waiting import Advance
 
@@ -97,8 +96,8 @@ class Worker:
         if time.monotonic() < self._next_notices:
             return
         self._next_notices = time.monotonic() + min(_NOTICE_INTERVAL, setup.remind_after or _NOTICE_INTERVAL)
-        if courier := courier_of(setup):
-            await self._pace.block(courier.start)
+        if delivery := delivery_of(setup):
+            await self._pace.block(delivery.start)
         if (seconds := setup.remind_after) is not None:
             await self._pace.block(lambda: setup.ledger.remind(setup.name, seconds))
         await notify_again(setup, self._pace)

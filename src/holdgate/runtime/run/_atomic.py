@@ -10,8 +10,8 @@ from holdgate.core._result import ON_ITS_WAY, Result, Status, add_facts, unrun
 from holdgate.core._steps import JudgedCall
 from holdgate.core.tools._catalog import Entry
 from holdgate.core.tools._tool import can_undo
+from holdgate.runtime._life import as_read
 from holdgate.runtime.run._inverse import why_no_undo
-from holdgate.runtime.run._recording import as_read
 from holdgate.runtime.run._run import GateRun, behind_held, only_reads
 from holdgate.runtime.run._undo import TAKEN_BACK, undo_run
 

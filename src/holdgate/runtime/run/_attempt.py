@@ -4,16 +4,14 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from holdgate.core._errors import LedgerError
+from holdgate.core._prepared import UNREAD, Reading
 from holdgate.core._result import Result, Status, add_facts, add_note
 from holdgate.core.tools._dispatch import dispatch
 from holdgate.core.tools._premises import Preparer
 from holdgate.core.tools._tool import Tool, effect_of
-from holdgate.ledger._lifecycle import NEXT, Step
-from holdgate.ledger._records import Record, Transition
+from holdgate.ledger._records import Ending, Record
+from holdgate.runtime import _life as life
 from holdgate.runtime._session import GateContext
-from holdgate.runtime.run._recording import as_shown, ending_of
-
-_ENDING_STEPS = {after: step for (before, step), after in NEXT.items() if before is Status.RUNNING}
 
 
 def file_side_effects(ctx: GateContext) -> None:
@@ -27,11 +25,12 @@ def _is_undoable(tool: Tool, ctx: GateContext, record: Record) -> bool:
         return record.request["undoable"]
     from holdgate.changes._store import stands
 
-    return bool(id := _changes_id(ctx)) and stands(id)
+    id = _reading(ctx).changes_id
+    return id is not None and stands(id)
 
 
-def _changes_id(ctx: GateContext) -> str:
-    return (ctx.prepared and ctx.prepared.reading.changes_id) or ""
+def _reading(ctx: GateContext) -> Reading:
+    return ctx.prepared.reading if ctx.prepared else UNREAD
 
 
 async def attempt(
@@ -42,34 +41,32 @@ async def attempt(
     try:
         result = await dispatch(tool, ctx)
         file_side_effects(ctx)
-        if result.status not in _ENDING_STEPS:
+        if not life.can_end_as(result.status):
             result.error, result.status = f"the handler reported {result.status}, which ends no call", Status.FAILED
         if confirm is not None and result.status is Status.APPLIED:
             with suppress(Exception):  # With no reading, the handler's word stands.
                 if fault := await confirm():
                     result.error, result.status = fault, Status.FAILED
         add_facts(result, {"undoable": _is_undoable(tool, ctx, record)})
-        ending = ending_of(add_note(result, note))
-        if ctx.prepared is not None and ctx.prepared.reading.known:
-            ending["reading"] = as_shown(ctx.prepared.reading)
+        add_note(result, note)
+        more: Ending = {}
         watched = "before" in record.ending and (record.proposal or record.request["undoable"])
         if result.status is Status.APPLIED and watched and (effect := effect_of(tool)):
             with suppress(Exception):  # Without this reading, an undo refuses.
-                ending["observed"] = await effect.observe(ctx)
+                more["observed"] = await effect.observe(ctx)
     except GeneratorExit:
         setup.ledger.leases.release(record.id)
         raise
     except BaseException as error:
         why = f"it started, and was interrupted ({type(error).__name__}); nobody knows whether it finished"
         with suppress(LedgerError):
-            await pace.settle(setup.ledger.finish, Transition(record, Step.LOSE_TRACK, ending={"reason": why}))
+            await pace.settle(life.refuse, setup.ledger, record, life.Refusal(Status.IN_DOUBT, why))
         raise
     try:
-        end = Transition(record, _ENDING_STEPS[result.status], ending=ending, changes_id=_changes_id(ctx))
-        await pace.settle(setup.ledger.finish, end)
+        await pace.settle(life.end, setup.ledger, record, result, _reading(ctx), more)
     except LedgerError as error:
         add_note(result, f"its end could not be recorded, so the ledger will show it in doubt ({error})")
-    if "rehearsed" in ending["audit"]:
+    if "rehearsed" in result.audit:
         from holdgate.runtime.run._changes import release_set_aside
 
         await pace.settle(release_set_aside, setup.storage)  # Nothing else notices that a proposal has expired.

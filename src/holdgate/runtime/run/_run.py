@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from holdgate.core._call import ToolCall
 from holdgate.core._context import CallContext
@@ -23,10 +23,10 @@ from holdgate.core.tools._question import word_question
 from holdgate.core.tools._tool import Tool, approved_schema, argument_to_fill, could_undo, traits_of
 from holdgate.core.verification._verifiers import RulesVerifier, run_verifier
 from holdgate.core.verification._verify import Verified, verify_program
-from holdgate.guards._objections import merged_needs
 from holdgate.ledger._records import Record
 from holdgate.policy._policy import rulebook_of
 from holdgate.policy._suggest import suggest_rule
+from holdgate.runtime import _life as life
 from holdgate.runtime._guarding import guarding_of
 from holdgate.runtime._inputs import label
 from holdgate.runtime._proposal import result_of
@@ -34,7 +34,7 @@ from holdgate.runtime._session import GateContext, Session, behind_gate
 from holdgate.runtime.events._notify import notify
 from holdgate.runtime.events._telemetry import telemetry
 from holdgate.runtime.run._attempt import attempt, file_side_effects
-from holdgate.runtime.run._recording import add_record, as_read, as_shown, ending_of, new_record
+from holdgate.runtime.run._recording import claim, new_record
 
 if TYPE_CHECKING:
     from holdgate.ledger._records import Charge
@@ -42,7 +42,6 @@ if TYPE_CHECKING:
 Charges = Sequence["Charge"]
 
 _ALWAYS_NOTED = (Status.DENIED, Status.DROPPED)
-_APPLY, _READ_ONLY = Verdict.APPLY, Tier.READ_ONLY  # Looking up a member of an enum is slow.
 
 
 class TakenOver(Exception):
@@ -84,7 +83,7 @@ class GateRun(Run):
         decisions = session.decide_each(calls)
         # A grant only ever lifts, so the ledger is not opened for a program that runs anyway.
         for decision in decisions:
-            if decision.verdict is not _APPLY and not decision.forbidden:
+            if decision.verdict is not Verdict.APPLY and not decision.forbidden:
                 with suppress(LedgerError):
                     return session.decide_each(calls) if await self.pace.block(session.load_grants) else decisions
                 break
@@ -180,7 +179,6 @@ class GateRun(Run):
     async def hold(self, judged: JudgedCall[Entry], ctx: CallContext, reading: Reading) -> Result:
         (tool, subject), call, decision = judged.entry, judged.call, judged.decision
         record = self._record(judged, ctx.idempotency_key)
-        record = record._replace(status=Status.HELD, proposal=True, fingerprint=self._fingerprint(judged))
         request = record.request
         request["ask"], request["fill"] = await word_question(tool, ctx), argument_to_fill(tool)
         schema = approved_schema(tool)
@@ -189,30 +187,33 @@ class GateRun(Run):
             request["schema_from"] = "backend" if schema.from_backend else "function"
         if (instruments := telemetry()) and (context := instruments.context()):
             request["trace"] = context
-        if reading.known:
-            request["reading"], record = as_shown(reading), record._replace(changes_id=reading.changes_id)
-        if self.has_guards and (objections := self.guarding.objections(judged)):
-            request["objections"], request["needs"] = [each.key for each in objections], merged_needs(objections)
-            record = record._replace(needs=request["needs"] or None)
-        elif decision.tier is not Tier.IRREVERSIBLE and not subject.hold:
+        if decision.tier is not Tier.IRREVERSIBLE and not subject.hold and "objections" not in request:
             with suppress(Exception):  # A suggestion is a courtesy.
                 rulebook = rulebook_of(self.setup.policy)
                 request["suggested_rule"] = suggest_rule(rulebook, subject, call.args, self.session.scope)
-        record.ending["reason"] = "; ".join(filter(None, [decision.reason, reading.note]))
-        if reading.audit:
-            record.ending["audit"] = dict(reading.audit)
         if ctx.prepared is not None:
             await self.pace.block(ctx.prepared.set_aside, record.id)
-        stored = await self._add(judged, record, ttl=self.setup.expires_after)
+        same = self._fingerprint(judged)
+        stored = await self.pace.settle(
+            lambda: life.hold(
+                self.setup.ledger,
+                record,
+                reading,
+                fingerprint=same,
+                expires_after=self.setup.expires_after,
+                taken=self._reused,
+            )
+        )
         if stored.id != record.id:
             return self._reuse(judged, stored)
+        self._recorded.add(judged.position)
         await notify(self.setup, self.pace, stored)
         return result_of(stored)
 
     async def start(self, judged: JudgedCall[Entry], ctx: CallContext, reading: Reading) -> Result:
         if self.has_guards:
             return await self._start_guarded(judged, ctx, reading)
-        if judged.decision.tier is not _READ_ONLY:
+        if judged.decision.tier is not Tier.READ_ONLY:
             return await self._change(judged, behind_gate(ctx), reading, ())
         result = await dispatch(judged.entry.tool, ctx)
         if ctx.emitted:
@@ -222,7 +223,7 @@ class GateRun(Run):
     async def _start_guarded(self, judged: JudgedCall[Entry], ctx: CallContext, reading: Reading) -> Result:
         from holdgate.ledger._records import OverLimit
 
-        start = self._counted_read if judged.decision.tier is _READ_ONLY else self._change
+        start = self._counted_read if judged.decision.tier is Tier.READ_ONLY else self._change
         try:
             result = await start(judged, behind_gate(ctx), reading, self.guarding.charges(judged))
         except OverLimit as over:
@@ -248,11 +249,17 @@ class GateRun(Run):
         return result
 
     async def _change(self, judged: JudgedCall[Entry], ctx: GateContext, reading: Reading, charges: Charges) -> Result:
-        record = self._record(judged, ctx.idempotency_key)._replace(changes_id=reading.changes_id)
-        record.ending.update(as_read(reading))
-        stored = await self._add(judged, record, charges=charges)
+        setup, record, same = self.setup, self._record(judged, ctx.idempotency_key), self._fingerprint(judged)
+        stored = await claim(
+            setup,
+            self.pace,
+            record.id,
+            lambda: life.begin(setup.ledger, record, reading, charges, twin=same, taken=self._reused),
+        )
+        assert stored
         if stored.id != record.id:
             return self._reuse(judged, stored)
+        self._recorded.add(judged.position)
         return await attempt(judged.entry.tool, ctx, stored, reading.note)
 
     def wants_note(self, judged: JudgedCall[Entry], result: Result) -> bool:
@@ -269,12 +276,8 @@ class GateRun(Run):
             return
         self._recorded.add(judged.position)
         record = self._record(judged._replace(decision=decision_of(result) or judged.decision), self._record_id(judged))
-        record = record._replace(status=result.status, ending=ending_of(result))
-        if result.proposal_id:  # The proposal has the life; this record only points to it.
-            record = record._replace(status=Status.SKIPPED, follows=result.proposal_id)
-            record.request["same_as"] = result.proposal_id
         with suppress(LedgerError):
-            await self.pace.block(lambda: self.setup.ledger.add(record))
+            await self.pace.block(lambda: life.note(self.setup.ledger, record, result))
 
     async def refuse(self, judgement: Judgement[Entry]) -> list[Result]:
         """The results of a program with a denial, which enters the trail."""
@@ -300,20 +303,14 @@ class GateRun(Run):
         result.call = ToolCall(earlier.tool, earlier.request["args"], judged.call.id)
         return result
 
-    async def _add(self, judged: JudgedCall[Entry], record: Record, **options: Any) -> Record:
-        twin = self._fingerprint(judged)
-        stored = await add_record(self.setup, self.pace, record, twin=twin, taken=self._reused, **options)
-        if stored.id == record.id:
-            self._recorded.add(judged.position)
-        return stored
-
     def _record_id(self, judged: JudgedCall[Entry]) -> str:
-        """Every attempt at a keyed run gives a call the same id, so the ledger lets only one of them start it."""
+        """The id of a call's record. All attempts at a keyed run give the same, so only one of them can start it."""
         return digest([self.id, judged.position])[:16] if self.keyed else new_id()
 
     def _record(self, judged: JudgedCall[Entry], id: str) -> Record:
         position, entry, call, _, decision = judged
-        return new_record(self.session, id, self.id, position, entry.tool, call, decision, label(self._by) or "agent")
+        by, objections = label(self._by) or "agent", self.guarding.objections(judged) if self.has_guards else ()
+        return new_record(self.session, id, self.id, position, entry.tool, call, decision, by, objections)
 
     def _fingerprint(self, judged: JudgedCall[Entry]) -> str | None:
         session, tool = self.session, judged.entry.tool
@@ -329,7 +326,7 @@ class GateRun(Run):
 
 def only_reads(decision: Decision) -> bool:
     """Whether a call is a read that runs unasked."""
-    return decision.tier is _READ_ONLY and decision.verdict is _APPLY
+    return decision.tier is Tier.READ_ONLY and decision.verdict is Verdict.APPLY
 
 
 def behind_held(judged: JudgedCall[Entry]) -> str:

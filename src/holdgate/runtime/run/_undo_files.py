@@ -15,10 +15,10 @@ from holdgate.core._ids import new_id
 from holdgate.core._result import Result, Status, add_facts, unrun
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._records import Record, Request, Transition
+from holdgate.runtime import _life as life
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.run._changes import carries_changes, changes_of, had_changes, standing_records
 from holdgate.runtime.run._inverse import NotUndone
-from holdgate.runtime.run._recording import ending_of
 
 _UNSETTLED = (Status.RUNNING, Status.IN_DOUBT)
 
@@ -84,8 +84,7 @@ class FileUndo:
         except BaseException:
             ledger.leases.release(stored.id)
             raise
-        step = {Status.APPLIED: Step.SUCCEED, Status.STALE: Step.GO_STALE}.get(result.status, Step.FAIL)
-        ledger.finish(Transition(stored, step, ending=ending_of(result)))
+        life.end(ledger, stored, result)
         return result
 
     def _later_changes(self, end: int) -> list[tuple[Record, set[str], int]]:

@@ -11,11 +11,12 @@ from holdgate.core.tools._catalog import catalog_of
 from holdgate.core.tools._premises import Effect
 from holdgate.core.tools._tool import effect_of, may_be_one_object
 from holdgate.ledger._records import Record
+from holdgate.runtime._life import begin
 from holdgate.runtime._session import GateContext, Session
 from holdgate.runtime._setup import Setup
 from holdgate.runtime.run._attempt import attempt
 from holdgate.runtime.run._inverse import NotUndone, inverse
-from holdgate.runtime.run._recording import add_record, new_record
+from holdgate.runtime.run._recording import claim, new_record
 
 MAY_STAND = (Status.APPLIED, Status.RUNNING, Status.IN_DOUBT)
 
@@ -46,7 +47,9 @@ async def undo_by_tool(
     ctx.before, ctx.output = record.ending.get("before"), record.ending.get("output")
     back = new_record(session, ctx.idempotency_key, record.run_id, record.position, tool, call, decision, by)
     back.request["undoable"] = False
-    stored = await add_record(setup, pace, back._replace(undoes=record.id), taken=[other.id for other in tried])
+    back, earlier = back._replace(undoes=record.id), [other.id for other in tried]
+    stored = await claim(setup, pace, back.id, lambda: begin(setup.ledger, back, taken=earlier))
+    assert stored
     if stored.id != back.id:
         return tried_before(record, stored)
 
