@@ -44,7 +44,7 @@ Principal = str | Callable[[Any], object] | None
 ASKS = "the tool is declared to need approval"
 
 
-class Declared(NamedTuple):
+class FrameworkTool(NamedTuple):
     """A tool as its framework describes it."""
 
     name: str
@@ -126,14 +126,14 @@ class Wiring:
         return mark is not None and as_tier(mark.tier, name) is Tier.READ_ONLY and mark.tier_for is None
 
     def refuse_own_pause(self, name: str) -> None:
-        """For a tool that has paused its framework by itself, expecting to be started again."""
+        """Raise for a tool that has paused its framework by itself, expecting to be started again."""
         if not self.only_reads(name):
             raise WiringError(
                 f"{name}: the tool pauses the run by itself, but a call that may change something starts only once; "
                 "remove that pause, and let its tier, tier_for or an ask rule hold it"
             )
 
-    def registry(self, declared: Iterable[Declared]) -> Registry:
+    def registry(self, declared: Iterable[FrameworkTool]) -> Registry:
         """The tools of one turn. Raises `WiringError` if any has no tier."""
         by_name = {each.name: each for each in declared}
         if unmarked := [name for name in by_name if name not in self._marks]:
@@ -147,7 +147,7 @@ class Wiring:
             check_guards(setup_of(self.gate)._replace(tools=self._outline))
         return tools
 
-    def _tool(self, declared: Declared) -> Tool:
+    def _tool(self, declared: FrameworkTool) -> Tool:
         name, mark = declared.name, self._marks[declared.name]
         contract = (declared.description, declared.schema, declared.asks)
         if (known := self._known.get(name)) is not None and known[0] == contract:

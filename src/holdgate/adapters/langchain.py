@@ -25,7 +25,7 @@ from pydantic import BaseModel, ValidationError
 
 from holdgate.adapters._abandoned_calls import move_on
 from holdgate.adapters._call import CUT_OFF, FrameworkApproval, FrameworkCall, Handled, own_ids, refusals
-from holdgate.adapters._tools import Declared, Principal, Tiers, Wiring
+from holdgate.adapters._tools import FrameworkTool, Principal, Tiers, Wiring
 from holdgate.adapters._turn import RecentTurns, Turn
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import Problem, ProposalError, WiringError
@@ -58,7 +58,7 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
     def __init__(self, tools: Iterable[Any], tiers: Tiers, *, principal: Principal = None, **options: Any) -> None:
         self._wiring = Wiring("langchain", tiers, principal, options)
         self._turns = RecentTurns(self._wiring)
-        self._declared: dict[str, tuple[BaseTool, Declared]] = {}
+        self._declared: dict[str, tuple[BaseTool, FrameworkTool]] = {}
         self._learn(tools)
         self._wiring.check_names(self._declared)
         self.gate = self._wiring.gate
@@ -327,7 +327,7 @@ def _reply(call: ToolCall, answer: Handled) -> Any:
     return answer.value
 
 
-def _declared(tool: BaseTool) -> Declared:
+def _declared(tool: BaseTool) -> FrameworkTool:
     shown: Any = tool.tool_call_schema
     schema = shown if isinstance(shown, dict) else getattr(shown, "model_json_schema", None) or shown.schema
     schema = schema() if callable(schema) else schema
@@ -343,7 +343,7 @@ def _declared(tool: BaseTool) -> Declared:
             if errors := [e for e in error.errors() if not e["loc"] or e["loc"][0] in schema.get("properties", ())]:
                 raise ValueError(refusals(errors)) from None
 
-    return Declared(tool.name, tool.description, schema, check)
+    return FrameworkTool(tool.name, tool.description, schema, check)
 
 
 def _call(call: Any) -> ToolCall:

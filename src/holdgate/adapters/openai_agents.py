@@ -21,7 +21,7 @@ from pydantic import ValidationError
 
 from holdgate.adapters._abandoned_calls import move_on, move_on_unseen
 from holdgate.adapters._call import CUT_OFF, Condition, FrameworkCall, own_ids, refusals
-from holdgate.adapters._tools import Declared, Principal, Tiers, Wiring
+from holdgate.adapters._tools import FrameworkTool, Principal, Tiers, Wiring
 from holdgate.adapters._turn import RecentTurns, Turn
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Verdict
@@ -439,7 +439,7 @@ async def _condition_holds(tool: Any, ctx: RunContextWrapper[Any], call: ToolCal
     return bool(await YIELDING.call(tool.needs_approval, ctx, args, call.id))
 
 
-def _declared(tool: FunctionTool) -> Declared:
+def _declared(tool: FunctionTool) -> FrameworkTool:
     prepare = getattr(tool.on_invoke_tool, "prepare_arguments", None)
 
     def check(call: ToolCall) -> None:
@@ -453,7 +453,7 @@ def _declared(tool: FunctionTool) -> Declared:
     schema, always = tool.params_json_schema, tool.needs_approval is not False and not callable(tool.needs_approval)
     if prepare is not None and tool.strict_json_schema:
         schema = _with_defaults_optional(schema)
-    return Declared(tool.qualified_name, tool.description, schema, check, always)
+    return FrameworkTool(tool.qualified_name, tool.description, schema, check, always)
 
 
 def _with_defaults_optional(schema: Any) -> Any:

@@ -36,7 +36,7 @@ from pydantic_ai.messages import ModelRequest, ModelResponse, ToolCallPart, Tool
 
 from holdgate.adapters._abandoned_calls import move_on
 from holdgate.adapters._call import CUT_OFF, Condition, FrameworkApproval, FrameworkCall, own_ids, refusals
-from holdgate.adapters._tools import Declared, Principal, Tiers, Wiring
+from holdgate.adapters._tools import FrameworkTool, Principal, Tiers, Wiring
 from holdgate.adapters._turn import RecentTurns, Turn
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import InvalidProgram, WiringError
@@ -269,9 +269,9 @@ def _is_result(part: Any) -> bool:
     return getattr(part, "tool_name", None) is not None
 
 
-def _declared(tool: ToolDefinition, check: Callable[[ToolCall], None] | None = None) -> Declared:
+def _declared(tool: ToolDefinition, check: Callable[[ToolCall], None] | None = None) -> FrameworkTool:
     asks = tool.kind == "unapproved" or _ASKS in (tool.metadata or {})
-    return Declared(tool.name, tool.description, tool.parameters_json_schema, check, asks)
+    return FrameworkTool(tool.name, tool.description, tool.parameters_json_schema, check, asks)
 
 
 def _call(part: ToolCallPart) -> ToolCall:

@@ -48,7 +48,7 @@ class _FoundFile(PreparedCall):
 
 
 def _read(ctx: Context[Any], call: ToolCall) -> Report:
-    """Without its premise, as in a tool that wraps this one, it finds the file itself."""
+    """Read a file for the model. Without its premise, as in a tool that wraps this one, it finds the file itself."""
     return Preparer.keep(ctx, call) if behind_gate(ctx).prepared else _read_file(ctx, call, resolve(ctx))
 
 

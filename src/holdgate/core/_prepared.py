@@ -1,4 +1,4 @@
-"""What is found out, and made ready, before a call is held or run."""
+"""What a premise reads, and the work that a tool makes ready, before a call is held or run."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -14,7 +14,7 @@ from holdgate.core._json import digest
 from holdgate.core._text import plural
 from holdgate.guards._durations import Time, in_words, rounded_up, to_seconds
 from holdgate.guards._guard import Examination, Guard, Otherwise, denies
-from holdgate.guards._guarded_call import Case, Lacking, Setting, argument, as_key, items_of
+from holdgate.guards._guarded_call import GuardedCall, MissingInput, Setting, argument, as_key, items_of
 from holdgate.guards._matching import Matcher, Rules
 from holdgate.guards._objections import Deny, Hold
 from holdgate.ledger._records import Charge
@@ -64,7 +64,7 @@ class Budget(Guard):
         if "function" in sources:
             self._identity.append(name or [getattr(source, "__name__", None) for source in (amount, key)])
 
-    async def _examine(self, case: Case) -> Examination:
+    async def _examine(self, case: GuardedCall) -> Examination:
         setting = case.setting
         whose, amount = await self._whose(case), await self._how_much(case)
         counter = digest([setting.gate, self._identity, whose])
@@ -113,37 +113,40 @@ class Budget(Guard):
         whose = f" for each {self._by.removeprefix('args.')}" if isinstance(self._by, str) else ""
         return f"{size}{whose}" + (f" in {in_words(self._seconds)}" if self._seconds else "")
 
-    async def _whose(self, case: Case) -> str | None:
+    async def _whose(self, case: GuardedCall) -> str | None:
         if self._by is None:
             return None
         if self._by in ("thread", "principal"):
             return case.thread() if self._by == "thread" else case.principal()
         if (value := await _value(self._by, case)) is None:
-            raise self._lacking(self._by, "key", "is missing, so the call cannot be counted", "give it")
+            raise self._missing_input(self._by, "key", "is missing, so the call cannot be counted", "give it")
         if isinstance(value, list) and isinstance(self._by, str):
             # Else ["a"] and ["a", "b"] would have counts of their own, and "a" could be spent again and again.
             keys = {as_key(item) for item in items_of(value)}
             if len(keys) != 1:
-                raise self._lacking(self._by, "key", "must hold exactly one value", "send a call for each")
+                raise self._missing_input(self._by, "key", "must hold exactly one value", "send a call for each")
             return keys.pop()
         return as_key(value)
 
-    async def _how_much(self, case: Case) -> Fraction:
+    async def _how_much(self, case: GuardedCall) -> Fraction:
         if self._amount is None:
             return Fraction(1)
         total = Fraction()
         for item in items_of(await _value(self._amount, case)):
             if (part := _exact(item)) is None:
                 fault = "is missing, negative or not a number"
-                raise self._lacking(self._amount, "amount", fault, "give a number that is 0 or more")
+                raise self._missing_input(self._amount, "amount", fault, "give a number that is 0 or more")
             total += part
         return total
 
-    def _lacking(self, source: ValueSource, role: str, fault: str, cure: str) -> Lacking:
-        """A model can mend an argument, but not what a function returns."""
+    def _missing_input(self, source: ValueSource, role: str, fault: str, cure: str) -> MissingInput:
+        """The error for a call whose amount or key cannot be used.
+
+        A model can mend an argument, but not what a function returns.
+        """
         if isinstance(source, str):
-            return Lacking(f"`{source.removeprefix('args.')}` {fault}; {cure}")
-        return Lacking(f"the call's {role} {fault}; tell the user")
+            return MissingInput(f"`{source.removeprefix('args.')}` {fault}; {cure}")
+        return MissingInput(f"the call's {role} {fault}; tell the user")
 
     def _key(self, answer: Hold | Deny) -> Any:
         return [self._identity, str(self._limit)]
@@ -174,7 +177,10 @@ class Rate(Budget):
 
 
 def check_counters(guards: Iterable[Guard]) -> None:
-    """A counter is found again by what its budget declares, which does not tell one nameless function from another."""
+    """Refuse budgets whose counters could not be told apart.
+
+    A counter is found again by what its budget declares, which does not tell one nameless function from another.
+    """
     functions: dict[str, tuple[ValueSource, ValueSource]] = {}
     for guard in guards:
         if isinstance(guard, Budget):
@@ -195,7 +201,7 @@ def _checked(source: ValueSource, role: str, words: tuple[str, ...]) -> ValueSou
     raise WiringError(f"{role} is {source!r}; give {choices} or a function of (ctx, call)")
 
 
-async def _value(source: str | Callable[..., Any], case: Case) -> Any:
+async def _value(source: str | Callable[..., Any], case: GuardedCall) -> Any:
     return argument(case.call.args, source.removeprefix("args.")) if isinstance(source, str) else await case.ask(source)
 
 

@@ -16,7 +16,7 @@ from holdgate.core._decide import Subject
 from holdgate.core._errors import LedgerError, StateMissing, WiringError
 from holdgate.core._json import digest
 from holdgate.core._text import visible
-from holdgate.guards._guarded_call import Case, Lacking, Setting
+from holdgate.guards._guarded_call import GuardedCall, MissingInput, Setting
 from holdgate.guards._matching import Matcher, Rules
 from holdgate.guards._objections import Deny, Hold, Objection
 from holdgate.ledger._records import Charge, OverLimit
@@ -71,10 +71,10 @@ class Guard:
         self.enforce = bool(enforce)
 
     def _object(self, fault: str, cure: str) -> Hold | Deny:
-        """A reviewer is told what is wrong. A model that is refused is also told what to do next."""
+        """Word an objection. A reviewer is told what is wrong. A model that is refused is also told what to do next."""
         return Hold(fault) if self._otherwise == "hold" else Deny(f"{fault}; {cure}")
 
-    async def _examine(self, case: Case) -> Examination:
+    async def _examine(self, case: GuardedCall) -> Examination:
         answer = await case.ask(self._function)
         if answer is not None and not isinstance(answer, Hold | Deny):
             raise TypeError(f"it returned {answer!r}, and must return Hold(reason), Deny(reason) or None")
@@ -88,15 +88,18 @@ class Guard:
         """What tells this objection from others of this guard."""
         return answer.reason
 
-    def _at_start(self, case: Case) -> Iterable[Charge]:
+    def _at_start(self, case: GuardedCall) -> Iterable[Charge]:
         """What any call, whether or not `tools` matches it, adds to this guard's counters as it starts."""
         return ()
 
-    def _when_applied(self, case: Case, output: Any) -> Iterable[Charge]:
-        """Likewise, once it has been applied. `output` is `NOT_RUN` while a whole program is being judged."""
+    def _when_applied(self, case: GuardedCall, output: Any) -> Iterable[Charge]:
+        """What a call adds to this guard's counters once it has been applied.
+
+        `output` is `NOT_RUN` while a whole program is being judged.
+        """
         return ()
 
-    def _when_held(self, case: Case) -> Iterable[Charge]:
+    def _when_held(self, case: GuardedCall) -> Iterable[Charge]:
         """What a held call counts as, for a later one of its program that is held too."""
         return ()
 
@@ -114,7 +117,7 @@ class Examined(NamedTuple):
     remark: str = ""
 
 
-async def examine(guard: Guard, case: Case) -> Examined:
+async def examine(guard: Guard, case: GuardedCall) -> Examined:
     """One guard's say on a call. A guard that cannot judge denies."""
     try:
         if not case.matches(guard._tools):
@@ -122,7 +125,7 @@ async def examine(guard: Guard, case: Case) -> Examined:
         answer, charge, remark = await guard._examine(case)
         if isinstance(answer, Hold) and "principal" in (answer.needs or ()):
             case.principal()  # Without one, nobody could ever approve the call.
-    except Lacking as error:
+    except MissingInput as error:
         answer, charge, remark = Deny(str(error)), None, ""
     except (LedgerError, StateMissing):
         raise  # The call does not run, and its result gives the true cause.
@@ -158,15 +161,15 @@ def denies(guard: Guard) -> bool:
     return guard._otherwise == "deny"
 
 
-def charges_at_start(guards: Iterable[Guard], case: Case) -> list[Charge]:
+def charges_at_start(guards: Iterable[Guard], case: GuardedCall) -> list[Charge]:
     return [charge for guard in guards for charge in guard._at_start(case)]
 
 
-def charges_when_applied(guards: Iterable[Guard], case: Case, output: Any = NOT_RUN) -> list[Charge]:
+def charges_when_applied(guards: Iterable[Guard], case: GuardedCall, output: Any = NOT_RUN) -> list[Charge]:
     return [charge for guard in guards for charge in guard._when_applied(case, output)]
 
 
-def charges_when_held(guards: Iterable[Guard], case: Case) -> list[Charge]:
+def charges_when_held(guards: Iterable[Guard], case: GuardedCall) -> list[Charge]:
     return [charge for guard in guards for charge in guard._when_held(case)]
 
 

@@ -39,11 +39,11 @@ class Setting(NamedTuple):
         return [self.gate, *self.former_gates()]
 
 
-class Lacking(Exception):
+class MissingInput(Exception):
     """A guard cannot judge without something, and so denies. The model may be told the message."""
 
 
-class Case(NamedTuple):
+class GuardedCall(NamedTuple):
     setting: Setting
     subject: Subject
     call: ToolCall
@@ -57,12 +57,12 @@ class Case(NamedTuple):
 
     def thread(self) -> str:
         if self.setting.thread is None:
-            raise Lacking("the application ran the call without thread=, which this guard needs; tell the user")
+            raise MissingInput("the application ran the call without thread=, which this guard needs; tell the user")
         return self.setting.thread
 
     def principal(self) -> str:
         if self.setting.principal is None:
-            raise Lacking("the application ran the call without principal=, which this guard needs; tell the user")
+            raise MissingInput("the application ran the call without principal=, which this guard needs; tell the user")
         return self.setting.principal
 
     async def ask(self, function: Callable[..., Any]) -> Any:

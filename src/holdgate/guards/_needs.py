@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from holdgate.guards._guard import Examination, Guard
-from holdgate.guards._guarded_call import Case
+from holdgate.guards._guarded_call import GuardedCall
 from holdgate.guards._matching import Rules
 from holdgate.guards._objections import Hold, checked_needs, needs_in_words
 
@@ -17,5 +17,5 @@ class Needs(Guard):
         self._declare(tools, name, enforce)
         self._hold = Hold(f"it needs the approval of {needs_in_words(checked_needs(needs))}", needs)
 
-    async def _examine(self, case: Case) -> Examination:
+    async def _examine(self, case: GuardedCall) -> Examination:
         return Examination(self._hold)

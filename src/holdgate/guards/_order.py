@@ -6,7 +6,7 @@ from typing import Any
 from holdgate.core._json import digest
 from holdgate.guards._durations import Time, in_words, to_seconds
 from holdgate.guards._guard import NOT_RUN, Examination, Guard, Otherwise
-from holdgate.guards._guarded_call import Case, argument, as_key
+from holdgate.guards._guarded_call import GuardedCall, argument, as_key
 from holdgate.guards._matching import Matcher, Rules, texts_of
 from holdgate.guards._objections import Deny, Hold
 from holdgate.ledger._records import Charge
@@ -35,17 +35,17 @@ class _Order(Guard):
         self._seconds = None if within is None else to_seconds(within, f"{self.name}: within")
         self._identity = [self._narrow, sorted(self._earlier.texts), self._same, self._seconds]
 
-    def _values(self, case: Case) -> list[str | None]:
+    def _values(self, case: GuardedCall) -> list[str | None]:
         values = (argument(case.call.args, name) for name in self._same)
         return [None if value is None else as_key(value) for value in values]
 
-    def _counter(self, case: Case, values: object, gate: str | None = None) -> str:
+    def _counter(self, case: GuardedCall, values: object, gate: str | None = None) -> str:
         return digest([gate or case.setting.gate, self._identity, case.thread(), values])
 
-    def _is_earlier(self, case: Case) -> bool:
+    def _is_earlier(self, case: GuardedCall) -> bool:
         return case.setting.thread is not None and case.matches(self._earlier)
 
-    async def _has_happened(self, case: Case, *values: object) -> bool:
+    async def _has_happened(self, case: GuardedCall, *values: object) -> bool:
         def is_recorded() -> bool:
             counters = [self._counter(case, each, gate) for gate in case.setting.gates() for each in values]
             return bool(case.setting.ledger().counters.present(counters))
@@ -75,18 +75,18 @@ class After(_Order):
 
     _narrow = True
 
-    async def _examine(self, case: Case) -> Examination:
+    async def _examine(self, case: GuardedCall) -> Examination:
         if await self._has_happened(case, self._values(case)):
             return Examination()
         earlier, which = self._which()
         return Examination(self._object(f"{earlier} has not succeeded {which}", f"run {earlier} first"))
 
-    def _when_applied(self, case: Case, output: Any) -> Iterable[Charge]:
+    def _when_applied(self, case: GuardedCall, output: Any) -> Iterable[Charge]:
         if self._is_earlier(case):
             counter = self._counter(case, self._values(case))
             yield Charge(counter, self._seconds, refundable=True, prunable=self._seconds is None)
 
-    def _when_held(self, case: Case) -> Iterable[Charge]:
+    def _when_held(self, case: GuardedCall) -> Iterable[Charge]:
         return self._when_applied(case, NOT_RUN)
 
 
@@ -99,7 +99,7 @@ class NotAfter(_Order):
 
     _narrow = False
 
-    async def _examine(self, case: Case) -> Examination:
+    async def _examine(self, case: GuardedCall) -> Examination:
         values = self._values(case)
         alike = [_ANY] if None in values else [values, _UNKNOWN] if values else [values]
         if not await self._has_happened(case, *alike):
@@ -107,7 +107,7 @@ class NotAfter(_Order):
         earlier, which = self._which()
         return Examination(self._object(f"it comes after {earlier} {which}", "go on without it, and tell the user"))
 
-    def _at_start(self, case: Case) -> Iterable[Charge]:
+    def _at_start(self, case: GuardedCall) -> Iterable[Charge]:
         if self._is_earlier(case):
             values = self._values(case)
             for each in [_UNKNOWN if None in values else values, _ANY] if values else [values]:

@@ -11,7 +11,7 @@ from holdgate.core._errors import WiringError
 from holdgate.core._json import digest, plain
 from holdgate.core._text import quote
 from holdgate.guards._guard import NOT_RUN, Examination, Guard, Otherwise
-from holdgate.guards._guarded_call import Case, argument, comparable, items_of
+from holdgate.guards._guarded_call import GuardedCall, argument, comparable, items_of
 from holdgate.guards._matching import Matcher, Rules, texts_of
 from holdgate.guards._objections import Deny, Hold
 from holdgate.guards._prompts import CLOSING, folded, is_enclosing, prompts_of, stands_whole
@@ -51,7 +51,7 @@ class Origin(Guard):
         self._sources = {text: _TrustedField.parse(text) for text in texts_of(sources, "source", optional=True)}
         self._pattern = None if pattern is None else _compiled(pattern, self.name)
 
-    async def _examine(self, case: Case) -> Examination:
+    async def _examine(self, case: GuardedCall) -> Examination:
         case.thread()
         values = {
             (name, text): self._spellings(text)
@@ -80,19 +80,22 @@ class Origin(Guard):
             else:
                 yield from (found[0] for found in self._pattern.finditer(comparable(leaf)) if found[0].strip())
 
-    def _in_words(self, case: Case, name: str, text: str) -> str:
-        """A whole argument is not repeated: it is on the card already, and may be a secret."""
+    def _in_words(self, case: GuardedCall, name: str, text: str) -> str:
+        """Name a value in an objection.
+
+        A whole argument is not repeated: it is on the card already, and may be a secret.
+        """
         whole = comparable(argument(case.call.args, name, lenient=True)) == text
         return f"`{name}`" if whole else f"{quote(text)} in `{name}`"
 
     def _spellings(self, text: str) -> set[str]:
-        """A match may have taken in the punctuation that ends its sentence."""
+        """A match with and without the punctuation that may only end its sentence."""
         end = len(text)
         while self._pattern is not None and end > 1 and (text[end - 1] in CLOSING or is_enclosing(text[end - 1])):
             end -= 1
         return {_folded(text), _folded(text[:end])}
 
-    def _strange(self, case: Case, values: dict[tuple[str, str], set[str]]) -> list[tuple[str, str]]:
+    def _strange(self, case: GuardedCall, values: dict[tuple[str, str], set[str]]) -> list[tuple[str, str]]:
         prompts = [folded(prompt) for prompt in prompts_of(case.setting)]
         unsaid = {
             value: [_counter(case, *each) for each in product(self._sources, spellings, case.setting.gates())]
@@ -105,7 +108,7 @@ class Origin(Guard):
     def _key(self, answer: Hold | Deny) -> Any:
         return [self._arguments, list(self._sources), self._pattern and self._pattern.pattern]
 
-    def _when_applied(self, case: Case, output: Any) -> Iterable[Charge]:
+    def _when_applied(self, case: GuardedCall, output: Any) -> Iterable[Charge]:
         for text, source in self._sources.items():
             if case.setting.thread is not None and case.matches(source.tool):
                 found = [None] if output is NOT_RUN else {_folded(comparable(v)) for v in source.values_in(output)}
@@ -178,6 +181,9 @@ def _folded(text: str) -> str:
     return folded(text.strip())
 
 
-def _counter(case: Case, source: str, value: str | None, gate: str | None = None) -> str:
-    """Only this digest of a source's value is stored. That of None stands for an output that is still to come."""
+def _counter(case: GuardedCall, source: str, value: str | None, gate: str | None = None) -> str:
+    """The counter for a source's value, which is only a digest of it.
+
+    That of None stands for an output that is still to come.
+    """
     return digest([gate or case.setting.gate, "origin", case.setting.thread, source, value])

@@ -22,7 +22,7 @@ from holdgate.guards._guard import (
     lost_race,
     reads_prompts,
 )
-from holdgate.guards._guarded_call import Case, Setting
+from holdgate.guards._guarded_call import GuardedCall, Setting
 from holdgate.guards._objections import Deny, Objection, with_objections
 from holdgate.guards._prompts import store_prompt
 from holdgate.ledger._limits import cut_arguments
@@ -39,7 +39,7 @@ class GuardReport(NamedTuple):
 
 
 class Guarding:
-    """It is used for one program, and knows that program's calls by position. `mode` is the policy's."""
+    """Applies a gate's guards to one program, whose calls it knows by position. `mode` is the policy's."""
 
     def __init__(self, guards: Sequence[Guard], setting: Setting, mode: str) -> None:
         self._guards, self._setting, self._mode = guards, setting, mode
@@ -56,7 +56,7 @@ class Guarding:
         earlier: list[ToolCall] = []
         guarded = []
         for judged in calls:
-            case = Case(self._setting, judged.entry.subject, judged.call, assumed, earlier)
+            case = GuardedCall(self._setting, judged.entry.subject, judged.call, assumed, earlier)
             guarded.append(await self._guard(judged, case))
             if judged is not calls[-1] and (report := self.reports.get(judged.position)):
                 counted = [*charges_at_start(self._guards, case), *charges_when_applied(self._guards, case)]
@@ -70,15 +70,15 @@ class Guarding:
         """Guard a call by what has really happened. One that is about to be held may rely on `awaited` proposals."""
         assumed: dict[str, Fraction] = {}
         for held in awaited if judged.decision.verdict is Verdict.PROPOSE else ():
-            _assume(assumed, charges_when_held(self._guards, Case(self._setting, *held)))
-        return await self._guard(judged, Case(self._setting, judged.entry.subject, judged.call, assumed))
+            _assume(assumed, charges_when_held(self._guards, GuardedCall(self._setting, *held)))
+        return await self._guard(judged, GuardedCall(self._setting, judged.entry.subject, judged.call, assumed))
 
     def unguarded(self, judged: JudgedCall[K]) -> Decision:
         """A call's decision as it would be without the guards."""
         return self._unguarded.get((judged.position, judged.decision), judged.decision)
 
     def objections(self, judged: JudgedCall[K]) -> list[Objection]:
-        """Those that are enforced, as last found."""
+        """A call's enforced objections, as last found."""
         report = self.reports.get(judged.position)
         return [objection for objection in report.objections if objection.enforced] if report else []
 
@@ -88,7 +88,7 @@ class Guarding:
             charge._replace(limit=None) if waived and is_waived(guard, waived) else charge
             for charge, guard in self.reports[judged.position].charges.items()
         ]
-        return [*own, *charges_at_start(self._guards, Case(self._setting, judged.entry.subject, judged.call))]
+        return [*own, *charges_at_start(self._guards, GuardedCall(self._setting, judged.entry.subject, judged.call))]
 
     async def over_limit(self, judged: JudgedCall[K], over: OverLimit) -> JudgedCall[K]:
         """The call under the objection of a budget whose room another call took just before this one could start."""
@@ -98,7 +98,7 @@ class Guarding:
 
     async def applied(self, judged: JudgedCall[K], call_id: str, output: Any) -> None:
         """Count a call that has succeeded. If that fails, a guard is only stricter later."""
-        setting, case = self._setting, Case(self._setting, judged.entry.subject, judged.call)
+        setting, case = self._setting, GuardedCall(self._setting, judged.entry.subject, judged.call)
         try:
             if charges := charges_when_applied(self._guards, case, output):
                 await setting.pace.settle(lambda: setting.ledger().counters.add(call_id, charges))
@@ -131,7 +131,7 @@ class Guarding:
         if any(map(reads_prompts, self._guards)):
             store_prompt(self._setting, text)
 
-    async def _guard(self, judged: JudgedCall[K], case: Case) -> JudgedCall[K]:
+    async def _guard(self, judged: JudgedCall[K], case: GuardedCall) -> JudgedCall[K]:
         if judged.decision.verdict is Verdict.DENY:
             return judged
         report = self.reports[judged.position] = await self._examine(case)
@@ -148,7 +148,7 @@ class Guarding:
         self._unguarded[judged.position, guarded] = own
         return judged._replace(decision=guarded)
 
-    async def _examine(self, case: Case) -> GuardReport:
+    async def _examine(self, case: GuardedCall) -> GuardReport:
         found = GuardReport([], {}, [])
         for guard in self._guards:
             objection, charge, remark = await examine(guard, case)

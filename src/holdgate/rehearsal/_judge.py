@@ -247,7 +247,10 @@ class _ChangesReview:
             yield from self._restrictions_through_links(rules)
 
     def _restrictions_through_links(self, rules: list[Rule]) -> Iterator[Finding]:
-        """Find a rule that covers a changed path by way of a link. Even a deny rule then only holds."""
+        """Apply deny and ask rules to the names that links give to the changed paths.
+
+        Even a deny rule only holds the call here, since it does not name the path itself.
+        """
         links = links_in(self._files.folders)
         names = other_names(self._paths, links, self._files.folders)
         relinked = self._links.union(self._changed.intersection(links))
@@ -266,7 +269,7 @@ class _ChangesReview:
         return paths if rule.bare else self._files.pattern(rule).among(paths)
 
     def _does(self, paths: Sequence[str]) -> str:
-        """Such as "writes ~/.bashrc and removes ~/notes"."""
+        """The changes in words, such as "writes ~/.bashrc and removes ~/notes"."""
         written = [path for path in paths if path not in self._removed]
         # A new folder says less than the files in it, and a removed one says it all.
         holders = {path.rpartition("/")[0] for path in written}

@@ -10,7 +10,7 @@ from holdgate.core._decide import Scope
 from holdgate.core._errors import WiringError
 from holdgate.core.tools._catalog import catalog_of
 from holdgate.guards._durations import Time, to_seconds
-from holdgate.guards._guarded_call import Lacking, argument, comparable
+from holdgate.guards._guarded_call import MissingInput, argument, comparable
 from holdgate.guards._matching import Matcher
 from holdgate.ledger._records import Record
 from holdgate.runtime._inputs import label, root_of
@@ -31,7 +31,7 @@ def earlier_calls(
         raise WiringError(f'key is {key!r}; give "thread", "principal" or "args.NAME"')
     thread, principal = root_of(ctx.thread), label(ctx.principal)
     if (key == "thread" and thread is None) or (key == "principal" and principal is None):
-        raise Lacking(f"the call has no {key}, so its history cannot be found; run it with {key}=")
+        raise MissingInput(f"the call has no {key}, so its history cannot be found; run it with {key}=")
     catalog, matcher = catalog_of(setup.tools), None if tool is None else Matcher(tool)
     records = setup.ledger.history(
         setup.name,

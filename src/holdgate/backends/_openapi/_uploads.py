@@ -54,7 +54,10 @@ def is_upload(value: Any) -> bool:
 
 
 def upload_of(value: Mapping[str, str], accepted: list[str], contents: Contents | None) -> Upload:
-    """`accepted` has the media types that the document names. With no `contents`, a path stands for no bytes."""
+    """Turn an argument into a file to send.
+
+    `accepted` has the media types that the document names. With no `contents`, a path stands for no bytes.
+    """
     if len(value.keys() & _SOURCES) != 1:
         raise ValueError("a file needs exactly one of path, text and base64")
     if "path" in value:

@@ -271,7 +271,7 @@ def _decider(settings: Config, by: str | None, *proposals: Proposal) -> dict[str
 
 
 def _edits(pairs: list[str], removed: list[str]) -> dict[str, Any]:
-    """Values stay text: verification converts each to what its schema wants."""
+    """Parse the approver's edits. Values stay text, since verification converts each to what its schema wants."""
     if bad := [pair for pair in pairs if "=" not in pair]:
         raise typer.BadParameter(f"--set {bad[0]!r} has no value; write --set NAME=VALUE")
     return {**dict(pair.split("=", 1) for pair in pairs), **dict.fromkeys(removed, UNSET)}

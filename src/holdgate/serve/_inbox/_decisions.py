@@ -24,7 +24,7 @@ from holdgate.runtime.review._decisions import Resolution, approve_run, rejectio
 from holdgate.runtime.review._reviewers import Reviewer, is_eligible
 from holdgate.runtime.run._changes import carries_changes, changes_of
 from holdgate.runtime.run._undo import Undone, needs_no_gate, undo_without_gate
-from holdgate.serve._inbox._items import Item, RunItems
+from holdgate.serve._inbox._items import ShownCall, ShownRun
 from holdgate.serve._inbox._reading import ReviewerView
 
 T = TypeVar("T")
@@ -60,18 +60,18 @@ class Inbox:
                 self._gate = self._late.open()
         return self._gate if self.owns(record) else None
 
-    def undoable(self, run: RunItems) -> list[Item]:
+    def undoable(self, run: ShownRun) -> list[ShownCall]:
         """What this inbox could take back. Changes to files need no gate."""
         return [
             item for item in run.calls if item.can_undo and (self.owns(item.record) or carries_changes(item.record))
         ]
 
-    def staying(self, run: RunItems) -> list[Item]:
+    def staying(self, run: ShownRun) -> list[ShownCall]:
         """What would still stand after that."""
         undone = {item.record.id for item in self.undoable(run)}
         return [item for item in run.calls if (item.stays or item.can_undo) and item.record.id not in undone]
 
-    def files_to_restore(self, item: Item) -> list[tuple[str, str]]:
+    def files_to_restore(self, item: ShownCall) -> list[tuple[str, str]]:
         """What an undo would do to each file, as a word and a name. This blocks."""
         try:
             changes = changes_of(storage_of(self.approvals), item.record)
@@ -96,7 +96,7 @@ class Visit(NamedTuple):
     async def record(self, id: str) -> Record:
         return await YIELDING.block(lambda: self.view().record(id))
 
-    async def run(self, id: str) -> RunItems:
+    async def run(self, id: str) -> ShownRun:
         return await YIELDING.block(lambda: self.view().run(id))
 
     async def approve(self, record: Record, version: int, args: Mapping[str, Any] | None = None) -> Proposal:
@@ -107,7 +107,7 @@ class Visit(NamedTuple):
             await self._decide(self.inbox.approvals.approve, record, version, args=args)
         return (await self.carry_out([record.id]))[0]
 
-    async def approve_run(self, run: RunItems, versions: Mapping[str, int], *, hold_rest: bool) -> list[Proposal]:
+    async def approve_run(self, run: ShownRun, versions: Mapping[str, int], *, hold_rest: bool) -> list[Proposal]:
         if run.partly_for_others:
             raise ProposalError("some calls of this run are for other reviewers; approve yours one by one")
         storage, (name, roles, _) = storage_of(self.inbox.approvals), self.reviewer
@@ -164,7 +164,7 @@ class Visit(NamedTuple):
                 del ids[:_BATCH]
         return rejected
 
-    async def undo(self, run: RunItems, *, retry: bool = False) -> Undone | None:
+    async def undo(self, run: ShownRun, *, retry: bool = False) -> Undone | None:
         """Take back a run or a call. Returns None if the undo is still going on."""
         undoing, by = self.inbox.undoing, self.reviewer.name
         if not (self.inbox.owns(run.items[0].record) or needs_no_gate([item.record for item in run.items])):

@@ -22,7 +22,7 @@ _MAY_STAND = (Status.APPLIED, Status.RUNNING, Status.IN_DOUBT)
 _UNDO_STANDINGS = {Status.APPLIED: "undone", Status.RUNNING: "undoing", Status.IN_DOUBT: "undo_in_doubt"}
 
 
-class Item(NamedTuple):
+class ShownCall(NamedTuple):
     """A recorded call, with what only the rest of its record and run can tell."""
 
     proposal: Proposal
@@ -55,7 +55,10 @@ class Item(NamedTuple):
 
     @property
     def content(self) -> str:
-        """Changes whenever its card must be replaced. Another approval of the same arguments does not change it."""
+        """A fingerprint that changes whenever its card must be replaced.
+
+        Another approval of the same arguments does not change it.
+        """
         record = self.record
         if record.status is Status.HELD:
             return digest([self.proposal.call.args, self.proposal.ask])[:16]
@@ -130,11 +133,11 @@ class Item(NamedTuple):
         return {**self.proposal.to_dict(), "undo": self.undo and self.undo.status}
 
 
-class RunItems(NamedTuple):
+class ShownRun(NamedTuple):
     """Some or all of one program's calls, in program order."""
 
     id: str
-    items: list[Item]
+    items: list[ShownCall]
     complete: bool = True
     """False where a filter hides some of the calls that a decision on the whole run would cover."""
     partly_for_others: bool = False
@@ -144,8 +147,11 @@ class RunItems(NamedTuple):
         return self.items[0].proposal
 
     @property
-    def calls(self) -> list[Item]:
-        """An undo is a mark on its call, and has a line of its own only where someone must resolve it."""
+    def calls(self) -> list[ShownCall]:
+        """The calls that get a line.
+
+        An undo is a mark on its call, and has a line of its own only where someone must resolve it.
+        """
         return [item for item in self.items if not item.record.undoes or item.is_open] or self.items
 
     @property
@@ -170,9 +176,9 @@ class RunItems(NamedTuple):
         return {"id": self.id, "gate": self.first.gate, "thread": self.first.thread, "calls": calls}
 
 
-def items_of(records: Sequence[Record], events: Iterable[Event]) -> list[Item]:
+def items_of(records: Sequence[Record], events: Iterable[Event]) -> list[ShownCall]:
     """`events` are the `TELLING_EVENTS` of the records' runs."""
-    items = {record.id: Item(proposal_of(record), record) for record in records}
+    items = {record.id: ShownCall(proposal_of(record), record) for record in records}
     for undo in [item for item in items.values() if item.record.undoes]:
         if undone := items.get(str(undo.record.undoes)):
             items[undone.record.id] = undone._replace(undo=undo.proposal)

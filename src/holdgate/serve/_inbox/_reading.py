@@ -18,7 +18,7 @@ from holdgate.runtime._lookup import UnknownId
 from holdgate.runtime._quorum import PRINCIPAL
 from holdgate.runtime.review._approvals import Approvals, storage_of
 from holdgate.runtime.review._reviewers import Reviewer
-from holdgate.serve._inbox._items import TELLING_EVENTS, Item, RunItems, items_of
+from holdgate.serve._inbox._items import TELLING_EVENTS, ShownCall, ShownRun, items_of
 
 PAGE = 50
 WAITING = (Status.HELD, Status.IN_DOUBT, Status.APPROVED, Status.RUNNING)
@@ -57,10 +57,10 @@ class ReviewerView:
     def run_hits(self, id: str) -> list[Hit]:
         return self._named("run_id", "run", id)
 
-    def run(self, id: str) -> RunItems:
+    def run(self, id: str) -> ShownRun:
         return self.runs([self.run_hits(id)])[0]
 
-    def trail(self, run: RunItems) -> list[Event]:
+    def trail(self, run: ShownRun) -> list[Event]:
         theirs = {None, *(item.record.id for item in run.items)}
         return [event for event in self._approvals.log(run=run.id) if event.record_id in theirs]
 
@@ -68,7 +68,7 @@ class ReviewerView:
         """Those of these calls that are in the ledger, and theirs."""
         return self.searcher.among("id", [id for id in ids if is_id(id)], Search())
 
-    def items(self, hits: Sequence[Hit]) -> list[Item]:
+    def items(self, hits: Sequence[Hit]) -> list[ShownCall]:
         records = self.searcher.records([hit.id for hit in hits])
         events = self.searcher.events(list({hit.run_id for hit in hits}), TELLING_EVENTS)
         matching = {hit.id for hit in hits if hit.matches}
@@ -79,7 +79,7 @@ class ReviewerView:
             for item in items_of(records, events)
         ]
 
-    def runs(self, groups: Sequence[Sequence[Hit]], *, only_matches: bool = False) -> list[RunItems]:
+    def runs(self, groups: Sequence[Sequence[Hit]], *, only_matches: bool = False) -> list[ShownRun]:
         wanted = [[hit for hit in group if hit.matches or not only_matches] for group in groups]
         items = {item.record.id: item for item in self.items([hit for group in wanted for hit in group])}
         order, runs = {id: index for index, id in enumerate(items)}, []
@@ -87,7 +87,7 @@ class ReviewerView:
         for group, shown in zip(groups, wanted, strict=True):
             if ids := sorted((hit.id for hit in shown if hit.id in items), key=order.__getitem__):
                 complete = all(hit.matches for hit in group if hit.status == Status.HELD)
-                runs.append(RunItems(group[0].run_id, [items[id] for id in ids], complete, group[0].run_id in shared))
+                runs.append(ShownRun(group[0].run_id, [items[id] for id in ids], complete, group[0].run_id in shared))
         return runs
 
     def waiting(self, search: Search, place: Place, room: int | None = None) -> Page:
