@@ -59,6 +59,7 @@ def slack(monkeypatch):
     with stand_in() as slack:
         Path("desk.py").write_text(TOOLS)
         Path("holdgate.toml").write_text(SETTINGS.format(url=slack.url, user=pwd.getpwuid(os.getuid()).pw_name))
+        assert holdgate("trust").returncode == 0
         Path("sent").touch()
         yield slack
 
