@@ -17,6 +17,7 @@ from mcp.shared.auth import OAuthClientInformationFull, OAuthToken
 
 from holdgate import Gate, HoldgateError, load_gate
 from holdgate.backends import MCP
+from holdgate.config._trust import set_trust
 from holdgate.serve._listener import Listener
 from tests.backends.fixtures import approved
 from tests.backends.mcp_servers import served
@@ -95,6 +96,7 @@ def browser(monkeypatch):
 
 def test_a_login_serves_later_processes_is_refreshed_and_stays_its_owners():
     with protected() as (provider, url):
+        set_trust(".", True)
         Path(".mcp.json").write_text(json.dumps({"mcpServers": {"notes": {"type": "http", "url": url}}}))
         source = MCP(url, name="notes")
         with pytest.raises(HoldgateError, match=r"HTTP 401.*`holdgate login notes`"):
@@ -134,6 +136,7 @@ def test_a_client_that_was_registered_by_hand_signs_in_and_refreshes(monkeypatch
             token_endpoint_auth_method="client_secret_post",
             redirect_uris=[f"http://localhost:{port}/callback"],
         )
+        set_trust(".", True)
         settings = Path("holdgate.toml")
         settings.write_text(f'[mcp.notes]\nurl = "{url}"\n')
         assert 'put oauth = {client_id = "ID"' in holdgate("login", "notes").stderr
@@ -150,6 +153,7 @@ def test_a_client_that_was_registered_by_hand_signs_in_and_refreshes(monkeypatch
 
 @pytest.mark.parametrize(("name", "words"), [("gti", "did you mean 'git'"), ("git", "started by a command")])
 def test_a_wrong_name_gets_one_clear_message(name, words):
+    set_trust(".", True)
     Path("holdgate.toml").write_text('[mcp.git]\ncommand = "never-started"')
     done = holdgate("login", name)
     assert (done.returncode, words in done.stderr) == (2, True)

@@ -14,6 +14,7 @@ from mcp import Client, MCPError, StdioServerParameters, types
 
 from holdgate import Approvals
 from holdgate.backends._mcp._upstream import Upstream as Named
+from holdgate.config._trust import set_trust
 from tests.backends.fixtures import Upstream, document, filesystem_server, git_server, loopback, parameter
 from tests.serve.gateway_support import (
     ERAS,
@@ -219,6 +220,7 @@ async def test_configured_sources_get_prefixes_rules_and_pins():
     with loopback() as api:
         odd = [parameter("born<", "query", required=True), parameter("born>", "query")]
         operations = {"get": {"operationId": "pets/list", "parameters": odd}, "delete": {"operationId": "wipe"}}
+        set_trust(".", True)
         Path("holdgate.toml").write_text(f"""
             tools = ["own.py:tools"]
             permissions.deny = ["mcp__two__send", "wipe"]
@@ -269,6 +271,7 @@ async def test_no_output_of_ones_own_tool_stops_the_gateway_or_shows_a_secret():
         "    odd = f'caf{chr(0xDCE9)} {key.get_secret_value()}'\n"
         "    return {'text': odd, 'object': {odd: odd}, 'nothing': ''}[kind]\n"
     )
+    set_trust(".", True)
     Path("holdgate.toml").write_text('tools = ["own.py:tools"]')
 
     async with gateway() as client:

@@ -8,6 +8,7 @@ import pytest
 from mcp import MCPError, types
 
 from holdgate import Approvals
+from holdgate.config._trust import set_trust
 from tests.backends.fixtures import filesystem_server
 from tests.backends.mcp_servers import Asking, scripted
 from tests.serve.gateway_support import ERAS, gateway, http_client, names, over_http, redeem, soon, status, text, ticket
@@ -96,6 +97,7 @@ async def test_a_server_is_not_promised_what_the_client_lacks(mode):
 
 async def test_a_call_of_several_rounds_is_decided_once_and_no_round_can_be_replayed():
     upstream = Asking()
+    set_trust(".", True)
     Path("holdgate.toml").write_text(
         'permissions.allow = ["send"]\n[[guards]]\nkind = "rate"\ntools = "send"\nlimit = 1\nper = "1h"'
     )
@@ -273,6 +275,7 @@ async def test_nobody_is_asked_unless_the_operator_opts_in_and_no_answer_can_be_
 
 async def test_a_yes_at_the_client_fills_only_the_role_of_the_principal():
     upstream, person = Asking(), Person(says=[YES])
+    set_trust(".", True)
     Path("holdgate.toml").write_text("""
         gateway = {elicit = true, wait = 0}
         reviewers.ann.roles = ["supervisor"]

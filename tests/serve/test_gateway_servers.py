@@ -128,6 +128,7 @@ async def test_approved_calls_whose_tool_is_gone_do_not_starve_the_others():
         for _ in range(250):
             before.approvals.approve(before.execute("removed").proposal_id)
     upstream = Upstream()
+    set_trust(".", True)
     Path("holdgate.toml").write_text(
         f'name = "desk"\ngateway.wait = 0\nmcp.one.command = {json.dumps(upstream.command)}'
     )
@@ -143,6 +144,7 @@ async def test_approved_calls_whose_tool_is_gone_do_not_starve_the_others():
 async def test_a_repeat_gets_its_outcome_though_that_spent_the_budget_and_an_apis_headers_pass():
     with loopback() as api:
         api.answer = lambda seen: (200, {"link": '</things?page=2>; rel="next"'}, {"ok": True})
+        set_trust(".", True)
         Path("holdgate.toml").write_text(f"""
             gateway.wait = 0
             guards = [{{kind = "budget", tools = "op", limit = 1}}]
