@@ -13,8 +13,10 @@ from holdgate.config._keys import KEYS
 from holdgate.config._load import load_config
 from holdgate.config._trust import set_trust
 from tests.serve.gateway_support import gateway, status, text
+from tests.serve.inbox_support import client
 from tests.serve.test_gateway_backlog import SERVER, started
-from tests.support import holdgate
+from tests.serve.test_inbox import start
+from tests.support import eventually, holdgate
 
 CODE = """
 from pathlib import Path
@@ -207,3 +209,22 @@ async def test_a_gateway_obeys_a_projects_code_and_allow_rules_only_on_the_users
         assert "run the code code.py:guard; allow mcp__server__*" in Path("errors").read_text()
     else:
         assert (started(), imported()) == (["a"], True)
+
+
+@pytest.mark.slow
+def test_the_inbox_imports_the_code_only_to_decide_a_call_of_its_tools():
+    clone('tools = ["code.py:tools"]')
+    process, link = start()
+    try:
+        url, token = link.split("/#token=")
+        with client(url, None) as http:
+            http.headers["authorization"] = f"Bearer {token}"
+            assert (http.get("/api/proposals").json()["proposals"], imported()) == ([], False)
+            hold_one()
+            [held] = http.get("/api/proposals").json()["proposals"]
+            assert not imported()
+            http.post(f"/api/proposals/{held['id']}/approve", json={"version": held["version"]})
+            eventually(Path("sent").exists)
+    finally:
+        process.terminate()
+        process.communicate(timeout=60)
