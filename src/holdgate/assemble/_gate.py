@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from holdgate.assemble._importing import import_guard, import_tools, loaded_files
 from holdgate.assemble._named import names_tools
 from holdgate.assemble._notices import on_event_of, on_hold_of
-from holdgate.config._load import FILE_NAME, Config, load_config
-from holdgate.config._project import project_of
+from holdgate.config._load import Config, load_config
+from holdgate.config._project import FILE_NAME, project_of
 from holdgate.config._trust import note_own_ledger
 from holdgate.core._errors import ConfigError, WiringError
 from holdgate.core.registries._registry import Registry

@@ -18,7 +18,7 @@ from holdgate.builtin._bash_running import Running, in_background, missing_folde
 from holdgate.builtin._shell import Cancellation, cancellable, in_thread
 from holdgate.changes._checkpoint import Checkpoint, begin_checkpoint
 from holdgate.changes._model import ChangesError
-from holdgate.config._load import sqlite_path
+from holdgate.config._locations import sqlite_path
 from holdgate.core._call import ToolCall
 from holdgate.core._context import CallContext, Context
 from holdgate.core._decide import Scope, Verdict, is_provisional, tighter

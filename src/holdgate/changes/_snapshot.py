@@ -26,7 +26,7 @@ from holdgate.changes._store_folder import (
     used,
 )
 from holdgate.config._files import write_whole
-from holdgate.config._load import state_folder
+from holdgate.config._locations import state_folder
 
 LARGEST, MOST_FILES, MOST_BYTES = 16 << 20, 100_000, 1 << 30
 HISTORY = "/logs/HEAD"

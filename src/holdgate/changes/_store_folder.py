@@ -20,7 +20,7 @@ from typing import Any
 from holdgate.changes._model import ChangesError, shown_path
 from holdgate.changes._trees import remove_tree, sync
 from holdgate.config._files import write_whole
-from holdgate.config._load import state_folder
+from holdgate.config._locations import state_folder
 from holdgate.core._ids import is_id, new_id
 from holdgate.core._text import quote
 

@@ -5,11 +5,8 @@ from typing import Any, NamedTuple
 
 from holdgate.config._files import parse_toml, read_text
 from holdgate.config._keys import KEYS
-from holdgate.config._locations import ledger_url as ledger_url
-from holdgate.config._locations import shown_url as shown_url
-from holdgate.config._locations import sqlite_path as sqlite_path
-from holdgate.config._locations import state_folder as state_folder
-from holdgate.config._project import FILE_NAME as FILE_NAME
+from holdgate.config._locations import ledger_url, shown_url, sqlite_path
+from holdgate.config._project import FILE_NAME
 from holdgate.config._shape import Document, Keys
 from holdgate.config._trust import harmless_part, is_trusted, own_ledgers, powers
 from holdgate.core._errors import ConfigError

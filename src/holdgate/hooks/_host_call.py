@@ -9,7 +9,7 @@ from hashlib import file_digest
 
 from holdgate.changes._checkpoint import begin_checkpoint
 from holdgate.changes._store import release
-from holdgate.config._load import sqlite_path
+from holdgate.config._locations import sqlite_path
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import HoldgateError, describe
 from holdgate.core._ids import new_id

@@ -9,7 +9,7 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from holdgate.config._load import state_folder
+from holdgate.config._locations import state_folder
 from holdgate.core._errors import HoldgateError
 from holdgate.core._ids import is_id
 

@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from holdgate.config._files import write_whole
-from holdgate.config._load import Config, ledger_url, load_config, state_folder
+from holdgate.config._load import Config, load_config
+from holdgate.config._locations import ledger_url, state_folder
 from holdgate.config._project import marked_project, project_of
 from holdgate.core._decide import Scope
 from holdgate.core._errors import HoldgateError

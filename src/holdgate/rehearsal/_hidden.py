@@ -8,7 +8,7 @@ from itertools import islice
 
 from holdgate.changes._model import shown_path
 from holdgate.changes._store_folder import store_folder
-from holdgate.config._load import ledger_url, sqlite_path
+from holdgate.config._locations import ledger_url, sqlite_path
 from holdgate.core._decide import Scope
 from holdgate.policy._files._places import hidden_stores, is_hidden_store
 from holdgate.policy._rulebook import Rulebook

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 
-from holdgate.config._load import find_config, ledger_url
+from holdgate.config._load import find_config
+from holdgate.config._locations import ledger_url
 from holdgate.core._errors import WiringError
 from holdgate.core._limits import DEFAULT_LIMITS, Limits
 from holdgate.core._program import ProgramLike

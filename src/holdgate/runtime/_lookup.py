@@ -1,6 +1,6 @@
 """Finding a proposal or a run by its id, which may be shortened to any unique prefix."""
 
-from holdgate.config._load import shown_url
+from holdgate.config._locations import shown_url
 from holdgate.core._errors import ProposalError
 from holdgate.core._text import quote
 from holdgate.ledger._records import Record

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any
 
-from holdgate.config._load import FILE_NAME
+from holdgate.config._project import FILE_NAME
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Decision, Verdict
 from holdgate.core._errors import ProposalError

@@ -7,7 +7,7 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from holdgate.config._load import sqlite_path
+from holdgate.config._locations import sqlite_path
 from holdgate.core._errors import WiringError
 from holdgate.core._limits import DEFAULT_LIMITS, Limits
 from holdgate.core.registries._registry import Registry

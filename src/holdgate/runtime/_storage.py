@@ -4,7 +4,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from holdgate.changes._journal import recover
-from holdgate.config._load import ledger_url, shown_url
+from holdgate.config._locations import ledger_url, shown_url
 from holdgate.core._errors import WiringError
 from holdgate.core._text import quote
 from holdgate.runtime._former_names import Adopters, DefaultName, adopt_names, adopters_in

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from holdgate.backends._remote import checked_variables, secret_in
 from holdgate.config._keys import OAUTH
-from holdgate.config._load import state_folder
+from holdgate.config._locations import state_folder
 from holdgate.config._shape import Document
 from holdgate.core._errors import ContractError
 

@@ -11,8 +11,9 @@ from holdgate.changes._store_folder import AGE_VARIABLE, SIZE_VARIABLE, bound, r
 from holdgate.cli._options import ConfigOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import Styled, emit, finish, say
 from holdgate.cli.configuring._trust import waiting_for_trust
-from holdgate.config._load import FILE_NAME, Config, ledger_url, load_config, shown_url, sqlite_path
-from holdgate.config._project import project_of
+from holdgate.config._load import Config, load_config
+from holdgate.config._locations import ledger_url, shown_url, sqlite_path
+from holdgate.config._project import FILE_NAME, project_of
 from holdgate.core._decide import Scope
 from holdgate.core._errors import HoldgateError
 from holdgate.core._result import Status

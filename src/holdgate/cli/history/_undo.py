@@ -136,7 +136,8 @@ def _without_gate(target: _Chosen) -> _Chosen:
         return target
     if target.records[0].door is Door.GATEWAY:
         raise ProposalError(f"run {run} went to an MCP server, whose tools have no undo; take it back there")
-    raise ProposalError(f"undoing run {run} needs the tools of the gate {owner}; go to its holdgate.toml's folder")
+    cure = "go to its holdgate.toml's folder, and if the run was made elsewhere, run `holdgate trust` there"
+    raise ProposalError(f"undoing run {run} needs the tools of the gate {owner}; {cure}")
 
 
 def _files(storage: Storage, target: _Chosen) -> dict[str, list[tuple[str, str]]]:

@@ -29,7 +29,9 @@ from holdgate.cli.mcp._upstreams import (
     chosen,
     names_sources,
 )
-from holdgate.config._load import FILE_NAME, Config, shown_url
+from holdgate.config._load import Config
+from holdgate.config._locations import shown_url
+from holdgate.config._project import FILE_NAME
 from holdgate.core._errors import ConfigError, ContractError, describe
 from holdgate.core._text import plural, quote, suggest
 from holdgate.core._tiers import Tier

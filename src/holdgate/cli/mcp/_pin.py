@@ -21,7 +21,7 @@ from holdgate.cli.mcp._upstreams import (
     chosen,
     names_sources,
 )
-from holdgate.config._load import FILE_NAME
+from holdgate.config._project import FILE_NAME
 from holdgate.core._errors import ConfigError, ContractError
 from holdgate.core._text import plural
 

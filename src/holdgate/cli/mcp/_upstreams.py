@@ -9,7 +9,8 @@ from holdgate.assemble._named import TOOL_KEYS, names_tools
 from holdgate.backends._config import KINDS
 from holdgate.backends._mcp._servers_file import USUAL_NAME, server_tables, servers_file
 from holdgate.backends._mcp._upstream import Upstream
-from holdgate.config._load import FILE_NAME, Config, load_config
+from holdgate.config._load import Config, load_config
+from holdgate.config._project import FILE_NAME
 from holdgate.core._errors import ConfigError
 from holdgate.core._text import quote
 

@@ -13,7 +13,8 @@ from holdgate.assemble._named import TOOL_KEYS, approvals_from, made_by_tools_of
 from holdgate.cli._open_gate import opened_gate, tell_what_is_left_out
 from holdgate.cli._options import ConfigOption, LedgerOption
 from holdgate.cli._output import Styled, complain, say
-from holdgate.config._load import load_config, shown_url
+from holdgate.config._load import load_config
+from holdgate.config._locations import shown_url
 from holdgate.config._trust import own_ledger_files
 from holdgate.runtime._gate import Gate
 from holdgate.runtime.review._approvals import storage_of

@@ -13,7 +13,8 @@ from holdgate.cli._open_gate import opened_gate, tell_what_is_left_out
 from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import Styled, emit, finish, say
 from holdgate.cli._views import next_steps, show_next, show_result, show_summary, show_whole
-from holdgate.config._load import Config, load_config, shown_url
+from holdgate.config._load import Config, load_config
+from holdgate.config._locations import shown_url
 from holdgate.core._errors import ProposalError
 from holdgate.core._ids import is_id
 from holdgate.core._result import Result, Status

@@ -14,7 +14,8 @@ from holdgate.cli._open_gate import opened_gate, tell_what_is_left_out
 from holdgate.cli._options import ConfigOption, LedgerOption
 from holdgate.cli._output import complain
 from holdgate.cli.reviewing._worker import stop_on_signals
-from holdgate.config._load import FILE_NAME, load_config
+from holdgate.config._load import load_config
+from holdgate.config._project import FILE_NAME
 from holdgate.core._errors import WiringError
 from holdgate.core._sync_async import BLOCKING, finish
 from holdgate.runtime._gate import setup_of

@@ -11,7 +11,8 @@ from holdgate.cli._open_gate import opened_gate
 from holdgate.cli._options import ConfigOption, LedgerOption
 from holdgate.cli._output import complain, output_to
 from holdgate.cli._views import show_result
-from holdgate.config._load import load_config, shown_url
+from holdgate.config._load import load_config
+from holdgate.config._locations import shown_url
 from holdgate.core._result import Result
 from holdgate.core._sync_async import BLOCKING, finish
 from holdgate.runtime._gate import setup_of

@@ -20,7 +20,8 @@ from holdgate.cli._views import (
     suggest_flags,
 )
 from holdgate.config._files import read_stream, read_text
-from holdgate.config._load import ledger_url, load_config, shown_url
+from holdgate.config._load import load_config
+from holdgate.config._locations import ledger_url, shown_url
 from holdgate.core._errors import InvalidProgram
 from holdgate.core._json import parse_json
 from holdgate.core._program import Program, as_program

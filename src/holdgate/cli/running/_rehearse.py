@@ -18,7 +18,8 @@ from holdgate.cli._open_gate import tell_what_is_left_out
 from holdgate.cli._options import ByOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import Styled, complain, emit, say
 from holdgate.cli._views import show_changes, show_diff, show_next
-from holdgate.config._load import ledger_url, load_config, shown_url, sqlite_path
+from holdgate.config._load import load_config
+from holdgate.config._locations import ledger_url, shown_url, sqlite_path
 from holdgate.config._project import project_of
 from holdgate.core._decide import Decision, Scope, Subject, Verdict, decide, tighter
 from holdgate.core._result import Result, Status

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from holdgate._lazy import require
-from holdgate.config._load import shown_url, sqlite_path
+from holdgate.config._locations import shown_url, sqlite_path
 from holdgate.core._errors import LedgerError, MissingExtra
 from holdgate.ledger._listeners import listeners_of, tell
 from holdgate.ledger._records import Event

@@ -8,16 +8,9 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 import holdgate
-from holdgate.config._load import (
-    FILE_NAME,
-    LOCK_NAME,
-    Config,
-    find_config,
-    ledger_url,
-    load_config,
-    sqlite_path,
-    state_folder,
-)
+from holdgate.config._load import LOCK_NAME, Config, find_config, load_config
+from holdgate.config._locations import ledger_url, sqlite_path, state_folder
+from holdgate.config._project import FILE_NAME
 from holdgate.core._errors import ConfigError
 from holdgate.policy._rules._paths import inside, spellings_of
 

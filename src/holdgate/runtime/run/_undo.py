@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from holdgate.config._load import shown_url
+from holdgate.config._locations import shown_url
 from holdgate.core._errors import LedgerError, ProposalError, StateMissing
 from holdgate.core._ids import is_id
 from holdgate.core._result import Outcome, Result, Status, hide_secrets, unrun

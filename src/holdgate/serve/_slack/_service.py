@@ -14,7 +14,8 @@ from slack_sdk.socket_mode.client import BaseSocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
 from slack_sdk.socket_mode.response import SocketModeResponse
 
-from holdgate.config._load import FILE_NAME, Config
+from holdgate.config._load import Config
+from holdgate.config._project import FILE_NAME
 from holdgate.core._errors import ConfigError, HoldgateError, LedgerError, ProposalError, describe
 from holdgate.core._text import plural, quote
 from holdgate.runtime.review._approvals import Approvals, storage_of
