@@ -107,7 +107,7 @@ def test_a_host_that_cannot_rehearse_is_warned_of_and_gets_the_rest(name):
 
     assert "will not be rehearsed" in said
     assert "trust" in said.partition("The rest is installed.")[2].splitlines()[1]
-    assert before_call(name)[0]["hooks"][0]["command"].endswith(f"hook --agent {name} || exit 2")
+    assert before_call(name)[0]["hooks"][0]["command"].endswith(f"hook --agent {name} --ask-less || exit 2")
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def answer_stream(stream: BinaryIO, options: HookOptions) -> str:
 def answer(event: dict[str, Any], *, rehearse: bool = False) -> tuple[str | None, str]:
     """What would be said of one of Claude Code's calls, and why: deny, ask, allow, rehearse or nothing."""
     host, options = named_host(DEFAULT), HookOptions(["--agent", DEFAULT])
-    options.rehearse = rehearse
+    options.rehearse = options.consents = rehearse
     with closing(AgentSession(host.read(event, "before"), host.name)) as session:
         ruling = BeforeCall(host, session, options).judge()
     return "rehearse" if is_provisional(ruling.decision) else ruling.word, ruling.reason

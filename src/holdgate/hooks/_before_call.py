@@ -40,7 +40,7 @@ class BeforeCall:
 
     @cached_property
     def rules(self) -> Rules:
-        return Rules(self.session)
+        return Rules(self.session, self.options)
 
     def judge(self) -> Ruling:
         """Take the first step alone, which records nothing."""
@@ -189,7 +189,7 @@ class BeforeCall:
             with Deadline(seconds + RECORDING_SECONDS, "held"):
                 proposal = self._call.wait(proposal, seconds)
                 self.session.reload()
-                self.rules = Rules(self.session)
+                self.rules = Rules(self.session, self.options)
             record, ruling = self._call.begin_approved(proposal)
         except Refused as refusal:
             if self.event.moment == "permission" and (first := self.session.turns.running()):

@@ -125,8 +125,9 @@ def _with_ours(hooks: Json, host: Host, options: HookOptions) -> Json:
 def _entry(host: Host, moment: Moment, options: HookOptions) -> Json:
     words = ["--agent", host.name]
     seconds = _QUICK_SECONDS if moment == "end" else 2 * (JUDGING_SECONDS + RECORDING_SECONDS) + 60
+    if options.consents and moment in ("before", "permission"):
+        words.append("--rehearse" if options.rehearse else "--sandbox" if options.sandbox else "--ask-less")
     if options.rehearse and moment == "before":
-        words.append("--rehearse")
         seconds += LONGEST_REHEARSAL + RECORDING_SECONDS
     if options.wait is not None and moment in ("before", "permission"):
         words += ["--wait", str(options.wait)]

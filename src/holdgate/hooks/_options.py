@@ -6,18 +6,22 @@ import sys
 from holdgate.core._errors import WiringError
 
 LONGEST_WAIT = 7 * 24 * 3600
+_CONSENTS = ("--ask-less", "--rehearse", "--sandbox")
 
 USAGE = """\
-Usage: holdgate hook [--install | --uninstall] [--user] [--agent NAME] [--rehearse] [--wait SECONDS]
+Usage: holdgate hook [--install | --uninstall] [--user] [--agent NAME] [--ask-less | --rehearse | --sandbox]
+                     [--wait SECONDS]
 
   Judge and record a coding agent's calls, as its hook: JSON on stdin, JSON on stdout.
 
 Options:
   --install       Add the hook to the agent's settings for this project, with the options below.
-  --uninstall     Take it out again.
+  --uninstall     Take it out again, with every setting that was made.
   --user          Change your own settings instead, for every project.
   --agent NAME    claude (the default), codex or gemini.
-  --rehearse      Rehearse shell commands, and run them unasked if all that they did can be undone.
+  --ask-less      Run unasked what can be undone. It picks the best of the next two that works here.
+  --rehearse      The same, and rehearse shell commands to see what they do.
+  --sandbox       The same, and leave other programs to the agent's own sandbox, which is turned on.
   --wait SECONDS  Hold each question for `holdgate approve` or the inbox, and wait this long for the answer.
   -h, --help      Show this message and exit."""
 
@@ -32,7 +36,7 @@ class HookOptions:
         words = iter(argv)
         for word in words:
             flag, equals, value = word.partition("=")
-            if word in ("--install", "--uninstall", "--user", "--rehearse", "--help", "-h"):
+            if word in ("--install", "--uninstall", "--user", *_CONSENTS, "--help", "-h"):
                 switches.add(word)
             elif flag not in ("--agent", "--wait", "--keep"):
                 raise WiringError(f"hook cannot take {word!a}; see `holdgate hook --help`")
@@ -46,6 +50,11 @@ class HookOptions:
                 self.keep = value
         self.install, self.uninstall = "--install" in switches, "--uninstall" in switches
         self.user, self.rehearse = "--user" in switches, "--rehearse" in switches
+        self.sandbox = "--sandbox" in switches
+        self.consents = not switches.isdisjoint(_CONSENTS)
+        """Whether the user has agreed that what can be undone runs unasked."""
+        if self.rehearse and self.sandbox:
+            raise WiringError("no rehearsal can run inside an agent's sandbox; give --rehearse or --sandbox, not both")
         self.help = not switches.isdisjoint(("--help", "-h"))
         if not self.help and ((self.install and self.uninstall) or (self.user and self.install == self.uninstall)):
             raise WiringError("give either --install or --uninstall; see `holdgate hook --help`")

@@ -12,6 +12,7 @@ from holdgate.core._sync_async import finish
 from holdgate.core._tiers import Tier
 from holdgate.hooks._host import Word
 from holdgate.hooks._judge import HostJudge, names_its_target
+from holdgate.hooks._options import HookOptions
 from holdgate.hooks._session import AgentSession
 from holdgate.policy._files._places import host_work_folders
 from holdgate.policy._rulebook import Rulebook
@@ -69,8 +70,8 @@ class Ruling:
 class Rules:
     """A project's rules and guards, as they stand in the host's mode."""
 
-    def __init__(self, session: AgentSession) -> None:
-        self.session = session
+    def __init__(self, session: AgentSession, options: HookOptions) -> None:
+        self.session, self.options = session, options
         self.event = event = session.event
         self.gathered = gather(session.config, session.start)
         hosts = event.mode or self.gathered.mode
