@@ -16,9 +16,9 @@ from holdgate.changes._model import ChangesError
 from holdgate.changes._store import StoredChanges, is_stored, stands
 from holdgate.changes._store_folder import DAY, names_in, used
 from holdgate.cli._main import main
+from holdgate.runtime._changes import release_set_aside
 from holdgate.runtime.review._approvals import storage_of
-from holdgate.runtime.run._changes import release_set_aside
-from holdgate.runtime.run._undo import undo_without_gate
+from holdgate.runtime.undo._undo import undo_without_gate
 from tests.builtin.support import edit, seen, write
 from tests.changes.support import checkpointed, kept, rehearsed, script_gate, sh, tree
 from tests.desk import desk_tools

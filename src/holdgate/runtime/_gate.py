@@ -37,7 +37,7 @@ from holdgate.runtime.review._worker import Worker
 from holdgate.runtime.run._atomic import AtomicRun
 from holdgate.runtime.run._program import check_program, run_one, run_program
 from holdgate.runtime.run._run import GateRun
-from holdgate.runtime.run._undo import Undone, undo
+from holdgate.runtime.undo._undo import Undone, undo
 
 if TYPE_CHECKING:
     from holdgate.guards._guard import Guard

@@ -17,17 +17,17 @@ from holdgate.config._load import load_config
 from holdgate.config._project import project_of
 from holdgate.core._result import Status
 from holdgate.ledger._records import Record
-from holdgate.runtime._proposal import proposal_of
-from holdgate.runtime._storage import Storage
-from holdgate.runtime.review._approvals import storage_of
-from holdgate.runtime.run._changes import (
+from holdgate.runtime._changes import (
     carries_changes,
     changes_of,
     had_changes,
     last_run,
     release_set_aside,
 )
-from holdgate.runtime.run._undo import find_run_or_call, unknown_run_or_call
+from holdgate.runtime._proposal import proposal_of
+from holdgate.runtime._storage import Storage
+from holdgate.runtime.review._approvals import storage_of
+from holdgate.runtime.undo._undo import find_run_or_call, unknown_run_or_call
 
 _IN_EFFECT = ("applied", "failed", "running")
 

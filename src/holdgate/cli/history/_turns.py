@@ -20,8 +20,8 @@ from holdgate.hooks._host import kind_of
 from holdgate.hooks._install import installed
 from holdgate.ledger._ledger import Ledger
 from holdgate.ledger._records import Door, Record, moment
+from holdgate.runtime._changes import projects_at
 from holdgate.runtime._proposal import proposal_of
-from holdgate.runtime.run._changes import projects_at
 
 _PAGE = 200
 _OWN_DOORS = (Door.HOOK, Door.REHEARSE)

@@ -21,12 +21,12 @@ from holdgate.core._errors import ProposalError
 from holdgate.core._result import Result, Status
 from holdgate.core._text import listing, shorten
 from holdgate.ledger._records import Door, Record
+from holdgate.runtime._changes import carries_changes, changes_of, last_run
 from holdgate.runtime._gate import setup_of
 from holdgate.runtime._lookup import UnknownId
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.review._approvals import storage_of
-from holdgate.runtime.run._changes import carries_changes, changes_of, last_run
-from holdgate.runtime.run._undo import (
+from holdgate.runtime.undo._undo import (
     Undone,
     find_run_or_call,
     needs_no_gate,

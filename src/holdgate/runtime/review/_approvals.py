@@ -12,6 +12,7 @@ from holdgate.core._result import ON_ITS_WAY, Status
 from holdgate.core._text import visible
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._records import Ending, Event, Record, Transition
+from holdgate.runtime._changes import release_set_aside
 from holdgate.runtime._inputs import label, person
 from holdgate.runtime._lookup import find_record, find_run
 from holdgate.runtime._memory import LocalMemory, grants_of
@@ -30,7 +31,6 @@ from holdgate.runtime.review._decisions import (
 )
 from holdgate.runtime.review._grants import change_grant
 from holdgate.runtime.review._reviewers import check_eligible, is_eligible
-from holdgate.runtime.run._changes import release_set_aside
 
 _FOUND = {"applied": "took effect", "failed": "took no effect"}
 _PAGE = 200

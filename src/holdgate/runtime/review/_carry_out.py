@@ -26,9 +26,11 @@ from holdgate.guards._objections import Objection, merged_needs
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._records import Ending, OverLimit, Record, Request, Transition
 from holdgate.runtime import _life as life
+from holdgate.runtime._attempt import attempt
 from holdgate.runtime._guarding import guarding_of
 from holdgate.runtime._inputs import UNSET
 from holdgate.runtime._proposal import result_of, with_review
+from holdgate.runtime._recording import claim
 from holdgate.runtime._session import GateContext, Session, behind_gate
 from holdgate.runtime._setup import Setup
 from holdgate.runtime.events._notify import notify
@@ -36,8 +38,6 @@ from holdgate.runtime.events._telemetry import telemetry
 from holdgate.runtime.review._decisions import Edit
 from holdgate.runtime.review._edits import refused_edit, without_edit
 from holdgate.runtime.review._freshness import contract_change, has_state_changed, is_about_what_was_shown
-from holdgate.runtime.run._attempt import attempt
-from holdgate.runtime.run._recording import claim
 from holdgate.runtime.run._run import ask_verifiers
 
 _FAULTS_OF_AN_EDIT = (Status.INVALID, Status.DENIED, Status.FAILED)

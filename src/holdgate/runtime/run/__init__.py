@@ -1,1 +1,1 @@
-"""A program's way through a gate: recording its calls, repeating it safely, and undoing it."""
+"""A program's way through a gate: recording its calls, and repeating it safely."""

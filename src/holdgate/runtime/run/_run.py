@@ -27,14 +27,14 @@ from holdgate.ledger._records import Record
 from holdgate.policy._policy import rulebook_of
 from holdgate.policy._suggest import suggest_rule
 from holdgate.runtime import _life as life
+from holdgate.runtime._attempt import attempt, file_side_effects
 from holdgate.runtime._guarding import guarding_of
 from holdgate.runtime._inputs import label
 from holdgate.runtime._proposal import result_of
+from holdgate.runtime._recording import claim, new_record
 from holdgate.runtime._session import GateContext, Session, behind_gate
 from holdgate.runtime.events._notify import notify
 from holdgate.runtime.events._telemetry import telemetry
-from holdgate.runtime.run._attempt import attempt, file_side_effects
-from holdgate.runtime.run._recording import claim, new_record
 
 if TYPE_CHECKING:
     from holdgate.ledger._records import Charge

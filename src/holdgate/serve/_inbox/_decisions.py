@@ -14,6 +14,7 @@ from holdgate.core._errors import ProposalError
 from holdgate.core._result import Status
 from holdgate.core._sync_async import YIELDING
 from holdgate.ledger._records import Door, Record
+from holdgate.runtime._changes import carries_changes, changes_of
 from holdgate.runtime._gate import Gate, setup_of
 from holdgate.runtime._inputs import UNSET
 from holdgate.runtime._lookup import find_record
@@ -22,8 +23,7 @@ from holdgate.runtime.review._approvals import Approvals, storage_of
 from holdgate.runtime.review._approving import record_approval
 from holdgate.runtime.review._decisions import Resolution, approve_run, rejection
 from holdgate.runtime.review._reviewers import Reviewer, is_eligible
-from holdgate.runtime.run._changes import carries_changes, changes_of
-from holdgate.runtime.run._undo import Undone, needs_no_gate, undo_without_gate
+from holdgate.runtime.undo._undo import Undone, needs_no_gate, undo_without_gate
 from holdgate.serve._inbox._items import ShownCall, ShownRun
 from holdgate.serve._inbox._reading import ReviewerView
 

@@ -9,10 +9,10 @@ from holdgate.core._result import Status
 from holdgate.core._tiers import Tier
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._records import Door, Event, Record
+from holdgate.runtime._changes import carries_changes
 from holdgate.runtime._proposal import Proposal, proposal_of
 from holdgate.runtime.review._decisions import approval
 from holdgate.runtime.review._reviewers import Reviewer, is_eligible
-from holdgate.runtime.run._changes import carries_changes
 
 _UNDO_REFUSED = "undo_refused"
 TELLING_EVENTS = (Step.WITHDRAW.value, _UNDO_REFUSED)

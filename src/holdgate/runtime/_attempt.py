@@ -67,7 +67,7 @@ async def attempt(
     except LedgerError as error:
         add_note(result, f"its end could not be recorded, so the ledger will show it in doubt ({error})")
     if "rehearsed" in result.audit:
-        from holdgate.runtime.run._changes import release_set_aside
+        from holdgate.runtime._changes import release_set_aside
 
         await pace.settle(release_set_aside, setup.storage)  # Nothing else notices that a proposal has expired.
     if record.proposal or result.status is Status.IN_DOUBT:

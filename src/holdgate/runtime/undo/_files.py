@@ -16,9 +16,9 @@ from holdgate.core._result import Result, Status, add_facts, unrun
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._records import Record, Request, Transition
 from holdgate.runtime import _life as life
+from holdgate.runtime._changes import carries_changes, changes_of, had_changes, standing_records
 from holdgate.runtime._storage import Storage
-from holdgate.runtime.run._changes import carries_changes, changes_of, had_changes, standing_records
-from holdgate.runtime.run._inverse import NotUndone
+from holdgate.runtime.undo._inverse import NotUndone
 
 _UNSETTLED = (Status.RUNNING, Status.IN_DOUBT)
 

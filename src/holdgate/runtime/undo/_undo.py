@@ -20,11 +20,11 @@ from holdgate.runtime._proposal import RunRef, result_of, run_id_of
 from holdgate.runtime._session import Session
 from holdgate.runtime._setup import Setup
 from holdgate.runtime._storage import Storage
-from holdgate.runtime.run._inverse import NotUndone
-from holdgate.runtime.run._undo_tools import MAY_STAND, tried_before, undo_by_tool
+from holdgate.runtime.undo._inverse import NotUndone
+from holdgate.runtime.undo._tools import MAY_STAND, tried_before, undo_by_tool
 
 if TYPE_CHECKING:
-    from holdgate.runtime.run._undo_files import FileUndo
+    from holdgate.runtime.undo._files import FileUndo
 
 TAKEN_BACK = frozenset({Status.APPLIED, Status.DROPPED, Status.REJECTED})
 
@@ -94,8 +94,8 @@ class _Undoing:
 
     async def take_back(self, run_id: str, only: str | None, *, whole: bool) -> dict[tuple[int, str], Result]:
         """Withdraw what has not started, then undo what has. With `whole`, one file in the way stops all files."""
-        from holdgate.runtime.run._changes import carries_changes, release_set_aside
-        from holdgate.runtime.run._undo_files import FileUndo
+        from holdgate.runtime._changes import carries_changes, release_set_aside
+        from holdgate.runtime.undo._files import FileUndo
 
         pace = self.pace
         results = await pace.block(self._withdraw, run_id, only)
@@ -180,7 +180,7 @@ class _Undoing:
 
 def needs_no_gate(records: Sequence[Record]) -> bool:
     """Whether a run has something that can be undone without its gate, or has no gate to go to."""
-    from holdgate.runtime.run._changes import carries_changes
+    from holdgate.runtime._changes import carries_changes
 
     return any(carries_changes(record) or record.door is Door.HOOK for record in records)
 

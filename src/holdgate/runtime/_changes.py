@@ -14,8 +14,8 @@ from holdgate.core._errors import LedgerError
 from holdgate.core._result import Status
 from holdgate.ledger._lifecycle import UNFINISHED
 from holdgate.ledger._records import Door, Record
+from holdgate.runtime._old_changes import store_old_changes
 from holdgate.runtime._storage import Storage
-from holdgate.runtime.run._old_changes import store_old_changes
 
 
 class LastRun(NamedTuple):

@@ -1,0 +1,1 @@
+"""Taking calls back, and taking an undo back."""
