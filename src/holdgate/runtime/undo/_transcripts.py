@@ -1,0 +1,101 @@
+"""Reads from a coding agent's transcript whether a call ran, and from when to when.
+
+No host documents its transcript, so whatever cannot be read only means that nothing is known.
+"""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from holdgate.core._call import ToolCall
+
+_TAIL = 8 << 20
+Row = dict[str, Any]
+
+
+class Trace(NamedTuple):
+    """What a host tells of one call. None means that it does not tell."""
+
+    ran: bool | None = None
+    started: float | None = None
+    ended: float | None = None
+    interrupted: bool = False
+    exit_code: int | None = None
+
+
+def trace_of(host: str, transcript: str, call: ToolCall, since: float = 0) -> Trace:
+    """What the transcript at this path says of a call that the hook saw at the time `since`."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        if host in _READERS and os.path.isfile(transcript):
+            return _READERS[host](transcript, call, since)
+    return Trace()
+
+
+def _claude(transcript: str, call: ToolCall, since: float) -> Trace:
+    trace = Trace()
+    for row in _rows(transcript, call.id):
+        result = row.get("toolUseResult")
+        if row.get("type") == "call-started":
+            trace = Trace(ran=True, started=_time(row))
+        elif row.get("toolCallEnded") == "stopped_during_run":
+            trace = trace._replace(ran=True, ended=_time(row), interrupted=True)
+        elif row.get("type") == "declined-call" or row.get("toolDenialBeforeRun") or row.get("toolDenialByPerson"):
+            trace = trace._replace(ran=bool(trace.ran))
+        elif isinstance(result, dict) and result.get("backgroundTaskId"):
+            trace = trace._replace(ran=True)
+        elif trace.ran and result is not None:
+            trace = trace._replace(ended=_time(row))
+    return trace
+
+
+def _codex(transcript: str, call: ToolCall, since: float) -> Trace:
+    trace = Trace()
+    for payload in (row["payload"] for row in _rows(transcript, call.id)):
+        item = payload.get("item", {})
+        if item.get("id") == call.id and item.get("status") == "declined":
+            return Trace(ran=False)
+        if item.get("id") == call.id and item.get("type") == "CommandExecution":
+            started, ended = (payload.get(key, 0) / 1000 or None for key in ("started_at_ms", "completed_at_ms"))
+            if ended and (took := item.get("duration")):  # The item may have started with its dialog.
+                started = ended - took["secs"] - took["nanos"] / 1e9
+            return trace._replace(ran=True, started=started, ended=ended, exit_code=item.get("exit_code"))
+        if payload.get("type") == "function_call_output" and payload.get("call_id") == call.id:
+            # Either way the command runs on, and its item comes when it ends. A declined one's item has come by now.
+            head = str(payload["output"]).partition("Output:")[0]
+            if "aborted by user" in head or "Process running" in head:
+                trace = Trace(ran=True, interrupted="aborted" in head)
+    return trace
+
+
+def _gemini(transcript: str, call: ToolCall, since: float) -> Trace:
+    """Its events give a call no id, so it is known by its command or file, and by its time."""
+    key = "command" if "command" in call.args else "file_path"
+    for row in _rows(transcript, "User denied execution"):
+        for each in row.get("toolCalls", ()):
+            is_ours = key in call.args and each["args"].get(key) == call.args[key] and _time(each) >= since
+            if is_ours and each["status"] == "cancelled" and "User denied execution" in json.dumps(each["result"]):
+                return Trace(ran=False)
+    return Trace()
+
+
+_READERS: dict[str, Callable[[str, ToolCall, float], Trace]] = {"claude": _claude, "codex": _codex, "gemini": _gemini}
+
+
+def _rows(transcript: str, text: str | None) -> Iterator[Row]:
+    """The whole rows near the end that have `text`. An id is sought with its quotes, since it may begin another."""
+    if not text:
+        return
+    sought = (text if " " in text else json.dumps(text)).encode()
+    with open(transcript, "rb") as file:
+        file.seek(max(os.fstat(file.fileno()).st_size - _TAIL, 0))
+        for line in file:
+            if sought in line:
+                with suppress(ValueError):
+                    yield json.loads(line)
+
+
+def _time(row: Row) -> float:
+    return datetime.fromisoformat(row["timestamp"]).timestamp()
