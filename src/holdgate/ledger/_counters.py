@@ -5,9 +5,10 @@ deletes the charges that have expired. Several counters are locked in the order 
 """
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from fractions import Fraction
 from itertools import groupby
+from typing import Any
 
 from holdgate.ledger._records import Charge, OverLimit
 from holdgate.ledger.database._connection import NOW, Connection
@@ -15,6 +16,7 @@ from holdgate.ledger.database._database import Database
 
 _FOR_EVER = 1e18
 _BATCH = 500
+_REFUNDED = ("counter", "expires", "amount", "prunable_since")
 
 _LOCK = """
     INSERT INTO holdgate_totals VALUES (:counter, '0') ON CONFLICT (counter) DO UPDATE SET total = holdgate_totals.total
@@ -59,6 +61,11 @@ class Counters:
         with self._database.writing(lock=call_id) as connection:
             write_refund(connection, call_id)
 
+    def refundable(self, call_id: str) -> list[list[Any]]:
+        """The charges that a call's refund would take back, as JSON for `write_again`."""
+        query = f"SELECT {', '.join(_REFUNDED)} FROM holdgate_charges WHERE refund_for = :id ORDER BY counter"
+        return [list(row) for row in self._database.rows(query, id=call_id)]
+
     def prune(self, before: float) -> None:
         """Delete what has expired, and what is old and may be forgotten. No open window loses a charge."""
         unwanted = f"""
@@ -102,6 +109,15 @@ def write_refund(connection: Connection, call_id: str) -> None:
         amounts = connection.column(f"SELECT amount {own} AND counter || '' = :counter", id=call_id, counter=counter)
         _store(connection, counter, spent - _sum(amounts))
     connection.run(f"DELETE {own}", id=call_id)
+
+
+def write_again(connection: Connection, call_id: str, refunded: Iterable[Sequence[Any]]) -> None:
+    """Put back the charges of a call that is redone, to expire when they would have. No limit stops a redo."""
+    now = _now(connection)
+    for row in (dict(zip(_REFUNDED, each, strict=True)) for each in refunded):
+        if row["amount"] is not None:
+            _store(connection, row["counter"], _locked_total(connection, row["counter"], now) + Fraction(row["amount"]))
+        connection.insert("holdgate_charges", {**row, "refund_for": call_id})
 
 
 def _now(connection: Connection) -> float:

@@ -28,6 +28,7 @@ class Step(StrEnum):
     RESOLVE_FAILED = "resolved_failed"
     RETRY = "retried"
     RETURN = "returned"
+    REDO = "redone"
 
 
 NEXT: dict[tuple[Status, Step], Status] = {
@@ -63,9 +64,11 @@ NEXT: dict[tuple[Status, Step], Status] = {
     (Status.IN_DOUBT, Step.RESOLVE_FAILED): Status.FAILED,
     # The only way to start a call again, and a person takes it.
     (Status.IN_DOUBT, Step.RETRY): Status.APPROVED,
+    # Only the record of an undo of files takes this step. Its call then stands again.
+    (Status.APPLIED, Step.REDO): Status.SKIPPED,
 }
 
-UNFINISHED = frozenset(status for status, _ in NEXT)
+UNFINISHED = frozenset(status for status, step in NEXT if step is not Step.REDO)
 
 MAY_HAVE_RUN = (Status.APPLIED, Status.FAILED, Status.RUNNING, Status.IN_DOUBT)
 

@@ -28,6 +28,17 @@ class Door(StrEnum):
     REHEARSE = "rehearse"
 
 
+class Fate(StrEnum):
+    """What became of a coding agent's call whose end no event reported."""
+
+    DECLINED = "declined"
+    INTERRUPTED = "interrupted"
+    UNREPORTED = "unreported"
+    """It ran, and nobody knows until when."""
+    UNKNOWN = "unknown"
+    """It may have been declined."""
+
+
 class JudgedBy(TypedDict, total=False):
     """What a call was judged by, beside the deciding rule, which its `decision` names."""
 
@@ -57,6 +68,9 @@ class Request(TypedDict, total=False):
     folders: list[str]
     own_state: bool  # It was made under a state passed to `run`, which the gate's own cannot stand in for.
     in_subagent: bool  # A coding agent's sub-agent made it, so it may outlast the turn.
+    transcript: str  # Where that agent writes down what becomes of its calls.
+    no_dialog: bool  # That agent was to run it without asking its user.
+    may_reach_out: bool  # It is a command whose main effect may lie where no checkpoint looks.
     trace: dict[str, str]  # The W3C trace context in which it was held.
     roots: dict[str, Any]  # The roots of the stateless MCP client that made it.
     client_folder: str  # Where the MCP client that made it had started its gateway.
@@ -90,6 +104,9 @@ class Ending(TypedDict, total=False):
     before: Any  # What the premise read just before the call ran.
     reading: dict[str, Any]  # `before`, `after` and `diff` of what a prepared call really did.
     observed: Any  # What it read just after.
+    fate: str  # A `Fate`.
+    ran: list[float | None]  # From when until when a coding agent's command ran, as far as the agent tells.
+    refunded: list[list[Any]]  # For an undo of files, the charges that it gave back.
 
 
 class Record(NamedTuple):

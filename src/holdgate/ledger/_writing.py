@@ -103,8 +103,12 @@ def _changed_fields(transition: Transition) -> dict[str, Any]:
 
 
 def _settle_charges(connection: Connection, transition: Transition, record: Record) -> None:
-    """Charge a call that starts, and refund one that took no effect or was undone."""
+    """Charge a call that starts or is redone, and refund one that took no effect or was undone."""
     old, refunded = transition.record, None
+    if transition.step is Step.REDO and old.undoes:
+        from holdgate.ledger._counters import write_again
+
+        write_again(connection, old.undoes, old.ending.get("refunded", ()))
     if record.undoes and record.status is Status.APPLIED:
         refunded = record.undoes
     elif old.ending.get("charged") and old.status in _COUNTED and record.status not in _COUNTED:

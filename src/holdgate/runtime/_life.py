@@ -1,7 +1,7 @@
 """The life of a call after its judgement. Every door takes these steps, and none writes a record in another way.
 
     judge ─► hold ─► people ─► recheck ─┐
-       └────────────────────────────────┴─► begin ─► (the effect) ─► end
+       └────────────────────────────────┴─► begin ─► (the effect) ─► end ─► undo ─► redo
 
 `begin` and `end` may happen in different processes, as they do when a coding agent runs the call itself.
 
@@ -245,6 +245,22 @@ def end(
         ending["reading"] = as_shown(reading)
     step = _STEP_BETWEEN[Status.RUNNING, result.status]
     ledger.finish(Transition(record, step, ending=ending, changes_id=reading.changes_id or ""))
+
+
+def undo_record(call: Record, by: str) -> Record:
+    """Describe the undo of a call's changes to files, for `begin` to store. Nothing judges it, so it has the call's."""
+    reason, now = f"undone by {by}", time.time()
+    request: Request = {**call.request, "by": by, "undoable": False}
+    request["decision"] = {**request["decision"], "reason": reason}
+    request.pop("reading", None)
+    place = call.run_id, call.position, call.gate, call.thread, call.tool
+    back = Record(new_id(), *place, Status.RUNNING, False, request, {"reason": reason}, now, now)
+    return back._replace(undoes=call.id, principal=call.principal, door=call.door, project=call.project)
+
+
+def redo(ledger: "Ledger", undo: Record, by: str) -> None:
+    """Record that an undo of files was taken back. What it gave back to the guards' counters is charged again."""
+    ledger.advance(Transition(undo, Step.REDO, by, {"reason": f"redone by {by}"}))
 
 
 def refuse(ledger: "Ledger", record: Record, refusal: Refusal, *, waits: bool = True) -> Record | None:

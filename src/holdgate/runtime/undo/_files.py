@@ -5,16 +5,14 @@ was killed can simply be tried again.
 """
 
 import os
-import time
 from collections.abc import Mapping, Sequence
 
 from holdgate.changes._git import git_folder_of_object
 from holdgate.changes._model import Changes, ChangesError, Moved, State, shown_path, tally
 from holdgate.changes._store import StoredChanges, stands
-from holdgate.core._ids import new_id
 from holdgate.core._result import Result, Status, add_facts, unrun
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Record, Request, Transition
+from holdgate.ledger._records import Record, Transition
 from holdgate.runtime import _life as life
 from holdgate.runtime._changes import carries_changes, changes_of, had_changes, standing_records
 from holdgate.runtime._storage import Storage
@@ -76,7 +74,7 @@ class FileUndo:
                 )
         if not standing:
             return _nothing_stands(record, changes, tried)
-        back = _undo_record(record, self._by)
+        back = life.undo_record(record, self._by)
         if (stored := ledger.add(back, taken=[other.id for other in tried])).id != back.id:
             raise NotUndone(Status.SKIPPED, f"another undo of it, {stored.id}, is {stored.status}")
         try:
@@ -144,20 +142,3 @@ def _undone(record: Record, changes: StoredChanges) -> Result:
 
 def _uncovered(changes: StoredChanges) -> dict[str, object]:
     return {"uncovered": changes.note, "left": list(changes.left)}
-
-
-def _undo_record(record: Record, by: str) -> Record:
-    own, reason, now = record.request, f"undone by {by}", time.time()
-    request: Request = {
-        "call_id": own.get("call_id"),
-        "args": own["args"],
-        "secrets": own.get("secrets", []),
-        "by": by,
-        "decision": {**own["decision"], "reason": reason},
-        "cwd": own["cwd"],
-        "folders": own.get("folders", []),
-        "undoable": False,
-    }
-    place = record.run_id, record.position, record.gate, record.thread, record.tool
-    back = Record(new_id(), *place, Status.RUNNING, False, request, {"reason": reason}, now, now)
-    return back._replace(undoes=record.id, principal=record.principal, door=record.door, project=record.project)
