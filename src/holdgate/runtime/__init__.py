@@ -1,3 +1,3 @@
-"""The gate at work: runs, approvals, undo and child processes. Import its names from `holdgate`."""
+"""The gate at work: runs, approvals, undo and events. Import its names from `holdgate`."""
 
 __all__: list[str] = []
