@@ -3,5 +3,3 @@
 Edits (`_edits.py`), checkpoints (`_checkpoint.py`) and rehearsals each put their changes into the one store, under an
 id that the call's record holds. `_store.py` loads them by that id, and is the place to start reading.
 """
-
-__all__: list[str] = []

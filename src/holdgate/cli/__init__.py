@@ -1,3 +1,1 @@
 """The `holdgate` and `sdkt-agent` commands."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """Finding and parsing holdgate.toml."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """Capabilities, verification, tiers, premises and registries, with no I/O. Import their names from `holdgate`."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """The hook that coding agents call before each tool call, and installing it."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """The durable record of proposals, undo records and audit events. Reach it through `holdgate.Approvals`."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """Child processes: starting, confining and ending them."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """Running a command on a copy-on-write view of the files, and judging what it changed. Start at `_driver.py`."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """The gate at work: runs, approvals, undo and events. Import its names from `holdgate`."""
-
-__all__: list[str] = []
