@@ -222,3 +222,14 @@ def test_a_command_that_should_be_confined_and_cannot_be_does_not_run(gate, monk
     result = bash(gate, "echo a")
     assert (result.status, result.output) == ("failed", "")
     assert "could not be confined" in result.error
+
+
+def test_secret_values_are_masked_in_what_a_command_prints(free, monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", "fake-secret-1")
+    Path(".env").write_text("KEY=fake-secret-2\nPORT=3000\n")
+    Path("show.sh").write_text("echo $SOME_TOKEN; cat .env")
+
+    assert bash(free, "sh show.sh").output == "[secret]\nKEY=[secret]\nPORT=3000\n"
+    task = bash(free, "sh show.sh", run_in_background=True).audit["task_id"]
+    news = free.run([ToolCall("TaskOutput", {"task_id": task, "block": True})]).results[0].output
+    assert news.startswith("[secret]\nKEY=[secret]\n")

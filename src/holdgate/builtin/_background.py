@@ -17,6 +17,7 @@ from holdgate.core._result import Report
 from holdgate.core._text import listing, quote
 from holdgate.core._tiers import Tier
 from holdgate.core.tools._tool import Tool, evolve
+from holdgate.policy._files._secret_values import SecretMask, mask_for
 from holdgate.process._bash import Command, Started, add_line
 from holdgate.runtime._session import session_of
 
@@ -99,7 +100,12 @@ def commands_of(ctx: Context[Any]) -> Commands:
     return commands
 
 
-def _news(command: Command) -> Report:
+def mask_of(ctx: Context[Any]) -> SecretMask:
+    """The secrets that no command's output may show."""
+    return mask_for([*session_of(ctx).scope.folders, ctx.cwd])
+
+
+def _news(ctx: Context[Any], command: Command) -> Report:
     """What the command has printed since it was last read, and how it stands."""
     # Its state is taken first, so that a command reported as ended has no output still to come.
     end = command.process.wait(0)
@@ -107,7 +113,8 @@ def _news(command: Command) -> Report:
     if end is not None:
         command.close()
     state = "[the command is still running]" if end is None else f"[the command {command.ending(end)}]"
-    return Report(add_line(report.output, state), audit={**report.audit, "running": end is None})
+    output = add_line(mask_of(ctx).text(report.output), state)
+    return Report(output, audit={**report.audit, "running": end is None})
 
 
 def _output(ctx: Context[Any], cancellation: Cancellation) -> Report:
@@ -117,13 +124,13 @@ def _output(ctx: Context[Any], cancellation: Cancellation) -> Report:
         while (left := give_up - time.monotonic()) > 0 and not command.process.wait(min(left, 0.1)):
             if cancellation.requested.is_set():
                 raise ToolError("the call was cancelled")
-    return _news(command)
+    return _news(ctx, command)
 
 
 def _stop(ctx: Context[Any], call: ToolCall) -> Report:
     command = commands_of(ctx).find(ctx)
     command.close()
-    return _news(command)
+    return _news(ctx, command)
 
 
 _TASK_ID = filled("The id that Bash gave for the background command.")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from holdgate.builtin._background import commands_of
+from holdgate.builtin._background import commands_of, mask_of
 from holdgate.builtin._shell import Cancellation
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
@@ -50,7 +50,7 @@ class Running(NamedTuple):
                 command.when_ended(later)
             return command
 
-        commands = commands_of(ctx)
+        commands, mask = commands_of(ctx), mask_of(ctx)
         if in_background(call):
             return commands.start(ctx, partial(cancellation.launch, make))
         with commands.foreground(command := cancellation.launch(make)):
@@ -59,6 +59,7 @@ class Running(NamedTuple):
         assert end
         move_to(ctx, folder)
         report = command.report(end.stdout, end.stderr, end)
+        report = report._replace(output=mask.text(report.output))
         if end.exit_code == 0:
             return report
         error = f"the command {command.ending(end)}"

@@ -54,13 +54,15 @@ class Subject(NamedTuple):
     """The paths of the files that a call would send away. Each is also judged as a read."""
     with_defaults: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
     """The arguments as the tool will get them, so that leaving one out evades no rule."""
+    consented: bool = False
+    """Whether the user consents that what can be undone runs unasked. The door must then heed `needs_checkpoint`."""
 
 
 class Finding(NamedTuple):
     """What a policy has to say about one call."""
 
     tier: Tier
-    effect: Literal["deny", "ask", "caution", "allow", "rehearse"] | None = None
+    effect: Literal["deny", "ask", "caution", "allow", "rehearse", "checkpoint"] | None = None
     """The strongest that applies. A caution, such as a secret file, asks only where the call would have run."""
     reason: str = ""
     rule: str | None = None
@@ -68,6 +70,8 @@ class Finding(NamedTuple):
     part: str | None = None
     volatile: bool = False
     """It rests on the file system, so the call is decided again just before it runs."""
+    must_hold: tuple[str, ...] = ()
+    """With the effect `checkpoint`, the real paths that the call is proven to change at most."""
 
 
 class Permissions(Protocol):
@@ -93,6 +97,7 @@ class Decision(NamedTuple):
     volatile: bool = False
     cause: str = ""
     """What the policy found, without what the mode makes of it."""
+    must_hold: tuple[str, ...] = ()
 
     @property
     def forbidden(self) -> bool:
@@ -182,6 +187,11 @@ def is_provisional(decision: Decision) -> bool:
     return decision.effect == "rehearse"
 
 
+def needs_checkpoint(decision: Decision) -> bool:
+    """Whether the call counts as reversible only once a checkpoint holds the paths in `must_hold`."""
+    return decision.effect == "checkpoint"
+
+
 def tighter(first: Decision, second: Decision) -> Decision:
     """The stricter of two decisions on one call. Of two as strict, the first stands unless it is provisional."""
     return max(first, second, key=lambda each: (_STRICTNESS[each.verdict], each.tier, not is_provisional(each)))
@@ -189,7 +199,7 @@ def tighter(first: Decision, second: Decision) -> Decision:
 
 def weigh(finding: Finding, mode: str) -> Decision:
     """What a mode makes of a policy's finding."""
-    tier, effect, cause, rule, source, part, volatile = finding
+    tier, effect, cause, rule, source, part, volatile, must_hold = finding
     reason = cause
     usual = _TABLE[mode][tier]
     if effect == "deny":
@@ -203,4 +213,4 @@ def weigh(finding: Finding, mode: str) -> Decision:
         return Decision(usual.verdict, tier, reason, part=part, volatile=volatile, cause=cause)
     else:
         verdict, reason = usual.verdict, f"{reason}; {usual.reason}" if reason else usual.reason
-    return Decision(verdict, tier, reason, rule, source, part, effect, volatile, cause)
+    return Decision(verdict, tier, reason, rule, source, part, effect, volatile, cause, must_hold)

@@ -17,6 +17,7 @@ from holdgate.hooks._keep_codes import void_code
 from holdgate.hooks._session import AgentSession
 from holdgate.ledger._limits import EVENT_CHARACTERS, cut
 from holdgate.ledger._records import Record
+from holdgate.policy._files._secret_values import mask_for
 from holdgate.runtime import _life as life
 
 DECLINED = "it was declined or interrupted in the agent"
@@ -101,11 +102,12 @@ def _changes_made(record: Record) -> Reading:
 
 
 def _result(session: AgentSession, record: Record, reading: Reading) -> Result:
-    error = shorten(session.event.error, 2000) or None
+    mask = mask_for([*session.scope.folders, session.scope.cwd])
+    error = shorten(mask.text(session.event.error), 2000) or None
     result = Result(record.call, Status.FAILED if error else Status.APPLIED, record.ending["reason"])
     result.error = error
     # What a read returns may be a secret, and an edit's answer repeats the file.
     if kind_of(record.call) != "edit" and record.request["decision"]["tier"] != Tier.READ_ONLY:
-        result.output = cut(session.event.output, EVENT_CHARACTERS)
+        result.output = cut(mask.within(session.event.output), EVENT_CHARACTERS)
     add_facts(result, {"rehearsed": False, **record.ending.get("audit", {}), **reading.audit})
     return result

@@ -1,27 +1,22 @@
 """Judging a shell command under a policy: each of its parts by the rules, and each of its files by the places."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from holdgate.core._decide import Finding
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
+from holdgate.policy._command_paths import MOST_FILES, PathFinder
 from holdgate.policy._files._git import has_branch
 from holdgate.policy._files._judge import WRITES, Files, by_rule, strongest
-from holdgate.policy._files._places import in_temporary_folder, is_hidden_store, is_secret
-from holdgate.policy._rules._paths import Globs, escape, has_magic
+from holdgate.policy._files._places import in_temporary_folder, is_hidden_store
+from holdgate.policy._files._secrets import is_secret
 from holdgate.policy._rules._rule import Rule
 from holdgate.policy._shell._classify import analyse, classify
 from holdgate.policy._shell._model import UNKNOWN, FileAccess, FolderMove, Invocation, Word
 from holdgate.policy._shell._programs._spec import ProgramSpec
 
-_MOST_FILES = 2000
-"""How many paths one call may have judged. Past that, it asks."""
-_MOST_FOLDERS = 16
-_LONGEST_PATH = 4096
-_ESCAPED = r"\[([*?\[~])\]"
 _EDITS_RUN = ("tiered", "acceptEdits", "bypassPermissions")
 
 
@@ -38,9 +33,8 @@ class CommandReview:
         self._own_output: set[str] = set()
         self._alone = False
         """Whether only one command changes anything, so that it meets the file system as it is now."""
-        self._globs = Globs()
+        self._finder = PathFinder(files.cwd)
         self._judged: dict[tuple[str, str, str, bool], Finding] = {}
-        self._folders_after: dict[tuple[FolderMove, ...], list[str | None]] = {(): [files.cwd]}
 
     def run(self, text: str, programs: Mapping[str, ProgramSpec], unconfined: bool) -> Finding:
         commands = self._analyse(text, programs, unconfined)
@@ -115,8 +109,8 @@ class CommandReview:
         git takes a name for a branch if there is one, and otherwise for a path.
         """
         for word, _, moves, *_ in command.discards:
-            for folder in filter(None, self._folders(moves)):
-                for path in self._paths(word, folder) or ():
+            for folder in filter(None, self._finder.folders(moves)):
+                for path in self._finder.paths(word, folder) or ():
                     if os.path.lexists(os.path.join(folder, path)) and not has_branch(folder, path):
                         yield path
 
@@ -125,7 +119,7 @@ class CommandReview:
 
         git obeys the config of a bare repository, and ordinary edits are enough to lay one out.
         """
-        for folder in self._folders(moves):
+        for folder in self._finder.folders(moves):
             while folder and folder != "/" and not os.path.lexists(f"{folder}/.git") and self._files.holds(folder):
                 if not folder.endswith("/.git") and os.path.isfile(f"{folder}/HEAD"):
                     reason = f"git could take {quote(folder)} for a bare repository, whose settings can run commands"
@@ -164,16 +158,16 @@ class CommandReview:
         """
         for access in command.accesses:
             word, use, roams = access.word, access.use, everything or (operands and not access.redirect)
-            for folder in self._folders(access.moves):
+            for folder in self._finder.folders(access.moves):
                 if self._alone and folder and _ruled_out(access, folder):
                     continue
                 vague = UNKNOWN in word.shape or (folder is None and not word.shape.startswith(("/", "~")))
-                if (paths := self._paths(word, folder or self._files.cwd)) is None:
+                if (paths := self._finder.paths(word, folder or self._files.cwd)) is None:
                     yield access, _doubt(word, "names too many files to check")
                     return
                 for path in paths:
                     key = (path, use, folder or self._files.cwd, roams)
-                    if key not in self._judged and len(self._judged) >= _MOST_FILES:
+                    if key not in self._judged and len(self._judged) >= MOST_FILES:
                         yield access, _doubt(word, "names too many files to check")
                         return
                     if key not in self._judged:
@@ -188,37 +182,6 @@ class CommandReview:
                         access,
                         _doubt(word, f"could be any file, and would be {'read' if use == 'file' else 'written'}"),
                     )
-
-    def _paths(self, word: Word, folder: str) -> list[str] | None:
-        """The files that a word names now, or None if that cannot be found out quickly."""
-        pattern = word.shape
-        if pattern.startswith("~"):
-            home, slash, rest = pattern.partition("/")
-            pattern = escape(os.path.expanduser(home)) + slash + rest
-        plain = re.sub(_ESCAPED, r"\1", pattern) if "[" in pattern else pattern
-        if word.value is not None or not has_magic(re.sub(_ESCAPED, "", pattern)):
-            return [plain] if len(plain) <= _LONGEST_PATH else []
-        found = self._globs.expand(pattern, folder) if len(pattern) <= _LONGEST_PATH else None
-        return None if found is None else [*found, plain]
-
-    def _folders(self, moves: tuple[FolderMove, ...]) -> list[str | None]:
-        """Where the shell may be after these moves. None is a folder that cannot be known."""
-        if moves not in self._folders_after:
-            to, certain = moves[-1]
-            after: list[str | None] = []
-            for folder in self._folders(moves[:-1]):
-                known = UNKNOWN not in to.shape and (folder is not None or to.shape.startswith(("/", "~")))
-                if not known or (names := self._paths(to, folder or "/")) is None or len(names) > _MOST_FOLDERS:
-                    after += [None] if certain else [None, folder]
-                    continue
-                paths = [os.path.join(folder or "/", path) for path in names]
-                # cd follows `..` by name, and git -C by the file system.
-                after += [spelling for path in paths for spelling in (os.path.normpath(path), os.path.realpath(path))]
-                if not certain or not all(map(os.path.isdir, paths)):
-                    after.append(folder)
-            after = list(dict.fromkeys(after))
-            self._folders_after[moves] = after if len(after) <= _MOST_FOLDERS else [None]
-        return self._folders_after[moves]
 
 
 def _ruled_out(access: FileAccess, folder: str) -> bool:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Literal
 from holdgate.core._decide import Finding, Scope
 from holdgate.core._text import quote, shorten, visible
 from holdgate.core._tiers import Tier
-from holdgate.policy._files._places import OWN_PYTHON, SINKS, STREAMS, Protected, in_own_python, is_secret
+from holdgate.policy._files._places import OWN_PYTHON, SINKS, STREAMS, Protected, in_own_python
+from holdgate.policy._files._secrets import is_secret
 from holdgate.policy._rules._paths import PathPattern, inside, spellings_of
 from holdgate.policy._rules._rule import Rule
 
@@ -111,6 +112,14 @@ class Files:
         if use in ("name", "file") and outside and not roams and not self._is_open(spellings[-1]):
             return usual._replace(effect="caution", reason=f"{does}, which is outside the working folders")
         return usual
+
+    def is_confidential(self, path: str) -> bool:
+        """Whether a file's text must not be shown, because it may hold secrets or a `Read` deny rule covers it."""
+        spellings = spellings_of(path, self.cwd)
+        denied = [rule for rule in self.rules if rule.tool == "read" and rule.effect == "deny"]
+        return any(map(is_secret, spellings)) or any(
+            rule.bare or any(map(self.pattern(rule).matches, spellings)) for rule in denied
+        )
 
     def holds(self, real_path: str) -> bool:
         return any(inside(real_path, folder) for folder in self.folders)

@@ -1,4 +1,4 @@
-"""Places that an agent may not write unasked, and files that it may not read unasked."""
+"""Places that an agent may not write unasked, and the temporary folders."""
 
 import os
 import re
@@ -12,6 +12,7 @@ from holdgate.config._load import LOCK_NAME, Config, find_config, load_config
 from holdgate.config._locations import ledger_url, sqlite_path, state_folder
 from holdgate.config._project import FILE_NAME
 from holdgate.core._errors import ConfigError
+from holdgate.policy._files._secrets import SECRETS_AT_HOME
 from holdgate.policy._rules._paths import inside, spellings_of
 
 MANAGED_FOLDERS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
@@ -43,16 +44,6 @@ _HOST_WORK = r"/\.claude/(worktrees|plans|projects|todos|jobs/[^/]+/tmp|agent-me
 _SKILLS = r"/\.(claude|codex|gemini|agents)/(skills|plugins)/"
 _HOST_READS = "projects plans todos tasks jobs skills plugins agent-memory commands agents rules CLAUDE.md"
 
-_SECRETS = """.ssh .gnupg .aws .azure .kube .password-store .config/gcloud .config/gh .docker/config.json .netrc .npmrc
-    .pypirc .pgpass .my.cnf .git-credentials .vault-token .htpasswd .envrc .credentials.json credentials.json
-    .cargo/credentials .cargo/credentials.toml secrets.json secrets.yaml secrets.yml secrets.toml id_rsa id_dsa id_ecdsa
-    id_ed25519 .bash_history .zsh_history /etc/shadow /etc/gshadow /etc/sudoers"""
-_SECRETS_AT_HOME = """.claude/.credentials.json .codex/auth.json .gemini/oauth_creds.json .config/git/credentials
-    .gem/credentials .terraform.d/credentials.tfrc.json .cache/huggingface/token .local/share/keyrings .mozilla
-    .config/google-chrome .config/chromium"""
-_SECRET_ENDINGS = (".pem", ".key", ".p12", ".pfx", ".jks", ".keystore", ".kdbx", ".tfstate", ".env")
-_TEMPLATE_ENDINGS = (".example", ".sample", ".template", ".dist", ".defaults", ".pub")
-
 SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr")
 STREAMS = (*SINKS, "/dev/stdin", "/dev/zero", "/dev/random", "/dev/urandom")
 
@@ -63,25 +54,12 @@ def _needles(names: str) -> list[str]:
 
 _PROTECTED_NEEDLES = [(needle, what) for what, names in _PROTECTED.items() for needle in _needles(names)]
 _FIRST_NAMES = frozenset(needle.split("/")[1] for needle, _ in _PROTECTED_NEEDLES)
-_SECRET_NEEDLES = _needles(f"{_SECRETS} {_SECRETS_AT_HOME}")
-
-
-def is_secret(path: str) -> bool:
-    path = path.casefold()
-    name = os.path.basename(path)
-    if name.endswith(_TEMPLATE_ENDINGS):
-        return False
-    if name.endswith(_SECRET_ENDINGS) or name.startswith(".env."):
-        return not os.path.isdir(path)
-    haystack = f"\0{path}/"
-    return any(needle in haystack for needle in _SECRET_NEEDLES) or (inside(path, "/proc") and name == "environ")
 
 
 def hidden_stores() -> list[str]:
     """The gate's state, and where secrets are kept at home. They need not exist."""
-    names = [name for name in f"{_SECRETS} {_SECRETS_AT_HOME} .env".split() if not name.startswith("/")]
     home = os.path.expanduser("~")
-    return [state_folder(), f"{claude_folder()}/.credentials.json", *(f"{home}/{name}" for name in names)]
+    return [state_folder(), f"{claude_folder()}/.credentials.json", *(f"{home}/{name}" for name in SECRETS_AT_HOME)]
 
 
 def is_hidden_store(path: str) -> bool:

@@ -95,6 +95,7 @@ def _dispatch(call: ProgramCall) -> None:
             call.check_destroys(program)
         if program.needs:
             call.check_needs(program)
+        call.command.installs |= program.installs or (call.name == "yarn" and not words)
     if call.name == "git":
         call.command.git_at = call.command.moves
     if _has_own_row(call):

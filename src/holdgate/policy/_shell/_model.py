@@ -94,6 +94,8 @@ class FileAccess(NamedTuple):
     """It happens only if this names a folder."""
     planted: bool = False
     """It happens only if a glob matches a file that is named like a flag."""
+    linked: bool = False
+    """The file is not changed, but gets a second name under which it could be."""
 
 
 class Stdin(NamedTuple):
@@ -119,6 +121,8 @@ class Invocation:
     """Operands of `git checkout` that lose their edits if they name a path, and not a branch."""
     covered = False
     """Whatever allows the program that starts it allows it too."""
+    installs = False
+    """It is known to install or remove packages."""
     lists = False
     """It prints names of files, or passes on what it is given."""
     git_at: tuple[FolderMove, ...] | None = None
@@ -135,6 +139,11 @@ class Invocation:
         self.text = text
         self.moves = moves
         self.accesses: list[FileAccess] = []
+
+    @property
+    def program(self) -> str:
+        """The program's name, without its folder. It is empty for a construct of the shell."""
+        return self.read_as[0][0] if self.read_as else ""
 
     def allowed_as(self) -> list[tuple[str, int]]:
         """Spellings for allow rules, each with how much of it a rule must give before its first star."""
@@ -162,10 +171,9 @@ class Invocation:
         self.changes(reason)
         self.doubt = self.doubt or reason
 
-    def uses(
-        self, word: Word, use: Use, *, redirect: bool = False, within: Word | None = None, planted: bool = False
-    ) -> None:
-        self.accesses.append(FileAccess(word, use, self.moves, redirect, within, planted))
+    def uses(self, word: Word, use: Use, *, within: Word | None = None, **how: bool) -> None:
+        """Note a file. `how` are the switches of `FileAccess`."""
+        self.accesses.append(FileAccess(word, use, self.moves, within=within, **how))
 
 
 def _plain_spellings(program: str, arguments: Sequence[str]) -> list[str]:

@@ -31,7 +31,7 @@ _GIT_RUNNING_KEYS = (
 _DESTROYS_DATA = (
     r"(?i)\b(drop\s+(table|database|schema)|truncate\s|delete\s+from|flush(all|db)|(dropDatabase|drop|deleteMany)\()"
 )
-COPIERS = ("cp", "mv", "ln", "install", "rsync", "scp", "git mv")
+COPIERS = ("cp", "mv", "ln", "link", "install", "rsync", "scp", "git mv")
 
 
 def _sed(call: ProgramCall) -> None:
@@ -287,6 +287,7 @@ def note_destination(call: ProgramCall, found: SortedArguments) -> None:
         for suffix in found.values_of("-S --suffix")[-1:]:
             call.command.uses(join([folders[0], suffix]), "written")
             call.command.uses(join([target, suffix]), "written", within=folders[0])
+    for source in sources:
         _note_link(call, found, source, folders[0])
 
 
@@ -294,14 +295,12 @@ def _note_link(call: ProgramCall, found: SortedArguments, source: Word, destinat
     """Note that a link's target may be written, since the link is a second name for it.
 
     A symlink's target is relative to where the link lies.
-
-    A link is a second name under which its target can be written, and a symlink's target starts where it lies.
     """
-    if call.name == "cp" and found.may_have("-l -s --link --symbolic-link"):
-        call.command.uses(source, "tree")
+    if call.name in ("ln", "link") or (call.name == "cp" and found.may_have("-l -s --link --symbolic-link")):
+        call.command.uses(source, "tree", linked=True)
     if call.name == "ln" and found.may_have("-s --symbolic") and not source.head.startswith("/"):
-        call.command.uses(join([destination, literal("/"), source]), "tree", within=destination)
-        call.command.uses(join([destination, literal("/../"), source]), "tree")
+        call.command.uses(join([destination, literal("/"), source]), "tree", within=destination, linked=True)
+        call.command.uses(join([destination, literal("/../"), source]), "tree", linked=True)
 
 
 def _sql(call: ProgramCall) -> None:

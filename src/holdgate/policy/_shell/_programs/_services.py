@@ -52,7 +52,7 @@ SERVICES = {
     "micromamba create, cargo install, cargo add, cargo fetch, cargo update, cargo search, rustup update,"
     "rustup install, go get, go install, go mod download, go mod tidy, gem install, gem update, bundle install,"
     "bundle update, bundle add, composer install, composer require, composer update, dotnet restore,"
-    "playwright install": changer("fetches packages", needs=NETWORK, unless=_OFFLINE),
+    "playwright install": changer("fetches packages", needs=NETWORK, unless=_OFFLINE, installs=True),
     "npm publish, npm unpublish, pnpm publish, yarn publish, cargo publish, uv publish, poetry publish, twine upload,"
     "gem push": destroyer("changes a public registry for good", _TEXT, needs=NETWORK),
     "apt-get, apt install, apt update, apt upgrade, apt remove, apt purge, dnf, yum, apk, pacman, zypper, snap,"

@@ -51,6 +51,8 @@ class ProgramSpec(NamedTuple):
     """Patterns for words with which it does without."""
     elsewhere: bool = False
     """The command that it starts runs in a container, so the files which that names are not this machine's."""
+    installs: bool = False
+    """It installs or removes packages, so its checkpoint looks into the folders that hold them."""
     remote: bool = False
     """What it destroys lies beyond files, so a call that destroys is not rehearsed."""
 

@@ -19,8 +19,7 @@ WRITERS = {
     "cp": changer("copies files", "file... written", _INTO, into="file..."),
     "install": changer("copies files", "other... written", f"{_INTO} -mog=", into="other..."),
     "mv": changer("moves files", "tree... written", _INTO, into="tree..."),
-    # A link is a second name, under which its target can be written.
-    "ln, link": changer("makes links", "tree... written", _INTO, into="tree..."),
+    "ln, link": changer("makes links", "text... written", _INTO, into="text..."),
     "chmod, chown, chgrp, chattr, setfacl": changer("changes rights", "written...", "", "-R --recursive 777 0777"),
     "rsync": changer(
         "copies files", "other... written", "-e= --exclude= --include=",
@@ -31,6 +30,11 @@ WRITERS = {
     "patch": changer("edits files", "written other...", "-pd= -i=file -o=written --input=file --output=written"),
     "truncate": destroyer("cuts files short", "written...", "-s= --size="),
     "shred, srm, wipe, rimraf": destroyer("destroys files", "tree..."),
+    "npm uninstall, npm remove, npm rm, npm un, npm prune, npm dedupe, npm rebuild, npm link, pnpm remove, pnpm rm,"
+    "pnpm prune, pnpm dedupe, pnpm rebuild, yarn remove, bun remove, pip uninstall, uv remove, uv pip uninstall,"
+    "uv venv, venv, virtualenv, poetry remove, pdm remove, pipenv uninstall": changer(
+        "changes the installed packages", installs=True
+    ),
     "let, enable, bind, complete, compgen": changer("can run a command hidden in its arguments", "text..."),
     # Launchers. Deny rules and the ceiling reach what they start.
     "nohup": changer("can write nohup.out", "command", needs=BACKGROUND),

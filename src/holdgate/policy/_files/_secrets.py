@@ -1,0 +1,52 @@
+"""Which files and which variables look as if they hold secrets."""
+
+import os
+import re
+
+_ANYWHERE = """.ssh .gnupg .aws .azure .kube .password-store .config/gcloud .config/gh .docker/config.json .netrc .npmrc
+    .pypirc .pgpass .my.cnf .git-credentials .vault-token .htpasswd .envrc .credentials.json credentials.json
+    .cargo/credentials .cargo/credentials.toml secrets.json secrets.yaml secrets.yml secrets.toml id_rsa id_dsa id_ecdsa
+    id_ed25519 .bash_history .zsh_history .zsh_sessions .claude/.credentials.json .codex/auth.json
+    .gemini/oauth_creds.json .config/git/credentials .config/glab-cli .gem/credentials
+    .terraform.d/credentials.tfrc.json .cache/huggingface/token .cache/huggingface/stored_tokens .local/share/keyrings
+    .mozilla .config/google-chrome .config/chromium .config/BraveSoftware .config/microsoft-edge Library/Keychains
+    Library/Cookies Library/HTTPStorages Library/Safari Library/Containers/com.apple.Safari""".split()
+_MAC_BROWSERS = ("Google/Chrome", "Chromium", "Firefox", "BraveSoftware", "Microsoft Edge", "Arc", "Vivaldi")
+_OF_THE_SYSTEM = ("/etc/shadow", "/etc/gshadow", "/etc/sudoers", "/etc/master.passwd")
+_ENDINGS = tuple(".pem .key .p12 .pfx .jks .keystore .kdbx .tfstate .env .keychain .keychain-db".split())
+_TEMPLATE_ENDINGS = (".example", ".sample", ".template", ".dist", ".defaults", ".pub")
+
+SECRETS_AT_HOME = [*_ANYWHERE, *(f"Library/Application Support/{name}" for name in _MAC_BROWSERS), ".env"]
+"""Where secrets are kept, from the home folder. Most of these names are secret in any folder."""
+
+_PLACES = [f"/{name.casefold()}/" for name in SECRETS_AT_HOME[:-1]]
+_PLACES += [f"\0{top}{path}/" for path in _OF_THE_SYSTEM for top in ("", "/private")]
+_LAST_NAMES = frozenset(place.split("/")[-2] for place in _PLACES)
+
+_SECRET_WORDS = frozenset("key pass pwd auth pat dsn cookie salt jwt bearer authorization webhook".split())
+_SECRET_WORD_ENDINGS = tuple(
+    "token secret secrets password passwd passphrase credential credentials apikey accesskey secretkey".split()
+)
+_ABOUT_A_SECRET = frozenset("path file dir sock socket name type host user username helper method mode header".split())
+"""A name that ends in one of these says where a secret is, or how it is used."""
+
+
+def is_secret(path: str) -> bool:
+    folded = path.casefold()
+    names = folded.split("/")
+    name = names[-1]
+    if name.endswith(_TEMPLATE_ENDINGS):
+        return False
+    if name.endswith(_ENDINGS) or name.startswith(".env."):
+        return not os.path.isdir(path)
+    if name == "environ" and folded.startswith("/proc/"):
+        return True
+    return not _LAST_NAMES.isdisjoint(names) and any(place in f"\0{folded}/" for place in _PLACES)
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether a variable or a setting is named like a secret, as `OPENAI_API_KEY` and `dbPassword` are."""
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    if not words or name == "PWD" or name.startswith("GIT_CONFIG_KEY") or words[-1] in _ABOUT_A_SECRET:
+        return False
+    return "public" not in words and any(word in _SECRET_WORDS or word.endswith(_SECRET_WORD_ENDINGS) for word in words)
