@@ -109,6 +109,8 @@ def receiver():
             server.open.wait(60)
             server.posts.append((self.headers, self.rfile.read(int(self.headers["content-length"]))))
             self.send_response(server.status)
+            for header in server.answer_headers.items():
+                self.send_header(*header)
             self.end_headers()
 
         def log_message(self, *args):
@@ -116,7 +118,7 @@ def receiver():
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.posts, server.status, server.url = [], 204, f"http://127.0.0.1:{server.server_port}/hook"
-        server.open = threading.Event()
+        server.open, server.answer_headers = threading.Event(), {}
         server.open.set()
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server

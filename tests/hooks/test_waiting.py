@@ -152,6 +152,18 @@ def test_a_notice_that_failed_is_posted_at_the_next_prompt(receiver, monkeypatch
     assert len(receiver.posts) == 1
 
 
+def test_a_receiver_that_keeps_failing_is_not_tried_at_every_event(receiver, monkeypatch):
+    monkeypatch.setenv("HOLDGATE_WEBHOOK_SECRET", "whsec_" + "a" * 32)
+    write("holdgate.toml", f'[permissions]\nask = ["Bash(touch *)"]\n[webhook]\nurl = "{receiver.url}"')
+    set_trust(".", True)
+    agent, receiver.status = Agent("codex"), 503
+
+    for number in range(6):
+        agent.judge(f"touch {number}")
+
+    assert 2 <= len(receiver.posts) <= 3
+
+
 @pytest.mark.parametrize("target", ["~/.bashrc", "src/old.txt"])
 def test_an_approval_does_not_follow_a_link_that_replaced_its_file(target, approvals):
     write("holdgate.toml", '[permissions]\nask = ["Edit(notes.txt)"]')

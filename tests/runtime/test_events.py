@@ -125,6 +125,18 @@ def test_each_call_is_a_span_and_the_approved_run_links_to_the_trace_that_held_i
 
 
 @pytest.mark.slow
+def test_opentelemetry_from_before_histograms_took_buckets_serves_too():
+    older = """
+from opentelemetry.sdk.metrics import Meter
+create = Meter.create_histogram
+Meter.create_histogram = lambda self, name, unit="", description="": create(self, name, unit, description)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", older + TRACED], cwd=ROOT, text=True)
+
+    assert "holdgate.wait.duration" in json.loads(printed)[1]
+
+
+@pytest.mark.slow
 def test_a_gate_loads_nothing_of_opentelemetry_or_of_guards_that_it_does_not_use():
     script = (
         "import sys; from holdgate import Gate; from tests.desk import desk_tools, email;"

@@ -1,9 +1,10 @@
 import base64
-import hmac
 import json
 import time
+from email.utils import formatdate
 
 import pytest
+import standardwebhooks
 
 from holdgate import ToolCall, Webhook, WiringError
 from holdgate.core._sync_async import BLOCKING, finish
@@ -13,10 +14,21 @@ from tests.desk import email
 from tests.support import eventually, holdgate
 
 KEY = b"a signing secret of some length"
+ENCODED = base64.b64encode(KEY).decode()
 
 
-@pytest.mark.parametrize("secret", [KEY.decode(), "whsec_" + base64.b64encode(KEY).decode()])
-def test_a_new_proposal_is_posted_signed_and_masked(secret, receiver, make_gate):
+@pytest.mark.parametrize(
+    ("secret", "receivers"),
+    [
+        (f"whsec_{ENCODED}", [f"whsec_{ENCODED}", KEY]),
+        (f"whsec_{ENCODED.rstrip('=')}", [KEY]),
+        (ENCODED, [ENCODED, ENCODED.encode()]),
+        (KEY.hex(), [KEY.hex(), KEY.hex().encode()]),
+        (KEY.decode(), [KEY.decode(), KEY]),
+        ("geheim-ß", ["geheim-ß".encode()]),
+    ],
+)
+def test_a_new_proposal_is_posted_signed_and_masked(secret, receivers, receiver, make_gate):
     gate = make_gate(on_hold=Webhook(receiver.url, secret))
     call = ToolCall("set_password", {"user": "ops", "password": "hunter2"})
 
@@ -24,10 +36,65 @@ def test_a_new_proposal_is_posted_signed_and_masked(secret, receiver, make_gate)
 
     gate.close()
     [(headers, body)] = receiver.posts
-    signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
-    assert headers["webhook-signature"] == "v1," + base64.b64encode(hmac.digest(KEY, signed, "sha256")).decode()
-    assert {json.loads(body)["data"]["id"]} == ids
+    assert {standardwebhooks.Webhook(key).verify(body, dict(headers))["data"]["id"] for key in receivers} == ids
+    with pytest.raises(standardwebhooks.WebhookVerificationError):
+        standardwebhooks.Webhook(b"another key").verify(body, dict(headers))
     assert b"hunter2" not in body
+
+
+def post_what_is_due(make_gate, hook, monkeypatch, seconds_later=0):
+    """What a new process does at that time."""
+    now = time.time
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: now() + seconds_later)
+        with make_gate(on_hold=hook) as gate:
+            finish(Worker(setup_of(gate), BLOCKING).round())
+
+
+@pytest.mark.parametrize(
+    ("status", "retry_after", "pause"), [(429, "900", 900), (503, "a date", 900), (410, "", 86_400), (500, "soon", 0)]
+)
+def test_every_process_leaves_a_receiver_alone_for_as_long_as_it_asks(
+    status, retry_after, pause, receiver, make_gate, monkeypatch
+):
+    hook, receiver.status = Webhook(receiver.url, "secret"), status
+    date = formatdate(time.time() + pause, usegmt=True)
+    receiver.answer_headers["Retry-After"] = date if retry_after == "a date" else retry_after
+    with make_gate(on_hold=hook) as gate:
+        ids = [result.proposal_id for result in gate.run([email("1"), email("2")])]
+    receiver.posts.clear()
+    receiver.status = 200
+
+    post_what_is_due(make_gate, hook, monkeypatch, pause - 60)
+    assert receiver.posts == []
+    post_what_is_due(make_gate, hook, monkeypatch, pause + 60)
+    assert [headers["webhook-id"] for headers, _ in receiver.posts] == ids
+
+
+@pytest.mark.parametrize("status", [200, 400])
+def test_an_event_is_given_up_only_if_it_still_fails_after_three_days(status, receiver, make_gate, monkeypatch):
+    hook, receiver.status = Webhook(receiver.url, "secret"), 400
+    with make_gate(on_hold=hook) as gate:
+        first, second = (result.proposal_id for result in gate.run([email("1"), email("2")]))
+    receiver.posts.clear()
+    receiver.status = status
+
+    for seconds in (0, 600):
+        post_what_is_due(make_gate, hook, monkeypatch, 4 * 86_400 + seconds)
+
+    assert [headers["webhook-id"] for headers, _ in receiver.posts] == ([first, second] if status == 200 else [first])
+
+
+@pytest.mark.slow
+def test_a_receiver_that_takes_six_seconds_gets_each_event_once(receiver, make_gate):
+    receiver.open.clear()
+    gate = make_gate(on_hold=Webhook(receiver.url, "secret"))
+    ids = [result.proposal_id for result in gate.run([email("1"), email("2")])]
+    time.sleep(6.5)
+    receiver.open.set()
+
+    gate.close()
+    assert [headers["webhook-id"] for headers, _ in receiver.posts] == ids
 
 
 def test_a_failed_notice_loses_nothing_and_a_worker_repeats_it(receiver, make_gate, caplog):

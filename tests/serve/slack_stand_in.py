@@ -19,6 +19,7 @@ class Slack:
     def __init__(self):
         self.messages, self.ephemeral, self.acknowledged, self.sockets = {}, [], set(), []
         self.rate_limited = 0
+        self.refusal = lambda method, body: None
 
     def answer(self, method, token, body):
         if token != f"Bearer {APP_TOKEN if method == 'apps.connections.open' else BOT_TOKEN}":
@@ -27,6 +28,8 @@ class Slack:
             return {"ok": True, "url": self.socket_url}
         if body["channel"] != CHANNEL:
             return {"ok": False, "error": "channel_not_found"}
+        if error := self.refusal(method, body):
+            return {"ok": False, "error": error}
         sections = [block["text"]["text"] for block in body["blocks"] if block["type"] == "section"]
         if len(body["blocks"]) > 50 or not all(0 < len(text) <= 3000 for text in sections):
             return {"ok": False, "error": "invalid_blocks"}
@@ -44,13 +47,13 @@ class Slack:
             lambda: next((m for m in list(self.messages.values()) if id in m["text"] and saying in json.dumps(m)), None)
         )
 
-    def click(self, message, label, user):
+    def click(self, message, label, user, arrives=True):
         action = {key: value for key, value in buttons(message)[label].items() if key in ("action_id", "value", "type")}
         container = {"type": "message", "channel_id": CHANNEL, "message_ts": message["ts"]}
         payload = {"type": "block_actions", "user": {"id": user}, "container": container, "actions": [action]}
         envelope = {"envelope_id": uuid.uuid4().hex, "type": "interactive", "payload": payload}
         eventually(lambda: self.sockets)[-1].send(json.dumps({**envelope, "accepts_response_payload": False}))
-        eventually(lambda: envelope["envelope_id"] in self.acknowledged)
+        eventually(lambda: not arrives or envelope["envelope_id"] in self.acknowledged)
 
     def talk(self, socket):
         socket.send(json.dumps({"type": "hello"}))

@@ -3,15 +3,16 @@
 import json
 import os
 import pwd
+import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
 from starlette.testclient import TestClient
 
-from holdgate import ProposalError, load_gate
+from holdgate import Approvals, ProposalError, load_gate
 from holdgate.runtime._gate import setup_of
 from holdgate.runtime._memory import memory_key
 from tests.serve.slack_stand_in import APP_TOKEN, BOT_TOKEN, buttons, stand_in
@@ -36,6 +37,11 @@ tools = ["desk.py:tools"]
 kind = "needs"
 tools = "send(cents>100)"
 needs = {{ boss = 4 }}
+
+[[guards]]
+kind = "needs"
+tools = "send(cents=7)"
+needs = {{ principal = 1 }}
 
 [slack]
 channel = "C1"
@@ -71,8 +77,8 @@ def gate(slack):
 
 
 @contextmanager
-def serving(slack):
-    with subprocess.Popen([BIN / "holdgate", "slack"]) as process:
+def serving(slack, *options):
+    with subprocess.Popen([BIN / "holdgate", "slack", *options]) as process:
         try:
             eventually(lambda: slack.sockets)
             yield
@@ -140,6 +146,49 @@ def test_restarts_and_rate_limits_lose_nothing(slack, gate):
         reminder = eventually(lambda: [m for m in list(slack.messages.values()) if "thread_ts" in m])
 
     assert (len(slack.messages), reminder[0]["thread_ts"]) == (3, slack.about(second)["ts"])
+
+
+@pytest.mark.slow
+def test_what_slack_refuses_for_good_holds_up_nothing_and_a_customers_own_question_is_not_posted(slack, gate):
+    def refusal(method, body):
+        if "thread_ts" in body or method == "chat.update":
+            refused.add(method)
+            return "restricted_action_thread_locked"
+        return None
+
+    refused, slack.refusal = set(), refusal
+    Path("holdgate.toml").write_text(Path("holdgate.toml").read_text() + "[approvals]\nremind_after = 0.1")
+    gate.execute("send", {"body": "early", "cents": 7}, principal="ann@example.com")
+    with serving(slack):
+        slack.about(first := hold(gate, "1"))
+        eventually(lambda: "chat.postMessage" in refused)
+        gate.reject(first)
+        own = gate.execute("send", {"body": "late", "cents": 7}, principal="ann@example.com")
+        slack.about(hold(gate, "2"))
+
+    assert (own.status, "chat.update" in refused) == ("held", True)
+    assert "ann@example.com" not in json.dumps(slack.messages)
+
+
+@pytest.mark.slow
+def test_a_click_that_reaches_another_ledger_decides_nothing_there_and_says_so(slack, gate):
+    with serving(slack):
+        message = slack.about(id := hold(gate, "1"))
+    copy = os.path.abspath("copy.db")
+    with closing(sqlite3.connect(gate.approvals.url.removeprefix("sqlite:///"))) as database:
+        database.execute("VACUUM INTO ?", [copy])
+
+    for number, ledger in enumerate([os.path.abspath("empty.db"), copy], start=1):
+        with serving(slack, "--ledger", ledger, "--channel", "C2"):
+            slack.click(message, "Approve", "U1", arrives=False)
+            eventually(lambda: len(slack.ephemeral) == number)  # noqa: B023
+    assert all("a Slack app of its own" in said for _, said in slack.ephemeral)
+    with Approvals(copy) as copied:
+        assert (copied.proposal(id).status, slack.acknowledged, sent()) == ("held", set(), [])
+
+    with serving(slack):
+        slack.click(message, "Approve", "U1")
+        eventually(lambda: sent() == ["1"])
 
 
 def quiet(gate):

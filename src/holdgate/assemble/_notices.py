@@ -22,7 +22,8 @@ def _webhook(config: Config, table: dict[str, Any]) -> Webhook:
     variable = table.get("secret_env", "HOLDGATE_WEBHOOK_SECRET")
     if not os.environ.get(variable):
         raise config.error(("webhook",), f"the environment variable {variable} is empty; put the signing secret in it")
+    options = {key: table[key] for key in ("events", "timeout") if key in table}
     try:
-        return Webhook(table.get("url", ""), os.environ[variable], events=table.get("events"))
+        return Webhook(table.get("url", ""), os.environ[variable], **options)
     except WiringError as error:
         raise config.error(("webhook",), str(error)) from None

@@ -106,7 +106,7 @@ KEYS: Shape = {
     "lock": str,
     "limits": {"calls": int, "bytes": int, "depth": int},
     "approvals": {"expires_after": float, "lease": float, "record_reads": bool, "remind_after": float},
-    "webhook": {"url": str, "secret_env": str, "events": [str]},
+    "webhook": {"url": str, "secret_env": str, "events": [str], "timeout": float},
     "slack": {"channel": str, "inbox_url": str, "gates": [str], "api_url": str},
     "permissions": PERMISSIONS,
     "guards": [GUARD],

@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
+from holdgate.core._errors import ToolError
 from holdgate.core._ids import new_id
 from holdgate.core._sync_async import BLOCKING, YIELDING, Pace, finish
 from holdgate.ledger._records import Event
@@ -42,11 +43,25 @@ def _events_after(storage: Storage, after: int) -> list[Event]:
     return storage.ledger.trail.following(after)
 
 
-class Subscription:
-    """A receiver's place in the trail, kept in the ledger. Of the processes that share it, one delivers at a time."""
+class TryLater(ToolError):
+    """A receiver asks to be left alone for so many seconds."""
 
-    def __init__(self, storage: Storage, name: str) -> None:
+    def __init__(self, message: str, seconds: float) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
+class Subscription:
+    """A receiver's place in the trail, kept in the ledger. Of the processes that share it, one delivers at a time.
+
+    `pause_after` says for how many seconds none of them delivers, after so many failures in a row.
+    """
+
+    def __init__(self, storage: Storage, name: str, pause_after: Callable[[int], float] = lambda failures: 0) -> None:
         self._storage, self._key, self._token = storage, memory_key("", "\0subscriptions", name), new_id()
+        self._pause_after = pause_after
+        self.failed_at = 0.0
+        """During `deliver`, when the last attempt began, in whichever process, if it failed. Otherwise 0."""
 
     def begin(self, after: int | None = None) -> bool:
         """Set the first place, by default the present, unless there is one. Returns whether there was none."""
@@ -60,27 +75,41 @@ class Subscription:
     def deliver(self, wanted: Callable[[Event], bool], send: Callable[[Event], object]) -> None:
         """Send each new event, in order and at least once. If `send` raises, that event is the next time's first."""
         self.begin()
-        while _events_after(self._storage, self._storage.ledger.memory.get(self._key)["after"]):
-            if (after := self._take_turn(0)) is None:
-                return
+        while self._is_due() and (place := self._take_turn(_TURN_SECONDS)) is not None:
+            after, failures, pause = place["after"], place.get("failures", 0), 0.0
+            self.failed_at = place["tried_at"] if failures else 0
             try:
                 for event in _events_after(self._storage, after):
                     if wanted(event):
-                        if self._take_turn(after) is None:
+                        # It counts as failed beforehand, since the process may end while a receiver keeps it waiting.
+                        pause = self._pause_after(failures := failures + 1)
+                        turn = max(pause, _TURN_SECONDS)
+                        if self._take_turn(turn, after, failures=failures, tried_at=time.time()) is None:
                             return
                         send(event)
+                        failures, pause, self.failed_at = 0, 0, 0
                     after = event.seq
+            except TryLater as asked:
+                pause = max(pause, asked.seconds)
+                raise
             finally:
-                self._take_turn(after, seconds=0)
+                self._take_turn(pause, after, failures=failures, holder=None)
 
-    def _take_turn(self, done: int, seconds: float = _TURN_SECONDS) -> int | None:
-        """Note what is delivered, and keep others out for a while. None means that it is another's turn."""
+    def _is_due(self) -> bool:
+        place = self._storage.ledger.memory.get(self._key)
+        return self._is_free(place) and bool(_events_after(self._storage, place["after"]))
+
+    def _is_free(self, place: dict[str, Any]) -> bool:
+        return bool(place.get("holder") == self._token or place.get("until", 0) <= time.time())
+
+    def _take_turn(self, seconds: float, after: int = 0, **notes: object) -> dict[str, Any] | None:
+        """Note how delivery stands, and keep others out for a while. None means that it is not this one's turn."""
 
         def change(place: dict[str, Any] | None) -> dict[str, Any]:
-            place, now = place or {"after": done}, time.time()
-            if place.get("holder") != self._token and place.get("until", 0) > now:
+            if not self._is_free(place := place or {"after": after}):
                 return place
-            return {"after": max(done, place["after"]), "holder": self._token, "until": now + seconds}
+            turn = {"after": max(after, place["after"]), "holder": self._token, "until": time.time() + seconds}
+            return {**place, **turn, **notes}
 
-        place = self._storage.ledger.memory.update(self._key, change)
-        return int(place["after"]) if place["holder"] == self._token else None
+        place: dict[str, Any] = self._storage.ledger.memory.update(self._key, change)
+        return place if place["holder"] == self._token else None

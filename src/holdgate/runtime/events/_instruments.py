@@ -3,7 +3,7 @@
 import os
 import time
 import weakref
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -31,15 +31,8 @@ class Instruments:
     def __init__(self) -> None:
         self._tracer, meter = trace.get_tracer("holdgate", __version__), metrics.get_meter("holdgate", __version__)
         self._calls = meter.create_counter("holdgate.calls", "{call}", "Calls, by what became of them.")
-        self._duration = meter.create_histogram(
-            "gen_ai.execute_tool.duration",
-            "s",
-            "How long handlers ran.",
-            explicit_bucket_boundaries_advisory=_DURATIONS,
-        )
-        self._wait = meter.create_histogram(
-            "holdgate.wait.duration", "s", "How long proposals waited.", explicit_bucket_boundaries_advisory=_WAITS
-        )
+        self._duration = _histogram(meter, "gen_ai.execute_tool.duration", "How long handlers ran.", _DURATIONS)
+        self._wait = _histogram(meter, "holdgate.wait.duration", "How long proposals waited.", _WAITS)
         self._gates: weakref.WeakValueDictionary[tuple[str, str], Storage] = weakref.WeakValueDictionary()
         meter.create_observable_gauge("holdgate.queue.size", [self._queue_sizes], "{call}", "Calls that are held.")
 
@@ -112,3 +105,10 @@ class Instruments:
         for (_, gate), storage in list(self._gates.items()):
             with suppress(LedgerError):
                 yield metrics.Observation(storage.ledger.held(gate) if storage.is_open else 0, {"holdgate.gate": gate})
+
+
+def _histogram(meter: metrics.Meter, name: str, description: str, buckets: Sequence[float]) -> metrics.Histogram:
+    try:
+        return meter.create_histogram(name, "s", description, explicit_bucket_boundaries_advisory=buckets)
+    except TypeError:  # The application chooses OpenTelemetry's version, and those before 1.30 take no buckets.
+        return meter.create_histogram(name, "s", description)

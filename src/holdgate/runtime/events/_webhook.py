@@ -5,6 +5,7 @@ import hmac
 import json
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from holdgate.core._errors import ToolError, WiringError
@@ -14,7 +15,11 @@ from holdgate.core._text import quote, suggest
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._records import Event, Record
 from holdgate.runtime._proposal import Proposal, proposal_of
+from holdgate.runtime.events._following import TryLater
 
+_PREFIX = "whsec_"
+_WAIT_TO_CONNECT, _DAY = 5.0, 86_400
+_GONE = 410
 _STEPS = dict.fromkeys([Status.HELD.value, *(step.value for step in Step)])
 EVENT_NAMES = (
     *_STEPS,
@@ -27,21 +32,17 @@ class Webhook:
     """Posts JSON to `url`, with secret arguments masked. Give it to a gate as `on_hold` or as `on_event`.
 
     Args:
-        secret: One that starts with `whsec_` is read as base64, as the format's libraries expect.
+        secret: As the format's libraries take it: base64, with or without `whsec_` before it. Other text serves too.
+        timeout: How many seconds the receiver may take to answer.
         events: As `on_event`, the names of the events to post. By default all.
     """
 
-    def __init__(self, url: str, secret: str, *, timeout: float = 5.0, events: Iterable[str] | None = None) -> None:
+    def __init__(self, url: str, secret: str, *, timeout: float = 30.0, events: Iterable[str] | None = None) -> None:
         if not url.startswith(("https://", "http://")):
             raise WiringError("a webhook's url must start with https:// or http://")
-        try:
-            self._key = base64.b64decode(secret[6:], validate=True) if secret.startswith("whsec_") else secret.encode()
-        except ValueError:
-            raise WiringError(
-                "the webhook's secret starts with whsec_, but the rest is not base64; copy it again"
-            ) from None
-        if not self._key:
-            raise WiringError("the webhook's secret is empty; give one, so that the receiver can check the sender")
+        if not timeout > 0:
+            raise WiringError(f"the webhook's timeout is {timeout!r}; give a number of seconds above 0")
+        self._keys = _keys_of(secret)
         self._url = url
         self._timeout = timeout
         self._events = None if events is None else frozenset([events] if isinstance(events, str) else events)
@@ -56,21 +57,57 @@ class Webhook:
         import httpx2
 
         body, now = json.dumps(message).encode(), str(int(time.time()))
-        signature = hmac.digest(self._key, f"{id}.{now}.".encode() + body, "sha256")
+        signatures = (hmac.digest(key, f"{id}.{now}.".encode() + body, "sha256") for key in self._keys)
         headers = {
             "content-type": "application/json",
             "webhook-id": id,
             "webhook-timestamp": now,
-            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+            "webhook-signature": " ".join(f"v1,{base64.b64encode(each).decode()}" for each in signatures),
         }
+        timeout = httpx2.Timeout(self._timeout, connect=min(self._timeout, _WAIT_TO_CONNECT))
         # The URL itself is often a secret, so no message repeats it.
         try:
-            with httpx2.stream("POST", self._url, content=body, headers=headers, timeout=self._timeout) as response:
-                status = response.status_code
+            with httpx2.stream("POST", self._url, content=body, headers=headers, timeout=timeout) as response:
+                status, retry_after = response.status_code, response.headers.get("retry-after", "")
+        except httpx2.ReadTimeout:
+            raise ToolError(f"the webhook did not answer in {self._timeout:g} s; give it a longer timeout") from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise ToolError(f"the webhook could not be reached ({type(error).__name__})") from None
+        if status == _GONE:
+            raise TryLater(f"the webhook answered with status {status}, so it is left alone for a day", _DAY)
         if not 200 <= status < 300:
-            raise ToolError(f"the webhook answered with status {status}")
+            raise TryLater(f"the webhook answered with status {status}", min(_seconds_until(retry_after), _DAY))
+
+
+def _keys_of(secret: str) -> list[bytes]:
+    """The keys to sign with. Without the prefix, one receiver takes a secret as it is, and another decodes it."""
+    if secret.startswith(_PREFIX):
+        encoded = secret.removeprefix(_PREFIX).rstrip("=")
+        try:
+            keys = [base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)]
+        except ValueError:
+            raise WiringError(
+                f"the webhook's secret starts with {_PREFIX}, but the rest is not base64; copy it again"
+            ) from None
+    else:
+        keys = [secret.encode()]
+        with suppress(ValueError):  # Then no library can decode it either.
+            keys.append(base64.b64decode(secret + "=="))
+    if not keys[0]:
+        raise WiringError("the webhook's secret is empty; give one, so that the receiver can check the sender")
+    return list(filter(None, keys))
+
+
+def _seconds_until(retry_after: str) -> float:
+    """Read a Retry-After header, which holds seconds or a date."""
+    from email.utils import mktime_tz, parsedate_tz
+
+    if retry_after.isdecimal():
+        return float(retry_after)
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(retry_after):
+            return mktime_tz(date) - time.time()
+    return 0
 
 
 def wants(webhook: Webhook, event: Event) -> bool:

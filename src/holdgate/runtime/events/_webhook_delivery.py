@@ -1,7 +1,7 @@
 """Posting a gate's events to its webhooks, whichever process or door caused them.
 
 Each webhook follows the ledger's trail from a thread of its own, so a slow receiver delays no call, and a restart loses
-nothing.
+nothing. The pause after a failure is in the ledger too, so that each run of the hook need not find the receiver dead.
 """
 
 import atexit
@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
-from holdgate.core._errors import HoldgateError, ToolError
+from holdgate.core._errors import HoldgateError
 from holdgate.core._json import digest
 from holdgate.core._result import Status
 from holdgate.ledger._lifecycle import Step
@@ -45,7 +45,7 @@ class WebhookDelivery:
     ) -> None:
         self._storage, self._gate, self._memory = storage, gate, weakref.ref(memory)
         self._receivers = [
-            _Receiver(each, held, Subscription(storage, digest([gate, name_of(each), *(["held"] if held else [])])))
+            _Receiver(each, held, _subscription(storage, gate, each, held))
             for held, given in ((True, on_hold), (False, on_event))
             for each in given
             if isinstance(each, Webhook)
@@ -88,18 +88,16 @@ class WebhookDelivery:
             wake.set()
 
     def _carry(self, receiver: _Receiver, wake: threading.Event, stop: threading.Event) -> None:
-        pause = _POLL
         while True:
             last = stop.is_set() or self._memory() is None
             wake.clear()
             try:
-                receiver.subscription.deliver(partial(self._wanted, receiver), partial(self._post, receiver))
+                receiver.subscription.deliver(partial(self._is_to_post, receiver), partial(self._post, receiver))
             except HoldgateError as error:
                 logging.getLogger("holdgate").warning("an event could not be posted, and is kept: %s", error)
-                stop.wait(0 if last else pause)
-                pause = min(2 * pause, _LONGEST_PAUSE)
+                last = last or stop.wait(_POLL)
             else:
-                wake.wait(0 if last or stop.is_set() else (pause := _POLL))
+                wake.wait(0 if last or stop.is_set() else _POLL)
             if last:
                 return
 
@@ -107,14 +105,25 @@ class WebhookDelivery:
         wanted = event.event in _HOLDING if receiver.only_proposals else wants(receiver.webhook, event)
         return wanted and event.gate in (None, self._gate)
 
+    def _is_to_post(self, receiver: _Receiver, event: Event) -> bool:
+        if not self._wanted(receiver, event):
+            return False
+        if given_up := receiver.subscription.failed_at - event.at.timestamp() > _GIVE_UP_AFTER:
+            logging.getLogger("holdgate").error("event %s is given up: the webhook fails after three days", event.seq)
+        return not given_up
+
     def _post(self, receiver: _Receiver, event: Event) -> None:
         record = self._storage.ledger.get(event.record_id) if event.record_id else None
-        try:
-            if not receiver.only_proposals:
-                post_event(receiver.webhook, event, record)
-            elif record:
-                receiver.webhook(proposal_of(record))
-        except ToolError as error:
-            if time.time() - event.at.timestamp() < _GIVE_UP_AFTER:
-                raise
-            logging.getLogger("holdgate").error("event %s is given up after three days: %s", event.seq, error)
+        if not receiver.only_proposals:
+            post_event(receiver.webhook, event, record)
+        elif record:
+            receiver.webhook(proposal_of(record))
+
+
+def _subscription(storage: Storage, gate: str, webhook: Webhook, only_proposals: bool) -> Subscription:
+    return Subscription(storage, digest([gate, name_of(webhook), *(["held"] if only_proposals else [])]), _pause_after)
+
+
+def _pause_after(failures: int) -> float:
+    """How long every process leaves a failing receiver alone. One failure may be chance."""
+    return 0 if failures == 1 else min(2.0 ** min(failures, 16), _LONGEST_PAUSE)

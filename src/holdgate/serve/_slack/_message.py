@@ -5,7 +5,7 @@ Whatever a model or a person wrote goes into `plain_text`, in which Slack makes 
 
 from collections.abc import Mapping
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 from holdgate.core._json import to_text
 from holdgate.core._result import Status
@@ -21,7 +21,15 @@ _REMARK = 500
 Block = dict[str, Any]
 
 
-def message(proposal: Proposal, inbox_url: str | None, *, whole: bool = True) -> dict[str, Any]:
+class Click(NamedTuple):
+    """What a button was shown for."""
+
+    id: str
+    version: int
+    ledger_mark: str
+
+
+def message(proposal: Proposal, inbox_url: str | None, ledger_mark: str, *, whole: bool = True) -> dict[str, Any]:
     """The arguments of `chat.postMessage` and `chat.update`. Nobody can approve what they were not shown whole."""
     parts = _parts(proposal)
     if not whole or max(map(_size, parts)) > _SECTION or sum(map(_size, parts)) > _WHOLE:
@@ -31,7 +39,7 @@ def message(proposal: Proposal, inbox_url: str | None, *, whole: bool = True) ->
     facts = [_short(text) for text in (where, *whose, f"holdgate show {proposal.id}")]
     blocks: list[Block] = [{"type": "section", "text": _plain(part)} for part in (*parts, _standing(proposal))]
     blocks.append({"type": "context", "elements": [_plain(fact) for fact in facts]})
-    if buttons := _buttons(proposal, inbox_url, whole):
+    if buttons := _buttons(proposal, inbox_url, ledger_mark, whole):
         blocks.append({"type": "actions", "elements": buttons})
     # This text is for notifications, and Slack does parse it.
     return {"text": f"Call {proposal.id} is {proposal.status.replace('_', ' ')}.", "blocks": blocks}
@@ -42,10 +50,9 @@ def note(text: str) -> dict[str, Any]:
     return {"text": "A note from holdgate.", "blocks": [{"type": "section", "text": _plain(_short(text))}]}
 
 
-def clicked(value: str) -> tuple[str, int]:
-    """The proposal and the version that a button was shown for."""
-    id, _, version = value.partition(":")
-    return id, int(version)
+def clicked(value: str) -> Click:
+    id, version, *mark = value.split(":")
+    return Click(id, int(version), "".join(mark))
 
 
 def _parts(proposal: Proposal) -> list[str]:
@@ -70,8 +77,8 @@ def _standing(proposal: Proposal) -> str:
     return visible(shorten(said, 1000))[:_SECTION]
 
 
-def _buttons(proposal: Proposal, inbox_url: str | None, whole: bool) -> list[Block]:
-    buttons, value = [], f"{proposal.id}:{proposal.version}"
+def _buttons(proposal: Proposal, inbox_url: str | None, ledger_mark: str, whole: bool) -> list[Block]:
+    buttons, value = [], f"{proposal.id}:{proposal.version}:{ledger_mark}"
     if proposal.status is Status.HELD and whole:
         if not proposal.missing:
             buttons.append(_button("Approve", APPROVE, style="primary", value=value))

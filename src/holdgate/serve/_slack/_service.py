@@ -4,8 +4,9 @@ import os
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
 from http.client import HTTPException
-from typing import Any
 
 from slack_sdk import WebClient
 from slack_sdk.errors import SlackApiError, SlackClientError
@@ -20,20 +21,15 @@ from holdgate.core._errors import ConfigError, HoldgateError, LedgerError, Propo
 from holdgate.core._text import plural, quote
 from holdgate.runtime.review._approvals import Approvals, storage_of
 from holdgate.runtime.review._reviewers import Reviewer, configured_reviewer, has_gate
-from holdgate.serve._slack._channel import Channel
-from holdgate.serve._slack._message import APPROVE, REJECT, clicked, note
+from holdgate.serve._slack._channel import CURES, Channel
+from holdgate.serve._slack._message import APPROVE, REJECT, Click, clicked, note
 
 _PAUSE, _LONGEST_PAUSE = 0.5, 60.0
 _TOKENS = {
     "SLACK_BOT_TOKEN": ("xoxb-", "the app's Bot User OAuth Token"),
     "SLACK_APP_TOKEN": ("xapp-", "an app-level token with the scope connections:write"),
 }
-_CURES = {
-    "channel_not_found": "give the channel's id, and invite the app to it",
-    "not_in_channel": "invite the app to the channel, with /invite @holdgate",
-    "invalid_auth": "check SLACK_BOT_TOKEN and SLACK_APP_TOKEN",
-    "missing_scope": "make the app from `holdgate slack --manifest`, and install it again",
-}
+_SHARED_APP = "Slack gives each click to any one connection of an app, so give each ledger a Slack app of its own"
 
 
 def serve_slack(
@@ -48,10 +44,10 @@ def serve_slack(
     reviewers = _reviewers(config)
     bot_token, app_token = map(_token, _TOKENS)
     web = WebClient(bot_token, base_url=table.get("api_url", WebClient.BASE_URL))
-    channel = Channel(storage, web, table["channel"], table.get("inbox_url"), table.get("gates"))
+    channel = Channel(storage, web, table, tell)
     remind_after = config.values.get("approvals", {}).get("remind_after")
     with closing(SocketModeClient(app_token, web_client=web)) as socket:
-        socket.socket_mode_request_listeners.append(Clicks(approvals, channel, reviewers, approved))
+        socket.socket_mode_request_listeners.append(Clicks(approvals, channel, reviewers, approved, tell))
         try:
             web.auth_test()
             socket.connect()
@@ -95,7 +91,7 @@ def _trouble(error: Exception) -> str:
     if not isinstance(error, SlackApiError):
         return f"Slack cannot be reached: {describe(error)}"
     code = str(error.response.get("error"))
-    return f"Slack answered {quote(code)}" + (f"; {_CURES[code]}" if code in _CURES else "")
+    return f"Slack answered {quote(code)}" + (f"; {CURES[code]}" if code in CURES else "")
 
 
 def _retry_after(error: Exception) -> float | None:
@@ -105,47 +101,53 @@ def _retry_after(error: Exception) -> float | None:
     return float(said) if str(said).isdigit() else None
 
 
+@dataclass(frozen=True)
 class Clicks:
     """Turns clicks into decisions.
 
     `reviewers` are known by their Slack ids. Nobody else can decide. `approved` is told of each approval.
     """
 
-    def __init__(
-        self, approvals: Approvals, channel: Channel, reviewers: Mapping[str, Reviewer], approved: Callable[[], object]
-    ) -> None:
-        self._approvals, self._channel, self._reviewers, self._approved = approvals, channel, reviewers, approved
+    approvals: Approvals
+    channel: Channel
+    reviewers: Mapping[str, Reviewer]
+    approved: Callable[[], object]
+    tell: Callable[[str], object]
 
     def __call__(self, client: BaseSocketModeClient, request: SocketModeRequest) -> None:
         payload, refusal = request.payload, ""
         actions = payload.get("actions", ()) if request.type == "interactive" else ()
         action = next((each for each in actions if each.get("action_id") in (APPROVE, REJECT)), None)
+        if action is None:
+            client.send_socket_mode_response(SocketModeResponse(request.envelope_id))
+            return
+        click, user = clicked(action["value"]), payload["user"]["id"]
+        place = [payload["container"]["channel_id"], payload["container"]["message_ts"]]
+        say = partial(client.web_client.chat_postEphemeral, channel=place[0], user=user)
         try:
-            if action is not None:
-                self._decide(payload["user"]["id"], action)
+            if not self.channel.owns(click, place[0]):  # Left unacknowledged, since it has not arrived.
+                self.tell(f"a click on {quote(click.id)} is not for this ledger; {_SHARED_APP}")
+                say(**note(f"Your click reached a ledger that does not have this call. Click again. {_SHARED_APP}."))
+                return
+            self._decide(user, click, action["action_id"])
         except HoldgateError as error:
             refusal = "the ledger cannot be reached; try again" if isinstance(error, LedgerError) else str(error)
         # Only now, so that Slack does not take a click for delivered that this process died before recording.
         client.send_socket_mode_response(SocketModeResponse(request.envelope_id))
-        if action is None:
-            return
-        place = [payload["container"]["channel_id"], payload["container"]["message_ts"]]
         if refusal:
-            client.web_client.chat_postEphemeral(
-                channel=place[0], user=payload["user"]["id"], **note(f"Not done: {refusal}.")
-            )
-        self._channel.show(clicked(action["value"])[0], place)
+            say(**note(f"Not done: {refusal}."))
+        self.channel.show(click.id, place)
 
-    def _decide(self, user: str, action: Mapping[str, Any]) -> None:
-        if (reviewer := self._reviewers.get(user)) is None:
+    def _decide(self, user: str, click: Click, action: str) -> None:
+        if (reviewer := self.reviewers.get(user)) is None:
             raise ProposalError(
                 f'you are not a reviewer; someone must add slack = "{user}" under your [reviewers.NAME]'
             )
-        id, version = clicked(action["value"])
-        if not has_gate(reviewer, self._approvals.proposal(id).gate):
+        id, version, _ = click
+        if not has_gate(reviewer, self.approvals.proposal(id).gate):
             raise ProposalError("this call belongs to a gate that is not among yours")
-        if action["action_id"] == REJECT:
-            self._approvals.reject(id, by=reviewer.name, roles=reviewer.roles, version=version)
+        if action == REJECT:
+            self.approvals.reject(id, by=reviewer.name, roles=reviewer.roles, version=version)
         else:
-            self._approvals.approve(id, by=reviewer.name, roles=reviewer.roles, version=version)
-            self._approved()
+            self.approvals.approve(id, by=reviewer.name, roles=reviewer.roles, version=version)
+            self.approved()
