@@ -18,7 +18,8 @@ from holdgate.hooks._hosts import named_host
 from holdgate.hooks._options import HookOptions
 from holdgate.hooks._session import AgentSession
 
-CORPUS = Path(__file__).resolve().parents[2] / "shared/corpora/agent-commands.jsonl.gz"
+_CORPORA = os.environ.get("HOLDGATE_TEST_CORPORA", Path(__file__).resolve().parents[2] / "shared" / "corpora")
+CORPUS = Path(_CORPORA, "agent-commands.jsonl.gz")
 _REMOTE = "git@github.com:entireio/cli.git"
 _VISITED = r"(?:\bcd|\bgit -C) \"?(/home/dev/[\w./-]+)"
 

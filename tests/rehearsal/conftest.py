@@ -29,6 +29,6 @@ def home():
 def elsewhere(tmp_path_factory, monkeypatch):
     """A folder that is read-only in the view. For that, the view is given another temporary folder than the usual."""
     temporary = str(tmp_path_factory.mktemp("temporary"))
-    monkeypatch.setattr("holdgate.rehearsal._judge.temporary_folders", lambda: [temporary])
+    monkeypatch.setattr("holdgate.policy._files._zones.temporary_folders", lambda: [temporary])
     monkeypatch.setenv("TMPDIR", temporary)
     return tmp_path_factory.mktemp("else")

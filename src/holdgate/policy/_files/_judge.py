@@ -65,10 +65,14 @@ class Files:
         self._patterns: dict[int, PathPattern] = {}
 
     @cached_property
+    def given(self) -> list[str]:
+        """The working folders as they were given, with their links."""
+        return [*self._roots, *(os.path.join(self._roots[0], os.path.expanduser(folder)) for folder in self._extra)]
+
+    @cached_property
     def folders(self) -> list[str]:
         """The working folders, as real paths."""
-        extra = [os.path.join(self._roots[0], os.path.expanduser(folder)) for folder in self._extra]
-        return [os.path.realpath(folder) for folder in (*self._roots, *extra)]
+        return list(map(os.path.realpath, self.given))
 
     @cached_property
     def protected(self) -> Protected:

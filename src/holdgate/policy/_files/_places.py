@@ -44,6 +44,15 @@ _HOST_WORK = r"/\.claude/(worktrees|plans|projects|todos|jobs/[^/]+/tmp|agent-me
 _SKILLS = r"/\.(claude|codex|gemini|agents)/(skills|plugins)/"
 _HOST_READS = "projects plans todos tasks jobs skills plugins agent-memory commands agents rules CLAUDE.md"
 
+_CACHES = """.cache .ccache .npm .node-gyp .pnpm-store .local/share/pnpm/store .local/state/pnpm .yarn/berry/cache
+    .yarn/berry/metadata .yarn/berry/telemetry.json .bun/install/cache .config/configstore .config/nextjs-nodejs
+    .cargo/registry .cargo/git .cargo/.package-cache .cargo/.package-cache-mutate .cargo/.global-cache .rustup/tmp
+    .m2/repository .ivy2/cache .gradle/caches .gradle/daemon .gradle/native .gradle/notifications .gradle/workers
+    .gradle/.tmp go/pkg .config/go/telemetry .nuget/packages .bundle/cache .composer/cache .pub-cache/hosted
+    .python_history .node_repl_history .sqlite_history .lesshst .wget-hsts Library/Caches
+    Library/pnpm/store Library/Developer/Xcode/DerivedData Library/org.swift.swiftpm"""
+"""What tools write at home in passing."""
+
 SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr")
 STREAMS = (*SINKS, "/dev/stdin", "/dev/zero", "/dev/random", "/dev/urandom")
 
@@ -67,9 +76,19 @@ def is_hidden_store(path: str) -> bool:
     return any(inside(spelling, place) for spelling in spellings_of(path, "/") for place in places)
 
 
+def cache_folders() -> list[str]:
+    """Where tools keep what they can fetch or build again. They need not exist."""
+    home, shared = os.path.realpath(os.path.expanduser("~")), os.environ.get("XDG_CACHE_HOME", "")
+    folders = [f"{home}/{name}" for name in _CACHES.split()]
+    return [*folders, os.path.realpath(shared)] if shared.startswith("/") else folders
+
+
 def temporary_folders() -> list[str]:
-    folders = ("/tmp", "/var/tmp", "/dev/shm", os.environ.get("TMPDIR", ""))
-    return list(dict.fromkeys(os.path.realpath(folder) for folder in folders if folder.rstrip("/").startswith("/")))
+    """The real temporary folders. macOS has them under /private, and keeps a user's caches beside `TMPDIR`."""
+    own = os.environ.get("TMPDIR", "").rstrip("/")
+    beside = f"{own[:-1]}C" if re.fullmatch(r"(/private)?/var/folders/[^/]+/[^/]+/T", own) else ""
+    folders = ("/tmp", "/var/tmp", "/dev/shm", own, beside)
+    return list(dict.fromkeys(os.path.realpath(folder) for folder in folders if folder.startswith("/")))
 
 
 def in_temporary_folder(path: str) -> bool:

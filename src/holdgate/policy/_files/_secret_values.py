@@ -78,7 +78,7 @@ def mask_for(folders: Iterable[str], env: Mapping[str, str] | None = None) -> Se
     """The mask for a command that works in these folders with `env`, by default this process's environment."""
     settings = list((os.environ if env is None else env).items())
     values: list[str] = []
-    for path in _secret_files(folders):
+    for path in secret_files(folders):
         with suppress(OSError), open(path, "rb") as file:
             text = file.read(_MOST_BYTES).decode("utf-8-sig", errors="replace")
             settings += [(name, double or single or _bare(bare)) for name, double, single, bare in _settings_in(text)]
@@ -103,7 +103,7 @@ def _bare(value: str) -> str:
     return re.split(r"\s#", value, maxsplit=1)[0]
 
 
-def _secret_files(folders: Iterable[str]) -> Iterator[str]:
+def secret_files(folders: Iterable[str]) -> Iterator[str]:
     """The secret files near the top of some folders, the shallowest first."""
     waiting, budget = [(folder, 1) for folder in dict.fromkeys(folders)], _MOST_ENTRIES
     for folder, level in waiting:

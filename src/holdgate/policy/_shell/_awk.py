@@ -5,10 +5,12 @@ import re
 from holdgate.policy._shell._sed import ScriptEffects
 
 _TOKEN = re.compile(
-    r"""(?sx) [ \t]+ | (?<!\w)\\\n | \#[^\n]* | "(?:[^"\\\n]|\\.)*+" | [A-Za-z_]\w*
+    r"""(?sx) [ \t]+ | (?<!\w)\\\n | \#[^\n]* | "(?:[^"\\\n]|\\.)*" | [A-Za-z_]\w*
     | (?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)? | \|\| | && | >> | [<>=!]= | \+\+ | -- | [^"\\]"""
 )
-_REGEX = re.compile(r"(?s)(?:[^/\\\n\[]|\\.|\[\^?\]?(?:\[:\w+:\]|[^\]/\\\n]|\\[^\]/\n])*+\])*+/")
+_BRACKETS = r"\[(?:\^|(?!\^))(?:\]|(?!\]))(?:\[:\w+:\]|(?!\[:\w+:\])[^\]/\\\n]|\\[^\]/\n])*\]"
+"""Each choice excludes the others, so that a failure takes no time to find."""
+_REGEX = re.compile(rf"(?s)(?:[^/\\\n\[]|\\.|{_BRACKETS})*/")
 _TAKES_OPERAND = frozenset("print printf return in case do else exit delete".split())
 _CONTROLS = ("if", "while", "for", "switch")
 _STREAMS = ('"/dev/stderr"', '"/dev/stdout"', '"/dev/null"')

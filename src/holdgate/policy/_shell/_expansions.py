@@ -104,7 +104,7 @@ class WordReader:
         return None
 
     def _single_quoted(self) -> Word:
-        pattern = r"'([^']*)'" if self.peek() == "'" else r"(?s)\$'((?:[^'\\]|\\.)*+)'"
+        pattern = r"'([^']*)'" if self.peek() == "'" else r"(?s)\$'((?:[^'\\]|\\.)*)'"
         found = re.compile(pattern).match(self.text, self.at)
         if found is None:
             raise UnreadableCommand("a quotation is not closed")
@@ -166,7 +166,7 @@ class WordReader:
         return word
 
     def _backticks(self, quoted: bool) -> Word:
-        found = re.compile(r"(?s)`((?:[^`\\]|\\.)*+)`").match(self.text, self.at)
+        found = re.compile(r"(?s)`((?:[^`\\]|\\.)*)`").match(self.text, self.at)
         if found is None:
             raise UnreadableCommand("a backtick is not closed")
         self.at = found.end()

@@ -10,17 +10,15 @@ from typing import NamedTuple
 
 from holdgate.policy._shell._model import UnreadableCommand
 
-_SKIPPED = r"""\\.|`(?:[^`\\]|\\.)*+`"""
-_QUOTED = r"""\$'(?:[^'\\]|\\.)*+'|'[^']*'"""
+_SKIPPED = r"""\\.|`(?:[^`\\]|\\.)*`"""
+_QUOTED = r"""\$'(?:[^'\\]|\\.)*'|'[^']*'"""
 _TOKENS = {
     "script": rf"""(?s){_SKIPPED}|{_QUOTED}|(?<![^ \t\n;&|(])#[^\n]*|\$?\(\(|[$<>]?\(|\$\{{|<<<|<<-?|[")\n]""",
     '"': rf"""(?s){_SKIPPED}|\$\(\(?|\$\{{|\"""",
     "${": rf"""(?s){_SKIPPED}|{_QUOTED}|\$\(\(?|\$\{{|["}}]""",
     "((": r"""\$\((?!\()|[()]""",
 }
-_WORD = (
-    r"""[ \t]*+(?!#)((?:[^ \t\n;&|()<>'"\\`$]|\$(?![({\['"])|\\[^\n]|'[^'\n]*'|"(?:[^"\\\n`$]|\$(?![({\[]))*+")++)"""
-)
+_WORD = r"""[ \t]*(?!#)((?:[^ \t\n;&|()<>'"\\`$]|\$(?![({\['"])|\\[^\n]|'[^'\n]*'|"(?:[^"\\\n`$]|\$(?![({\[]))*")+)"""
 _MARKER = rf"{_WORD}(?=[ \t\n;&|)]|[<>](?!\()|\Z)"
 
 
@@ -112,7 +110,7 @@ class DocumentScan:
 
     def _body(self, marker: _Marker, start: int, nested: bool) -> HereDocument:
         """Read a here-document's body. Without a closing line, bash takes all that is left."""
-        pattern = re.compile(r"[^\n]*" if marker.quoted else r"(?s)(?:[^\n\\]|\\.?)*+")
+        pattern = re.compile(r"[^\n]*" if marker.quoted else r"(?s)(?:[^\n\\]|\\.?)*")
         lines, at, end = [], start, len(self.text)
         while at < len(self.text) and (found := pattern.match(self.text, at)):
             whole = found[0] if marker.quoted else re.sub(r"(\\\\)|\\\n", r"\1", found[0])

@@ -14,8 +14,9 @@ class ScriptEffects(NamedTuple):
 
 _ADDRESS = re.compile(r"[ \t]*(?:[+~]?\d+(?:~\d+)?|\$)?")
 _LINE = re.compile(r"[ \t]*([^\n]*)")
-_TEXT = re.compile(r"(?s)(?:[^\n\\]|\\.?)*+")
-_BRACKETS = re.compile(r"\[\^?\]?(?:\[:\w+:\]|\[[.=][^\n\]]{1,8}[.=]\]|[^\]\n])*+\]")
+_TEXT = re.compile(r"(?s)(?:[^\n\\]|\\.?)*")
+_CLASS = r"\[:\w+:\]|\[[.=][^\n\]]{1,8}[.=]\]"
+_BRACKETS = re.compile(rf"\[\^?\]?(?:{_CLASS}|(?!{_CLASS})[^\]\n])*\]")
 
 
 def sed_effects(script: str) -> ScriptEffects | None:

@@ -9,8 +9,8 @@ from holdgate.policy._shell._model import UNKNOWN, Invocation, Stdin, Unreadable
 from holdgate.policy._shell._words import Piece, join
 
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*")
-_PLAIN_WORD = r"[\w./:,+%@-]++(?=[ \t\n;&|)]|\Z)"
-_PLAIN_WORDS = re.compile(rf"({_PLAIN_WORD}(?:[ \t]++{_PLAIN_WORD})*+)(?:[ \t]|\\\n)*+", re.ASCII)
+_PLAIN_WORD = r"[\w./:,+%@-]+(?=[ \t\n;&|)]|\Z)"
+_PLAIN_WORDS = re.compile(rf"({_PLAIN_WORD}(?:[ \t]+{_PLAIN_WORD})*)(?:[ \t]|\\\n)*", re.ASCII)
 """Words in which nothing is quoted, expanded, matched, assigned or redirected."""
 _ENDS_COMMAND = frozenset(["", *"#\n;&|()"])
 _REDIRECT = re.compile(r"(\d*|\{\w+\})(<<<|<<-?|<>|<&|>&|>>|>\||[<>](?!\())|(&>>?)")

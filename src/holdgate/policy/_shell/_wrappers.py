@@ -274,7 +274,7 @@ def _scan_code(call: ProgramCall, code: Word) -> None:
     if "holdgate" in code.text and re.search(_REACHES_THE_GATE, code.text):
         call.command.destroys("its code reaches into holdgate, which only a person may direct")
         call.command.needs = PERSON
-    for path in dict.fromkeys(re.findall(r"""["']([\w~./-]++)(?=["'])""", code.text)):
+    for path in dict.fromkeys(re.findall(r"""["']([\w~./-]+)(?=["'])""", code.text)):
         if "." in path or "/" in path:
             call.use(join([path]), "other", call.name)
 
