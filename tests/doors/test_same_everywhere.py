@@ -118,7 +118,7 @@ def by_command(program, holdgate):
 
 
 def by_gateway(program):
-    loop, client = asyncio.new_event_loop(), gateway("--wait", "0", cwd=os.getcwd())
+    loop, client = asyncio.new_event_loop(), gateway("--wait", "0", "--config", "holdgate.toml", cwd=os.getcwd())
     sent, approved = asyncio.Event(), asyncio.Event()
 
     async def talk():
