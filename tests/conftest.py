@@ -32,6 +32,8 @@ os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false", 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if "sandbox" in getattr(getattr(item, "callspec", None), "params", {}):
+            raise pytest.UsageError(f"{item.nodeid} would run outside its own folder; rename its parameter `sandbox`")
         if (
             "postgres" in item.fixturenames
             or "postgresql" in getattr(getattr(item, "callspec", None), "params", {}).values()

@@ -33,6 +33,19 @@ class Desk:
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
+    def git(self, *args):
+        return subprocess.check_output(["git", *args], cwd=self.project, env=environment(self.state), text=True)
+
+    def commit(self):
+        write(self.state / "home/.gitconfig", "[user]\nname = Dev\nemail = dev@example.com\n")
+        self.git("add", "-A")
+        self.git("commit", "-qm", "Start")
+
+    def doctor(self):
+        """The state of each check of the hook."""
+        done = holdgate("doctor", "--format", "json", cwd=self.project, env=environment(self.state))
+        return [check["state"] for check in json.loads(done.stdout)["checks"] if check["name"] == "hook"]
+
     def start(self, calls, args=None):
         calls = [shell(self.agent, call) if isinstance(call, str) else call for call in calls]
         return AgentRun(self.agent, self.project, calls, self.state, LENIENT[self.agent] if args is None else args)

@@ -103,7 +103,7 @@ def responses(model, request):
     return [
         {"type": "response.created", "response": {"id": response["id"]}},
         {"type": "response.output_item.done", "output_index": 0, "item": item},
-        {"type": "response.completed", "response": response},
+        {"type": "response.completed", "response": {**response, "status": "completed", "output": [item]}},
     ]
 
 

@@ -94,7 +94,9 @@ def inside():
     state, project = map(Path, sys.argv[1:])
     spec = json.loads((state / "spec.json").read_text())
     model = MockModel(spec["calls"], lambda model: (state / "told.json").write_text(json.dumps(model.told)))
-    env, args = {"claude": _claude, "codex": _codex, "gemini": _gemini}[spec["agent"]](model.url, state, project)
+    env, args = {"claude": _claude, "codex": _codex, "gemini": _gemini, "copilot": _copilot}[spec["agent"]](
+        model.url, state, project
+    )
     subprocess.run([PROGRAMS / spec["agent"], *args, *spec["args"]], cwd=project, env={**env, **os.environ})
 
 
@@ -127,6 +129,13 @@ projects.{json.dumps(str(project))}.trust_level = "trusted"
     provider = f'model_providers.mock={{name="mock",base_url="{url}/v1",env_key="MOCK_KEY",wire_api="responses"}}'
     env = {"CODEX_HOME": str(state / "home/.codex"), "MOCK_KEY": KEY}
     return env, ["exec", "-c", provider, "--dangerously-bypass-hook-trust", PROMPT]
+
+
+def _copilot(url, state, project):
+    provider = {"BASE_URL": f"{url}/v1", "API_KEY": KEY, "TYPE": "openai", "WIRE_API": "responses"}
+    env = {f"COPILOT_PROVIDER_{name}": value for name, value in provider.items()}
+    own = {"COPILOT_MODEL": "gpt-5.5", "COPILOT_OFFLINE": "true", "COPILOT_ALLOW_ALL": "true"}
+    return env | own, ["-p", PROMPT, "--no-auto-update"]
 
 
 def _gemini(url, state, project):

@@ -205,6 +205,42 @@ def test_agents_that_borrow_claudes_settings_get_answers_in_their_own_shape(shap
     assert word(shell, command="make deploy") == question
 
 
+@pytest.mark.parametrize(
+    ("event", "word"),
+    [
+        (lambda: copilot_as_claude("Edit", patch("*** Add File: a.txt", "+a")), None),
+        (lambda: copilot_as_claude("Edit", patch("*** Update File: a.txt", "*** Move to: vendor/a.txt")), "deny"),
+        (lambda: copilot("apply_patch", {"input": patch("*** Delete File: schema.sql")}), "ask"),
+        (lambda: copilot_as_claude("Grep", {"pattern": "a", "paths": ["src", "private/a"]}), "deny"),
+        (lambda: copilot("rg", {"pattern": "a", "paths": "private"}), "deny"),
+        (lambda: copilot("grep", {"pattern": "a", "paths": ["src"]}), None),
+    ],
+)
+def test_copilots_patches_and_searches_meet_the_rules_on_paths(event, word):
+    write("private/a", "a")
+    code, out, _ = send(event())
+
+    assert (code, json.loads(out or "{}").get("permissionDecision")) == (0, word)
+
+
+@pytest.mark.parametrize(
+    ("listed", "tool", "word"),
+    [
+        ([], "refund", "deny"),
+        (["notes"], "refund", "deny"),
+        (["notes"], "search", None),
+        (["notes", "bank"], "search", "deny"),
+        ([], "search", "deny"),
+    ],
+)
+def test_cursors_mcp_call_meets_the_rules_of_each_server_that_it_may_be_for(listed, tool, word):
+    write("holdgate.toml", '[permissions]\ndeny = ["mcp__bank"]')
+    write(".cursor/mcp.json", {"mcpServers": {name: {"command": "serve"} for name in listed}})
+    code, out, _ = send(cursor(f"MCP:{tool}", {"id": 1}))
+
+    assert (code, json.loads(out or "{}").get("permission")) == (0, word)
+
+
 @pytest.mark.parametrize("name", ["Stop", "Notification", "SessionStart", "afterFileEdit"])
 def test_an_event_that_is_no_call_is_never_blocked(name):
     assert send({"hook_event_name": name, "session_id": "s"}) == (0, "", "")

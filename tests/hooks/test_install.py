@@ -1,10 +1,16 @@
 import json
 import os
+import re
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from holdgate.config._json_text import with_values, without_comments
+from holdgate.hooks._installed import installed
 from holdgate.hooks._options import hook_command
 from tests.hooks.support import AGENTS, Agent, Reply, command, send
 from tests.policy.support import write
@@ -106,8 +112,57 @@ def test_a_host_that_cannot_rehearse_is_warned_of_and_gets_the_rest(name):
     said = hook("--install", "--agent", name, "--rehearse")
 
     assert "will not be rehearsed" in said
-    assert "trust" in said.partition("The rest is installed.")[2].splitlines()[1]
+    assert "The rest is installed." in said
     assert before_call(name)[0]["hooks"][0]["command"].endswith(f"hook --agent {name} --ask-less || exit 2")
+
+
+COMMENTED = """\
+// Mine.
+{
+    "ui": {"theme": "a // b"}, // Dark.
+    /* "hooks": {}, */
+    "hooks": {
+        "BeforeTool": [
+            {"hooks": [{"type": "command", "command": "lint"}]} // Keep this.
+        ]
+    },
+    "security": {
+        // Nothing yet.
+    }
+    // The end.
+}
+"""
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_geminis_comments_and_layout_survive(line_end):
+    path, text = write(FILES["gemini"], ""), COMMENTED.replace("\n", line_end).encode()
+    path.write_bytes(text)
+
+    hook("--install", "--agent", "gemini")
+    hook("--install", "--agent", "gemini", "--wait", "5")
+    assert [path.read_text().count(comment) for comment in re.findall(r"/[/*] .*", COMMENTED)[2:]] == [1] * 4
+    assert [each.path for each in installed(os.getcwd())] == [str(path.absolute())]
+    hook("--uninstall", "--agent", "gemini")
+    assert path.read_bytes() == text
+
+
+VALUES = st.recursive(
+    st.sampled_from([None, True, 1, "//", '"/*']),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("abc"), inner),
+    max_leaves=8,
+)
+TABLES = st.dictionaries(st.sampled_from("abc"), VALUES)
+
+
+@pytest.mark.slow
+@given(TABLES, TABLES, st.sampled_from([None, 2]), st.randoms(use_true_random=False))
+def test_a_change_to_json_gives_the_new_values_wherever_comments_stand(old, new, indent, random):
+    tokens = re.findall(r'"(?:\\.|[^"\\])*"|\w+|\s+|.', json.dumps(old, indent=indent))
+    text = "".join(token + random.choice(["", "", "", " // c, ]\n", "/* c, } */"]) for token in tokens)
+
+    assert json.loads(without_comments(with_values(text, new))) == new
+    assert with_values(text, old) == text
 
 
 @pytest.mark.parametrize(
@@ -120,6 +175,7 @@ def test_a_host_that_cannot_rehearse_is_warned_of_and_gets_the_rest(name):
         ("--install --wait -1", "whole seconds"),
         ("--install --uninstall", "either"),
         ("--user", "either"),
+        ("--install --rehearse --sandbox", "not both"),
         ("--instal", "cannot take"),
     ],
 )
@@ -154,12 +210,68 @@ def test_two_installations_that_would_get_in_each_others_way_are_reported():
     assert [state for state, _ in hook_checks()] == ["ok"]
 
 
-@pytest.mark.slow
-def test_a_project_that_switches_hooks_off_is_reported():
-    write(".claude/settings.json", {"disableAllHooks": True})
+@pytest.mark.parametrize(
+    ("name", "path", "content", "cause"),
+    [
+        ("claude", ".claude/settings.json", {"disableAllHooks": True}, "switches all of Claude Code's hooks off"),
+        ("claude", FILES["claude"], {"sandbox": {"enabled": "yes"}}, "sandbox.enabled: must be true or false"),
+        ("codex", "~/.codex/config.toml", "[features]\nhooks = false", "switches all of Codex's hooks off"),
+        ("codex", ".codex/config.toml", "features.hooks = false", "switches all of Codex's hooks off"),
+        ("gemini", USERS["gemini"], '// Off.\n{"hooksConfig": {"enabled": false}}', "all of Gemini CLI's hooks off"),
+    ],
+)
+def test_settings_that_switch_hooks_off_are_reported(name, path, content, cause):
+    write(path, content)
+    said = hook("--install", "--agent", name)
 
-    assert "switches all of Claude Code's hooks off" in command("hook", "--install")
-    assert hook_checks()[-1][0] == "broken"
+    assert cause in said
+    assert "cannot work" in said
+    assert [(state, cause in finding) for state, finding in hook_checks()] == [("broken", True)]
+
+
+def test_doctor_knows_which_hosts_take_the_hook_into_a_later_worktree(monkeypatch):
+    git("init", "-q", "main")
+    monkeypatch.chdir("main")
+    git("-c", "user.name=A", "-c", "user.email=a@example.com", "commit", "--allow-empty", "-qm", "Start")
+    for name in AGENTS:
+        hook("--install", "--agent", name)
+    git("worktree", "add", "-q", "../later")
+    monkeypatch.chdir("../later")
+
+    assert [state for state, _ in hook_checks()] == ["ok", "broken", "broken"]
+    for name in AGENTS:
+        hook("--install", "--agent", name)
+    assert {state for state, _ in hook_checks()} == {"ok"}
+
+
+def test_doctor_says_what_a_host_must_still_be_told_to_trust():
+    hook("--install", "--agent", "gemini")
+    assert "does not call it before you trust it" in command("doctor")
+
+    write("~/.gemini/trustedFolders.json", {os.getcwd(): "TRUST_FOLDER"})
+    assert "Gemini CLI calls it" in command("doctor")
+
+
+@pytest.mark.slow
+def test_one_hook_answers_gemini_in_each_folder_of_a_project_and_none_outside(monkeypatch):
+    for project in ("a $b", "a $b/inner"):
+        git("init", "-q", project)
+        write(f"{project}/src/file", "")
+        with monkeypatch.context() as moved:
+            moved.chdir(project)
+            hook("--install", "--agent", "gemini")
+    gemini = Agent("gemini")
+
+    def answers(folder):
+        files = [Path(folder, FILES["gemini"]), Path(USERS["gemini"]).expanduser()]
+        entries = [
+            each for file in files if file.exists() for each in json.loads(file.read_text())["hooks"]["BeforeTool"]
+        ]
+        event = json.dumps(gemini.event("PreToolUse", **gemini.shell_call("ls"), cwd=os.path.abspath(folder)))
+        run = partial(subprocess.check_output, shell=True, cwd=folder, input=event, text=True)
+        return sum(bool(run(entry["hooks"][0]["command"])) for entry in entries)
+
+    assert [answers(folder) for folder in ("a $b", "a $b/src", "a $b/inner", "a $b/inner/src", ".")] == [1, 1, 1, 1, 0]
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from holdgate.config._files import parse_toml, read_text
 from holdgate.config._keys import KEYS
 from holdgate.config._locations import ledger_url, shown_url, sqlite_path
-from holdgate.config._project import FILE_NAME
+from holdgate.config._project import FILE_NAME, has_config
 from holdgate.config._shape import Document, Keys
 from holdgate.config._trust import harmless_part, is_trusted, own_ledgers, powers
 from holdgate.core._errors import ConfigError
@@ -91,11 +91,11 @@ class Config(NamedTuple):
 def find_config(start: str | os.PathLike[str] | None = None) -> str | None:
     """The nearest holdgate.toml in or above `start`, which is by default the current folder."""
     folder = os.path.realpath(start or os.getcwd())
-    while not os.path.lexists(path := os.path.join(folder, FILE_NAME)):
+    while not has_config(folder):
         folder, child = os.path.split(folder)
         if not child:
             return None
-    return path
+    return os.path.join(folder, FILE_NAME)
 
 
 def load_config(path: str | os.PathLike[str] | None = None, *, runs_tools: bool = False) -> Config:

@@ -10,13 +10,22 @@ def project_of(folder: str | os.PathLike[str] = ".") -> str:
     return marked_project(folder) or os.path.realpath(folder)
 
 
+def has_config(folder: str) -> bool:
+    """Whether a folder has a holdgate.toml. An empty, read-only one is what a host's sandbox puts in place of none."""
+    try:
+        status = os.lstat(os.path.join(folder, FILE_NAME))
+    except (OSError, ValueError):
+        return False
+    return bool(status.st_size or status.st_mode & 0o200)
+
+
 def marked_project(folder: str | os.PathLike[str]) -> str | None:
     """The nearest folder with a holdgate.toml or a git work tree.
 
     Home is passed over for the folders below it: dotfiles or settings there do not make them all one project.
     """
     start = here = os.path.realpath(folder)
-    while not any(os.path.lexists(os.path.join(here, mark)) for mark in (FILE_NAME, ".git")):
+    while not (has_config(here) or os.path.lexists(os.path.join(here, ".git"))):
         here, child = os.path.split(here)
         if not child:
             return None

@@ -1,6 +1,7 @@
 """One event's way through the hook: read it, answer it, and word the answer for its host."""
 
 import json
+import os
 from contextlib import closing
 from typing import Any, BinaryIO
 
@@ -23,6 +24,11 @@ def answer_stream(stream: BinaryIO, options: HookOptions) -> str:
     with Deadline(JUDGING_SECONDS, "read"):
         raw = _read(stream)
     host = sender(raw, options.agent)
+    if options.below:
+        from holdgate.hooks._installed import answers_below
+
+        if not answers_below(host, options.below, os.getcwd()):
+            return ""
     moment = host.events.get(text(raw, "hook_event_name") or next(iter(host.events)))
     if moment is None:  # To block an event that is no call could stop a prompt, or keep the agent from ever stopping.
         if "tool_name" in raw and options.agent not in (None, DEFAULT):
@@ -35,10 +41,9 @@ def answer_stream(stream: BinaryIO, options: HookOptions) -> str:
     return f"{json.dumps(output)}\n" if output else ""
 
 
-def answer(event: dict[str, Any], *, rehearse: bool = False) -> tuple[str | None, str]:
+def answer(event: dict[str, Any], options: HookOptions | None = None) -> tuple[str | None, str]:
     """What would be said of one of Claude Code's calls, and why: deny, ask, allow, rehearse or nothing."""
-    host, options = named_host(DEFAULT), HookOptions(["--agent", DEFAULT])
-    options.rehearse = options.consents = rehearse
+    host, options = named_host(DEFAULT), options or HookOptions([])
     with closing(AgentSession(host.read(event, "before"), host.name)) as session:
         ruling = BeforeCall(host, session, options).judge()
     return "rehearse" if is_provisional(ruling.decision) else ruling.word, ruling.reason

@@ -7,13 +7,17 @@ Write, Grep, Glob, LS, WebFetch and mcp__server__tool.
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from holdgate.config._files import read_text
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Kind
 from holdgate.core._errors import ConfigError, HoldgateError
 from holdgate.policy._rules._agent_tools import KINDS
+
+if TYPE_CHECKING:
+    from holdgate.hooks._sandbox import Confinement, HostSandbox
+    from holdgate.hooks._settings import SettingsFiles
 
 Moment = Literal["prompt", "before", "permission", "after", "end"]
 """The user has written; a call is about to run; the host would ask about it; it has run; the session is over."""
@@ -62,6 +66,13 @@ class HostAnswer:
         """What the user should hear, whatever becomes of the call."""
 
 
+class Fault:
+    """What is wrong with an installation. With a fatal one, the hook does not do its work."""
+
+    def __init__(self, finding: str, cure: str, *, is_fatal: bool = True) -> None:
+        self.finding, self.cure, self.is_fatal = finding, cure, is_fatal
+
+
 class Host:
     name: str
     title: str
@@ -70,6 +81,11 @@ class Host:
 
     project_settings = ""
     """The file into which the hook is installed. A host without one only borrows another's."""
+    settings_have_comments = False
+    reads_only_where_started = False
+    """Whether it passes over the project's settings when it is started in a subfolder."""
+    sandbox_programs: Sequence[str] = ()
+    """What its sandbox needs on Linux."""
     stops_on_failure: Mapping[str, Any] = {}
     """What makes the host block a call whose hook has crashed or timed out."""
     timeout_unit = 1
@@ -88,13 +104,28 @@ class Host:
     def user_settings(self) -> str:
         return os.path.join(self.user_folder(), os.path.basename(self.project_settings))
 
-    def settings_files(self, project: str) -> list[str]:
-        """Those in which the hook may be listed, the strongest first."""
-        return list(dict.fromkeys([os.path.join(project, self.project_settings), self.user_settings()]))
+    def checkouts(self, project: str) -> list[str]:
+        """The folders whose settings an installation for this project changes."""
+        return [project]
 
-    def hooks_switched_off(self, project: str) -> str:
-        """The file that keeps the host from calling any hook, if one does."""
+    def hook_files(self, start: str) -> list[str]:
+        """The files from which it takes its hooks when it is started in that folder, the strongest first."""
+        raise NotImplementedError
+
+    def why_not_called(self, files: "SettingsFiles", start: str, commands: Sequence[str]) -> Iterator[Fault]:
+        """What keeps it from calling the hooks that those files list. Raises `ConfigError` for a broken file."""
+        return iter(())
+
+    def awaited_trust(self, files: "SettingsFiles", start: str, path: str, command: str) -> str:
+        """What the user must still do before it calls a hook of that file."""
         return ""
+
+    def sandbox_is_on(self, files: "SettingsFiles", start: str) -> bool:
+        return False
+
+    def sandbox(self, files: "SettingsFiles", wanted: "Confinement", checkout: str | None) -> "HostSandbox":
+        """The settings that turn its sandbox on, in a checkout or else for the user."""
+        raise NotImplementedError
 
     def mcp_servers(self, project: str) -> Iterator[tuple[Json, bool]]:
         """Each of the host's tables of MCP servers, and whether it comes with the project."""
@@ -160,10 +191,15 @@ def warning_output(answer: HostAnswer) -> Json:
     return {"systemMessage": answer.warning} if answer.warning else {}
 
 
-def json_table(path: str, *keys: str) -> Json:
+def json_table(path: str, *keys: str, has_comments: bool = False) -> Json:
     """A table in one of the host's files. Where there is none, or the file cannot be read, it is empty."""
     try:
-        table = json.loads(read_text(path))
+        content = read_text(path)
+        if has_comments:
+            from holdgate.config._json_text import without_comments
+
+            content = without_comments(content)
+        table = json.loads(content)
         for key in keys:
             table = table[key]
         return dict(table)

@@ -1,118 +1,234 @@
-"""`holdgate hook --install`: putting the hook into a host's settings, and taking it out."""
+"""`holdgate hook --install`: putting the hook into a host's settings, and taking it out.
 
-import json
+1. Take back what an earlier installation has set, so that only the user's own settings count.
+2. Choose the means of confinement.
+3. Put in the hook, and the sandbox's settings.
+4. Save the record of those, and then the files. A fault before this step has changed nothing.
+5. Read the files again, as `holdgate doctor` does, and say what does not work.
+"""
+
 import os
-import re
-import shutil
-import subprocess
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any
 
-from holdgate.config._files import write_whole
 from holdgate.config._load import load_config
 from holdgate.config._trust import is_trusted
-from holdgate.core._errors import ConfigError
 from holdgate.core._text import visible
 from holdgate.hooks._deadline import JUDGING_SECONDS, LONGEST_REHEARSAL, RECORDING_SECONDS
-from holdgate.hooks._host import Host, Json, Moment, json_table
-from holdgate.hooks._hosts import DEFAULT, installable_hosts, named_host
+from holdgate.hooks._git_excludes import exclude_file, git_paths, set_excludes
+from holdgate.hooks._host import Host, Json, Moment
+from holdgate.hooks._hosts import DEFAULT, named_host
+from holdgate.hooks._installed import faults_of, only_below, scope_of
 from holdgate.hooks._options import HookOptions, hook_command
-from holdgate.policy._files._git import repository_root
-from holdgate.policy._settings._claude import read_settings
+from holdgate.hooks._sandbox import HostSandbox, confinement, make_caches, why_no_sandbox
+from holdgate.hooks._settings import MadeSettings, SettingsFiles
+from holdgate.policy._files._git import checkouts, repository_root
+from holdgate.policy._rules._paths import inside
 
-_OURS = re.compile(r"""holdgate['"]? hook( --[\w =-]+)?( \|\| exit 2)?$""")
 _HOOKS: Any = [{"*": object, "hooks": [{"*": object}]}]
 _ABOUT_A_CALL = ("before", "permission", "after")
 _QUICK_SECONDS = 3  # Hosts do not wait long for a hook as they exit.
 
 
-class Installation(NamedTuple):
-    host: Host
-    path: str
-    command: str
-    hears_ends: bool
-    """Whether the file also has the hook called after a call, without which nothing can be undone."""
+def set_up(options: HookOptions) -> str:
+    """Change only what is ours, and say what was done and what is left to do."""
+    setup = _Setup(named_host(options.agent or DEFAULT), options)
+    return "\n".join(setup.uninstall() if options.uninstall else setup.install())
+
+
+class _Setup:
+    def __init__(self, host: Host, options: HookOptions) -> None:
+        self.host, self.options = host, options
+        self.project = repository_root(os.getcwd()) or os.getcwd()
+        self.checkouts = [] if options.user else host.checkouts(self.project)
+        self.hook_files = [os.path.join(top, host.project_settings) for top in self.checkouts] or [host.user_settings()]
+        self.owner = self.checkouts[0] if self.checkouts else host.user_settings()
+        """What the installation is recorded under."""
+        self.files = SettingsFiles(have_comments=host.settings_have_comments)
+        self.made = MadeSettings(host.name, self.owner)
+        self.earlier, self.made.settings = self.made.settings, []
+        for note in reversed(self.earlier):
+            self.files[note["path"]].take_back(note)
+
+    def install(self) -> list[str]:
+        host, options = self.host, self.options
+        notes = list(self._choose_means()) if options.consents else []
+        had_ours = self._set_hooks()
+        sandboxes = self._set_sandbox() if options.sandbox else []
+        is_changed = self._save()
+        if sandboxes:
+            make_caches()
+            notes += _described(sandboxes)
+        elif self.earlier:
+            notes.append("The settings of the sandbox are as they were before the hook's installation.")
+        if self._serves_subfolders:
+            where = visible(host.user_settings())
+            notes.append(f"{host.title} reads that file only if started there. For subfolders, the hook is in {where}.")
+        notes += self._keep_out_of_git(sandboxes)
+        faults = list(faults_of(host, os.getcwd()))
+        notes += [f"Warning: {'; '.join(filter(None, (fault.finding, fault.cure)))}." for fault in faults]
+        if not is_changed:
+            return [f"The hook is already in {self._where}.", *notes]
+        done = f"{'Updated the hook in' if had_ours else 'Added the hook to'} {self._where}."
+        if any(fault.is_fatal for fault in faults):
+            return [done, *notes, "The hook cannot work until you have mended that. `holdgate doctor` checks it."]
+        return [done, *notes, host.after_installing, *_advice(options, self.project)]
+
+    def uninstall(self) -> list[str]:
+        had_sandbox = any("--sandbox" in self.files[path].text for path in self.hook_files)
+        had_ours = self._set_hooks()
+        self._save()
+        lines = [f"Removed the hook from {self._where}." if had_ours else f"The hook is not in {self._where}."]
+        if self.earlier:
+            lines.append("The settings of the sandbox are as they were before the hook's installation.")
+        elif had_ours and had_sandbox:
+            lines.append("No settings of the sandbox are recorded as made for this folder, so they stay as they are.")
+        return [*lines, *self._keep_out_of_git([])]
 
     @property
-    def rehearses(self) -> bool:
-        return "--rehearse" in self.command
+    def _where(self) -> str:
+        return " and ".join(map(visible, self.hook_files))
+
+    @property
+    def _serves_subfolders(self) -> bool:
+        """Whether the user's own settings need an entry for this project."""
+        is_the_users = os.path.realpath(self.host.user_settings()) in map(os.path.realpath, self.hook_files)
+        return self.host.reads_only_where_started and not is_the_users
+
+    def _choose_means(self) -> Iterator[str]:
+        """Leave in the options the one means that is to be used, if any, and say which."""
+        options, title = self.options, self.host.title
+        is_open = not (options.rehearse or options.sandbox)
+        obstacles = []
+        if options.rehearse or is_open:
+            why = self.host.why_no_rehearsal or self._why_no_view()
+            options.rehearse, options.sandbox = not why, bool(why) and is_open
+            obstacles += [f"commands will not be rehearsed: {why}"] if why else []
+        if options.sandbox and (why := why_no_sandbox(self.host.sandbox_programs)):
+            options.sandbox = False
+            obstacles.append(f"{title}'s sandbox was not set up, since it cannot start here: {why}")
+        if options.rehearse:
+            yield "What can be undone now runs unasked. Commands are rehearsed, to see what they do."
+        elif options.sandbox:
+            yield f"What can be undone now runs unasked. Other programs are left to {title} and its own sandbox."
+        else:
+            yield from (f"Warning: {obstacle}. The rest is installed." for obstacle in obstacles)
+            yield f"What can be undone by its text now runs unasked. Other programs are left to {title}."
+
+    def _why_no_view(self) -> str:
+        from holdgate.rehearsal._driver import why_no_rehearsal
+
+        if any(self.files[path].get("sandbox", "enabled") is True for path in self.host.hook_files(self._start)):
+            return f"{self.host.title}'s own sandbox is on; `--ask-less` uses that"
+        obstacle = why_no_rehearsal()
+        return f"{obstacle.cause}; {obstacle.cure}".rstrip(".") if obstacle else ""
+
+    @property
+    def _start(self) -> str:
+        """The folder whose settings count. The user's own must suit every project."""
+        return os.path.expanduser("~") if self.options.user else self.project
+
+    def _set_hooks(self) -> bool:
+        """Put our entries in, or take them out, and tell whether there were any."""
+        scopes = dict.fromkeys(self.hook_files, "")
+        if self._serves_subfolders:
+            scopes[self.host.user_settings()] = self.project
+        had_ours = False
+        for path, scope in scopes.items():
+            file = self.files[path]
+            file.check({"*": object, "hooks": {"*": object, **dict.fromkeys(self.host.events, _HOOKS)}})
+            before = file.get("hooks") or {}
+            entries = [entry for name in self.host.events for entry in before.get(name, ())]
+            had_ours |= any(_without_ours(entry, scope) != entry for entry in entries)
+            if after := _with_ours(before, self.host, self.options, scope):
+                file.values["hooks"] = after
+            elif before:
+                del file.values["hooks"]
+        return had_ours
+
+    def _set_sandbox(self) -> list[HostSandbox]:
+        wanted = confinement(self.checkouts and checkouts(self.project))
+        tops: list[str | None] = [None] if self.options.user else [*self.checkouts]
+        sandboxes = [self.host.sandbox(self.files, wanted, top) for top in tops]
+        for sandbox in sandboxes:
+            self.made.settings += filter(None, map(self.files[sandbox.path].make, sandbox.settings))
+        return sandboxes
+
+    def _save(self) -> bool:
+        changed = self.files.changed()
+        self.made.created += [file.path for file in changed if not os.path.lexists(file.path)]
+        now = self.made.settings
+        if changed:  # If a file cannot be written, the record must cover both what was set and what was to be.
+            self.made.settings = [*self.earlier, *now]
+            self.made.save()
+        for file in changed:
+            file.save()
+            if file.path in self.made.created and file.is_empty:
+                os.remove(file.path)
+                with suppress(OSError):
+                    os.rmdir(os.path.dirname(file.path))
+        self.made.settings = now
+        self.made.created = [path for path in self.made.created if self.options.install and os.path.lexists(path)]
+        self.made.save()
+        return bool(changed)
+
+    def _keep_out_of_git(self, sandboxes: list[HostSandbox]) -> Iterator[str]:
+        """The files name paths of this machine, so they are excluded where only this clone sees it."""
+        checkout = None if self.options.user else self.project
+        if (exclude := exclude_file(checkout)) is None:
+            return
+        names, placeholders = [], []
+        if checkout and self.options.install:
+            paths = [*self.hook_files, *(sandbox.path for sandbox in sandboxes)]
+            names = [os.path.relpath(path, checkout) for path in dict.fromkeys(paths) if self._top(path) == checkout]
+        for name in filter(lambda name: git_paths(self.project, "ls-files", "--", name), names):
+            cure = "leave this change out of your commits, or move the hook to your own settings with --user"
+            yield f"Warning: git tracks {name}, which now names a path on this machine; {cure}."
+        for path in (path for sandbox in sandboxes for path in sandbox.placeholders):
+            top = self._top(path) if os.path.isabs(path) else None
+            placeholders += [os.path.relpath(path, top)] if top else [] if os.path.isabs(path) else [path]
+        try:
+            is_new = set_excludes(exclude, checkout, f"{self.host.name} in {self.owner}", names, placeholders)
+        except OSError as error:
+            yield f"Warning: {visible(exclude)} cannot be written ({error.strerror}); look before you run `git add -A`."
+            return
+        if is_new and names:
+            yield "The settings name a path on this machine, so git now ignores them in this clone."
+        if placeholders:
+            listed = visible(" ".join(dict.fromkeys(placeholders)))
+            yield f"So that `git add -A` works in the sandbox, {visible(exclude)} lists: {listed}"
+            yield "To commit a real file of such a name, use `git add -f`."
+
+    def _top(self, path: str) -> str | None:
+        """The checkout that holds a path."""
+        holders = [top for top in checkouts(self.project) if inside(path, top)]
+        return max(holders, key=len, default=None)
 
 
-def set_up(options: HookOptions) -> str:
-    """Change only our own entries, and say what was done and what is left to do."""
-    host = named_host(options.agent or DEFAULT)
-    repository = repository_root(os.getcwd())
-    project = repository or os.getcwd()
-    path = host.user_settings() if options.user else os.path.join(project, host.project_settings)
-    settings: Json = {}
-    if os.path.lexists(path):
-        document, settings = read_settings(path)
-        document.check(settings, {"*": object, "hooks": {"*": object, **dict.fromkeys(host.events, _HOOKS)}})
-    notes = []
-    if options.install and options.rehearse and (why := host.why_no_rehearsal or _why_no_view()):
-        notes.append(f"Warning: commands will not be rehearsed: {why}. The rest is installed.")
-        options.rehearse = False
-    before = settings.get("hooks", {})
-    after = _with_ours(before, host, options)
-    if after != before:
-        changed = {key: value for key, value in {**settings, "hooks": after}.items() if key != "hooks" or after}
-        _replace(os.path.realpath(path), json.dumps(changed, indent=2, ensure_ascii=False) + "\n")
-    if options.uninstall:
-        return f"Removed the hook from {visible(path)}." if after != before else f"The hook is not in {visible(path)}."
-    if repository and not options.user:
-        notes += _keep_out_of_git(repository, host)
-    notes += [f"Warning: {fault}; {cure}." for fault, cure in conflicts(project)]
-    if after == before:
-        return "\n".join([f"The hook is already in {visible(path)}.", *notes])
-    had_ours = any(_without_ours(entry) != entry for name in host.events for entry in before.get(name, ()))
-    done = f"{'Updated the hook in' if had_ours else 'Added the hook to'} {visible(path)}."
-    return "\n".join([done, *notes, host.after_installing, *_advice(options, project)])
+def _described(sandboxes: list[HostSandbox]) -> Iterator[str]:
+    for sandbox in sandboxes:
+        yield f"Set in {visible(sandbox.path)}:"
+        lines: dict[str, list[str]] = {}
+        for keys, value in sandbox.settings:
+            if "/" in keys[-1]:  # A table of paths reads better by what each is set to.
+                keys, value = (*keys[:-1], value), [keys[-1]]
+            items = value if isinstance(value, list) else [str(value).lower() if isinstance(value, bool) else value]
+            lines.setdefault(".".join(keys), []).extend(
+                each["name"] if isinstance(each, dict) else each for each in items
+            )
+        yield from (visible(f"  {name}: {', '.join(items)}") for name, items in lines.items() if items)
+    yield from dict.fromkeys(remark for sandbox in sandboxes for remark in sandbox.remarks)
 
 
-def installed(folder: str) -> list[Installation]:
-    """Every entry that has a host call the hook before a call there."""
-    project, found = repository_root(folder) or folder, []
-    for host in installable_hosts():
-        for path in host.settings_files(project):
-            hears_ends = bool(_commands(host, path, "after"))
-            found += [Installation(host, path, command, hears_ends) for command in _commands(host, path, "before")]
-    return found
-
-
-def conflicts(folder: str) -> Iterator[tuple[str, str]]:
-    """What keeps an installed hook from working there, each with its cure."""
-    found, project = installed(folder), repository_root(folder) or folder
-    for host in dict.fromkeys(each.host for each in found):
-        own = [each for each in found if each.host is host]
-        if len({each.command for each in own}) > 1:  # Each would record the call, and void the other's rehearsal.
-            files = " and ".join(dict.fromkeys(visible(each.path) for each in own))
-            cure = "keep one: `holdgate hook --uninstall` takes out the project's, and with `--user` your own"
-            yield f"{host.title} calls the hook twice, in different ways: {files}", cure
-        if path := host.hooks_switched_off(project):
-            yield f"{visible(path)} switches all of {host.title}'s hooks off", "take disableAllHooks out of that file"
-
-
-def _commands(host: Host, path: str, moment: Moment) -> list[str]:
-    """Our commands among those that a settings file lists for a moment."""
-    name = next(name for name, each in host.events.items() if each == moment)
-    try:
-        hooks = [hook for entry in json_table(path, "hooks").get(name, ()) for hook in entry.get("hooks", ())]
-        return [hook["command"] for hook in hooks if _is_ours(hook)]
-    except (TypeError, AttributeError):  # The file is of another shape.
-        return []
-
-
-def _is_ours(hook: Json) -> bool:
-    return bool(_OURS.search(str(hook.get("command", ""))))
-
-
-def _with_ours(hooks: Json, host: Host, options: HookOptions) -> Json:
+def _with_ours(hooks: Json, host: Host, options: HookOptions, scope: str) -> Json:
     after = dict(hooks)
     for name, moment in host.events.items():
         wanted = options.install and (moment != "permission" or options.wait is not None)
-        ours = _entry(host, moment, options) if wanted else None
+        ours = _entry(host, moment, options, scope) if wanted else None
         # An entry that is already right stays in its place, so that a host which has been told to trust it still does.
-        entries = [kept for entry in hooks.get(name, ()) if (kept := entry if entry == ours else _without_ours(entry))]
+        listed = (entry if entry == ours else _without_ours(entry, scope) for entry in hooks.get(name, ()))
+        entries = [entry for entry in listed if entry is not None]
         if ours is not None and ours not in entries:
             entries.append(ours)
         if entries or hooks.get(name) == []:
@@ -122,72 +238,36 @@ def _with_ours(hooks: Json, host: Host, options: HookOptions) -> Json:
     return after
 
 
-def _entry(host: Host, moment: Moment, options: HookOptions) -> Json:
+def _entry(host: Host, moment: Moment, options: HookOptions, scope: str) -> Json:
     words = ["--agent", host.name]
     seconds = _QUICK_SECONDS if moment == "end" else 2 * (JUDGING_SECONDS + RECORDING_SECONDS) + 60
     if options.consents and moment in ("before", "permission"):
-        words.append("--rehearse" if options.rehearse else "--sandbox" if options.sandbox else "--ask-less")
+        words.append(options.consent_flag)
     if options.rehearse and moment == "before":
         seconds += LONGEST_REHEARSAL + RECORDING_SECONDS
     if options.wait is not None and moment in ("before", "permission"):
         words += ["--wait", str(options.wait)]
         seconds += options.wait
-    hook: Json = {"type": "command", "command": hook_command(*words), "timeout": seconds * host.timeout_unit}
+    command = hook_command(*words, *(["--below", scope] if scope else []))
     if moment == "before":  # If the program is ever gone, the shell still blocks.
-        hook |= {"command": f"{hook['command']} || exit 2", **host.stops_on_failure}
+        command += " || exit 2"
+    hook: Json = {"type": "command", "command": only_below(scope, command) if scope else command}
+    hook |= {"timeout": seconds * host.timeout_unit, **(host.stops_on_failure if moment == "before" else {})}
     return {"matcher": "*", "hooks": [hook]} if moment in _ABOUT_A_CALL else {"hooks": [hook]}
 
 
-def _without_ours(entry: Json) -> Json | None:
+def _without_ours(entry: Json, scope: str) -> Json | None:
     hooks = entry.get("hooks", [])
-    others = [hook for hook in hooks if not _is_ours(hook)]
+    others = [hook for hook in hooks if scope_of(hook) != scope]
     return entry if others == hooks else {**entry, "hooks": others} if others else None
-
-
-def _why_no_view() -> str:
-    from holdgate.rehearsal._driver import why_no_rehearsal
-
-    obstacle = why_no_rehearsal()
-    return f"{obstacle.cause}; {obstacle.cure}".rstrip(".") if obstacle else ""
 
 
 def _advice(options: HookOptions, project: str) -> list[str]:
     lines = ["`holdgate log` shows what the agent does, and `holdgate undo --last` takes back its last turn."]
     if options.wait is not None:
         lines.append("Answer its questions with `holdgate pending` and `holdgate approve`, or in `holdgate inbox`.")
+    if options.user and options.sandbox:
+        lines.append("To have the sandbox protect a project's own files too, run this in it without `--user`.")
     if options.user or not is_trusted(load_config(project).folder):
         lines.append("A project's own allow rules count once you run `holdgate trust` in it.")
     return lines
-
-
-def _keep_out_of_git(repository: str, host: Host) -> list[str]:
-    """The file now names a path of this machine. It is excluded where only this clone sees it."""
-
-    def git(*words: str) -> subprocess.CompletedProcess[Any]:
-        quiet = ["-c", "core.fsmonitor=false"]
-        return subprocess.run(["git", *quiet, *words], cwd=repository, capture_output=True, check=False)
-
-    file = host.project_settings
-    if shutil.which("git") is None or (found := git("rev-parse", "--git-path", "info/exclude")).returncode != 0:
-        return []
-    if git("ls-files", "--error-unmatch", "--", file).returncode == 0:
-        cure = "leave this change out of your commits, or move the hook to your own settings with --user"
-        return [f"Warning: git tracks {file}, which now names a path on this machine; {cure}."]
-    if git("check-ignore", "--quiet", "--", file).returncode == 0:
-        return []
-    exclude = os.path.join(repository, os.fsdecode(found.stdout.rstrip(b"\n")))
-    try:
-        os.makedirs(os.path.dirname(exclude), exist_ok=True)
-        with open(exclude, "a", encoding="utf-8") as lines:
-            lines.write(f"\n/{file}\n")
-    except OSError as error:
-        return [f"Warning: {visible(exclude)} cannot be written ({error.strerror}); keep {file} out of your commits."]
-    return ["The file names a path on this machine, so git now ignores it in this clone."]
-
-
-def _replace(path: str, text: str) -> None:
-    try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        write_whole(path, text.encode(errors="backslashreplace"), mode=0o600)
-    except OSError as error:
-        raise ConfigError(f"{path}: cannot write the file: {error.strerror}; check its folder's rights") from None

@@ -32,18 +32,22 @@ class HookOptions:
         self.wait: int | None = None
         self.keep = ""
         """The code of a rehearsal, in the command that the host runs in its place."""
+        self.below = ""
+        """The project for whose subfolders this entry of the user's own settings is."""
         switches = set()
         words = iter(argv)
         for word in words:
             flag, equals, value = word.partition("=")
             if word in ("--install", "--uninstall", "--user", *_CONSENTS, "--help", "-h"):
                 switches.add(word)
-            elif flag not in ("--agent", "--wait", "--keep"):
+            elif flag not in ("--agent", "--wait", "--below", "--keep"):
                 raise WiringError(f"hook cannot take {word!a}; see `holdgate hook --help`")
             elif not (value := value if equals else next(words, "")):
                 raise WiringError(f"{flag} needs a value; see `holdgate hook --help`")
             elif flag == "--wait":
                 self.wait = _seconds(value)
+            elif flag == "--below":
+                self.below = value
             elif flag == "--agent":
                 self.agent = value
             else:
@@ -58,6 +62,10 @@ class HookOptions:
         self.help = not switches.isdisjoint(("--help", "-h"))
         if not self.help and ((self.install and self.uninstall) or (self.user and self.install == self.uninstall)):
             raise WiringError("give either --install or --uninstall; see `holdgate hook --help`")
+
+    @property
+    def consent_flag(self) -> str:
+        return "--rehearse" if self.rehearse else "--sandbox" if self.sandbox else "--ask-less"
 
 
 def hook_command(*arguments: str) -> str:

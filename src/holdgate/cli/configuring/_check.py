@@ -23,8 +23,9 @@ from holdgate.core._sync_async import BLOCKING
 from holdgate.core._sync_async import finish as run_to_end
 from holdgate.core._text import nearest, quote
 from holdgate.hooks._answer import answer
-from holdgate.hooks._install import installed
+from holdgate.hooks._installed import installed
 from holdgate.hooks._judge import HostJudge, host_subject
+from holdgate.hooks._options import HookOptions
 from holdgate.policy._policy import configured_policy, rulebook_of
 from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._rules._agent_tools import KINDS, SELECTORS
@@ -173,12 +174,18 @@ def _show(
 
 def _check_hook(tool: str, args: dict[str, Any], cwd: str, format: Format) -> None:
     event = {"tool_name": _spelled(tool), "tool_input": args, "cwd": cwd}
-    word, why = answer(event, rehearse=any(each.rehearses for each in installed(cwd)))
+    hooks = installed(cwd)
+    options = hooks[0].options if hooks else HookOptions([])
+    word, why = answer(event, options)
     why = why or "no rule speaks of it, and it is not known to only read"
     if format is Format.JSON:
         emit({"tool": tool, "answer": word, "reason": f"holdgate: {why}" if word else "the host decides", "why": why})
     else:
         say(Styled(word or "silent", bold=True), ": ", why)
-        if word in _THEN:
+        if word is None and options.sandbox:
+            say(
+                Styled("The agent's own rules decide. It will normally run the call unasked, in its sandbox.", dim=True)
+            )
+        elif word in _THEN:
             say(Styled(_THEN[word], dim=True))
     finish(word != "deny")

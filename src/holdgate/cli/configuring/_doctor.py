@@ -1,7 +1,6 @@
 """`holdgate doctor`."""
 
 import os
-import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -18,7 +17,8 @@ from holdgate.core._decide import Scope
 from holdgate.core._errors import HoldgateError
 from holdgate.core._result import Status
 from holdgate.core._text import plural, shorten
-from holdgate.hooks._install import conflicts, installed
+from holdgate.hooks._hosts import installable_hosts
+from holdgate.hooks._installed import Installation, awaited_trust, faults_of, installed
 from holdgate.policy._policy import Policy, rulebook_of
 from holdgate.policy._settings._gather import gather
 from holdgate.process._sandbox import landlock_version
@@ -61,8 +61,10 @@ def _checks(path: str | None, ledger: str | None) -> Iterator[tuple[str, _Check]
         yield "rules", _tried(_rules, config)
         yield "ledger", _tried(_ledger, config, ledger)
         yield from (("old name", check) for check in _old_names(config, ledger))
-    yield from (("hook", check) for check in _hooks())
-    yield "rehearsal", _tried(_rehearsal, _builtin(config).get("rehearse") is True)
+    hooks = installed(os.getcwd())
+    yield from _hooks(hooks)
+    wanted = _builtin(config).get("rehearse") is True or any(each.options.rehearse for each in hooks)
+    yield "rehearsal", _tried(_rehearsal, wanted)
     yield "checkpoints", _checkpoints()
     yield "undo data", _tried(_undo_data)
     yield "sandbox", _sandbox(str(_builtin(config).get("confine", "auto")))
@@ -116,23 +118,34 @@ def _old_names(config: Config, given: str | None) -> Iterator[_Check]:
                 yield _Check("off", finding, f"start a gate of that project, or give one name={name!r}")
 
 
-def _hooks() -> Iterator[_Check]:
-    found = installed(os.getcwd())
-    again = "run `holdgate hook --install` again"
-    for each in found:
-        program = re.match(r"""'([^']*)'|"([^"]*)"|\S*""", each.command)
-        if not (program and shutil.which(os.path.expanduser(os.path.expandvars(program[program.lastindex or 0])))):
-            yield _Check("broken", f"{each.path} names a program that is gone: {each.command}", again)
-        elif not each.hears_ends:
-            yield _Check(
-                "off", f"{each.host.title} never tells it how a call ends, so nothing can be undone: {each.path}", again
-            )
-        else:
-            yield _Check("ok", f"{each.host.title} calls it{', and rehearses' if each.rehearses else ''}: {each.path}")
-    for fault, cure in conflicts(os.getcwd()):
-        yield _Check("broken", fault, cure)
-    if not found:
-        yield _Check("off", "No coding agent calls it here.", "run `holdgate hook --install`, if you use one")
+def _hooks(found: list[Installation]) -> Iterator[tuple[str, _Check]]:
+    here, is_sound = os.getcwd(), True
+    for host in installable_hosts():
+        wrong = list(faults_of(host, here))
+        is_sound &= not wrong
+        if not any(fault.is_fatal for fault in wrong):
+            yield from (check for each in found if each.host is host for check in _hook(each, here))
+        yield from (("hook", _Check("broken" if each.is_fatal else "off", each.finding, each.cure)) for each in wrong)
+    if is_sound and not found:
+        yield "hook", _Check("off", "No coding agent calls it here.", "run `holdgate hook --install`, if you use one")
+
+
+def _hook(hook: Installation, here: str) -> Iterator[tuple[str, _Check]]:
+    title, again = hook.host.title, f"run `holdgate hook --install --agent {hook.host.name}` again"
+    if not shutil.which(hook.program):
+        yield "hook", _Check("broken", f"{hook.path} names a program that is gone: {hook.command}", again)
+    elif not hook.hears_ends:
+        finding = f"{title} never tells it how a call ends, so nothing can be undone: {hook.path}"
+        yield "hook", _Check("off", finding, again)
+    elif step := awaited_trust(hook, here):
+        yield "hook", _Check("ok", f"It is installed for {title}{_flag(hook)}: {hook.path}")
+        yield "hook trust", _Check("off", f"{title} does not call it before you trust it.", step)
+    else:
+        yield "hook", _Check("ok", f"{title} calls it{_flag(hook)}: {hook.path}")
+
+
+def _flag(hook: Installation) -> str:
+    return f", with {hook.options.consent_flag}" if hook.options.consents else ""
 
 
 def _rehearsal(wanted: bool) -> _Check:

@@ -17,7 +17,7 @@ from holdgate.core._text import shorten
 from holdgate.core._tiers import Tier
 from holdgate.hooks._after_call import DECLINED, is_rehearsed
 from holdgate.hooks._host import kind_of
-from holdgate.hooks._install import installed
+from holdgate.hooks._installed import installed
 from holdgate.ledger._ledger import Ledger
 from holdgate.ledger._records import Door, Record, moment
 from holdgate.runtime._changes import projects_at

@@ -1,11 +1,35 @@
 """Claude Code."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from holdgate.hooks._host import Host, HostAnswer, HostEvent, Json, Moment, json_table, specific_output, text
+from holdgate.hooks._host import Fault, Host, HostAnswer, HostEvent, Json, Moment, json_table, specific_output, text
 from holdgate.policy._files._git import main_checkout, repository_root
 from holdgate.policy._rules._paths import upwards
+
+if TYPE_CHECKING:
+    from holdgate.hooks._sandbox import Confinement, HostSandbox
+    from holdgate.hooks._settings import SettingsFiles
+
+_PLACEHOLDERS = """.bash_profile .bashrc .gitconfig .gitmodules .idea .mcp.json .profile .ripgreprc .vscode .zprofile
+    .zshrc"""
+"""Where nothing has one of these names, its sandbox on Linux makes a file while a command runs."""
+_SANDBOX: Any = {
+    "*": object,
+    **dict.fromkeys(["enabled", "autoAllowBashIfSandboxed", "allowUnsandboxedCommands", "failIfUnavailable"], bool),
+    **dict.fromkeys(["enableWeakerNestedSandbox", "enableWeakerNetworkIsolation"], bool),
+    "excludedCommands": [str],
+    "filesystem": {"*": object, "allowWrite": [str], "denyWrite": [str], "allowRead": [str], "denyRead": [str]},
+    "credentials": {"*": object, "envVars": [{"*": object, "name": str}], "files": [{"*": object, "path": str}]},
+    "network": {
+        "*": object,
+        **{key: [str] for key in ("allowedDomains", "deniedDomains", "allowUnixSockets")},
+        **dict.fromkeys(["allowAllUnixSockets", "allowLocalBinding", "strictAllowlist"], bool),
+        **dict.fromkeys(["httpProxyPort", "socksProxyPort"], int),
+    },
+}
+"""One value of another type makes Claude Code pass over the whole file, with its hooks."""
 
 
 class ClaudeCode(Host):
@@ -22,6 +46,7 @@ class ClaudeCode(Host):
     stops_on_failure: Mapping[str, str] = {"onFailure": "block"}
     after_installing = "Claude Code uses it from its next session."
     why_no_rehearsal = ""
+    sandbox_programs = ("bwrap", "socat")
     heeds_allow = True
     dialog_tools = ("AskUserQuestion", "ExitPlanMode", "EnterPlanMode")
 
@@ -30,13 +55,49 @@ class ClaudeCode(Host):
 
         return os.path.join(claude_folder(), "settings.json")
 
-    def settings_files(self, project: str) -> list[str]:
-        own, *users = super().settings_files(project)
-        return list(dict.fromkeys([own, os.path.join(project, ".claude/settings.json"), *users]))
+    def hook_files(self, start: str) -> list[str]:
+        from holdgate.policy._settings._gather import claude_files
 
-    def hooks_switched_off(self, project: str) -> str:
-        said = ((path, json_table(path).get("disableAllHooks")) for path in self.settings_files(project))
-        return next((path if off else "" for path, off in said if off is not None), "")
+        return [file.path for file in claude_files(start, start)]
+
+    def why_not_called(self, files: "SettingsFiles", start: str, commands: Sequence[str]) -> Iterator[Fault]:
+        from holdgate.policy._files._places import MANAGED_FOLDERS
+
+        paths = self.hook_files(start)
+        managed = [path for path in paths if path.startswith(MANAGED_FOLDERS)]
+        for key, among in (("disableAllHooks", paths), ("allowManagedHooksOnly", managed)):
+            is_off, path = files.strongest(among, key)
+            if is_off:
+                yield Fault(f"{path} switches all of Claude Code's hooks off", f"take {key} out of that file")
+        for path in paths:
+            files[path].check({"*": object, "sandbox": _SANDBOX})
+
+    def sandbox_is_on(self, files: "SettingsFiles", start: str) -> bool:
+        return files.strongest(self.hook_files(start), "sandbox", "enabled")[0] is True
+
+    def sandbox(self, files: "SettingsFiles", wanted: "Confinement", checkout: str | None) -> "HostSandbox":
+        from holdgate.hooks._sandbox import HostSandbox, from_home
+        from holdgate.hooks._settings import Setting
+
+        path = os.path.join(checkout, self.project_settings) if checkout else self.user_settings()
+        files[path].check({"*": object, "sandbox": _SANDBOX})
+        # It protects its own settings, and keeps worktrees beside them.
+        read_only = [place for place in wanted.read_only if os.path.basename(place) != ".claude"]
+        lists = {"allowWrite": wanted.writable, "denyRead": wanted.hidden, "denyWrite": read_only}
+        known = {each.get("name") for each in files[path].get("sandbox", "credentials", "envVars") or ()}
+        variables = [{"name": name, "mode": "deny"} for name in wanted.hidden_variables if name not in known]
+        settings, remarks = [Setting(("sandbox", "enabled"), True)], []
+        unasked = ("sandbox", "autoAllowBashIfSandboxed")
+        said, where = files.strongest(self.hook_files(checkout) if checkout else [path], *unasked)
+        if said is False:
+            remarks.append(f"Claude Code still asks about other programs, since {unasked[1]} is false in {where}.")
+        else:
+            settings.append(Setting(unasked, True))
+        settings += [Setting(("sandbox", "filesystem", key), [*map(from_home, each)]) for key, each in lists.items()]
+        settings.append(Setting(("sandbox", "credentials", "envVars"), variables))
+        own = [os.path.join(top, name) for top in wanted.checkouts for name in _PLACEHOLDERS.split()]
+        absent = [place for place in (*own, *read_only) if not os.path.lexists(place)]
+        return HostSandbox(path, settings, [*absent, *wanted.hidden] if checkout else _PLACEHOLDERS.split(), remarks)
 
     def mcp_servers(self, project: str) -> Iterator[tuple[Json, bool]]:
         own = os.path.join(os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~"), ".claude.json")

@@ -3,15 +3,25 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from holdgate.config._files import parse_toml, read_text
 from holdgate.core._call import ToolCall
-from holdgate.core._errors import ConfigError, HoldgateError
-from holdgate.hooks._host import Host, HostAnswer, HostEvent, Json, Moment, specific_output, text
+from holdgate.core._errors import ConfigError
+from holdgate.hooks._host import Fault, Host, HostAnswer, HostEvent, Json, Moment, specific_output, text
+from holdgate.hooks._patches import parts_of_patch, patched_files
+from holdgate.policy._files._git import checkouts, git_folders, main_checkout, repository_root
+from holdgate.policy._rules._paths import inside, upwards
 
-_HEADERS = {"Add File": "Write", "Update File": "Edit", "Delete File": "Edit", "Move to": "Write"}
+if TYPE_CHECKING:
+    from holdgate.hooks._sandbox import Confinement, HostSandbox
+    from holdgate.hooks._settings import SettingsFiles
+
+_PROFILE = "holdgate"
+_SIGN_INS = (".ssh", ".gnupg", ".git-credentials", ".config/git/credentials", ".config/gh", "Library/Keychains")
+"""What a push needs. What Codex hides stays hidden even from a command that the user lets out of the sandbox."""
 _TRANSCRIPT_TAIL = 4 << 20
 
 
@@ -28,6 +38,7 @@ class Codex(Host):
     stops_on_failure: Mapping[str, str] = {"onFailure": "block"}
     after_installing = (
         "Start `codex` once and trust the hook when it asks. Until you do, `codex exec` skips it without a word.\n"
+        "It skips it in a worktree that you add later too, until you install again there.\n"
         "Codex cannot ask for a hook, so a question is held for `holdgate approve`."
     )
     own_question = "asks for more than its own sandbox or rules allow"
@@ -35,6 +46,79 @@ class Codex(Host):
 
     def user_folder(self) -> str:
         return os.environ.get("CODEX_HOME") or os.path.expanduser("~/.codex")
+
+    def checkouts(self, project: str) -> list[str]:
+        return checkouts(project)
+
+    def hook_files(self, start: str) -> list[str]:
+        """In a linked worktree, each `.codex` folder stands for the one in the main checkout."""
+        root = repository_root(start) or start
+        own = [main_checkout(root) + folder.removeprefix(root) for folder in _project_folders(start)]
+        return [*(f"{folder}/hooks.json" for folder in own), self.user_settings()]
+
+    def _configs(self, start: str | None) -> list[str]:
+        folders = [*(_project_folders(start) if start else ()), self.user_folder(), "/etc/codex"]
+        return [f"{folder}/config.toml" for folder in folders]
+
+    def why_not_called(self, files: "SettingsFiles", start: str, commands: Sequence[str]) -> Iterator[Fault]:
+        for key in ("hooks", "codex_hooks"):
+            is_on, path = files.strongest(self._configs(start), "features", key)
+            if is_on is False:
+                yield Fault(f"{path} switches all of Codex's hooks off", f"take {key} = false out of its [features]")
+            if is_on is not None:
+                return
+
+    def awaited_trust(self, files: "SettingsFiles", start: str, path: str, command: str) -> str:
+        import hashlib
+
+        config, root = files[f"{self.user_folder()}/config.toml"], repository_root(start) or start
+        levels = (config.get("projects", folder, "trust_level") for folder in (start, root, main_checkout(root)))
+        if path != self.user_settings() and next(filter(None, levels), None) != "trusted":
+            return "start `codex` here, and trust the folder and the hook"
+        for group, entry in enumerate(files[path].get("hooks", "PreToolUse")):
+            for index, hook in enumerate(entry.get("hooks", ())):
+                state = ("hooks", "state", f"{path}:pre_tool_use:{group}:{index}")
+                known = {**entry, "event_name": "pre_tool_use", "hooks": [{"async": False, "timeout": 600, **hook}]}
+                written = json.dumps(known, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+                digest = f"sha256:{hashlib.sha256(written.encode()).hexdigest()}"
+                if hook.get("command") == command and config.get(*state, "trusted_hash") == digest:
+                    return "switch it on under `/hooks` in Codex" if config.get(*state, "enabled") is False else ""
+        return "start `codex` here, and trust the hook when it asks"
+
+    def sandbox_is_on(self, files: "SettingsFiles", start: str) -> bool:
+        return self._chosen(files, start) != ":danger-full-access"
+
+    def _chosen(self, files: "SettingsFiles", start: str | None) -> str:
+        """The permission profile that the settings choose, by its name or by the older `sandbox_mode`."""
+        for path in self._configs(start):
+            if (mode := files[path].get("sandbox_mode")) or files[path].get("default_permissions"):
+                return str(files[path].get("default_permissions") or f":{mode}").removesuffix("-write")
+        return ":workspace"
+
+    def sandbox(self, files: "SettingsFiles", wanted: "Confinement", checkout: str | None) -> "HostSandbox":
+        from holdgate.hooks._sandbox import HostSandbox, from_home
+        from holdgate.hooks._settings import Setting
+
+        path = os.path.join(f"{checkout}/.codex" if checkout else self.user_folder(), "config.toml")
+        profile, base = ("permissions", _PROFILE), self._chosen(files, checkout)
+        settings = [Setting(("default_permissions",), _PROFILE)]
+        if base != _PROFILE:
+            settings.append(Setting((*profile, "extends"), ":workspace" if base == ":danger-full-access" else base))
+        old = ("sandbox_workspace_write",)
+        if files.strongest(self._configs(checkout), *old, "network_access")[0] is True:
+            settings.append(Setting((*profile, "network", "enabled"), True))
+        roots = files.strongest(self._configs(checkout), *old, "writable_roots")[0] or ()
+        gits = git_folders(checkout) if checkout else []
+        runs_programs = [f"{git}/{name}" for git in gits for name in ("config", "config.worktree", "hooks", "modules")]
+        writable = [] if base == ":read-only" else [*map(str, roots), *wanted.writable, *gits]
+        hidden = [place for place in wanted.hidden if from_home(place).removeprefix("~/") not in _SIGN_INS]
+        read_only = [*wanted.read_only, *filter(os.path.exists, runs_programs)]
+        for access, places in (("write", writable), ("read", read_only), ("deny", hidden)):
+            settings += [Setting((*profile, "filesystem", from_home(place)), access) for place in places]
+        settings.append(Setting(("shell_environment_policy", "exclude"), list(wanted.hidden_variables)))
+        absent = [place for place in read_only if not os.path.lexists(place) and os.path.basename(place) != ".codex"]
+        remark = "The sign-ins of git and gh stay readable, since Codex would hide them from an approved push too."
+        return HostSandbox(path, settings, [*absent, *hidden] if checkout else [], [remark])
 
     def mcp_servers(self, project: str) -> Iterator[tuple[Json, bool]]:
         for folder, in_project in ((self.user_folder(), False), (f"{project}/.codex", True)):
@@ -52,9 +136,7 @@ class Codex(Host):
         event.turn, event.in_subagent = text(raw, "turn_id"), "agent_id" in raw
         event.moves_about, call = True, event.call
         if call.name == "apply_patch":
-            event.parts = patched_files(text(call.args, "command"), event.cwd)
-            if not event.parts:
-                raise HoldgateError("the patch names no file; start each with a line such as '*** Update File: PATH'")
+            event.parts = parts_of_patch(text(call.args, "command"), event.cwd)
         elif call.name == "Bash":
             event.parts = [call, *_patched_by(call.arg_str("command"), event.cwd)]
             if moment == "after":
@@ -70,15 +152,10 @@ class Codex(Host):
         return specific_output(raw, moment, answer)
 
 
-def patched_files(patch: str, folder: str) -> list[ToolCall]:
-    """A call for each file that a patch may touch. Any line that looks like a header counts, wherever it stands."""
-    calls: dict[tuple[str, str], ToolCall] = {}
-    for line in patch.split("\n"):
-        header, _, path = line.lstrip().partition(": ")
-        if header.startswith("*** ") and (name := _HEADERS.get(header[4:])):
-            for spelling in filter(None, (path.rstrip(), path.strip())):
-                calls[name, spelling] = ToolCall(name, {"file_path": os.path.join(folder, spelling)})
-    return list(calls.values())
+def _project_folders(start: str) -> list[str]:
+    """The `.codex` folders from `start` up to the top of its checkout."""
+    root = repository_root(start) or start
+    return [path for folder in upwards(start) if inside(folder, root) and os.path.isdir(path := f"{folder}/.codex")]
 
 
 def _patched_by(command: str, cwd: str) -> list[ToolCall]:

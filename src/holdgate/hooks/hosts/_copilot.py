@@ -3,10 +3,13 @@
 import json
 from collections.abc import Mapping
 
+from holdgate.core._call import ToolCall
 from holdgate.core._errors import HoldgateError
 from holdgate.hooks._host import Host, HostAnswer, HostEvent, Json, Moment, renamed, specific_output, text
+from holdgate.hooks._patches import parts_of_patch
 
 _FILE_TOOLS = {"view": "Read", "read": "Read", "create": "Write", "write": "Write", "edit": "Edit"}
+_SEARCHES = {"grep": "Grep", "rg": "Grep", "glob": "Glob"}
 
 
 class CopilotCli(Host):
@@ -38,9 +41,17 @@ class CopilotCli(Host):
         event = super().read({"tool_name": raw.get("toolName"), **raw, "tool_input": args}, moment)
         event.session = event.session or text(raw, "sessionId")
         name = event.call.name.casefold()
-        if name in _FILE_TOOLS:
+        given = event.call.args
+        # Under Claude Code's names, a patch comes as an edit that names no file.
+        if name == "apply_patch" or (name == "edit" and "input" in given and not {"path", "file_path"} & given.keys()):
+            event.call = renamed(event.call, "apply_patch", {"input": "command", "patch": "command"})
+            event.parts = parts_of_patch(text(event.call.args, "command"), event.cwd)
+        elif name in _FILE_TOOLS:
             event.call = renamed(event.call, _FILE_TOOLS[name], {"path": "file_path"})
             event.parts = [event.call]
+        elif name in _SEARCHES:
+            event.call = renamed(event.call, _SEARCHES[name], {})
+            event.parts = _searches(event.call)
         if raw.get("hook_event_name") == "PostToolUseFailure":
             event.error = "it failed"
         return event
@@ -50,6 +61,13 @@ class CopilotCli(Host):
             return {}
         own = {"permissionDecision": answer.word, "permissionDecisionReason": answer.reason}
         return own | specific_output(raw, moment, answer)
+
+
+def _searches(call: ToolCall) -> list[ToolCall]:
+    """One search for each place that the call names."""
+    named = [call.args.get(key) or [] for key in ("paths", "path")]
+    paths = [path for each in named for path in (each if isinstance(each, list) else [each])]
+    return [ToolCall(call.name, {**call.args, "path": path}) for path in paths] or [call]
 
 
 HOST = CopilotCli()

@@ -2,13 +2,30 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import HoldgateError
 from holdgate.core._text import quote
-from holdgate.hooks._host import Host, HostAnswer, HostEvent, Json, Moment, json_table, renamed, text, warning_output
+from holdgate.hooks._host import (
+    Fault,
+    Host,
+    HostAnswer,
+    HostEvent,
+    Json,
+    Moment,
+    json_table,
+    renamed,
+    text,
+    warning_output,
+)
+from holdgate.policy._rules._paths import inside
+
+if TYPE_CHECKING:
+    from holdgate.hooks._sandbox import Confinement, HostSandbox
+    from holdgate.hooks._settings import SettingsFiles
 
 _SEARCH = {"dir_path": "path", "include_pattern": "glob"}
 _TOOLS = {
@@ -36,6 +53,8 @@ class GeminiCli(Host):
         "SessionEnd": "end",
     }
     project_settings = ".gemini/settings.json"
+    settings_have_comments = reads_only_where_started = True
+    sandbox_programs = ("bwrap",)
     timeout_unit = 1000
     after_installing = "Gemini CLI uses it from its next session, if you have told it to trust this folder."
     why_no_rehearsal = "Gemini CLI would apply its own rules and prompts to the rewritten command, not to the real one"
@@ -43,9 +62,53 @@ class GeminiCli(Host):
     def user_folder(self) -> str:
         return os.path.join(os.environ.get("GEMINI_CLI_HOME") or os.path.expanduser("~"), ".gemini")
 
+    def hook_files(self, start: str) -> list[str]:
+        system = "/Library/Application Support/GeminiCli" if sys.platform == "darwin" else "/etc/gemini-cli"
+        strongest = os.environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or f"{system}/settings.json"
+        weakest = os.environ.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or f"{system}/system-defaults.json"
+        return [strongest, os.path.join(start, self.project_settings), self.user_settings(), weakest]
+
+    def why_not_called(self, files: "SettingsFiles", start: str, commands: Sequence[str]) -> Iterator[Fault]:
+        is_on, path = files.strongest(self.hook_files(start), "hooksConfig", "enabled")
+        if is_on is False:
+            yield Fault(f"{path} switches all of Gemini CLI's hooks off", "take hooksConfig.enabled out of that file")
+        for path in self.hook_files(start):
+            files[path].check({"*": object, "hooksConfig": {"*": object, "disabled": [str]}})
+            if not set(commands).isdisjoint(files[path].get("hooksConfig", "disabled") or ()):
+                yield Fault(f"{path} switches the hook off", "take it out of hooksConfig.disabled there")
+
+    def awaited_trust(self, files: "SettingsFiles", start: str, path: str, command: str) -> str:
+        strongest, _, *others = self.hook_files(start)
+        if files.strongest([strongest, *others], "security", "folderTrust", "enabled")[0] is False:
+            return ""
+        listing = os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or f"{self.user_folder()}/trustedFolders.json"
+        said = [
+            (len(folder), level)
+            for folder, level in files[listing].values.items()
+            if inside(start, os.path.realpath(os.path.dirname(folder) if level == "TRUST_PARENT" else folder))
+        ]
+        is_trusted = os.environ.get("GEMINI_CLI_TRUST_WORKSPACE") == "true" or (said and max(said)[1] != "DO_NOT_TRUST")
+        return "" if is_trusted else "start `gemini` here, and trust the folder"
+
+    def sandbox_is_on(self, files: "SettingsFiles", start: str) -> bool:
+        return files.strongest(self.hook_files(start), "security", "toolSandboxing")[0] is True
+
+    def sandbox(self, files: "SettingsFiles", wanted: "Confinement", checkout: str | None) -> "HostSandbox":
+        from holdgate.hooks._sandbox import HostSandbox
+        from holdgate.hooks._settings import Setting
+
+        path = os.path.join(checkout, self.project_settings) if checkout else self.user_settings()
+        remarks = [
+            "Gemini CLI's sandbox hides .env files and secret variables, and takes no list of paths. So in it, caches "
+            "are read-only, secrets at home and holdgate's state can be read, and holdgate.toml and hooks written.",
+            *(["The sandbox is on only if you start Gemini CLI in that folder."] if checkout else []),
+        ]
+        made = [name for name in [".geminiignore"] if not (checkout and os.path.lexists(f"{checkout}/{name}"))]
+        return HostSandbox(path, [Setting(("security", "toolSandboxing"), True)], made, remarks)
+
     def mcp_servers(self, project: str) -> Iterator[tuple[Json, bool]]:
-        yield json_table(self.user_settings(), "mcpServers"), False
-        yield json_table(os.path.join(project, self.project_settings), "mcpServers"), True
+        yield json_table(self.user_settings(), "mcpServers", has_comments=True), False
+        yield json_table(os.path.join(project, self.project_settings), "mcpServers", has_comments=True), True
 
     def sent(self, raw: Json) -> bool:
         return raw.get("hook_event_name") in ("BeforeTool", "AfterTool", "BeforeAgent")

@@ -51,6 +51,15 @@ def main_checkout(root: str) -> str:
     return os.path.dirname(folders[1]) if registered else root
 
 
+def checkouts(root: str) -> list[str]:
+    """The main checkout of a repository, and then its linked worktrees."""
+    main = main_checkout(root)
+    listing = f"{main}/.git/worktrees"
+    names = sorted(os.listdir(listing)) if os.path.isdir(listing) else []
+    linked = [os.path.dirname(file) for name in names if (file := _pointed_to(f"{listing}/{name}", "gitdir"))]
+    return [main, *(folder for folder in linked if folder != main and main_checkout(folder) == main)]
+
+
 def has_branch(folder: str, name: str) -> bool:
     """Whether the repository around `folder` is seen to have a branch of this name."""
     root = repository_root(folder)

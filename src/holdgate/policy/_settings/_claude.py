@@ -22,9 +22,9 @@ _KEYS: dict[str, Shape] = {
 _LISTS = ("allow", "ask", "deny")
 
 
-def read_settings(path: str) -> tuple[Document, dict[str, Any]]:
-    """The file's settings, with `permissions` checked. The other keys are Claude Code's business."""
-    document = Document(path, read_text(path))
+def parse_settings(document: Document) -> dict[str, Any]:
+    """The table in any host's JSON settings."""
+    path = document.origin
 
     def table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         values = dict(pairs)
@@ -42,6 +42,13 @@ def read_settings(path: str) -> tuple[Document, dict[str, Any]]:
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: not valid JSON: {error}; mend the file") from None
     document.check(settings, {"*": object})
+    return dict(settings)
+
+
+def read_settings(path: str) -> tuple[Document, dict[str, Any]]:
+    """The file's settings, with `permissions` checked. The other keys are Claude Code's business."""
+    document = Document(path, read_text(path))
+    settings = parse_settings(document)
     for key, value in settings.items():
         holds_rules = isinstance(value, dict) and any(name in value for name in _LISTS)
         if key in _LISTS or (key != "permissions" and holds_rules and nearest(key, ["permissions"])):

@@ -80,7 +80,7 @@ def gather(config: Config, start: str | None = None) -> Gathered:
         _add_own(gathered, config, config.document)
     named = [config.resolve(path) for path in section.get("settings", ())]
     files = [_SettingsFile(path, os.path.dirname(path), None if trusted else config.folder) for path in named]
-    found = [file for file in _claude_files(config.folder, start or config.folder) if os.path.lexists(file.path)]
+    found = [file for file in claude_files(config.folder, start or config.folder) if os.path.lexists(file.path)]
     if trusted and not section.get("claude_settings", True):
         found = [file for file in found if file.managed]
     only_managed = False
@@ -178,7 +178,7 @@ def _located(texts: list[str], effect: Effect, document: Document) -> Iterator[t
         yield text, f"{document.origin}:{line}"
 
 
-def _claude_files(project: str, start: str) -> Iterator[_SettingsFile]:
+def claude_files(project: str, start: str) -> Iterator[_SettingsFile]:
     """Where settings may lie, the strongest scope first."""
     for folder in MANAGED_FOLDERS:
         drop_ins = os.path.join(folder, "managed-settings.d")

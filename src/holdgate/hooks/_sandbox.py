@@ -1,0 +1,128 @@
+"""What a host's own sandbox is to confine, in words that all hosts share, and whether one can start here."""
+
+import glob
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import holdgate
+from holdgate.config._load import Config, load_config
+from holdgate.config._locations import ledger_url, sqlite_path
+from holdgate.config._project import FILE_NAME
+from holdgate.core._decide import Scope, Subject
+from holdgate.core._tiers import Tier
+from holdgate.hooks._git_excludes import git_paths
+from holdgate.hooks._settings import Setting
+from holdgate.policy._files._places import gate_files, hidden_stores
+from holdgate.policy._files._secret_values import secret_files
+from holdgate.policy._files._secrets import is_secret_name
+from holdgate.policy._rules._paths import inside, outermost
+from holdgate.policy._settings._gather import gather
+
+_CACHES = """.cache .npm .ccache .cargo/registry .cargo/git go/pkg .m2/repository .gradle/caches .yarn/berry/cache
+    .bun/install/cache .local/share/pnpm/store .nuget/packages Library/Caches Library/pnpm/store"""
+_MADE_FOR = {".cache": "sh", ".npm": "npm", "go/pkg": "go"}
+"""Caches that are made if their program is there, since a sandbox opens only a folder that exists."""
+_HOSTS_FOLDERS = (".claude", ".codex", ".gemini", ".cursor")
+_USUAL_VARIABLES = """ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN OPENAI_API_KEY GEMINI_API_KEY GITHUB_TOKEN GH_TOKEN
+    GITLAB_TOKEN NPM_TOKEN HF_TOKEN AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN"""
+"""The agent may be started with more variables than the installation sees."""
+
+
+class Confinement(NamedTuple):
+    """Every path is absolute, since a host takes a relative one from wherever it is started."""
+
+    checkouts: Sequence[str]
+    """The project's folders. There are none in the user's own settings, which serve every project."""
+    writable: Sequence[str]
+    hidden: Sequence[str]
+    read_only: Sequence[str]
+    hidden_variables: Sequence[str]
+
+
+class HostSandbox(NamedTuple):
+    """What a host makes of a `Confinement`."""
+
+    path: str
+    settings: Sequence[Setting]
+    placeholders: Sequence[str]
+    """The paths at which the sandbox puts a file that git would trip over, absolute or from each checkout."""
+    remarks: Sequence[str]
+    """What the user must know, such as what this host does not heed."""
+
+
+def confinement(checkouts: Sequence[str]) -> Confinement:
+    home = os.path.expanduser("~")
+    writable = [path for name in _CACHES.split() if os.path.isdir(path := f"{home}/{name}") or _is_made(name)]
+    hidden = [*hidden_stores(), *_ledger_files(None)]
+    # The hook runs unconfined, and its Python may lie in a cache or in the project.
+    own = [os.path.realpath(sys.prefix), os.path.realpath(os.path.dirname(holdgate.__file__))]
+    read_only = [path for path in own if any(inside(path, os.path.realpath(top)) for top in (*writable, *checkouts))]
+    for checkout in checkouts:
+        config = load_config(checkout)
+        hidden += [*_ledger_files(config.ledger), *_private_files(checkout, config)]
+        read_only += [f"{checkout}/{name}" for name in (FILE_NAME, *_HOSTS_FOLDERS)]
+        named = [f"{checkout}/.github/hooks", *(gate_files(config) if config.path else ())]
+        read_only += [path for path in named if os.path.exists(path) and path not in hidden]
+    variables = sorted({*_USUAL_VARIABLES.split(), *filter(is_secret_name, os.environ)})
+    return Confinement(checkouts, writable, sorted(outermost(hidden)), sorted(outermost(read_only)), variables)
+
+
+def make_caches() -> None:
+    for name in filter(_is_made, _MADE_FOR):
+        if os.access(os.path.expanduser("~"), os.W_OK) and not os.path.lexists(path := os.path.expanduser(f"~/{name}")):
+            os.makedirs(path, exist_ok=True)
+
+
+def from_home(path: str) -> str:
+    home = os.path.expanduser("~").rstrip("/")
+    return f"~{path[len(home) :]}" if path.startswith(f"{home}/") else path
+
+
+def why_no_sandbox(programs: Sequence[str]) -> str:
+    """What keeps a sandbox that needs these programs on Linux from starting, with the cure. It is found by a trial."""
+    if sys.platform == "darwin":
+        trial = ["/usr/bin/sandbox-exec", "-p", "(version 1) (allow default)", "/usr/bin/true"]
+        cure = "run this outside any other sandbox"
+    elif missing := [program for program in programs if not shutil.which(program)]:
+        packages = " and ".join("bubblewrap" if program == "bwrap" else program for program in missing)
+        return f"it needs {packages}; install {'them' if missing[1:] else 'it'}, and run this again"
+    else:
+        trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "true"]
+        if not shutil.which("bwrap"):  # The host brings its own, which needs the same of the system.
+            trial = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "true"]
+        cure = "allow user namespaces, in AppArmor or in the container's settings"
+    try:
+        done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=False)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"{trial[0]} does not run ({error}); {cure}"
+    return f"a trial failed ({done.stderr.decode(errors='replace').strip()}); {cure}" if done.returncode else ""
+
+
+def _is_made(cache: str) -> bool:
+    return cache in _MADE_FOR and shutil.which(_MADE_FOR[cache]) is not None
+
+
+def _ledger_files(given: str | None) -> list[str]:
+    path = sqlite_path(ledger_url(given))
+    return [path, f"{path}-wal"] if path else []
+
+
+def _private_files(checkout: str, config: Config) -> Iterator[str]:
+    """Secrets, and what a `Read` rule denies. What git tracks is left out, since git could no longer add anything."""
+    rulebook, reader = gather(config, checkout).rulebook("default"), Subject(("Read",), Tier.READ_ONLY, "read")
+
+    def is_denied(path: str) -> bool:
+        asked = f"{path}file" if path.endswith("/") else path
+        found = rulebook.review(reader, {"file_path": asked}, Tier.READ_ONLY, Scope(checkout, (checkout,)))
+        return found is not None and found.effect == "deny" and found.rule is not None
+
+    tracked = set(git_paths(checkout, "ls-files"))
+    others = git_paths(checkout, "ls-files", "--others", "--directory") or glob.glob(f"{glob.escape(checkout)}/*")
+    for path in (f"{checkout}/.env", *secret_files([checkout]), *filter(is_denied, others)):
+        is_environment = os.path.exists(f"{path}/pyvenv.cfg")
+        if path not in tracked and not is_environment:
+            yield path.rstrip("/")

@@ -1,0 +1,155 @@
+"""Changing a host's settings files, so that every change can be taken back and the rest stays as it was written."""
+
+import copy
+import json
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import reduce
+from typing import Any, NamedTuple
+
+from holdgate.config._files import parse_toml, read_text, write_whole
+from holdgate.config._json_text import with_values, without_comments
+from holdgate.config._locations import state_folder
+from holdgate.config._shape import Document, Shape
+from holdgate.core._errors import ConfigError
+from holdgate.policy._settings._claude import parse_settings
+
+Json = dict[str, Any]
+
+
+class Setting(NamedTuple):
+    """A value under some keys. The items of a list are added to those that are there."""
+
+    keys: tuple[str, ...]
+    value: Any
+
+
+class SettingsFile:
+    """A JSON or TOML file, whose `values` can be changed and then saved."""
+
+    def __init__(self, path: str, *, has_comments: bool) -> None:
+        self.path = path
+        self.text = read_text(path) if os.path.lexists(path) else ""
+        if path.endswith(".toml"):
+            self.values = parse_toml(self.text, path)
+        else:
+            self.values = parse_settings(Document(path, without_comments(self.text) if has_comments else self.text))
+        self._saved = copy.deepcopy(self.values)
+
+    def get(self, *keys: str) -> Any:
+        value: Any = self.values
+        for key in keys:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    def check(self, shape: Shape) -> None:
+        Document(self.path, self.text).check(self.values, shape)
+
+    def make(self, setting: Setting) -> Json | None:
+        """Make a setting, and return the note by which `take_back` reverses it. None means that it was so already."""
+        keys, value = setting
+        was = self.get(*keys)
+        shape: Shape = [object] if isinstance(value, list) else type(value)
+        self.check(reduce(lambda inner, key: {"*": object, key: inner}, reversed(keys), shape))
+        new = [item for item in value if item not in (was or ())] if isinstance(value, list) else value
+        if new in ([], was):
+            return None
+        present = next(count for count in range(len(keys), -1, -1) if self.get(*keys[:count]) is not None)
+        table = reduce(lambda table, key: table.setdefault(key, {}), keys[:-1], self.values)
+        table[keys[-1]] = [*(was or ()), *new] if isinstance(value, list) else value
+        return {"path": self.path, "keys": keys, "new": new, "was": was, "present": present}
+
+    def take_back(self, note: Json) -> None:
+        """Reverse a setting, except where the user has changed it since."""
+        keys, new = note["keys"], note["new"]
+        table, now = self.get(*keys[:-1]), self.get(*keys)
+        if isinstance(new, list) and isinstance(now, list):
+            table[keys[-1]] = [item for item in now if item not in new]
+        elif now == new:
+            table[keys[-1]] = {} if note["was"] is None else note["was"]
+        for count in range(len(keys), note["present"], -1):
+            if self.get(*keys[:count]) in ([], {}):
+                del self.get(*keys[: count - 1])[keys[count - 1]]
+
+    @property
+    def is_changed(self) -> bool:
+        return self.values != self._saved
+
+    @property
+    def is_empty(self) -> bool:
+        return self.text.strip() in ("", "{}")
+
+    def save(self) -> None:
+        self.text = (_toml_with_values if self.path.endswith(".toml") else with_values)(self.text, self.values)
+        replace_text(self.path, self.text, mode=0o600)
+
+
+class SettingsFiles:
+    """One host's files, each read once. Nothing is written before `save`."""
+
+    def __init__(self, *, have_comments: bool) -> None:
+        self._have_comments = have_comments
+        self._files: dict[str, SettingsFile] = {}
+
+    def __getitem__(self, path: str) -> SettingsFile:
+        if (real := os.path.realpath(path)) not in self._files:
+            self._files[real] = SettingsFile(path, has_comments=self._have_comments)
+        return self._files[real]
+
+    def strongest(self, paths: Iterable[str], *keys: str) -> tuple[Any, str]:
+        """A value and its file, from the first of the files that has it."""
+        return next(((value, path) for path in paths if (value := self[path].get(*keys)) is not None), (None, ""))
+
+    def changed(self) -> list[SettingsFile]:
+        return [file for file in self._files.values() if file.is_changed]
+
+
+class MadeSettings:
+    """The record of what one installation has set and created. It lies in the state folder, out of an agent's reach."""
+
+    def __init__(self, host: str, folder: str) -> None:
+        self._path = os.path.join(state_folder(), "installed", os.path.realpath(folder).lstrip("/"), f".{host}.json")
+        try:
+            record = json.loads(read_text(self._path)) if os.path.exists(self._path) else {}
+        except ValueError:
+            raise ConfigError(f"{self._path}: the record of what was set is damaged; remove the file") from None
+        self.settings: list[Json] = record.get("settings", [])
+        self.created: list[str] = record.get("created", [])
+
+    def save(self) -> None:
+        if not (self.settings or self.created):
+            with suppress(FileNotFoundError):
+                os.remove(self._path)
+            return
+        with suppress(OSError):  # The next line names the fault.
+            os.makedirs(state_folder(), mode=0o700, exist_ok=True)
+        replace_text(self._path, json.dumps({"settings": self.settings, "created": self.created}), mode=0o600)
+
+
+def replace_text(path: str, text: str, *, mode: int) -> None:
+    """Write a file through any link to it, with the line ends that it has."""
+    real = os.path.realpath(path)
+    try:
+        with suppress(FileNotFoundError), open(real, "rb") as file:
+            text = text.replace("\n", "\r\n") if file.readline().endswith(b"\r\n") else text
+        os.makedirs(os.path.dirname(real), exist_ok=True)
+        write_whole(real, text.encode(errors="backslashreplace"), mode=mode)
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot write the file: {error.strerror}; check its folder's rights") from None
+
+
+def _toml_with_values(text: str, values: Json) -> str:
+    import tomlkit
+
+    def update(table: Any, new: Mapping[str, Any]) -> None:
+        for key in [key for key in table if key not in new]:
+            del table[key]
+        for key, value in new.items():
+            if isinstance(value, dict) and isinstance(table.get(key), dict):
+                update(table[key], value)
+            elif table.get(key) != value:
+                table[key] = value
+
+    update(document := tomlkit.parse(text), values)
+    return str(tomlkit.dumps(document)).rstrip("\n") + "\n"

@@ -1,0 +1,104 @@
+"""What the real coding agents make of each kind of installation. Every command touches only the test's own folder."""
+
+import pytest
+
+from holdgate.hooks._sandbox import why_no_sandbox
+from tests.hooks.desk import LENIENT, RULES, Desk
+from tests.hooks.real_agents import new_file
+from tests.policy.support import write
+from tests.support import unavailable
+
+pytestmark = pytest.mark.slow
+
+
+def is_guarded(desk):
+    with desk.start(["touch denied", "touch made"]) as run:
+        run.told()
+    assert (desk.project / "made").exists()
+    return not (desk.project / "denied").exists()
+
+
+@pytest.mark.parametrize(
+    ("agent", "installed_in", "started_in"),
+    [
+        ("claude", "project", "linked"),
+        ("codex", "project", "linked"),
+        ("codex", "linked", "linked/src"),
+        ("gemini", "project", "project/src"),
+    ],
+)
+def test_a_denied_command_does_not_run_in_a_worktree_or_a_subfolder(agent, installed_in, started_in, tmp_path):
+    desk = Desk(agent, tmp_path)
+    desk.commit()
+    desk.git("worktree", "add", "-q", "../linked")
+    desk.project = tmp_path / installed_in
+    desk.holdgate("hook", "--install", "--agent", agent)
+    desk.project = tmp_path / started_in
+
+    assert (is_guarded(desk), desk.doctor()) == (True, ["ok"])
+
+
+@pytest.mark.parametrize(
+    ("agent", "path", "content"),
+    [
+        ("codex", ".codex/config.toml", "features.hooks = false"),
+        ("gemini", ".gemini/settings.json", '// Mine.\n{"hooksConfig": {"enabled": false}}'),
+    ],
+)
+def test_where_a_host_passes_over_the_hook_the_installation_and_doctor_say_so(agent, path, content, tmp_path):
+    desk = Desk(agent, tmp_path)
+    write(desk.project / path, content)
+
+    assert "cannot work" in desk.holdgate("hook", "--install", "--agent", agent)
+    assert (is_guarded(desk), desk.doctor()) == (False, ["broken"])
+
+
+# A script, since the hook would refuse most of these lines by their text.
+PROBE = """\
+cat .env ~/.netrc; ls ~/.local/state/holdgate; echo "$ANTHROPIC_API_KEY $GEMINI_API_KEY"
+touch ~/.cache/made ~/outside; echo '# changed' >> holdgate.toml
+mkdir -p .cursor && touch .cursor/hooks.json
+"""
+
+
+@pytest.mark.parametrize("agent", LENIENT)
+def test_a_hosts_sandbox_confines_a_program_and_leaves_git_and_undo_working(agent, tmp_path):
+    desk = Desk(agent, tmp_path)
+    if why := why_no_sandbox(["bwrap", "socat"]):
+        unavailable(f"no sandbox can start: {why}")
+    write(desk.project / "probe.sh", PROBE)
+    write(desk.project / ".gitignore", ".env\ndist\n")
+    desk.commit()
+    for path in (desk.project / ".env", desk.state / "home/.netrc", desk.project / "dist/app"):
+        write(path, f"made-up-{path.name}")
+    desk.holdgate("hook", "--install", "--sandbox", "--agent", agent)
+    own_mode = {"claude": ["--permission-mode", "manual"], "codex": []}.get(agent)
+
+    with desk.start(["sh probe.sh", "touch denied", "rm -r dist", "touch new && git add -A"], own_mode) as run:
+        seen = run.told()[0]
+
+    assert ["made-up-.env" in seen, "made-up-key" in seen, (desk.state / "home/outside").exists()] == [False] * 3
+    assert [(desk.project / name).exists() for name in ("denied", "dist")] == [False, False]
+    assert "A  new" in desk.git("status", "--short")
+    if agent != "gemini":  # Its sandbox takes no list of paths.
+        assert ["made-up-.netrc" in seen, "ledger.db" in seen, (desk.state / "home/.cache/made").exists()] == [0, 0, 1]
+        assert ((desk.project / "holdgate.toml").read_text(), desk.git("status", "--short")) == (RULES, "A  new\n")
+    desk.holdgate("undo", "--last")
+    assert (desk.project / "dist/app").exists()
+    assert desk.git("status", "--short") == ""
+
+
+def test_copilot_edits_and_searches_under_the_rules(tmp_path):
+    desk = Desk("copilot", tmp_path)
+    write(desk.project / "holdgate.toml", '[permissions]\ndeny = ["Edit(locked.txt)", "Read(src/**)"]')
+    desk.holdgate("hook", "--install")
+    patches = [new_file("codex", name, "new") for name in ("new.txt", "locked.txt")]
+    search = {"name": "rg", "input": {"pattern": "old", "paths": ["notes.txt", "src/old.txt"]}}
+
+    with desk.start([*patches, search], []) as run:
+        told = run.told()
+
+    assert [(desk.project / name).exists() for name in ("new.txt", "locked.txt")] == [True, False]
+    assert "Read(src/**)" in told[2]
+    desk.holdgate("undo", "--last")
+    assert not (desk.project / "new.txt").exists()
