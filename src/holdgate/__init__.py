@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from holdgate.core._errors import ConfigError as ConfigError
     from holdgate.core._errors import ContractError as ContractError
     from holdgate.core._errors import HoldgateError as HoldgateError
+    from holdgate.core._errors import InDoubt as InDoubt
     from holdgate.core._errors import InvalidProgram as InvalidProgram
     from holdgate.core._errors import LedgerError as LedgerError
     from holdgate.core._errors import MissingExtra as MissingExtra
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
     from holdgate.core.verification._verifiers import RulesVerifier as RulesVerifier
     from holdgate.core.verification._verifiers import VerifierChain as VerifierChain
     from holdgate.core.verification._verify import verify_call as verify_call
+    from holdgate.ledger._pauses import Pause as Pause
     from holdgate.policy._policy import Policy as Policy
     from holdgate.runtime._gate import Gate as Gate
     from holdgate.runtime._proposal import Proposal as Proposal

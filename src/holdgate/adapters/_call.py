@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from holdgate.adapters._sub_agents import as_parent
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
+from holdgate.core._errors import MASKED
 from holdgate.core._ids import new_call_id
 from holdgate.core._json import thaw
 from holdgate.core._result import Report, Result, Status, was_edited
@@ -91,6 +92,9 @@ class FrameworkCall:
         return evolve(tool, handler=self._ahandle if is_async(self._run) else self._handle)
 
     def answer(self, result: Result, waits_for: Proposal | None) -> Handled:
+        # A framework would have the model try again, or repeat an error with its secrets. So the gate answers.
+        if result.status is Status.IN_DOUBT or MASKED in str(result.error) or type(self._value) is Report:
+            return Handled(result, waits_for, self.problem, False, None, None)
         ran = self._value is not _NOTHING and result.status in (Status.APPLIED, Status.FAILED)
         return Handled(result, waits_for, self.problem, ran, self._value if ran else None, self._error)
 
@@ -101,7 +105,7 @@ class FrameworkCall:
         except Exception as error:
             self._error = error
             raise
-        return self._report(self._value)
+        return self._reported()
 
     async def _ahandle(self, ctx: Context[Any], call: ToolCall) -> Report:
         try:
@@ -110,7 +114,10 @@ class FrameworkCall:
         except Exception as error:
             self._error = error
             raise
-        return self._report(self._value)
+        return self._reported()
+
+    def _reported(self) -> Report:
+        return self._value if type(self._value) is Report else self._report(self._value)
 
 
 def refusals(errors: Any) -> str:

@@ -33,10 +33,10 @@ from holdgate.runtime._inputs import UNSET, label, person
 from holdgate.runtime._life import withdraw
 from holdgate.runtime._lookup import find_record
 from holdgate.runtime._proposal import result_of
+from holdgate.runtime._quorum import may_decline
 from holdgate.runtime._session import Session
 from holdgate.runtime._setup import Setup
 from holdgate.runtime.review._approving import record_approval
-from holdgate.runtime.review._reviewers import is_eligible
 from holdgate.runtime.review._waiting import wait_for
 from holdgate.runtime.run._keys import claim_key
 from holdgate.runtime.run._run import GateRun, only_reads
@@ -176,7 +176,7 @@ class Turn:
         if (record := (await pace.block(self._records)).get(position)) is None or not record.proposal:
             return record and result_of(record)
         by, setup = _voter(record, by), setup_of(self._gate)
-        if is_eligible(record, by, ()):
+        if may_decline(record, by, ()):
             with suppress(ProposalError):  # It was settled elsewhere first.
                 await pace.block(self._gate.reject, record.id, reason, by=by)
         else:  # They cannot decide it, but the run that alone could carry it out goes on without it.
@@ -331,9 +331,9 @@ def _reads(step: JudgedCall[Entry]) -> bool:
 def _voter(record: Record, by: str | None) -> str | None:
     """Who approves when the answer comes through the framework.
 
-    A framework knows no roles, so where a proposal has `needs` its answer is at most the principal's.
+    Unless it names someone, the answer is that of the person in the conversation. A framework knows no roles.
     """
-    return by or (record.principal if record.needs else None)
+    return by or record.principal
 
 
 def _open(record: Record) -> bool:

@@ -33,6 +33,7 @@ from holdgate.core._json import thaw
 from holdgate.core._result import Report
 from holdgate.core._sync_async import BLOCKING, YIELDING, Pace, finish
 from holdgate.core.registries._registry import Registry
+from holdgate.core.tools._doubt import leaves_doubt
 from holdgate.models._wording import tell
 
 __all__ = ["Holdgate"]
@@ -108,7 +109,10 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
         if request.tool is None:
             return request.override(tool_call=call)
         names = {*args, *self._declared[name][1].schema.get("properties", ())}
-        pin = _Pin(request.tool, names, thaw(args), once=not self._wiring.only_reads(name))
+        own, changes = request.tool, not self._wiring.only_reads(name)
+        if changes and own.handle_tool_error:
+            own = own.model_copy(update={"handle_tool_error": partial(_unless_in_doubt, own.handle_tool_error)})
+        pin = _Pin(own, names, thaw(args), once=changes)
         tool = request.tool.model_copy(update={"invoke": pin.invoke, "ainvoke": pin.ainvoke})
         return request.override(tool_call=call, tool=tool)
 
@@ -208,6 +212,13 @@ class _Pin:
                 outcome.set_exception(error)
             return outcome.result()
         return await pace.block(self._first.result)
+
+
+def _unless_in_doubt(wording: Any, error: Exception) -> Any:
+    """Word a tool's error as its `handle_tool_error` asks. One that leaves doubt must reach the gate as it is."""
+    if leaves_doubt(error):
+        raise error
+    return wording(error) if callable(wording) else wording if isinstance(wording, str) else str(error)
 
 
 def _thread() -> Any:

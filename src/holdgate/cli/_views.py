@@ -12,6 +12,7 @@ from holdgate.cli._output import Styled, complain, say
 from holdgate.core._json import to_text
 from holdgate.core._result import Result, Status, decision_of, has_run
 from holdgate.core._text import plural, shorten, visible
+from holdgate.guards._objections import needs_in_words
 from holdgate.ledger._records import Record, moment
 from holdgate.runtime._proposal import Proposal
 
@@ -80,6 +81,8 @@ def show_summary(proposal: Proposal) -> None:
         say("  ", Styled("Why: ", dim=True), shorten(proposal.reason, 300))
     if votes := _votes(proposal):
         say("  ", Styled("Needs: ", dim=True), votes)
+    if proposal.hindrance:
+        say("  ", Styled(proposal.hindrance, "red"))
 
 
 def show_whole(proposal: Proposal) -> None:
@@ -93,6 +96,7 @@ def show_whole(proposal: Proposal) -> None:
         "asked": f"{local_time(proposal.created_at)} by {proposal.asked_by}",
         "principal": proposal.principal,
         "needs": _votes(proposal),
+        "warning": proposal.hindrance,
         "edited": proposal.asked_args is not None and f"by {proposal.decided_by}; the model's own call is below",
         "expires": proposal.expires_at and local_time(proposal.expires_at),
         "run": proposal.run_id,
@@ -117,8 +121,7 @@ def show_whole(proposal: Proposal) -> None:
 
 def _votes(proposal: Proposal) -> str:
     """Who has yet to approve a call that needs certain people, and who has."""
-    wanted = proposal.still_needed.items() if proposal.status is Status.HELD else ()
-    missing = ", ".join("its principal" if role == "principal" else f"{count} × {role}" for role, count in wanted)
+    missing = needs_in_words(proposal.still_needed) if proposal.status is Status.HELD else ""
     return f"{missing}; approved so far by {', '.join(proposal.votes)}" if missing and proposal.votes else missing
 
 

@@ -1,7 +1,16 @@
 """The exception tree."""
 
+import re
 from collections.abc import Iterable
 from typing import Self
+
+MASKED = "[secret]"
+_CREDENTIALS = (
+    r"(?i)([?&;][\w.-]{0,60}(?:key|token|secret|password|passwd|pwd|sig|signature|credential|auth)=)[^\s&#'\"]{8,}",
+    r"(://[^\s/:@]{0,200}:)[^\s/@]{1,500}(?=@)",
+    r"\b(Bearer )(?=[\w.~+/-]{0,200}\d)[\w.~+/=-]{8,}",
+)
+"""Where an HTTP client's error repeats a credential. The group is what stands before it."""
 
 
 class HoldgateError(Exception):
@@ -36,6 +45,14 @@ class ToolError(HoldgateError):
     """Raised by a handler to fail with exactly this message."""
 
 
+class InDoubt(HoldgateError):
+    """Raised by a handler whose change may or may not have taken effect. A person must then find out."""
+
+
+class PauseError(HoldgateError):
+    """A pause stops a call. The hook catches this, which it can import without the ledger."""
+
+
 class StateMissing(HoldgateError):
     """The state that a call must run on is not at hand."""
 
@@ -68,11 +85,13 @@ class InvalidProgram(HoldgateError):
 
 
 def describe(error: BaseException) -> str:
-    """Word an exception from someone else's code for a result."""
+    """Word an exception from someone else's code for a result, without the credentials in its URLs."""
     try:
         text = str(error)
     except Exception:
         text = ""
+    for pattern in _CREDENTIALS if "=" in text or "@" in text or "Bearer" in text else ():
+        text = re.sub(pattern, rf"\1{MASKED}", text)
     if isinstance(error, HoldgateError) and text:
         return text
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

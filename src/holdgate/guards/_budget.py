@@ -13,7 +13,7 @@ from holdgate.core._errors import WiringError
 from holdgate.core._json import digest
 from holdgate.core._text import plural
 from holdgate.guards._durations import Time, in_words, rounded_up, to_seconds
-from holdgate.guards._guard import Examination, Guard, Otherwise, denies
+from holdgate.guards._guard import Approvers, Examination, Guard, Otherwise, denies
 from holdgate.guards._guarded_call import GuardedCall, MissingInput, Setting, argument, as_key, items_of
 from holdgate.guards._matching import Matcher, Rules
 from holdgate.guards._objections import Deny, Hold
@@ -29,7 +29,7 @@ _TOO_LARGE = 10**_MOST_DIGITS
 class Budget(Guard):
     """Objects when the sum of `amount`, or else the number of calls, would pass `limit`.
 
-    Failed and undone calls do not count, and those in doubt do. `tools`, `name` and `enforce` are as for `Guard`.
+    Failed and undone calls do not count, and those in doubt do. The other arguments are as for `Guard`.
 
     Args:
         amount: `"args.NAME"`, or a function of `(ctx, call)`.
@@ -49,10 +49,11 @@ class Budget(Guard):
         per: Time | None = None,
         key: ValueSource = None,
         otherwise: Otherwise = "deny",
+        needs: Approvers = None,
         name: str | None = None,
         enforce: bool = True,
     ) -> None:
-        self._declare(tools, name, enforce, otherwise)
+        self._declare(tools, name, enforce, otherwise, needs)
         if (most := _exact(limit)) is None:
             raise WiringError(f"{self.name}: the limit is {limit!r}; give a number that is 0 or more")
         self._limit, self._seconds = most, None if per is None else to_seconds(per, f"{self.name}: per")
@@ -169,11 +170,12 @@ class Rate(Budget):
         per: Time,
         key: ValueSource = None,
         otherwise: Otherwise = "deny",
+        needs: Approvers = None,
         name: str | None = None,
         enforce: bool = True,
     ) -> None:
         per = to_seconds(per, f"{name or 'Rate'}: per")
-        super().__init__(tools, limit, per=per, key=key, otherwise=otherwise, name=name, enforce=enforce)
+        super().__init__(tools, limit, per=per, key=key, otherwise=otherwise, needs=needs, name=name, enforce=enforce)
 
 
 def check_counters(guards: Iterable[Guard]) -> None:
@@ -202,7 +204,7 @@ def _checked(source: ValueSource, role: str, words: tuple[str, ...]) -> ValueSou
 
 
 async def _value(source: str | Callable[..., Any], case: GuardedCall) -> Any:
-    return argument(case.call.args, source.removeprefix("args.")) if isinstance(source, str) else await case.ask(source)
+    return await case.ask(source) if callable(source) else argument(case.filled_args, source.removeprefix("args."))
 
 
 def _exact(value: object) -> Fraction | None:

@@ -9,7 +9,7 @@ import holdgate.guards
 from holdgate.config._load import Config
 from holdgate.core._errors import ConfigError, WiringError
 from holdgate.core._text import quote, suggest
-from holdgate.guards._guard import Guard
+from holdgate.guards._guard import Guard, from_file
 from holdgate.guards._objections import Hold
 
 
@@ -27,7 +27,7 @@ def guards_from(config: Config, load: Callable[[str], Any] | None) -> list[Guard
     guards = []
     for index, table in enumerate(config.values.get("guards", ())):
         try:
-            guards.append(_guard(dict(table), load))
+            guards.append(from_file(_guard(dict(table), load)))
         except ConfigError:
             raise
         except WiringError as error:

@@ -6,7 +6,7 @@ calls, it also overrides `_at_start` or `_when_applied` to have them counted. On
 """
 
 import logging
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
@@ -18,10 +18,11 @@ from holdgate.core._json import digest
 from holdgate.core._text import visible
 from holdgate.guards._guarded_call import GuardedCall, MissingInput, Setting
 from holdgate.guards._matching import Matcher, Rules
-from holdgate.guards._objections import Deny, Hold, Objection
+from holdgate.guards._objections import ANYONE, PRINCIPAL, Deny, Hold, Objection, checked_needs
 from holdgate.ledger._records import Charge, OverLimit
 
 Otherwise = Literal["hold", "deny"]
+Approvers = Mapping[str, int] | None
 
 
 class Examination(NamedTuple):
@@ -39,18 +40,22 @@ class Guard:
 
     Args:
         tools: One rule or a list, in the syntax of permission rules. They match widely, as deny rules do.
+        needs: Who may lift its holds, as counts by role. By default anyone but the call's principal.
         name: What refusals, cards and the audit trail call it.
         enforce: With False, it only records what it would have done.
     """
 
     _otherwise: Otherwise = "deny"
-    _reads_prompts = False
+    _reads_prompts = _in_file = False
+    _asks_the_principal = False
+    """Its hold asks whether the principal meant the call, so they may lift it themselves."""
 
     def __init__(
         self,
         tools: Rules,
         fn: Callable[[Context[Any], ToolCall], Any],
         *,
+        needs: Approvers = None,
         name: str | None = None,
         enforce: bool = True,
     ) -> None:
@@ -58,17 +63,21 @@ class Guard:
             raise WiringError(f"{fn!r} is not a guard's function; give one of (ctx, call)")
         own_name = getattr(fn, "__name__", "")
         self._declare(tools, name or (own_name if own_name.isidentifier() else None), enforce)
-        self._function = fn
+        self._function, self._needs = fn, None if needs is None else checked_needs(needs)
 
     def __repr__(self) -> str:
         return f"<guard {self.name}>"
 
-    def _declare(self, tools: Rules, name: str | None, enforce: bool, otherwise: Otherwise = "deny") -> None:
+    def _declare(
+        self, tools: Rules, name: str | None, enforce: bool, otherwise: Otherwise = "deny", needs: Approvers = None
+    ) -> None:
         if otherwise not in ("hold", "deny"):
             raise WiringError(f'otherwise is {otherwise!r}; write "hold" or "deny"')
         self._tools, self._otherwise = Matcher(tools), otherwise
         self.name = visible(str(name or f"{type(self).__name__}({', '.join(self._tools.texts)})"))
-        self.enforce = bool(enforce)
+        self.enforce, self._needs = bool(enforce), None if needs is None else checked_needs(needs)
+        if needs and otherwise == "deny":
+            raise WiringError(f'{self.name}: needs says who may lift a hold, and it denies; add otherwise="hold"')
 
     def _object(self, fault: str, cure: str) -> Hold | Deny:
         """Word an objection. A reviewer is told what is wrong. A model that is refused is also told what to do next."""
@@ -123,7 +132,7 @@ async def examine(guard: Guard, case: GuardedCall) -> Examined:
         if not case.matches(guard._tools):
             return Examined()
         answer, charge, remark = await guard._examine(case)
-        if isinstance(answer, Hold) and "principal" in (answer.needs or ()):
+        if isinstance(answer, Hold) and PRINCIPAL in (answer.needs or guard._needs or ()):
             case.principal()  # Without one, nobody could ever approve the call.
     except MissingInput as error:
         answer, charge, remark = Deny(str(error)), None, ""
@@ -134,23 +143,36 @@ async def examine(guard: Guard, case: GuardedCall) -> Examined:
         answer, charge, remark = Deny("the guard failed, so the call cannot be judged; tell the user"), None, ""
     if charge is not None and not guard.enforce:
         charge = charge._replace(limit=None)
-    objection = None if answer is None else objection_of(guard, answer)
+    objection = None if answer is None else objection_of(guard, case.setting, answer)
     return Examined(objection, charge, remark and f"{remark} (guard {guard.name})")
 
 
-def objection_of(guard: Guard, answer: Hold | Deny) -> Objection:
-    key = digest([guard.name, guard._otherwise, isinstance(answer, Hold), guard._key(answer)])
-    return Objection(guard.name, answer, key, guard.enforce)
+def objection_of(guard: Guard, setting: Setting, answer: Hold | Deny) -> Objection:
+    needs: Mapping[str, int] = {}
+    if isinstance(answer, Hold):
+        anyone_may = setting.principal is None or setting.principal_is_owner or guard._asks_the_principal
+        needs = answer.needs or guard._needs or ({} if anyone_may else {ANYONE: 1})
+    return Objection(guard.name, answer, key_of(guard, answer), guard.enforce, needs, not guard._in_file)
+
+
+def key_of(guard: Guard, answer: Hold | Deny) -> str:
+    return digest([guard.name, guard._otherwise, isinstance(answer, Hold), guard._key(answer)])
 
 
 async def lost_race(guard: Guard, setting: Setting, over: OverLimit) -> Objection:
     """The objection of a budget whose room another call took just before this one could start."""
-    return objection_of(guard, await guard._over(setting, over.charge, over.spent))
+    return objection_of(guard, setting, await guard._over(setting, over.charge, over.spent))
 
 
 def is_waived(guard: Guard, seen: Collection[str]) -> bool:
     """Whether an approver, who saw the objections with these keys, has overruled a guard's limit."""
-    return not denies(guard) and objection_of(guard, Hold("")).key in seen
+    return not denies(guard) and key_of(guard, Hold("")) in seen
+
+
+def from_file(guard: Guard) -> Guard:
+    """Note that a `[[guards]]` table describes this guard."""
+    guard._in_file = True
+    return guard
 
 
 def reads_prompts(guard: Guard) -> bool:

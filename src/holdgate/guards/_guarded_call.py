@@ -33,6 +33,8 @@ class Setting(NamedTuple):
     """Makes the context for a guard's own function, given the call and the program's earlier ones."""
     former_gates: Callable[[], Sequence[str]] = tuple
     """The gate's earlier names, under which guards have counted too. It blocks."""
+    principal_is_owner: bool = False
+    """The principal could change the guards, and so may lift their holds."""
 
     def gates(self) -> list[str]:
         """The gate's present name, and then those. It blocks."""
@@ -54,6 +56,12 @@ class GuardedCall(NamedTuple):
 
     def matches(self, matcher: Matcher) -> bool:
         return matcher.matches(self.subject, self.call.args, self.setting.scope())
+
+    @property
+    def filled_args(self) -> Mapping[str, Any]:
+        """The arguments, with the declared defaults of those that the call leaves out."""
+        fill = self.subject.with_defaults
+        return fill(self.call.args) if fill else self.call.args
 
     def thread(self) -> str:
         if self.setting.thread is None:

@@ -6,6 +6,10 @@ from typing import NamedTuple
 from holdgate.core._decide import Decision, Verdict
 from holdgate.core._errors import WiringError
 
+PRINCIPAL = "principal"
+ANYONE = "*"
+"""In `needs`, the place that names no role. Any approver but the principal fills it, beside a place of their role."""
+
 
 class Hold:
     """A guard's answer: the call must wait for a person. `needs` maps roles to how many of each must approve."""
@@ -36,6 +40,15 @@ class Objection(NamedTuple):
     key: str
     """The same for as long as it is the same objection, so that one which an approver has seen can be told."""
     enforced: bool = True
+    needs: Mapping[str, int] = {}
+    """Who may lift it. If this is empty anyone may, the principal too."""
+    in_code: bool = False
+    """Its guard is described in no file."""
+
+    @property
+    def asks_for_votes(self) -> bool:
+        """Whether the votes are all that it wants, so that it need not be shown before they answer it."""
+        return isinstance(self.answer, Hold) and bool(self.answer.needs)
 
     @property
     def text(self) -> str:
@@ -46,24 +59,28 @@ def checked_needs(needs: Mapping[str, int]) -> dict[str, int]:
     usable = isinstance(needs, Mapping) and needs and all(isinstance(role, str) and role.strip() for role in needs)
     if not usable or any(type(count) is not int or not 1 <= count <= 100 for count in needs.values()):
         raise WiringError(f'needs is {needs!r}; map each role to a count from 1 to 100, as in {{"supervisor": 2}}')
-    if needs.get("principal", 1) != 1:
+    if needs.get(PRINCIPAL, 1) != 1:
         raise WiringError('a call has one principal, so needs can ask for at most {"principal": 1}')
     return dict(needs)
 
 
 def needs_in_words(needs: Mapping[str, int]) -> str:
-    return " and ".join(
-        "its principal" if role == "principal" else f"{count} × {role}" for role, count in needs.items()
-    )
+    def place(role: str, count: int) -> str:
+        if role == ANYONE:
+            return f"{'someone' if count == 1 else f'{count} people'} other than its principal"
+        return "its principal" if role == PRINCIPAL else f"{count} × {role}"
+
+    return " and ".join(place(*each) for each in needs.items())
 
 
 def merged_needs(objections: Iterable[Objection]) -> dict[str, int]:
     """The largest count that any objection asks for each role."""
     merged: dict[str, int] = {}
     for objection in objections:
-        for role, count in ((isinstance(objection.answer, Hold) and objection.answer.needs) or {}).items():
+        for role, count in objection.needs.items():
             merged[role] = max(count, merged.get(role, 0))
-    return merged
+    unnamed = merged.pop(ANYONE, 0) - sum(count for role, count in merged.items() if role != PRINCIPAL)
+    return merged | {ANYONE: unnamed} if unnamed > 0 else merged
 
 
 def with_objections(decision: Decision, objections: Sequence[Objection], mode: str) -> Decision:

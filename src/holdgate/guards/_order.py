@@ -5,7 +5,7 @@ from typing import Any
 
 from holdgate.core._json import digest
 from holdgate.guards._durations import Time, in_words, to_seconds
-from holdgate.guards._guard import NOT_RUN, Examination, Guard, Otherwise
+from holdgate.guards._guard import NOT_RUN, Approvers, Examination, Guard, Otherwise
 from holdgate.guards._guarded_call import GuardedCall, argument, as_key
 from holdgate.guards._matching import Matcher, Rules, texts_of
 from holdgate.guards._objections import Deny, Hold
@@ -26,10 +26,11 @@ class _Order(Guard):
         same: str | Iterable[str] = (),
         within: Time | None = None,
         otherwise: Otherwise = "deny",
+        needs: Approvers = None,
         name: str | None = None,
         enforce: bool = True,
     ) -> None:
-        self._declare(tools, name, enforce, otherwise)
+        self._declare(tools, name, enforce, otherwise, needs)
         self._earlier = Matcher(earlier, narrow=self._narrow)
         self._same = sorted(texts_of(same, "argument's name", optional=True))
         self._seconds = None if within is None else to_seconds(within, f"{self.name}: within")
@@ -70,7 +71,7 @@ class After(_Order):
     """Objects unless the thread has an applied call that matches `earlier`, with the same values for `same`.
 
     `earlier` matches narrowly, as an allow rule does, and only a lone command. A call that was undone, or is older than
-    `within`, does not count. `tools`, `name` and `enforce` are as for `Guard`.
+    `within`, does not count. The other arguments are as for `Guard`.
     """
 
     _narrow = True

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from holdgate.core._errors import WiringError
 from holdgate.core._json import digest, plain
 from holdgate.core._text import quote
-from holdgate.guards._guard import NOT_RUN, Examination, Guard, Otherwise
+from holdgate.guards._guard import NOT_RUN, Approvers, Examination, Guard, Otherwise
 from holdgate.guards._guarded_call import GuardedCall, argument, comparable, items_of
 from holdgate.guards._matching import Matcher, Rules, texts_of
 from holdgate.guards._objections import Deny, Hold
@@ -23,8 +23,8 @@ _MOST_NAMED = 3
 class Origin(Guard):
     """Objects to a value that neither stands whole in one of the thread's prompts nor equals one from `sources`.
 
-    Case is ignored, lists are judged item by item, and an absent or null argument passes. `tools`, `name` and `enforce`
-    are as for `Guard`.
+    Case is ignored, lists are judged item by item, and an absent or null argument passes. The other arguments are as
+    for `Guard`, but by default the principal may lift its hold too.
 
     Args:
         arguments: The argument to judge, or a list of them.
@@ -33,7 +33,7 @@ class Origin(Guard):
         pattern: A regular expression. Its matches within a value are judged, in place of the whole value.
     """
 
-    _reads_prompts = True
+    _reads_prompts = _asks_the_principal = True
 
     def __init__(
         self,
@@ -43,10 +43,11 @@ class Origin(Guard):
         sources: str | Iterable[str] = (),
         pattern: str | re.Pattern[str] | None = None,
         otherwise: Otherwise = "hold",
+        needs: Approvers = None,
         name: str | None = None,
         enforce: bool = True,
     ) -> None:
-        self._declare(tools, name, enforce, otherwise)
+        self._declare(tools, name, enforce, otherwise, needs)
         self._arguments = texts_of(arguments, "argument's name")
         self._sources = {text: _TrustedField.parse(text) for text in texts_of(sources, "source", optional=True)}
         self._pattern = None if pattern is None else _compiled(pattern, self.name)

@@ -11,6 +11,7 @@ from holdgate.core._decide import Decision, Subject, Verdict
 from holdgate.core._errors import LedgerError, describe
 from holdgate.core._result import Result, without_secrets
 from holdgate.core._steps import JudgedCall, K
+from holdgate.core._text import visible
 from holdgate.guards._guard import (
     Guard,
     charges_at_start,
@@ -109,6 +110,7 @@ class Guarding:
         """Put every objection to a call into the audit trail, enforced or not. Those `known` are there already."""
         setting, call = self._setting, result.call
         about = {"run_id": run_id, "record_id": result.proposal_id, "gate": setting.gate, "thread": setting.thread}
+        about["principal"] = setting.principal and visible(setting.principal)
 
         def note(objection: Objection) -> None:
             verdict = "deny" if isinstance(objection.answer, Deny) else "hold"
@@ -159,6 +161,9 @@ class Guarding:
                 found.charges[charge] = guard
             if remark:
                 found.remarks.append(remark)
+            # A later guard may take for granted what this one has refused, and tell the model what it must not learn.
+            if objection is not None and objection.enforced and isinstance(objection.answer, Deny):
+                break
         return found
 
 

@@ -5,7 +5,9 @@ import unicodedata
 from collections.abc import Iterable
 
 from holdgate.core._json import digest
+from holdgate.core._text import visible
 from holdgate.guards._guarded_call import Setting
+from holdgate.ledger._memory import PROMPTS
 
 MOST_CHARACTERS = 1_000_000
 """Of one thread's prompts. Past that the oldest are forgotten, which can only make a guard stricter."""
@@ -29,7 +31,9 @@ def store_prompt(setting: Setting, text: str) -> None:
         return prompts
 
     if setting.thread is not None and text.strip() and text not in prompts_of(setting):
-        setting.ledger().memory.update(_key(setting, setting.gate), add)
+        setting.ledger().memory.update(
+            _key(setting, setting.gate), add, setting.principal and visible(setting.principal)
+        )
 
 
 def forget_prompts(setting: Setting) -> None:
@@ -70,4 +74,4 @@ def is_enclosing(character: str) -> bool:
 
 
 def _key(setting: Setting, gate: str) -> str:
-    return digest([gate, setting.thread, "prompts"])
+    return digest([gate, setting.thread, PROMPTS])

@@ -18,7 +18,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from holdgate.core._decide import is_provisional
-from holdgate.core._errors import describe
+from holdgate.core._errors import PauseError, describe
 from holdgate.core._result import Status
 from holdgate.core._tiers import Tier
 from holdgate.hooks._deadline import JUDGING_SECONDS, RECORDING_SECONDS, Deadline, Overdue
@@ -61,6 +61,12 @@ class BeforeCall:
         return ruling
 
     def answer(self) -> HostAnswer:
+        try:
+            return self._answer()
+        except PauseError as paused:
+            return HostAnswer("deny", str(paused))
+
+    def _answer(self) -> HostAnswer:
         asked_by_host = self.event.moment == "permission"
         if asked_by_host and (self.options.wait is None or self.event.call.name in self.host.dialog_tools):
             return HostAnswer()
@@ -118,7 +124,7 @@ class BeforeCall:
             elif must_record or question or _may_change(ruling):
                 found.command = self._stand_in(self._call.begin(ruling, question), ruling)
         except (Exception, Overdue) as error:
-            if must_record:
+            if must_record or isinstance(error, PauseError):
                 raise
             self.session.warning = f"`holdgate undo` will miss this call: {describe(error)}"
         return found
@@ -150,7 +156,7 @@ class BeforeCall:
             if not (why := rehearsal.needs_real):
                 return (found := self._settle(ruling))
         except Exception as error:
-            if ruling.word != "allow":
+            if ruling.word != "allow" or isinstance(error, PauseError):
                 raise
             why = f"its rehearsal could not be recorded: {describe(error)}"
         finally:

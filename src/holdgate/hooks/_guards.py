@@ -31,7 +31,9 @@ Judged = JudgedCall[HostTool]
 class HostGuards:
     def __init__(self, config: Config, gate: str, thread: str, scope: Scope, ledger: Callable[[], "Ledger"]) -> None:
         self._guards, self.principal = guards_from(config, None), system_user()
-        self._setting = Setting(gate, thread, self.principal, BLOCKING, lambda: scope, ledger, _no_context)
+        self._setting = Setting(
+            gate, thread, self.principal, BLOCKING, lambda: scope, ledger, _no_context, principal_is_owner=True
+        )
         self._guarding = Guarding(self._guards, self._setting, "default")
         self._judged: Sequence[Judged] = ()
 

@@ -107,6 +107,7 @@ class HostCall:
     def begin_approved(self, proposal: Record) -> tuple[Record, Ruling]:
         """Judge an approved call again, and use its approval up. Raises `Refused` if it may not run."""
         with Deadline(RECORDING_SECONDS, "started"):
+            life.check_pauses(self._turns.ledger, proposal)
             ruling, refusal = self._recheck(proposal)
             # Where the host itself asked, the call has begun already.
             first = self._turns.running() if self._event.moment == "permission" else None
@@ -180,6 +181,7 @@ class HostCall:
         caller = life.Caller(Door.HOOK, *where, self._rules.scope, self._rules.rulebook)
         changes_files = decision.tier is not Tier.READ_ONLY and kind_of(event.parts[0]) in ("shell", "edit")
         facts = {**(facts or {}), "undoable": changes_files}
+        facts["judged_by"] = {"tool": {"names": list(dict.fromkeys(call.name for call in (event.call, *event.parts)))}}
         if event.in_subagent:
             facts["in_subagent"] = True
         run_id, position = self._turns.next_place()

@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from holdgate.ledger._leases import Leases
 from holdgate.ledger._lifecycle import NEXT, Step
 from holdgate.ledger._limits import HELD_CALLS
 from holdgate.ledger._memory import ThreadMemory
+from holdgate.ledger._pauses import Pause, Paused, Pauses, pauses_for_a_start
 from holdgate.ledger._reading import SELECT_CALLS, Reader, find_twin, record_of
 from holdgate.ledger._records import Charge, Ending, Record, Transition
 from holdgate.ledger._trail import REMINDED, Trail, append_event, append_note
@@ -23,6 +24,9 @@ from holdgate.ledger.database._database import Database
 
 if TYPE_CHECKING:
     from holdgate.ledger._counters import Counters
+
+Stops = Callable[[Pause], bool]
+"""Says whether a pause stops the call at hand."""
 
 _REMINDERS_AT_ONCE = 200
 _REMEMBERED_STARTS = 10_000
@@ -40,6 +44,7 @@ class Ledger(Reader):
         super().__init__(database)
         self.trail = Trail(database)
         self.memory = ThreadMemory(database)
+        self.pauses = Pauses(database)
         self.keys = RunKeys(database, lease)
         self.leases = Leases(lease, lambda attempts: _renew(database, attempts, lease))
         self._counted: dict[str, tuple[int, int]] = {}  # For each gate, its held calls and the newest `seq` then.
@@ -60,6 +65,7 @@ class Ledger(Reader):
         taken: Collection[str] = (),
         charges: Collection[Charge] = (),
         lease: float | None = None,
+        stops: Stops | None = None,
     ) -> Record:
         """Store a new record, and return it; a running one is leased until `finish`.
 
@@ -68,7 +74,7 @@ class Ledger(Reader):
         If a record that is not among `taken` already stands for it, that one is returned instead: an undo of the same
         call, or an unfinished proposal of another run whose fingerprint is `twin`. A held one is refused with
         `LedgerError` if its gate already holds `HELD_CALLS`. If one of the `charges` would pass its limit,
-        `OverLimit` is raised and nothing is stored.
+        `OverLimit` is raised and nothing is stored. So is `Paused`, if there is a pause that `stops` it.
         """
         if record.status is Status.RUNNING:
             record, ttl = record._replace(attempt=record.id), self.leases.seconds if lease is None else lease
@@ -78,6 +84,8 @@ class Ledger(Reader):
         with self.database.writing(lock=twin or record.undoes) as connection:
             if (twin or record.undoes) and (found := find_twin(connection, record, twin, taken)):
                 return found
+            if stops and (pause := next(filter(stops, pauses_for_a_start(connection, approved=False)), None)):
+                raise Paused(pause)
             if full:
                 raise LedgerError(
                     f"the gate {quote(record.gate)} already holds {HELD_CALLS:,} calls, which is the limit; "
@@ -92,12 +100,17 @@ class Ledger(Reader):
             self.leases.hold(record.id)
         return record if ttl is None else record._replace(deadline=record.created_at + ttl)
 
-    def advance(self, *transitions: Transition) -> list[Record] | None:
-        """Take all of the steps, or none: None means that someone else changed one of the records first."""
+    def advance(self, *transitions: Transition, stops: Stops | None = None) -> list[Record] | None:
+        """Take all of the steps, or none: None means that someone else changed one of the records first.
+
+        Raises `Paused` if there is a pause that `stops` them.
+        """
         ready = [self._ready(transition) for transition in transitions]
         records = []
         try:
             with self.database.writing() as connection:
+                if stops and (pause := next(filter(stops, pauses_for_a_start(connection, approved=True)), None)):
+                    raise Paused(pause)
                 for transition in ready:
                     if (record := write_transition(connection, transition)) is None:
                         raise _Overtaken
@@ -139,6 +152,7 @@ class Ledger(Reader):
         """Give a gate's calls to another name and project. Their events stay as written, and one more says so."""
         with self.database.writing() as connection:
             update = "UPDATE holdgate_calls SET gate = :new, project = :project WHERE gate = :old"
+            connection.run("UPDATE holdgate_pauses SET gate = :new WHERE gate = :old", old=old, new=new)
             if calls := connection.run(update, old=old, new=new, project=connection.json(project)):
                 append_note(connection, "gate_renamed", None, {"from": old, "calls": calls}, gate=new)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from holdgate.ledger._erasing import altering_the_trail
 from holdgate.ledger._lifecycle import UNFINISHED, sql_list
 from holdgate.ledger._memory import FORMER_GATE_NAMES
 from holdgate.ledger.database._connection import Connection
@@ -48,7 +49,7 @@ def delete_leftovers(database: Database, before: float, last_event: int) -> None
 
 def _delete(database: Database, table: str, key: str, unwanted: str, **values: Any) -> None:
     for batch in _batches(database, f"SELECT {key}, 1 FROM {table} WHERE {unwanted} AND {{only}}", key, **values):
-        with _briefly(database) as connection:
+        with _briefly(database) as connection, altering_the_trail(connection):
             connection.run(f"DELETE FROM {table} WHERE {key} IN :batch AND {unwanted}", batch=batch, **values)
 
 

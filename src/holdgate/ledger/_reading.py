@@ -5,9 +5,10 @@ from typing import Any
 
 from holdgate.core._result import Status
 from holdgate.ledger._lifecycle import MAY_HAVE_RUN, UNFINISHED, Step, sql_list
-from holdgate.ledger._records import Door, Record
+from holdgate.ledger._records import Record
 from holdgate.ledger._writing import column_values, lapse
-from holdgate.ledger.database._connection import NOW, Connection, Row, from_json
+from holdgate.ledger._writing import record_of as record_of
+from holdgate.ledger.database._connection import NOW, Connection
 from holdgate.ledger.database._database import Database
 
 SHORT_THREAD_CHARACTERS = 500
@@ -51,6 +52,10 @@ class Reader:
     def gates(self) -> list[str]:
         """The names of the gates that have recorded a call."""
         return self.database.column("SELECT DISTINCT gate FROM holdgate_calls")
+
+    def tools(self) -> list[str]:
+        """The names of the tools whose calls have been recorded."""
+        return self.database.column("SELECT DISTINCT tool FROM holdgate_calls")
 
     def find(
         self,
@@ -162,15 +167,6 @@ class Reader:
 
     def _records(self, query: str, **values: Any) -> list[Record]:
         return [record_of(row) for row in self.database.rows(query, **values)]
-
-
-def record_of(row: Row) -> Record:
-    """Read a row that starts with a record's fields."""
-    fields = dict(zip(Record._fields, row, strict=False))
-    for name in ("request", "ending", "needs", "project"):
-        fields[name] = from_json(fields[name])
-    fields |= {"status": Status(fields["status"]), "door": Door(fields["door"]), "proposal": bool(fields["proposal"])}
-    return Record._make(fields.values())
 
 
 def find_twin(connection: Connection, record: Record, twin: str | None, taken: Collection[str]) -> Record | None:

@@ -16,6 +16,8 @@ from holdgate.ledger._limits import EVENT_CHARACTERS, OUTPUT_CHARACTERS, cut, cu
 if TYPE_CHECKING:
     from fractions import Fraction
 
+    from holdgate.core._decide import Kind
+
 
 class Door(StrEnum):
     """The way by which a call came in."""
@@ -39,12 +41,26 @@ class Fate(StrEnum):
     """It may have been declined."""
 
 
+class Traits(TypedDict, total=False):
+    """How rules saw a call's tool, so that a process without the tool can match rules against the call."""
+
+    names: list[str]
+    kind: "Kind"
+    tier: str  # With a kind, the tier that the policy started from.
+    hold: str
+    defaults: dict[str, Any]  # The arguments to which declared defaults add something, as the tool gets them.
+
+
 class JudgedBy(TypedDict, total=False):
     """What a call was judged by, beside the deciding rule, which its `decision` names."""
 
     mode: str
     guard: list[str]  # The names of the guards that objected.
     policy: str  # A digest of the policy.
+    tool: Traits
+    grants: list[str]
+    guard_in_code: list[str]  # Those of the guards that objected which no file describes.
+    volatile: bool  # The decision rested on files.
 
 
 class Request(TypedDict, total=False):
@@ -84,6 +100,7 @@ class Request(TypedDict, total=False):
     files: dict[str, str | None]  # For a coding agent's proposal, the real paths that it named, with their digests.
     undoable: bool
     same_as: str  # The proposal of an earlier program that this call reused.
+    forgotten: bool  # All that its principal said or was told in it has been erased.
 
 
 class Ending(TypedDict, total=False):
@@ -101,6 +118,8 @@ class Ending(TypedDict, total=False):
     hold_rest: bool  # If the call that it follows does not succeed, it is held again, not skipped.
     votes: dict[str, list[str]]  # Who has approved the present arguments, with their roles.
     only_votes: list[int]  # From the first of these two versions to the second, nothing but votes has changed.
+    decided_at: float  # When people approved or declined it.
+    approved_in: str  # The identity of the PostgreSQL database in which it was approved.
     before: Any  # What the premise read just before the call ran.
     reading: dict[str, Any]  # `before`, `after` and `diff` of what a prepared call really did.
     observed: Any  # What it read just after.
@@ -246,6 +265,7 @@ class Event(NamedTuple):
     status: str | None
     by: str | None
     detail: dict[str, Any]
+    principal: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {**self._asdict(), "at": self.at.isoformat()}

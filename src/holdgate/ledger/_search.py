@@ -66,8 +66,9 @@ class Searcher:
 
     def __init__(self, database: Database, audience: Audience) -> None:
         self._database, self._audience = database, audience
+        roles = [*audience.roles, "*"]  # Everyone may fill the place that names no role.
         # How each role starts in the JSON of `needs`. A database that is not in UTF-8 holds it with escapes.
-        spellings = {json.dumps(role, ensure_ascii=escaped) for role in audience.roles for escaped in (False, True)}
+        spellings = {json.dumps(role, ensure_ascii=escaped) for role in roles for escaped in (False, True)}
         keys = sorted(f"{start}{spelling}:" for spelling in spellings for start in "{,")
         self._role_keys = {f"role{number}": key for number, key in enumerate(keys)}
 

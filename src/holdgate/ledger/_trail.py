@@ -1,4 +1,7 @@
-"""The audit trail. Events are written in the transaction of the change that they tell of, and never altered."""
+"""The audit trail. Events are written in the transaction of the change that they tell of, and never altered.
+
+The database refuses to change or delete one, except in a transaction of `prune` or `forget`.
+"""
 
 import time
 from collections.abc import Iterator
@@ -11,7 +14,7 @@ from holdgate.ledger.database._database import Database
 REMINDED = "reminded"
 """The event which notes that a proposal has waited too long."""
 
-_COLUMNS = ("at", "event", "record_id", "run_id", "gate", "thread", "tool", "status", "actor", "detail")
+_COLUMNS = ("at", "event", "record_id", "run_id", "gate", "thread", "tool", "status", "actor", "detail", "principal")
 SELECT_EVENTS = f"SELECT seq, {', '.join(_COLUMNS)} FROM holdgate_events"
 _PAGE = 1000
 
@@ -90,6 +93,7 @@ def append_event(connection: Connection, record: Record, event: str, by: str | N
         "tool": record.tool,
         "status": record.status.value,
         "actor": by,
+        "principal": record.principal,
     }
     _append(connection, row, record.trail(with_request=with_request))
 
@@ -103,8 +107,8 @@ def append_note(
 
 def event_of(row: Row) -> Event:
     """Read a row of `SELECT_EVENTS`."""
-    seq, at, *about, detail = row
-    return Event._make((seq, moment(at), *about, from_json(detail)))
+    seq, at, *about, detail, principal = row
+    return Event._make((seq, moment(at), *about, from_json(detail), principal))
 
 
 def _append(connection: Connection, row: dict[str, Any], detail: dict[str, Any]) -> None:

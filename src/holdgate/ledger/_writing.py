@@ -7,11 +7,12 @@ from typing import Any
 
 from holdgate.core._ids import new_id
 from holdgate.core._result import Status
+from holdgate.ledger._erasing import has_needless_secrets, overwrite, without_secrets
 from holdgate.ledger._lifecycle import LAPSES, NEXT, UNFINISHED, Step
-from holdgate.ledger._records import Record, Transition
+from holdgate.ledger._records import Door, Record, Transition
 from holdgate.ledger._search_words import words_of
 from holdgate.ledger._trail import append_event
-from holdgate.ledger.database._connection import NOW, Connection
+from holdgate.ledger.database._connection import IDENTITY, NOW, Connection, Row, from_json
 from holdgate.ledger.database._database import Database
 
 _GIVEN = (*(name for name in Record._fields if name not in ("seq", "deadline")), "words")
@@ -36,8 +37,17 @@ def column_values(connection: Connection, fields: dict[str, Any]) -> dict[str, A
     return values
 
 
+def record_of(row: Row) -> Record:
+    """Read a row that starts with a record's fields."""
+    fields = dict(zip(Record._fields, row, strict=False))
+    for name in ("request", "ending", "needs", "project"):
+        fields[name] = from_json(fields[name])
+    fields |= {"status": Status(fields["status"]), "door": Door(fields["door"]), "proposal": bool(fields["proposal"])}
+    return Record._make(fields.values())
+
+
 def write_record(connection: Connection, record: Record, ttl: float | None) -> None:
-    row = column_values(connection, record._asdict())
+    row = column_values(connection, (without_secrets(record) if has_needless_secrets(record) else record)._asdict())
     connection.execute(_INSERT, row | {"words": words_of(record), "ttl": ttl})
     event = Step.START if record.status is Status.RUNNING else record.status
     append_event(connection, record, event, record.request.get("by"), with_request=True)
@@ -46,7 +56,12 @@ def write_record(connection: Connection, record: Record, ttl: float | None) -> N
 def write_transition(connection: Connection, transition: Transition) -> Record | None:
     """Take one step, and return the record after it, or None if someone else got to it first."""
     old, ttl, fields = transition.record, transition.ttl, _changed_fields(transition)
+    if fields["status"] is Status.APPROVED and not connection.is_sqlite:
+        fields["ending"]["approved_in"] = connection.value(f"SELECT {IDENTITY}")
     record = old._replace(deadline=None if ttl is None else fields["updated_at"] + ttl, **fields)
+    if has_needless_secrets(record):
+        erased, connection.has_erased = without_secrets(record), True
+        fields |= {"request": erased.request, "ending": erased.ending}
     update = _update(*fields)
     if transition.only_if_overdue:
         update += f" AND deadline < {NOW}"
@@ -56,6 +71,8 @@ def write_transition(connection: Connection, transition: Transition) -> Record |
     if connection.execute(update, column_values(connection, fields) | more).rowcount != 1:
         return None
     _settle_charges(connection, transition, record)
+    if record.undoes and record.status is Status.APPLIED:
+        _erase_secrets_of(connection, record.undoes)
     said = record._replace(ending=transition.ending or {})
     append_event(connection, said, transition.step, transition.by, with_request=transition.request is not None)
     return record
@@ -95,11 +112,21 @@ def _changed_fields(transition: Transition) -> dict[str, Any]:
         fields["request"] = transition.request
     if step in _DECIDING:
         fields |= {"decided_by": transition.by, "follows": transition.follows}
+        if old.status is Status.HELD:
+            fields["ending"]["decided_at"] = fields["updated_at"]
     if step is Step.RETURN:
         fields |= {"decided_by": None, "follows": None}
     if step is Step.START:
         fields["attempt"] = new_id()
     return fields
+
+
+def _erase_secrets_of(connection: Connection, undone: str) -> None:
+    """Erase the secrets that a call has kept for its undo."""
+    for row in connection.rows(f"SELECT {', '.join(Record._fields)} FROM holdgate_calls WHERE id = :id", id=undone):
+        record = record_of(row)
+        if record.request.get("secrets") or record.request.get("asked_secrets"):
+            overwrite(connection, without_secrets(record))
 
 
 def _settle_charges(connection: Connection, transition: Transition, record: Record) -> None:

@@ -1,7 +1,10 @@
 """Running a call that the ledger already shows as started, and recording how it ended."""
 
+import os
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import lru_cache
 
 from holdgate.core._errors import LedgerError
 from holdgate.core._prepared import UNREAD, Reading
@@ -10,13 +13,29 @@ from holdgate.core.tools._dispatch import dispatch
 from holdgate.core.tools._premises import Preparer
 from holdgate.core.tools._tool import Tool, effect_of
 from holdgate.ledger._records import Ending, Record
+from holdgate.policy._files._secret_values import SecretMask, mask_for
 from holdgate.runtime import _life as life
 from holdgate.runtime._session import GateContext
 
+_MASK_SECONDS = 60
 
-def file_side_effects(ctx: GateContext) -> None:
+
+async def run_handler(tool: Tool, ctx: GateContext) -> Result:
+    """Dispatch a call, file what it emitted, and mask the secrets that its error repeats."""
+    result = await dispatch(tool, ctx)
     if ctx.emitted:
         ctx.session.setup.side_effects.put(ctx.call.id, ctx.emitted)
+    if result.error:
+        period = int(time.monotonic() // _MASK_SECONDS)
+        mask = await ctx.pace.settle(_mask, ctx.session.scope.folders, tuple(os.environ.items()), period)
+        result.error, result.reason = mask.within(result.error), mask.text(result.reason)
+    return result
+
+
+@lru_cache(maxsize=16)
+def _mask(folders: tuple[str, ...], environment: tuple[tuple[str, str], ...], period: int) -> SecretMask:
+    """Finding the secret files takes milliseconds, so one mask serves for a `period`."""
+    return mask_for(folders, dict(environment))
 
 
 def _is_undoable(tool: Tool, ctx: GateContext, record: Record) -> bool:
@@ -39,8 +58,7 @@ async def attempt(
     """Run a started call, and record its end. `confirm` may say why a call that seemed to succeed has failed."""
     setup, pace = ctx.session.setup, ctx.pace
     try:
-        result = await dispatch(tool, ctx)
-        file_side_effects(ctx)
+        result = await run_handler(tool, ctx)
         if not life.can_end_as(result.status):
             result.error, result.status = f"the handler reported {result.status}, which ends no call", Status.FAILED
         if confirm is not None and result.status is Status.APPLIED:

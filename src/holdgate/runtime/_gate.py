@@ -18,6 +18,7 @@ from holdgate.core.tools._catalog import catalog_of
 from holdgate.core.verification._verifiers import Verifier
 from holdgate.policy._policy import Policy, rulebook_of
 from holdgate.runtime._caller import calling_file, note_ledger_of, project_of_file
+from holdgate.runtime._contracts import announce_contracts
 from holdgate.runtime._guarding import record_prompt
 from holdgate.runtime._inputs import UNSET, Args, Folder
 from holdgate.runtime._lookup import find_record
@@ -228,14 +229,17 @@ class Gate:
     ) -> Result:
         return await run_one(self._start(YIELDING, state, cwd, thread, principal), name, params)
 
-    def record_prompt(self, thread: str, text: str) -> None:
-        """Tell the guards the user's own words in a thread. `Origin` trusts the values that stand in them."""
+    def record_prompt(self, thread: str, text: str, *, principal: str | None = None) -> None:
+        """Tell the guards the user's own words in a thread. `Origin` trusts the values that stand in them.
+
+        With `principal`, `forget` finds the words even in a thread that has no recorded call.
+        """
         if thread is None:
             raise WiringError("a prompt belongs to a thread; name the one that its calls will run in")
-        record_prompt(Session(self._setup, thread), text)
+        record_prompt(Session(self._setup, thread, principal=principal), text)
 
-    async def arecord_prompt(self, thread: str, text: str) -> None:
-        await YIELDING.block(self.record_prompt, thread, text)
+    async def arecord_prompt(self, thread: str, text: str, *, principal: str | None = None) -> None:
+        await YIELDING.block(self.record_prompt, thread, text, principal=principal)
 
     def pop_side_effect(self, call_id: str | None) -> Any:
         """What a call's handler emitted, once; then None. Several emissions come as a list."""
@@ -243,12 +247,14 @@ class Gate:
 
     def pending(self, *, thread: str | None = None, limit: int | None = None) -> list[Proposal]:
         """This gate's held proposals, oldest first."""
+        announce_contracts(self._setup)
         return self.approvals.pending(gate=self.name, thread=thread, limit=limit)
 
     async def apending(self, *, thread: str | None = None, limit: int | None = None) -> list[Proposal]:
         return await YIELDING.block(self.pending, thread=thread, limit=limit)
 
     def proposal(self, id: ProposalRef) -> Proposal:
+        announce_contracts(self._setup)
         return self.approvals.proposal(id)
 
     async def aproposal(self, id: ProposalRef) -> Proposal:

@@ -9,6 +9,7 @@ What must stay true:
 
 - A change is recorded, and counted by the guards, before its effect starts.
 - Of all who begin one approved call, exactly one gets its record.
+- No change is held or begun once a pause of it has been set. Both steps then raise `Paused`.
 - An approval covers only what its approver was shown.
 
 The steps block on the ledger. The hook loads this module in a cold process, so it imports nothing heavy.
@@ -16,6 +17,7 @@ The steps block on the ledger. The hook loads this module in a cold process, so 
 
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from holdgate.core._call import ToolCall
@@ -27,10 +29,12 @@ from holdgate.core._sync_async import Pace
 from holdgate.core._tiers import Tier
 from holdgate.guards._objections import Objection, merged_needs
 from holdgate.ledger._lifecycle import NEXT, Step
+from holdgate.ledger._pauses import Paused
 from holdgate.ledger._records import Door, Ending, Record, Request, Transition
 from holdgate.policy._rulebook import Rulebook
 from holdgate.runtime._inputs import label
 from holdgate.runtime._quorum import still_needed
+from holdgate.runtime._recorded_calls import stops
 
 if TYPE_CHECKING:
     from holdgate.ledger._ledger import Ledger
@@ -91,7 +95,15 @@ def new_record(
         "folders": list(caller.scope.folders),
     }
     if facts:
+        judged_by = request["judged_by"] | facts.get("judged_by", {})
         request |= facts
+        request["judged_by"] = judged_by
+    if caller.scope.grants:
+        request["judged_by"]["grants"] = list(caller.scope.grants)
+    if decision.volatile:
+        request["judged_by"]["volatile"] = True
+    if in_code := [objection.guard for objection in objections if objection.in_code]:
+        request["judged_by"]["guard_in_code"] = in_code
     if objections:
         request["objections"], request["needs"] = [each.key for each in objections], merged_needs(objections)
     if (thread := label(caller.thread)) != caller.thread:
@@ -150,7 +162,7 @@ def hold(
         needs=request.get("needs") or None,
         changes_id=reading.changes_id,
     )
-    return ledger.add(proposal, ttl=expires_after, twin=fingerprint, taken=taken)
+    return ledger.add(proposal, ttl=expires_after, twin=fingerprint, taken=taken, stops=partial(stops, proposal))
 
 
 async def wait(pace: Pace, look: Callable[[], Awaitable[T]], is_over: Callable[[T], bool], timeout: float | None) -> T:
@@ -184,13 +196,19 @@ def unanswered(proposal: Record, objections: Sequence[Objection]) -> list[Object
     if still_needed(merged_needs(objections), proposal.ending.get("votes", {})):
         return list(objections)
     seen, edited = seen_objections(proposal), "asked" in proposal.request
-    # After an edit, the votes answer an objection that has needs.
-    return [each for each in objections if each.key not in seen and not (edited and merged_needs([each]))]
+    return [each for each in objections if each.key not in seen and not (edited and each.asks_for_votes)]
 
 
 def seen_objections(proposal: Record) -> list[str]:
     """The keys of the guards' objections that a proposal's approvers were shown."""
     return proposal.ending.get("objections", proposal.request.get("objections", []))
+
+
+def check_pauses(ledger: "Ledger", proposal: Record) -> None:
+    """Raise `Paused` if an approved call is to wait. Judging it now could end it, and a pause must lose nothing."""
+    for pause in ledger.pauses.present():
+        if stops(proposal, pause):
+            raise Paused(pause)
 
 
 def begin(
@@ -206,7 +224,8 @@ def begin(
 ) -> Record | None:
     """Record that a new or an approved call starts. Its effect may follow only if its own record comes back.
 
-    Raises `OverLimit`, and stores nothing, if one of the guards' `charges` would pass its limit.
+    Raises `OverLimit`, and stores nothing, if one of the guards' `charges` would pass its limit. Raises
+    `Paused` likewise.
 
     Args:
         lease: How long it may run, if another process is to end it. By default this process keeps it alive.
@@ -218,9 +237,10 @@ def begin(
         ending["audit"] = dict(reading.audit)
     if record.status is not Status.APPROVED:
         record = record._replace(ending=record.ending | ending, changes_id=reading.changes_id)
-        return ledger.add(record, twin=twin, taken=taken, charges=charges, lease=lease)
+        return ledger.add(record, twin=twin, taken=taken, charges=charges, lease=lease, stops=partial(stops, record))
     start = Transition(record, Step.START, ending=ending, request=record.request, charges=charges, ttl=lease)
-    started = ledger.advance(start._replace(changes_id=reading.changes_id or "", only_if_unlocked=not waits))
+    start = start._replace(changes_id=reading.changes_id or "", only_if_unlocked=not waits)
+    started = ledger.advance(start, stops=partial(stops, record))
     return started[0] if started else None
 
 
@@ -228,7 +248,10 @@ def carry_over(ledger: "Ledger", proposal: Record, run_id: str, position: int) -
     """Use an approval up for a new record in a later run, which is then to begin. None if it is used up already."""
     id, now, reason = new_id(), time.time(), proposal.ending["reason"]
     went_on: Ending = {"reason": f"{reason}, and ran in a later turn, as {id}"}
-    if ledger.advance(Transition(proposal, Step.SKIP, ending=went_on, changes_id="")) is None:
+    if (
+        ledger.advance(Transition(proposal, Step.SKIP, ending=went_on, changes_id=""), stops=partial(stops, proposal))
+        is None
+    ):
         return None
     record = proposal._replace(id=id, run_id=run_id, position=position, created_at=now, updated_at=now, version=1)
     return record._replace(

@@ -62,10 +62,12 @@ class Proposal:
     principal: str | None = field(repr=False, default=None)
     """The person or tenant for whom the agent acted."""
     needs: dict[str, int] = field(repr=False, default_factory=dict)
-    """How many approvers of each role it takes. If this is empty, one approval by anyone is enough."""
+    """How many approvers of each role it takes, where `*` is anyone but the principal. If empty, anyone may approve."""
     votes: dict[str, str] = field(repr=False, default_factory=dict)
     """Who has approved it, with the role that they fill."""
     still_needed: dict[str, int] = field(repr=False, default_factory=dict)
+    hindrance: str = field(repr=False, default="")
+    """Why it could not start now, even if it were approved: a pause, or a deploy that has changed its contract."""
     _door: Door = field(repr=False, default=Door.GATE)
 
     def to_dict(self) -> dict[str, Any]:
@@ -92,7 +94,7 @@ def run_id_of(ref: RunRef) -> str:
     return ref.id if isinstance(ref, Outcome) else ref
 
 
-def proposal_of(record: Record) -> Proposal:
+def proposal_of(record: Record, hindrance: str = "") -> Proposal:
     request, ending, scrub = record.request, record.ending, record.scrub
     decision, fill, asked = request.get("decision", {}), request.get("fill"), request.get("asked")
     needs, votes = record.needs or {}, ending.get("votes", {})
@@ -136,6 +138,7 @@ def proposal_of(record: Record) -> Proposal:
         needs=dict(needs),
         votes=places(needs, votes),
         still_needed=still_needed(needs, votes),
+        hindrance=hindrance,
         _door=record.door,
     )
 
@@ -178,6 +181,8 @@ def with_review(result: Result, record: Record) -> Result:
 
 def who_runs(proposal: Proposal) -> str:
     """What is still to come for a proposal that is approved and has not run."""
+    if proposal.hindrance:
+        return proposal.hindrance
     if proposal._door is Door.AGENT:
         return "Its tool belongs to an agent, so it runs when that agent's run is resumed. No worker takes it up."
     if proposal.needs_state:

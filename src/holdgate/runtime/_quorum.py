@@ -3,36 +3,49 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+from holdgate.guards._objections import ANYONE, PRINCIPAL
 from holdgate.ledger._records import Record
+from holdgate.runtime._inputs import person
 
-PRINCIPAL = "principal"
 Votes = Mapping[str, Sequence[str]]
 """Each approver, with the roles that they could fill."""
 
 
-def roles_for(record: Record, name: str, roles: Iterable[str]) -> list[str]:
-    """The roles in which a person may decide. The proposal's principal has that role alone, and nobody else has it."""
+def roles_for(record: Record, by: str | None, roles: Iterable[str]) -> list[str]:
+    """The roles in which a person may decide. The proposal's principal has that role alone, and nobody else has it.
+
+    A decision by nobody in particular is the application's own.
+    """
+    if not by:
+        return [ANYONE]
+    name = person(by)
     if record.principal is not None and name.casefold() == record.principal.casefold():
         return [PRINCIPAL] if name == record.principal else []
-    return [role for role in ([roles] if isinstance(roles, str) else roles) if role != PRINCIPAL]
+    return [*(role for role in ([roles] if isinstance(roles, str) else roles) if role != PRINCIPAL), ANYONE]
+
+
+def may_decline(record: Record, by: str | None, roles: Iterable[str]) -> bool:
+    """Whether a person may reject or redirect a proposal. Its principal may, unless it is only for certain roles."""
+    needs = record.needs or {}
+    return needs.keys() <= {ANYONE} or not needs.keys().isdisjoint(roles_for(record, by, roles))
 
 
 def places(needs: Mapping[str, int], votes: Votes) -> dict[str, str]:
     """The role that each approver fills, chosen so that the most places are filled."""
     filled: dict[str, str] = {}
 
-    def seat(person: str, tried: set[str]) -> bool:
-        for role in votes[person]:
+    def seat(voter: str, tried: set[str]) -> bool:
+        for role in votes[voter] if PRINCIPAL in votes[voter] else [*votes[voter], ANYONE]:
             if role in needs and role not in tried:
                 tried.add(role)
                 holders = [other for other, theirs in filled.items() if theirs == role]
                 if len(holders) < needs[role] or any(seat(other, tried) for other in holders):
-                    filled[person] = role
+                    filled[voter] = role
                     return True
         return False
 
-    for person in votes:
-        seat(person, set())
+    for voter in votes:
+        seat(voter, set())
     return filled
 
 

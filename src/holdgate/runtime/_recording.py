@@ -3,15 +3,16 @@
 from collections.abc import Callable, Sequence
 
 from holdgate.core._call import ToolCall
-from holdgate.core._decide import Decision
+from holdgate.core._decide import Decision, Subject
 from holdgate.core._result import Status
 from holdgate.core._sync_async import Pace
-from holdgate.core.contracts._secrets import find_secrets
+from holdgate.core.contracts._secrets import find_secrets, masked
 from holdgate.core.tools._tool import Tool, approved_schema, can_undo
 from holdgate.guards._objections import Objection
 from holdgate.ledger._records import Record, Request
 from holdgate.policy._policy import rulebook_of
 from holdgate.runtime import _life as life
+from holdgate.runtime._recorded_calls import traits_for
 from holdgate.runtime._session import Session
 from holdgate.runtime._setup import Setup
 
@@ -28,6 +29,7 @@ def new_record(
     decision: Decision,
     by: str,
     objections: Sequence[Objection] = (),
+    subject: Subject | None = None,
 ) -> Record:
     setup = session.setup
     where = setup.door, setup.name, setup.project, session.given_thread, session.principal
@@ -38,6 +40,8 @@ def new_record(
         "own_state": session.own_state,
         "undoable": can_undo(tool, decision.tier),
     }
+    if subject is not None:
+        facts["judged_by"] = {"tool": traits_for(subject, masked(call.args, facts["secrets"]))}
     return life.new_record(caller, id, run_id, position, tool.name, call, decision, objections, facts)
 
 

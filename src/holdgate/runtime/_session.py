@@ -12,6 +12,7 @@ from holdgate.core._decide import Decision, Scope, Subject, decide
 from holdgate.core._errors import StateMissing, ToolError, describe
 from holdgate.core._sync_async import Pace
 from holdgate.core.tools._catalog import catalog_of
+from holdgate.ledger._memory import CONVERSATION
 from holdgate.ledger._records import Record
 from holdgate.policy._policy import rulebook_of
 from holdgate.runtime._inputs import UNSET, Folder, label, root_of
@@ -70,8 +71,9 @@ class Session:
         """Replace a remembered value with what `change` returns, atomically. It must not alter the old value."""
         if self.thread is None:
             return self.setup.memory.update(key, change)
+        whose = label(self.principal) if key == CONVERSATION else None
         return self.setup.ledger.memory.update(
-            thread_key(self.setup.storage, self.setup.name, self.thread, key), change
+            thread_key(self.setup.storage, self.setup.name, self.thread, key), change, whose
         )
 
     def restore(self) -> None:

@@ -41,6 +41,7 @@ def log(
     tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tool's.")] = None,
     status: Annotated[Status | None, typer.Option(metavar="WORD", help="Only those that led to this status.")] = None,
     by: Annotated[str | None, typer.Option(metavar="NAME", help="Only this person's.")] = None,
+    principal: Annotated[str | None, typer.Option(metavar="NAME", help="Only the calls made for this person.")] = None,
     since: Annotated[str | None, typer.Option(metavar="WHEN", help="From 2h, 7d or 2026-08-21 on.")] = None,
     until: Annotated[str | None, typer.Option(metavar="WHEN", help="Up to such a time.")] = None,
     last: Annotated[
@@ -58,7 +59,7 @@ def log(
     start, end = (None if text is None else _when(text) for text in (since, until))
     settings = load_config(config)
     with approvals_from(settings, ledger) as approvals:
-        if format is LogFormat.TEXT and not any([all, run, proposal, thread, gate, tool, status, by]):
+        if format is LogFormat.TEXT and not any([all, run, proposal, thread, gate, tool, status, by, principal]):
             turns = Turns(storage_of(approvals).ledger, os.path.realpath(settings.folder if config else "."))
             if turns.has_an_agent():
                 turns.show(last or 10, start, end)
@@ -66,7 +67,7 @@ def log(
         last = last or (50 if format is LogFormat.TEXT else None)
         events = approvals.log(
             gate=gate, thread=thread, run=run, proposal=proposal, tool=tool, status=status, by=by,
-            since=start, until=end, last=last,
+            principal=principal, since=start, until=end, last=last,
         )  # fmt: skip
         if format is LogFormat.JSON:
             emit({"events": [event.to_dict() for event in events]})
@@ -108,7 +109,8 @@ def _show_events(events: list[Event], last: int | None) -> None:
     for event in events:
         if event.run_id != run and event.run_id:
             thread = f", thread {event.thread}" if event.thread else ""
-            say(Styled(f"run {event.run_id} of {event.gate}{thread}", dim=True))
+            whose = f", for {event.principal}" if event.principal else ""
+            say(Styled(f"run {event.run_id} of {event.gate}{thread}{whose}", dim=True))
         run, detail = event.run_id, event.detail
         what = call_text(event.tool, detail.get("args", {}), 40) if event.tool else _without_tool(detail)
         notes = [f"by {event.by}" if event.by else "", detail.get("rule") if event.tool else ""]

@@ -17,8 +17,9 @@ from holdgate.config._load import Config, load_config
 from holdgate.config._locations import shown_url
 from holdgate.core._errors import ProposalError
 from holdgate.core._ids import is_id
-from holdgate.core._result import Result, Status
+from holdgate.core._result import ON_ITS_WAY, Result, Status
 from holdgate.core._text import plural
+from holdgate.guards._objections import ANYONE, needs_in_words
 from holdgate.ledger._records import Door, Record
 from holdgate.runtime._inputs import UNSET
 from holdgate.runtime._lookup import UnknownId, find_record, find_run
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from holdgate.runtime._gate import Gate
 
 IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The proposal's id, or its first few digits.")]
+
+_WHY_LEFT = {Status.APPROVED: "it is approved; reject it by its id", Status.RUNNING: "it is running"}
 
 
 def pending(
@@ -49,11 +52,15 @@ def pending(
             approvals.proposals([status], gate=gate, thread=thread, limit=limit + 1)
             for status in (Status.HELD, Status.IN_DOUBT, Status.APPROVED)
         )
+        pauses = [pause for pause in approvals.pauses() if gate is None or pause.gate in (None, gate)]
     more, held = len(held) > limit, held[:limit]
     if format is Format.JSON:
         lists = {"proposals": held, "in_doubt": doubtful[:limit], "approved": approved[:limit]}
-        emit({**{name: [proposal.to_dict() for proposal in found] for name, found in lists.items()}, "more": more})
+        documents = {name: [proposal.to_dict() for proposal in found] for name, found in lists.items()}
+        emit({**documents, "pauses": [pause.to_dict() for pause in pauses], "more": more})
         return
+    for pause in pauses:
+        say(Styled(pause.text, "red", bold=True))
     _list_runs(held)
     if held:
         say(f"{plural(len(held), 'call')} held" + ("; there are more, so raise --limit." if more else "."))
@@ -70,6 +77,7 @@ def pending(
         show_next(next_steps(doubtful[0], among_others=len(doubtful) > 1))
     if approved:
         say()
+        _list_runs([proposal for proposal in approved[:limit] if proposal.hindrance])
         say(f"{plural(len(approved[:limit]), 'approved call')} still to run. {who_runs(approved[0])}")
 
 
@@ -157,12 +165,28 @@ def reject(
             whose: dict[str, Any] = {"run": id or None, "thread": thread, "gate": gate}
             who = _decider(settings, by, *approvals.proposals([Status.HELD], **whose))
             rejected = approvals.reject_all(reason, **whose, **who)
+            left = approvals.proposals(ON_ITS_WAY, **whose)
+            _report_rejections(approvals, rejected, left, format)
         else:
-            rejected = [approvals.reject(id, reason, **_decider(settings, by, approvals.proposal(id)))]
-        if many and format is Format.TEXT:
-            say(f"Rejected {plural(len(rejected), 'call')}." if rejected else "Nothing of that is held.")
-        else:
-            _report(approvals, [_result(approvals, proposal) for proposal in rejected], format, many=many)
+            proposal = approvals.reject(id, reason, **_decider(settings, by, approvals.proposal(id)))
+            _report(approvals, [_result(approvals, proposal)], format)
+
+
+def _report_rejections(approvals: Approvals, rejected: list[Proposal], left: list[Proposal], format: Format) -> None:
+    if format is Format.JSON:
+        results = [_result(approvals, proposal).to_dict() for proposal in rejected]
+        emit({"results": results, "left": [proposal.to_dict() for proposal in left]})
+    elif rejected or left:
+        say(f"Rejected {plural(len(rejected), 'call')}.")
+    else:
+        say("Nothing of that is held.")
+    if left and format is Format.TEXT:
+        say(Styled(f"Left {plural(len(left), 'call')}, which may still take effect:", "yellow"))
+        for proposal in left:
+            why = _WHY_LEFT.get(proposal.status) or f"it needs {needs_in_words(proposal.needs) or 'a decision'}"
+            say(f"  {proposal.id}  {proposal.call.name}: {why}")
+        say("To keep every change from starting: holdgate pause")
+    finish(not left)
 
 
 def redirect(
@@ -262,13 +286,15 @@ def _is_approved_rehearsal(approvals: Approvals, proposal: Proposal) -> bool:
 
 
 def _decider(settings: Config, by: str | None, *proposals: Proposal) -> dict[str, Any]:
-    """Who decides, and in which roles. A vote is the operating system's user's, whatever `--by` says."""
+    """Who decides, and in which roles. A vote for a role is the operating system's user's, whatever `--by` says."""
     reviewer = configured_reviewer(settings, system_user())
     if other := next((proposal for proposal in proposals if not has_gate(reviewer, proposal.gate)), None):
         raise ProposalError(f"{other.id} belongs to the gate {other.gate}, which is not among {reviewer.name}'s gates")
-    votes = any(proposal.needs for proposal in proposals)
-    tell_what_is_left_out(settings, settings.left_out("reviewers") if votes else [])
-    return {"by": reviewer.name, "roles": reviewer.roles} if votes else {"by": by}
+    if any(proposal.needs not in ({}, {ANYONE: 1}) for proposal in proposals):
+        tell_what_is_left_out(settings, settings.left_out("reviewers"))
+    elif not any(proposal.needs and proposal.principal == reviewer.name for proposal in proposals):
+        return {"by": by or reviewer.name} if any(proposal.needs for proposal in proposals) else {"by": by}
+    return {"by": reviewer.name, "roles": reviewer.roles}
 
 
 def _edits(pairs: list[str], removed: list[str]) -> dict[str, Any]:

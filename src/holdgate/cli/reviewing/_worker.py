@@ -1,8 +1,11 @@
-"""`holdgate worker`."""
+"""`holdgate worker`, which follows its settings as they change."""
 
 import signal
 import sys
 import threading
+import time
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,13 +14,17 @@ from holdgate.cli._open_gate import opened_gate
 from holdgate.cli._options import ConfigOption, LedgerOption
 from holdgate.cli._output import complain, output_to
 from holdgate.cli._views import show_result
-from holdgate.config._load import load_config
+from holdgate.config._load import find_config, load_config
 from holdgate.config._locations import shown_url
+from holdgate.core._errors import HoldgateError
 from holdgate.core._result import Result
 from holdgate.core._sync_async import BLOCKING, finish
-from holdgate.runtime._gate import setup_of
+from holdgate.policy._policy import rulebook_of
+from holdgate.runtime._gate import Gate, setup_of
 from holdgate.runtime.review._pool import CallPool
 from holdgate.runtime.review._worker import Worker
+
+_RETRY_SECONDS = 30
 
 
 def worker(
@@ -34,14 +41,12 @@ def worker(
         with output_to(stdout):
             show_result(result)
 
-    if not once:
-        stop_on_signals(stop, wake)
-    with opened_gate(load_config(config, runs_tools=True), ledger, serving=True) as gate:
+    def work(gate: Gate, until: threading.Event) -> None:
         setup = setup_of(gate)
-        with CallPool(setup, concurrency, report, complain, stop, wake) as pool:
+        with CallPool(setup, concurrency, report, complain, until, wake) as pool:
             # Alone, a call runs in this thread, where the project's modules opened their connections.
             advance = pool.advance if concurrency > 1 else None
-            runner = Worker(setup, BLOCKING, on_result=report, advance=advance, stop=stop, wake=wake)
+            runner = Worker(setup, BLOCKING, on_result=report, advance=advance, stop=until, wake=wake)
             if not once:
                 complain(f"running the approved calls of {gate.name}, from {shown_url(gate.approvals.url)}")
                 finish(runner.work(interval, complain))
@@ -49,6 +54,53 @@ def worker(
             finish(runner.round())
             while pool.drain():
                 finish(runner.round())
+
+    if not once:
+        stop_on_signals(stop, wake)
+    path, has_started = config or find_config(), False
+    while not stop.is_set():
+        until = _StoppedOrChanged(stop, [path] if path else [])
+        try:
+            with opened_gate(settings := load_config(path, runs_tools=True), ledger, serving=True) as gate:
+                files = [settings.path or "", *rulebook_of(gate.policy).protected]
+                until.watch(file for file in files if file == settings.path or file.endswith((".toml", ".json")))
+                has_started = True
+                work(gate, until)
+        except HoldgateError as error:
+            if once or not has_started:
+                raise
+            complain(f"{error}\nno call starts until that is mended")
+            give_up = time.monotonic() + _RETRY_SECONDS  # The fault may lie elsewhere, as with a server that is down.
+            while not until.is_set() and time.monotonic() < give_up:
+                stop.wait(interval)
+        if once and not until.is_set():
+            return
+        if until.is_set() and not stop.is_set():
+            complain("the settings have changed, so they are read again; a change to Python code needs a restart")
+
+
+class _StoppedOrChanged(threading.Event):
+    """Counts as set once the worker is to stop, or one of its files has changed. It is asked before every call."""
+
+    def __init__(self, stop: threading.Event, paths: Iterable[str]) -> None:
+        super().__init__()
+        self._stop, self._seen = stop, dict[str, bytes | None]()
+        self.watch(paths)
+
+    def watch(self, paths: Iterable[str]) -> None:
+        self._seen = {path: _content(path) for path in paths} | self._seen
+
+    def is_set(self) -> bool:
+        if self._stop.is_set() or any(_content(path) != seen for path, seen in self._seen.items()):
+            self.set()
+        return super().is_set()
+
+
+def _content(path: str) -> bytes | None:
+    try:
+        return Path(path).read_bytes()
+    except OSError:
+        return None
 
 
 def stop_on_signals(*events: threading.Event) -> None:

@@ -1,5 +1,6 @@
 """The one dispatcher: running a handler, and turning whatever it does into a result."""
 
+import sys
 from collections.abc import AsyncGenerator, Awaitable, Generator
 from time import perf_counter
 from types import CoroutineType
@@ -12,6 +13,7 @@ from holdgate.core._errors import describe
 from holdgate.core._json import plain
 from holdgate.core._result import Report, Result, Status, add_facts, add_note, note_duration
 from holdgate.core._sync_async import Pace
+from holdgate.core._tiers import Tier
 from holdgate.core.tools._tool import Tool, traits_of
 
 _AS_THEY_ARE = frozenset({str, bool, type(None)})
@@ -32,8 +34,19 @@ async def dispatch(tool: Tool, ctx: CallContext) -> Result:
         if type(value) not in _COMPLETE:
             value = await _completed(pace, value)
     except (Exception, SystemExit) as error:
-        value = Report(error=describe(error))
-    return _result(call, ctx.decision, value, started)
+        raised: BaseException = error
+    else:
+        return _result(call, ctx.decision, value, started)
+    return _result(call, ctx.decision, _failure(raised, (ctx.decision or tool).tier), started)
+
+
+def _failure(error: BaseException, tier: Tier) -> Report:
+    from holdgate.core.tools._doubt import leaves_doubt
+
+    if tier is Tier.READ_ONLY or not leaves_doubt(error, sys.exception()):
+        return Report(error=describe(error))
+    why = f"it started, and nobody knows whether it took effect: {describe(error)}"
+    return Report(error=describe(error), status=Status.IN_DOUBT, reason=why)
 
 
 async def _completed(pace: Pace, value: Any) -> Any:

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 NOW = "database_now()"
 """In SQL, seconds since 1970 by the database's clock, so that machines whose clocks differ agree on deadlines."""
 
+IDENTITY = "database_identity()"
+"""In SQL, a text that differs in a copy which was restored from a dump. In SQLite it is always empty."""
+
 MIGRATION_LOCK = "migration"
 
 Row = tuple[Any, ...]
@@ -32,6 +35,8 @@ class Connection(ABC):
     """Whether the database is not in UTF-8, and so cannot hold every character."""
     events: "list[Event] | None" = None
     """The events of the open transaction, if anybody listens."""
+    has_erased = False
+    """Whether the open transaction has erased a value, which must then leave the database's log too."""
 
     def run(self, sql: str, /, **values: Any) -> int:
         """Run a statement, and return how many rows it changed."""
@@ -75,8 +80,16 @@ class Connection(ABC):
         """Start a durable transaction that writes, after every other that has asked for the same lock."""
 
     @abstractmethod
+    def rows_under(self, lock: str, sql: str) -> list[Row]:
+        """Run a query whose answer stays true until this transaction ends, if its writers begin with `lock`."""
+
+    @abstractmethod
     def wait_for_writers(self, table: str) -> None:
         """Wait until each transaction that has drawn a `seq` in a table has ended. Later ones do not count."""
+
+    def empty_log(self, seconds: float) -> bool:
+        """Drop the earlier versions of rows that lie in a file of ours, waiting so long for those who read them."""
+        return True
 
     @abstractmethod
     def is_alive(self) -> bool:

@@ -21,6 +21,7 @@ FORMAT = "0003"
 VERSION_TABLE = "holdgate_version"
 
 _MOST_CONNECTIONS = 15
+_EMPTYING_SECONDS = 0.2
 
 
 class Database:
@@ -71,11 +72,14 @@ class Database:
             try:
                 connection = self._take()
                 try:
-                    connection.events = events if listeners else None
+                    connection.events, connection.has_erased = events if listeners else None, False
                     connection.begin(lock)
                     yield connection
                     connection.run("COMMIT")
                     self._check_file()  # A commit to a file that has just gone is no commit.
+                    if connection.has_erased:
+                        with suppress(sqlite3.Error):  # The log is overwritten soon in any case.
+                            connection.empty_log(_EMPTYING_SECONDS)
                 finally:
                     self._give_back(connection)
             except self._errors as error:

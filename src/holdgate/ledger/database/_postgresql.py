@@ -17,9 +17,14 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 from psycopg.pq import TransactionStatus
 
-from holdgate.ledger.database._connection import MIGRATION_LOCK, NOW, Connection, insertion
+from holdgate.ledger.database._connection import IDENTITY, MIGRATION_LOCK, NOW, Connection, Row, insertion
 
 _NOW = "CAST(EXTRACT(EPOCH FROM statement_timestamp()) AS DOUBLE PRECISION)"
+# A restore makes the tables anew, and only on another server can they get the numbers that they had.
+_IDENTITY = """(
+    SELECT system_identifier || '/' || CAST(CAST('holdgate_calls' AS regclass) AS oid) || '/' || databases.oid
+    FROM pg_control_system(), pg_database AS databases WHERE datname = current_database()
+)"""
 _DEFAULTS = {"connect_timeout": "10", "keepalives_idle": "30", "application_name": "holdgate"}
 _LOCK_SPACE = 0x686F6C64
 _LOCK_SECONDS = 30
@@ -64,8 +69,14 @@ class PostgresqlConnection(Connection):
         idle_seconds = _LONGEST_IDLE if lock == MIGRATION_LOCK else self._idle_seconds
         statements.append(f"SET LOCAL idle_in_transaction_session_timeout = {round(idle_seconds * 1000)}")
         if lock is not None:
-            statements.append(f"SELECT pg_advisory_xact_lock({_LOCK_SPACE}, {zlib.crc32(lock.encode()) >> 1})")
+            statements.append(f"SELECT pg_advisory_xact_lock({_numbers_of(lock)})")
         self.driver.execute("; ".join(statements))
+
+    def rows_under(self, lock: str, sql: str) -> list[Row]:
+        # Two statements, since one would not see what was committed while it waited.
+        cursor = self.driver.execute(f"SELECT pg_advisory_xact_lock_shared({_numbers_of(lock)}); {_translated(sql)}")
+        cursor.nextset()
+        return cursor.fetchall()
 
     def wait_for_writers(self, table: str) -> None:
         writers = set(self.column(_WRITERS, table=table))
@@ -90,9 +101,13 @@ class PostgresqlConnection(Connection):
         self.driver.close()
 
 
+def _numbers_of(lock: str) -> str:
+    return f"{_LOCK_SPACE}, {zlib.crc32(lock.encode()) >> 1}"
+
+
 @lru_cache
 def _translated(sql: str) -> str:
-    return re.sub(r"(?<!:):(\w+)", r"%(\1)s", sql.replace("%", "%%").replace(NOW, _NOW))
+    return re.sub(r"(?<!:):(\w+)", r"%(\1)s", sql.replace("%", "%%").replace(NOW, _NOW).replace(IDENTITY, _IDENTITY))
 
 
 def _conninfo(url: str) -> str:

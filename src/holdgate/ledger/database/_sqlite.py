@@ -10,13 +10,13 @@ from types import MappingProxyType
 from typing import Any
 
 from holdgate.core._errors import LedgerError
-from holdgate.ledger.database._connection import NOW, Connection, insertion
+from holdgate.ledger.database._connection import IDENTITY, NOW, Connection, Row, insertion
 
 _NOW = "((julianday('now') - 2440587.5) * 86400.0)"
 _BUSY_SECONDS = 30
 # On macOS a plain sync leaves a commit in the drive's cache. Other systems ignore `fullfsync`.
 # The last pragma reads the file, which opens its log.
-_PRAGMAS = "PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA schema_version"
+_PRAGMAS = "PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON; PRAGMA schema_version"
 
 
 class _Log:
@@ -37,7 +37,7 @@ class SqliteConnection(Connection):
             raise
 
     def execute(self, sql: str, values: Mapping[str, Any]) -> sqlite3.Cursor:
-        return self.driver.execute(sql.replace(NOW, _NOW), values)
+        return self.driver.execute(sql.replace(NOW, _NOW).replace(IDENTITY, "''"), values)
 
     def append(self, table: str, row: Mapping[str, Any]) -> int:
         return self.execute(insertion(table, *row), row).lastrowid or 0
@@ -47,6 +47,16 @@ class SqliteConnection(Connection):
 
     def begin(self, lock: str | None) -> None:
         self.driver.execute("BEGIN IMMEDIATE")  # SQLite has one writer at a time, which serves for every lock.
+
+    def rows_under(self, lock: str, sql: str) -> list[Row]:
+        return self.rows(sql)
+
+    def empty_log(self, seconds: float) -> bool:
+        self.driver.execute(f"PRAGMA busy_timeout={seconds * 1000:.0f}")
+        try:
+            return not self.value("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            self.driver.execute(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
 
     def wait_for_writers(self, table: str) -> None:
         """SQLite's one writer commits its rows in the order of their numbers."""

@@ -1,4 +1,7 @@
-"""The third format of the ledger: a record names its door, its project and its changes."""
+"""The third format of the ledger: a record names its door, project and changes, and an event its principal.
+
+It also has pauses, and a trail from which nothing can be deleted by accident.
+"""
 
 import time
 from collections.abc import Callable
@@ -7,19 +10,53 @@ from typing import Any
 
 from holdgate.config._project import project_of
 from holdgate.core._ids import is_id
+from holdgate.core._json import digest
+from holdgate.core._result import Status
+from holdgate.core.contracts._descriptions import undescribed
+from holdgate.ledger._erasing import has_needless_secrets, overwrite, without_secrets
 from holdgate.ledger._memory import FORMER_GATE_NAMES
 from holdgate.ledger._records import Record
 from holdgate.ledger._search_words import words_of
-from holdgate.ledger.database._connection import Connection, from_json
+from holdgate.ledger.database._connection import IDENTITY, Connection, from_json
 
 _COLUMNS = ["door TEXT NOT NULL DEFAULT 'gate'", "project TEXT", "changes_id TEXT"]
 _INDEXES = [
     "CREATE INDEX holdgate_calls_project ON holdgate_calls (project, seq) WHERE project IS NOT NULL",
     "CREATE INDEX holdgate_calls_changes_id ON holdgate_calls (changes_id) WHERE changes_id IS NOT NULL",
 ]
+_TABLES = f"""
+CREATE TABLE holdgate_pauses (gate TEXT, tool TEXT, reason TEXT NOT NULL, actor TEXT, at DOUBLE PRECISION NOT NULL);
+CREATE TABLE holdgate_home (home TEXT NOT NULL);
+INSERT INTO holdgate_home VALUES ({IDENTITY});
+CREATE TABLE holdgate_altering (permit INTEGER NOT NULL);
+
+ALTER TABLE holdgate_memory ADD COLUMN principal TEXT;
+ALTER TABLE holdgate_events ADD COLUMN principal TEXT;
+UPDATE holdgate_events SET principal = runs.principal
+FROM (SELECT DISTINCT run_id, principal FROM holdgate_calls WHERE principal IS NOT NULL) AS runs
+WHERE runs.run_id = holdgate_events.run_id;
+CREATE INDEX holdgate_events_principal ON holdgate_events (principal, seq) WHERE principal IS NOT NULL
+"""
+_APPEND_ONLY_IN_SQLITE = [
+    f"""CREATE TRIGGER holdgate_events_no_{change} BEFORE {change} ON holdgate_events
+    WHEN NOT EXISTS (SELECT 1 FROM holdgate_altering)
+    BEGIN SELECT RAISE(ABORT, 'the audit trail is append-only'); END"""
+    for change in ("update", "delete")
+]
+_APPEND_ONLY_IN_POSTGRESQL = [
+    """CREATE OR REPLACE FUNCTION holdgate_append_only() RETURNS trigger LANGUAGE plpgsql AS $$
+    DECLARE permitted BOOLEAN;
+    BEGIN
+        EXECUTE format('SELECT EXISTS (SELECT 1 FROM %I.holdgate_altering)', TG_TABLE_SCHEMA) INTO permitted;
+        IF NOT permitted THEN RAISE EXCEPTION 'the audit trail is append-only'; END IF;
+        RETURN NULL;
+    END $$""",
+    """CREATE TRIGGER holdgate_events_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON holdgate_events
+    FOR EACH STATEMENT EXECUTE FUNCTION holdgate_append_only()""",
+]
 _OLD_FIELDS = (
     *("seq", "id", "run_id", "position", "gate", "thread", "tool", "status", "proposal", "request", "ending"),
-    *("created_at", "updated_at", "decided_by", "attempt", "undoes", "principal"),
+    *("created_at", "updated_at", "decided_by", "attempt", "undoes", "principal", "fingerprint"),
 )
 _BATCH = 200
 
@@ -31,6 +68,10 @@ def upgrade(connection: Connection) -> None:
     for statement in _INDEXES:
         connection.run(statement)
     _note_gate_names(connection)
+    connection.run("DROP TRIGGER holdgate_events_append_only" + ("" if connection.is_sqlite else " ON holdgate_events"))
+    append_only = _APPEND_ONLY_IN_SQLITE if connection.is_sqlite else _APPEND_ONLY_IN_POSTGRESQL
+    for statement in (*_TABLES.split(";"), *append_only):
+        connection.run(statement)
 
 
 def _note_gate_names(connection: Connection) -> None:
@@ -52,12 +93,30 @@ def _fill_calls(connection: Connection) -> None:
                 "door": _door(record),
                 "project": connection.json(_project(record, cached_project_of)),
                 "changes_id": _changes_id(record),
+                "fingerprint": _fingerprint(record),
             }
             if lacks_words:  # Format 0001 had no search.
                 new["words"] = words_of(record)
             sets = ", ".join(f"{name} = :{name}" for name in new)
             connection.run(f"UPDATE holdgate_calls SET {sets} WHERE seq = :seq", **new, seq=record.seq)
+            if has_needless_secrets(record._replace(status=Status(record.status))):
+                overwrite(connection, without_secrets(record))
         after = record.seq
+
+
+def _fingerprint(record: Record) -> str | None:
+    """An unfinished proposal's fingerprint, which no longer depends on its tool's descriptions."""
+    request = record.request
+    if record.fingerprint is None or "contract" not in request or request.get("schema_from") == "backend":
+        return record.fingerprint
+    whose = [record.gate, record.thread, *(["own state"] if request.get("own_state") else [])]
+    if record.principal is not None:
+        whose.append(f"for {request.get('principal', record.principal)}")
+    terms = [digest([record.tool, undescribed(request.get("schema"))]), request["decision"]["tier"]]
+    for folder in (None, request["cwd"]):
+        if digest([*whose, request["contract"], request["args"], folder]) == record.fingerprint:
+            return digest([*whose, terms, request["args"], folder])
+    return record.fingerprint
 
 
 def _project(record: Record, find_project: Callable[[str], str]) -> str | None:

@@ -1,22 +1,28 @@
 """Deciding proposals. This needs only the ledger, so any process can do it; running them takes a `Gate`."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
 from datetime import datetime
-from functools import partial
-from typing import Any, Self
+from functools import partial, wraps
+from itertools import islice, product
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from holdgate.core._errors import ProposalError
+from holdgate.core._errors import ProposalError, WiringError
 from holdgate.core._json import is_empty
 from holdgate.core._result import ON_ITS_WAY, Status
+from holdgate.core._sync_async import YIELDING
 from holdgate.core._text import visible
 from holdgate.ledger._lifecycle import Step
+from holdgate.ledger._memory import CONVERSATION, PROMPTS
+from holdgate.ledger._pauses import Pause
 from holdgate.ledger._records import Ending, Event, Record, Transition
 from holdgate.runtime._changes import release_set_aside
-from holdgate.runtime._inputs import label, person
+from holdgate.runtime._inputs import label, person, root_of
 from holdgate.runtime._lookup import find_record, find_run
-from holdgate.runtime._memory import LocalMemory, grants_of
+from holdgate.runtime._memory import LocalMemory, grants_of, memory_key
 from holdgate.runtime._proposal import Proposal, ProposalRef, RunRef, proposal_of
+from holdgate.runtime._quorum import may_decline
+from holdgate.runtime._recorded_calls import matcher_of
 from holdgate.runtime._storage import DEFAULT_LEASE, Storage
 from holdgate.runtime.events._following import afollow, follow
 from holdgate.runtime.review._decisions import (
@@ -25,15 +31,32 @@ from holdgate.runtime.review._decisions import (
     Roles,
     approval,
     approve_run,
+    check_may_decline,
     decide_one,
     edit_of,
     rejection,
 )
 from holdgate.runtime.review._grants import change_grant
-from holdgate.runtime.review._reviewers import check_eligible, is_eligible
+from holdgate.runtime.review._hindrances import hindrances
+from holdgate.runtime.review._reviewers import check_eligible
 
 _FOUND = {"applied": "took effect", "failed": "took no effect"}
 _PAGE = 200
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _twin(
+    method: Callable[Concatenate["Approvals", P], T],
+) -> Callable[Concatenate["Approvals", P], Coroutine[Any, Any, T]]:
+    """The async twin of a method, which waits for the ledger in one of the ledger's threads."""
+
+    @wraps(method)
+    async def twin(self: "Approvals", /, *args: P.args, **options: P.kwargs) -> T:
+        return await YIELDING.block(method, self, *args, **options)
+
+    return twin
 
 
 class Approvals:
@@ -41,7 +64,7 @@ class Approvals:
 
     You can shorten an id to any unique prefix. Each decision takes `version`, the proposal's version as the person saw
     it, and is refused if more than votes have changed since. It also takes the person's `roles`, which matter where a
-    guard has asked for them.
+    guard has asked for them. Each method that can block has an async twin whose name starts with `a`.
     """
 
     def __init__(self, ledger: str | os.PathLike[str] | None = None, *, lease: float = DEFAULT_LEASE) -> None:
@@ -75,10 +98,10 @@ class Approvals:
             limit=limit,
             newest_first=newest_first,
         )
-        return [proposal_of(record) for record in records]
+        return self._shown(records)
 
     def proposal(self, id: ProposalRef) -> Proposal:
-        return proposal_of(find_record(self._storage, id))
+        return self._shown([find_record(self._storage, id)])[0]
 
     def approve(
         self,
@@ -97,7 +120,7 @@ class Approvals:
         self, run: RunRef, *, by: str | None = None, versions: Mapping[str, int] | None = None, roles: Roles = ()
     ) -> list[Proposal]:
         """Approve all of a run's held proposals as one: they then run in order, and stop at a failure."""
-        return [proposal_of(record) for record in approve_run(self._storage, run, by, versions, roles)]
+        return self._shown(approve_run(self._storage, run, by, versions, roles))
 
     def reject(
         self, id: ProposalRef, reason: str = "", *, by: str | None = None, version: int | None = None, roles: Roles = ()
@@ -124,7 +147,7 @@ class Approvals:
         whose = {"run_id": None if run is None else find_run(self._storage, run), "thread": label(thread), "gate": gate}
         while held := ledger.find(statuses=[Status.HELD], after=after, limit=_PAGE, newest_first=False, **whose):
             # If someone else decides one of them first, the page is read again.
-            changed = ledger.advance(*(rejection(r, by, roles, reason) for r in held if is_eligible(r, by, roles)))
+            changed = ledger.advance(*(rejection(r, by, roles, reason) for r in held if may_decline(r, by, roles)))
             if changed is not None:
                 rejected, after = [*rejected, *changed], held[-1].seq
         return [proposal_of(record) for record in rejected]
@@ -136,7 +159,8 @@ class Approvals:
         if is_empty(note):
             raise ProposalError("a redirect needs a note; say what the agent should do instead")
         ending: Ending = {"reason": f"{person(by)} asks for this instead: {note}", "note": note}
-        return self._end(find_record(self._storage, id), Step.REDIRECT, by, roles, ending, version)
+        check_may_decline(record := find_record(self._storage, id), by, roles)
+        return self._end(record, Step.REDIRECT, by, ending, version)
 
     def resolve(
         self,
@@ -156,7 +180,8 @@ class Approvals:
             raise ProposalError(f"{record.id} was never approved, so it cannot be retried; resolve it as failed")
         said = f"{name} asked for another attempt" if outcome == "retry" else f"{name} found that it {_FOUND[outcome]}"
         ending: Ending = {"reason": f"{said}: {note}" if note else said, "note": note, "error": None}
-        return self._end(record, RESOLUTIONS[outcome], by, roles, ending, version)
+        check_eligible(record, by, roles)
+        return self._end(record, RESOLUTIONS[outcome], by, ending, version)
 
     def grant(self, gate: str, thread: str, rule: str, *, by: str | None = None) -> None:
         """Allow what `rule` matches from now on, in one thread of one gate."""
@@ -178,6 +203,7 @@ class Approvals:
         tool: str | None = None,
         status: Status | str | None = None,
         by: str | None = None,
+        principal: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
         last: int | None = None,
@@ -196,7 +222,14 @@ class Approvals:
             tool=label(tool),
             status=status and Status(status).value,
             actor=label(by),
+            principal=label(principal),
         )
+
+    async def alog(self, **filters: Any) -> AsyncIterator[Event]:
+        events = await YIELDING.block(self.log, **filters)
+        while page := await YIELDING.block(lambda: list(islice(events, _PAGE))):
+            for event in page:
+                yield event
 
     def follow(
         self, after: int | None = None, *, gate: str | None = None, timeout: float | None = None
@@ -219,8 +252,58 @@ class Approvals:
         release_set_aside(self._storage)
         return self._storage.ledger.trail.prune(before.timestamp(), person(by))
 
+    def pause(
+        self, reason: str = "", *, gate: str | None = None, tool: str | None = None, by: str | None = None
+    ) -> Pause:
+        """Stop changes in every process: those of `gate` that the rule `tool` matches, by default all.
+
+        None starts once this has returned. New calls are denied, held and approved ones wait, and undo still works.
+        """
+        if "" in (gate, tool):
+            raise WiringError("an empty name would pause nothing; name a gate or a rule, or leave it out to pause all")
+        tool = tool and matcher_of(tool).texts[0]
+        return self._storage.ledger.pauses.add(label(gate), label(tool), visible(reason), person(by))
+
+    def resume(self, *, gate: str | None = None, tool: str | None = None, by: str | None = None) -> list[Pause]:
+        """End the pauses that were set for this gate or rule, by default all, and return them."""
+        return self._storage.ledger.pauses.lift(label(gate), label(tool and tool.strip()), person(by))
+
+    def pauses(self) -> list[Pause]:
+        """The pauses that are in force."""
+        return self._storage.ledger.pauses.present()
+
+    def forget(self, principal: str, *, by: str | None = None) -> int:
+        """Erase a person's arguments, outputs, prompts and conversations. Returns how many calls they have made.
+
+        That the calls happened stays, and so do budgets. Raises `ProposalError` while one of them is unfinished.
+        """
+        from holdgate.ledger._forgetting import forget
+
+        if principal is None or not str(principal):
+            raise WiringError("say whom to forget: give the principal's name")
+
+        def memory_keys(gate: str, thread: str) -> list[str]:
+            gates, threads = [gate, *self._storage.former_names(gate)], {thread, root_of(thread) or thread}
+            return [memory_key(*each) for each in product(gates, threads, (PROMPTS, CONVERSATION))]
+
+        self._storage.ledger.sweep()
+        return forget(self._storage.ledger.database, visible(str(principal)), person(by), memory_keys)
+
     def close(self) -> None:
         self._storage.close()
+
+    apending, aproposals, aproposal = _twin(pending), _twin(proposals), _twin(proposal)
+    aapprove, aapprove_run, aresolve = _twin(approve), _twin(approve_run), _twin(resolve)
+    areject, areject_all, aredirect = _twin(reject), _twin(reject_all), _twin(redirect)
+    agrant, arevoke, agrants = _twin(grant), _twin(revoke), _twin(grants)
+    apause, aresume, apauses = _twin(pause), _twin(resume), _twin(pauses)
+    aprune, aforget, aclose = _twin(prune), _twin(forget), _twin(close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await YIELDING.settle(self.close)
 
     def __enter__(self) -> Self:
         return self
@@ -228,10 +311,11 @@ class Approvals:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _end(
-        self, record: Record, step: Step, by: str | None, roles: Roles, ending: Ending, version: int | None
-    ) -> Proposal:
-        check_eligible(record, by, roles)
+    def _shown(self, records: list[Record]) -> list[Proposal]:
+        hindered = hindrances(self._storage, records)
+        return [proposal_of(record, hindered.get(record.id, "")) for record in records]
+
+    def _end(self, record: Record, step: Step, by: str | None, ending: Ending, version: int | None) -> Proposal:
         return self._decide(record, step, version, lambda present: Transition(present, step, person(by), ending))
 
     def _decide(
@@ -240,7 +324,7 @@ class Approvals:
         record = decide_one(self._storage, record, step, version, change)
         if record.status not in ON_ITS_WAY:
             release_set_aside(self._storage)
-        return proposal_of(record)
+        return self._shown([record])[0]
 
 
 def approvals_over(storage: Storage) -> Approvals:

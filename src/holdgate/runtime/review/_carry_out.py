@@ -24,12 +24,15 @@ from holdgate.core.tools._tool import approved_schema, can_undo, could_undo
 from holdgate.core.verification._verify import Verified, verify
 from holdgate.guards._objections import Objection, merged_needs
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Ending, OverLimit, Record, Request, Transition
+from holdgate.ledger._pauses import Paused
+from holdgate.ledger._records import Door, Ending, OverLimit, Record, Request, Transition
 from holdgate.runtime import _life as life
 from holdgate.runtime._attempt import attempt
+from holdgate.runtime._contracts import announce_contracts, has_contract_of
 from holdgate.runtime._guarding import guarding_of
 from holdgate.runtime._inputs import UNSET
 from holdgate.runtime._proposal import result_of, with_review
+from holdgate.runtime._quorum import still_needed
 from holdgate.runtime._recording import claim
 from holdgate.runtime._session import GateContext, Session, behind_gate
 from holdgate.runtime._setup import Setup
@@ -55,6 +58,15 @@ def entry_for(setup: Setup, record: Record) -> Entry | None:
     return entry if entry and entry.tool.handler else None
 
 
+def is_for_another_version(entry: Entry, record: Record) -> bool:
+    """Whether a call has a contract that only another version of the gate can have.
+
+    A back end has one contract for all versions, and a framework's call can run only in the run that resumes it.
+    """
+    is_ours_alone = record.door is Door.AGENT or approved_schema(entry.tool).from_backend
+    return not (is_ours_alone or has_contract_of(entry.tool, record))
+
+
 async def carry_out(setup: Setup, pace: Pace, record: Record, state: Any = UNSET, *, waits: bool = True) -> CarriedOut:
     """Run a proposal if it is approved and this gate can. The result is its present one.
 
@@ -65,6 +77,10 @@ async def carry_out(setup: Setup, pace: Pace, record: Record, state: Any = UNSET
     if (entry := entry_for(setup, record)) is None:
         remark = f"it runs when a gate named {record.gate!r} that has {record.tool} takes it up"
         return CarriedOut(result_of(record, remark))
+    if is_for_another_version(entry, record):
+        await pace.block(announce_contracts, setup)
+        remark = f"the contract of {record.tool} has changed, so it runs only in a version of the gate that has its own"
+        return CarriedOut(result_of(record, f"{remark}; if none is left, reject it"))
     run = _ApprovedRun(Session.of_record(setup, record, state), pace, entry, record, waits)
     first = await pace.block(setup.ledger.get, record.follows) if record.follows else None
     if first is not None and first.status not in SUCCESSES:
@@ -105,8 +121,11 @@ class _ApprovedRun(Run):
     async def to_its_end(self) -> Result:
         record = self.record
         try:
+            await self.pace.block(life.check_pauses, self.setup.ledger, record)
             result = await self.both_steps()
             self.ended = self.ended or await self.end(result)
+        except Paused as paused:
+            self.ended = CarriedOut(result_of(record, f"it waits until `holdgate resume`. {paused.pause.text}"))
         except StateMissing as error:
             self.ended = CarriedOut(result_of(record, f"not started: {error}"))
         if self.has_guards and self.ended.settled:
@@ -146,6 +165,13 @@ class _ApprovedRun(Run):
             why = f"held again after the edit by {record.decided_by}: {'; '.join(each.text for each in objections)}"
             ending = {"reason": why, "objections": [each.key for each in objections]}
             return await self._hold_again(ending, None, merged_needs(objections))
+        needs, were_seen = (
+            merged_needs(objections),
+            {each.key for each in objections} <= {*life.seen_objections(record)},
+        )
+        if result.status is Status.STALE and were_seen and still_needed(needs, record.ending.get("votes", {})):
+            why = f"held again, since it now needs other approvers: {'; '.join(each.text for each in objections)}"
+            return await self._hold_again({"reason": why}, None, needs)
         refusal = life.Refusal(result.status, result.reason)
         ended = await self.pace.settle(life.refuse, self.setup.ledger, record, refusal, waits=self._waits)
         return CarriedOut(result_of(ended), settled=True) if ended else await self._overtaken()

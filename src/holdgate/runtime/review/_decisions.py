@@ -16,13 +16,14 @@ from holdgate.runtime._inputs import Args, person
 from holdgate.runtime._life import seen_objections
 from holdgate.runtime._lookup import find_record, find_run
 from holdgate.runtime._proposal import RunRef, proposal_of, who_runs
-from holdgate.runtime._quorum import places, roles_for, still_needed
+from holdgate.runtime._quorum import may_decline, places, roles_for, still_needed
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.events._telemetry import telemetry
 from holdgate.runtime.review._edits import edited
 from holdgate.runtime.review._reviewers import check_eligible
 
 _MOST_TRIES = 200
+_APPLICATION = "the application"
 _END_A_WAIT = (Step.APPROVE, Step.REJECT, Step.REDIRECT)
 
 Roles = Sequence[str]
@@ -55,8 +56,8 @@ def approval(record: Record, by: str | None, roles: Roles, edit: Edit | None = N
     if edit is not None and edit.objections is not None:
         needs, ending["objections"] = merged_needs(edit.objections), [each.key for each in edit.objections]
         why = "; ".join(each.text for each in edit.objections) or why
-        # Votes answer an objection that has needs. Any other that is new must be shown before it can be overruled.
-        unseen = any(each.key not in seen_objections(record) and not merged_needs([each]) for each in edit.objections)
+        # Any new objection that asks for more than votes must be shown before it can be overruled.
+        unseen = any(each.key not in seen_objections(record) and not each.asks_for_votes for each in edit.objections)
     if not unseen and (needs or by):
         ending["votes"] = _with_vote(record._replace(needs=needs), ending["votes"], by, roles)
     approvers = " and ".join(ending["votes"] if needs else [name])
@@ -75,10 +76,10 @@ def approval(record: Record, by: str | None, roles: Roles, edit: Edit | None = N
 
 
 def _with_vote(record: Record, votes: dict[str, list[str]], by: str | None, roles: Roles) -> dict[str, list[str]]:
-    name, needs = person(by), record.needs or {}
+    name, needs = person(by) if by else _APPLICATION, record.needs or {}
     check_eligible(record, by, roles)
     votes = {other: votes[other] for other in places(needs, votes)}
-    more = {**votes, name: roles_for(record, name, roles)}
+    more = {**votes, name: roles_for(record, by, roles)}
     again = name.casefold() in map(str.casefold, votes)
     if needs and (again or len(places(needs, more)) == len(votes)):
         fault = f"{name} has already approved {record.id}" if again else f"the approval of {name} would fill no place"
@@ -143,10 +144,15 @@ def decide_together(
 
 def rejection(record: Record, by: str | None, roles: Roles, reason: str) -> Transition:
     """Decline a proposal, or withdraw an approved one that has not started."""
-    check_eligible(record, by, roles)
+    check_may_decline(record, by, roles)
     step, by = Step.WITHDRAW if record.status is Status.APPROVED else Step.REJECT, person(by)
     said = f"rejected by {by}: {reason}" if reason else f"rejected by {by}"
     return Transition(record, step, by, {"reason": said, "note": reason})
+
+
+def check_may_decline(record: Record, by: str | None, roles: Roles) -> None:
+    if not may_decline(record, by, roles):
+        check_eligible(record, by, roles)
 
 
 def check_open(record: Record, step: Step, version: int | None) -> None:

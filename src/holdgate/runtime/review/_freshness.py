@@ -6,6 +6,7 @@ from holdgate.core._call import ToolCall
 from holdgate.core._prepared import Reading
 from holdgate.core.tools._tool import Tool, effect_of
 from holdgate.ledger._records import Record
+from holdgate.runtime._contracts import has_contract_of
 from holdgate.runtime._session import GateContext
 
 
@@ -32,7 +33,7 @@ async def has_state_changed(tool: Tool, ctx: GateContext, record: Record, readin
 
 
 def contract_change(tool: Tool, record: Record) -> str:
-    if tool.capability.fingerprint != record.request["contract"]:
+    if not has_contract_of(tool, record):
         return f"the contract of {tool.name} has changed since it was proposed; ask again"
     return ""
 

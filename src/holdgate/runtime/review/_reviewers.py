@@ -47,7 +47,7 @@ def may_see(reviewer: Reviewer, record: Record) -> bool:
 
 def is_eligible(record: Record, by: str | None, roles: Iterable[str]) -> bool:
     """Whether a person may decide a proposal. Anyone may decide one that has no `needs`."""
-    return not record.needs or (bool(by) and not record.needs.keys().isdisjoint(roles_for(record, person(by), roles)))
+    return not record.needs or not record.needs.keys().isdisjoint(roles_for(record, by, roles))
 
 
 def check_eligible(record: Record, by: str | None, roles: Iterable[str]) -> None:

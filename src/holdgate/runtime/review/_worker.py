@@ -11,9 +11,11 @@ from holdgate.core._errors import LedgerError
 from holdgate.core._result import Result, Status
 from holdgate.core._sync_async import Pace
 from holdgate.ledger._records import Record
+from holdgate.runtime._contracts import announce_contracts
+from holdgate.runtime._recorded_calls import stops
 from holdgate.runtime._setup import Setup
 from holdgate.runtime.events._notify import delivery_of, notify_again
-from holdgate.runtime.review._carry_out import carry_out, entry_for
+from holdgate.runtime.review._carry_out import carry_out, entry_for, is_for_another_version
 from holdgate.runtime.review._waiting import Advance
 
 Pause = Callable[[float], Awaitable[None]]
@@ -74,8 +76,9 @@ class Worker:
     async def run_approved(self) -> int:
         """Take up every approved proposal that this gate can run, oldest first."""
         setup, count, after = self._setup, 0, None
+        await self._pace.block(announce_contracts, setup)
         while page := await self._pace.block(self._page, after):
-            after, queue = page[-1].seq, deque(record for record in page if entry_for(setup, record))
+            after, queue = page[-1].seq, deque(await self._pace.block(self._ours, page))
             while queue and not self._stop.is_set():
                 record = await self._pace.block(setup.ledger.get, queue.popleft().id)
                 if record is not None and record.status is Status.APPROVED:
@@ -101,6 +104,16 @@ class Worker:
         if (seconds := setup.remind_after) is not None:
             await self._pace.block(lambda: setup.ledger.remind(setup.name, seconds))
         await notify_again(setup, self._pace)
+
+    def _ours(self, page: list[Record]) -> list[Record]:
+        """The calls that this gate could start now."""
+        pauses = self._setup.ledger.pauses.present()
+        return [
+            record
+            for record in page
+            if (entry := entry_for(self._setup, record)) and not is_for_another_version(entry, record)
+            if not any(stops(record, pause) for pause in pauses)
+        ]
 
     def _page(self, after: int | None) -> list[Record]:
         if self._stop.is_set():

@@ -50,6 +50,7 @@ async def run_one(run: GateRun, name: str, args: Any) -> Result:
 async def _run_once(run: GateRun, program: Program, key: RunKey, ordered: bool) -> Outcome:
     if first := await key.replay():
         return first
+    run.has_key = True
     judgement = await judge(run, program)
     if judgement.denied:
         return Outcome(run.id, await run.refuse(judgement), program)

@@ -18,19 +18,21 @@ from holdgate.core._sync_async import Pace
 from holdgate.core._tiers import Tier
 from holdgate.core.contracts._secrets import find_secrets
 from holdgate.core.tools._catalog import Entry, catalog_of
-from holdgate.core.tools._dispatch import dispatch
 from holdgate.core.tools._question import word_question
 from holdgate.core.tools._tool import Tool, approved_schema, argument_to_fill, could_undo, traits_of
 from holdgate.core.verification._verifiers import RulesVerifier, run_verifier
 from holdgate.core.verification._verify import Verified, verify_program
+from holdgate.ledger._pauses import Paused
 from holdgate.ledger._records import Record
 from holdgate.policy._policy import rulebook_of
 from holdgate.policy._suggest import suggest_rule
 from holdgate.runtime import _life as life
-from holdgate.runtime._attempt import attempt, file_side_effects
+from holdgate.runtime._attempt import attempt, run_handler
+from holdgate.runtime._contracts import announce_contracts, terms_of
 from holdgate.runtime._guarding import guarding_of
 from holdgate.runtime._inputs import label
 from holdgate.runtime._proposal import result_of
+from holdgate.runtime._recorded_calls import covers
 from holdgate.runtime._recording import claim, new_record
 from holdgate.runtime._session import GateContext, Session, behind_gate
 from holdgate.runtime.events._notify import notify
@@ -55,6 +57,7 @@ class GateRun(Run):
     """It may be repeated, so every call's result is recorded for the repeat to find."""
     earlier: Mapping[int, Result] = {}
     """By position, the results that an attempt which died had recorded. Those calls are not taken again."""
+    has_key = False
     _just_judged = False
 
     def __init__(self, session: Session, pace: Pace, *, id: str | None = None, by: str | None = None) -> None:
@@ -65,6 +68,8 @@ class GateRun(Run):
         self._recorded: set[int] = set()
         self._waiting: list[tuple[Tool | None, ToolCall]] = []
         self._reused: set[str] = set()
+        self._held_subjects: dict[str | None, Subject] = {}
+        """By call id. A framework's own condition may hold one call of a tool and not another."""
         if self.setup.options.guards:
             self.has_guards, self.guarding = True, guarding_of(session, pace)
 
@@ -76,6 +81,26 @@ class GateRun(Run):
         return verified
 
     async def decide_all(self, calls: Sequence[tuple[Subject, ToolCall]]) -> list[Decision]:
+        for subject, call in calls:
+            if subject.hold:
+                self._held_subjects[call.id] = subject
+        decisions = await self._decide_by_rules(calls)
+        # A pause is checked as each call starts. That is too late to keep a program whole, or its key unused.
+        most = 0 if self.has_key else 1
+        if len(calls) > most and sum(each.tier is not Tier.READ_ONLY for each in decisions) > most:
+            with suppress(LedgerError):
+                return await self.pace.block(self._under_pauses, calls, decisions)
+        return decisions
+
+    def _under_pauses(self, calls: Sequence[tuple[Subject, ToolCall]], decisions: list[Decision]) -> list[Decision]:
+        for pause in self.setup.ledger.pauses.present():
+            for at, (subject, call) in enumerate(calls):
+                is_a_change = decisions[at].tier is not Tier.READ_ONLY and not decisions[at].forbidden
+                if is_a_change and covers(pause, self.setup.name, subject, call.args, self.session.scope):
+                    decisions[at] = Paused(pause).decision(decisions[at].tier)
+        return decisions
+
+    async def _decide_by_rules(self, calls: Sequence[tuple[Subject, ToolCall]]) -> list[Decision]:
         session = self.session
         if self.catalog.uses_thread:
             await self.pace.block(session.restore)
@@ -120,6 +145,8 @@ class GateRun(Run):
             return self.earlier[judged.position]
         try:
             result = await take(self, judged)
+        except Paused as paused:
+            result = unrun(judged.call, Status.DENIED, str(paused), paused.decision(judged.decision.tier))
         except (LedgerError, StateMissing) as error:
             if self.keyed and judged.position not in self._recorded:
                 with suppress(LedgerError):
@@ -207,6 +234,8 @@ class GateRun(Run):
         if stored.id != record.id:
             return self._reuse(judged, stored)
         self._recorded.add(judged.position)
+        with suppress(LedgerError):
+            await self.pace.block(announce_contracts, self.setup)
         await notify(self.setup, self.pace, stored)
         return result_of(stored)
 
@@ -215,9 +244,7 @@ class GateRun(Run):
             return await self._start_guarded(judged, ctx, reading)
         if judged.decision.tier is not Tier.READ_ONLY:
             return await self._change(judged, behind_gate(ctx), reading, ())
-        result = await dispatch(judged.entry.tool, ctx)
-        if ctx.emitted:
-            file_side_effects(behind_gate(ctx))
+        result = await run_handler(judged.entry.tool, behind_gate(ctx))
         return add_note(result, reading.note) if reading.note else result
 
     async def _start_guarded(self, judged: JudgedCall[Entry], ctx: CallContext, reading: Reading) -> Result:
@@ -241,8 +268,7 @@ class GateRun(Run):
         """A read has no record. It enters the ledger only where a guard counts it."""
         if charges:
             await self.pace.settle(lambda: self.setup.ledger.counters.add(ctx.idempotency_key, charges))
-        result = add_note(await dispatch(judged.entry.tool, ctx), reading.note)
-        file_side_effects(ctx)
+        result = add_note(await run_handler(judged.entry.tool, ctx), reading.note)
         if charges and result.status in (Status.FAILED, Status.DENIED, Status.STALE):
             with suppress(LedgerError):
                 await self.pace.settle(self.setup.ledger.counters.refund, ctx.idempotency_key)
@@ -310,7 +336,8 @@ class GateRun(Run):
     def _record(self, judged: JudgedCall[Entry], id: str) -> Record:
         position, entry, call, _, decision = judged
         by, objections = label(self._by) or "agent", self.guarding.objections(judged) if self.has_guards else ()
-        return new_record(self.session, id, self.id, position, entry.tool, call, decision, by, objections)
+        subject = self._held_subjects.get(call.id, entry.subject)
+        return new_record(self.session, id, self.id, position, entry.tool, call, decision, by, objections, subject)
 
     def _fingerprint(self, judged: JudgedCall[Entry]) -> str | None:
         session, tool = self.session, judged.entry.tool
@@ -321,7 +348,9 @@ class GateRun(Run):
         whose = [self.setup.name, session.thread, *(["own state"] if session.own_state else [])]
         if session.principal is not None:
             whose.append(f"for {session.principal}")
-        return digest([*whose, tool.capability.fingerprint, judged.call.args, folder])
+        terms = [terms_of(tool), judged.decision.tier.value]
+        contract = tool.capability.fingerprint if approved_schema(tool).from_backend else terms
+        return digest([*whose, contract, judged.call.args, folder])
 
 
 def only_reads(decision: Decision) -> bool:

@@ -12,10 +12,10 @@ from holdgate.core._ids import is_id
 from holdgate.core._json import digest
 from holdgate.core._result import Status
 from holdgate.core._text import quote, visible
+from holdgate.guards._objections import PRINCIPAL
 from holdgate.ledger._records import Event, Record
 from holdgate.ledger._search import Audience, Hit, Search, Searcher
 from holdgate.runtime._lookup import UnknownId
-from holdgate.runtime._quorum import PRINCIPAL
 from holdgate.runtime.review._approvals import Approvals, storage_of
 from holdgate.runtime.review._reviewers import Reviewer
 from holdgate.serve._inbox._items import TELLING_EVENTS, ShownCall, ShownRun, items_of

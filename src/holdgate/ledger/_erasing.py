@@ -1,0 +1,82 @@
+"""Erasing values from records: a call's secrets once nothing can need them, and all that a forgotten person said."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, cast
+
+from holdgate.core._result import Status
+from holdgate.core.contracts._secrets import masked
+from holdgate.ledger._lifecycle import UNFINISHED
+from holdgate.ledger._records import Ending, Record, Request
+from holdgate.ledger._search_words import words_of
+from holdgate.ledger.database._connection import Connection
+
+FORGOTTEN = "its details were erased"
+
+_READINGS = ("reading", "before", "observed")
+"""The value that a secret replaces is a secret too."""
+_IMPERSONAL = {
+    *("call_id", "by", "contract", "schema", "schema_from", "thread", "principal", "cwd", "folders", "own_state"),
+    *("in_subagent", "objections", "needs", "same_as", "charged", "votes", "decided_at"),
+}
+"""The keys of a request or an ending that stay when a person is forgotten."""
+
+
+def has_needless_secrets(record: Record) -> bool:
+    """Whether a record has secret arguments that neither a run, a retry nor an undo can need."""
+    request = record.request
+    if not (request.get("secrets") or request.get("asked_secrets")) or record.status in UNFINISHED:
+        return False
+    return not (record.status is Status.APPLIED and request.get("undoable"))
+
+
+def without_secrets(record: Record) -> Record:
+    """The record with a mask in place of each secret argument, also where something else repeats one."""
+    request: dict[str, Any] = {**record.request, "args": record.shown_args()}
+    if "asked" in request:
+        request["asked"] = masked(request["asked"], request.get("asked_secrets", ()))
+    ending: dict[str, Any] = {**record.ending}
+    if "edited" in request:
+        request["edited"] = {"ask": record.scrub(request["edited"].get("ask"))}
+    request["decision"] = _scrubbed(record, request.get("decision", {}), "reason", "part")
+    request = _scrubbed(record, request, "ask") | {"suggested_rule": None}
+    ending = _scrubbed(record, ending, "reason", "note", "output", "error", "why_held")
+    if "audit" in ending:
+        ending["audit"] = _scrubbed(record, ending["audit"], *(ending["audit"].keys() - {"tier", "undoable"}))
+    for part in (request, ending):
+        for key in _READINGS:
+            part.pop(key, None)
+    return record._replace(request=cast(Request, request), ending=cast(Ending, ending))
+
+
+def forgotten(record: Record) -> Record:
+    """The record with no more than that the call happened: who asked and decided, by which rule, and how it ended."""
+    request, ending = (
+        {key: value for key, value in part.items() if key in _IMPERSONAL} for part in (record.request, record.ending)
+    )
+    if decision := record.request.get("decision"):
+        request["decision"] = {**decision, "reason": FORGOTTEN, "part": None}
+    request["judged_by"] = {key: value for key, value in record.request.get("judged_by", {}).items() if key != "tool"}
+    request |= {"args": {}, "undoable": False, "forgotten": True}
+    return record._replace(request=cast(Request, request), ending=cast(Ending, ending | {"reason": FORGOTTEN}))
+
+
+def overwrite(connection: Connection, record: Record) -> None:
+    """Store what is left of a record that has ended."""
+    update = "UPDATE holdgate_calls SET request = :request, ending = :ending, words = :words WHERE id = :id"
+    request, ending = connection.json(record.request), connection.json(record.ending)
+    connection.run(update, request=request, ending=ending, words=words_of(record), id=record.id)
+    connection.has_erased = True
+
+
+@contextmanager
+def altering_the_trail(connection: Connection) -> Iterator[None]:
+    """Let this transaction change and delete events. The row that permits it is never committed."""
+    connection.run("INSERT INTO holdgate_altering VALUES (1)")
+    yield
+    connection.run("DELETE FROM holdgate_altering")
+
+
+def _scrubbed(record: Record, values: dict[str, Any], *keys: str) -> dict[str, Any]:
+    """Only these keys are scrubbed, since a short secret could be part of one of holdgate's own words."""
+    return values | {key: record.scrub(values[key]) for key in keys if key in values}

@@ -1,0 +1,73 @@
+"""Forgetting a principal: their values leave the calls, the trail and the threads, and then the database's files."""
+
+from collections.abc import Callable, Iterable
+
+from holdgate.core._errors import LedgerError, ProposalError
+from holdgate.core._text import plural
+from holdgate.ledger._erasing import altering_the_trail, forgotten, overwrite
+from holdgate.ledger._lifecycle import UNFINISHED, sql_list
+from holdgate.ledger._reading import SELECT_CALLS, record_of
+from holdgate.ledger._trail import append_note
+from holdgate.ledger.database._connection import Connection, from_json
+from holdgate.ledger.database._database import Database
+
+MemoryKeys = Callable[[str, str], Iterable[str]]
+"""Gives the keys under which a gate keeps what was said in a thread."""
+
+_BATCH, _READERS_SECONDS = 200, 30
+_IMPERSONAL = ("tier", "rule", "source", "guard", "verdict", "enforced", "undoes", "calls")
+
+
+def forget(database: Database, principal: str, by: str, memory_keys: MemoryKeys) -> int:
+    """Erase a principal's values in one transaction, and return the number of their calls."""
+    with database.writing(lock=f"forget {principal}") as connection:
+        count = _forget_calls(connection, principal)
+        places = "SELECT gate, thread FROM holdgate_{} WHERE principal = :principal AND thread IS NOT NULL"
+        threads = connection.rows(f"{places.format('calls')} UNION {places.format('events')}", principal=principal)
+        with altering_the_trail(connection):
+            _forget_events(connection, principal, [thread for _, thread in threads])
+        connection.run("DELETE FROM holdgate_memory WHERE principal = :principal", principal=principal)
+        for gate, thread in threads:
+            connection.run("DELETE FROM holdgate_memory WHERE digest IN :keys", keys=memory_keys(gate, thread))
+        append_note(connection, "forgotten", by, {"calls": count}, principal=principal)
+    with database.reading() as connection:
+        if connection.is_sqlite:
+            connection.run("VACUUM")  # Earlier releases left deleted rows in the file's free pages.
+        if not connection.empty_log(_READERS_SECONDS):
+            raise LedgerError(
+                f"{principal} is erased from the tables, but another program keeps reading the ledger, so its log "
+                "still has the old values; stop that program, and forget them again"
+            )
+    return count
+
+
+def _forget_calls(connection: Connection, principal: str) -> int:
+    theirs, count, after = "principal = :principal", 0, 0
+    query = f"SELECT id FROM holdgate_calls WHERE {theirs} AND status IN {sql_list(UNFINISHED)} ORDER BY seq"
+    if unfinished := connection.column(query, principal=principal):
+        raise ProposalError(
+            f"{principal} has {plural(len(unfinished), 'unfinished call')} ({', '.join(unfinished[:5])}), so nothing "
+            "was erased; first let each run, or reject or resolve it"
+        )
+    ended = f"{theirs} AND status NOT IN {sql_list(UNFINISHED)}"  # One may have been made since.
+    page = f"{SELECT_CALLS} WHERE {ended} AND seq > :after ORDER BY seq LIMIT {_BATCH}"
+    while records := list(map(record_of, connection.rows(page, principal=principal, after=after))):
+        for record in records:
+            overwrite(connection, forgotten(record))
+        connection.run("DELETE FROM holdgate_kept WHERE record_id IN :ids", ids=[record.id for record in records])
+        count, after = count + len(records), records[-1].seq
+    return count
+
+
+def _forget_events(connection: Connection, principal: str, threads: list[str]) -> None:
+    """An event of one of their threads that names no principal, such as a prompt, is theirs too."""
+    whose: list[tuple[str, list[str]]] = [("principal = :principal", [])]
+    for start in range(0, len(threads), _BATCH):
+        whose.append(("principal IS NULL AND thread IN :threads", threads[start : start + _BATCH]))
+    for test, batch in whose:
+        page, after = f"SELECT seq, detail FROM holdgate_events WHERE {test} AND seq > :after ORDER BY seq", 0
+        while rows := connection.rows(f"{page} LIMIT {_BATCH}", principal=principal, threads=batch, after=after):
+            for seq, text in rows:
+                detail = connection.json({key: value for key, value in from_json(text).items() if key in _IMPERSONAL})
+                connection.run("UPDATE holdgate_events SET detail = :detail WHERE seq = :seq", detail=detail, seq=seq)
+            after = rows[-1][0]
