@@ -65,7 +65,7 @@ def desk_tools():
     def send_email(ctx: Context[Desk], to: str, tone: Literal["warm", "formal"] = "warm") -> str:
         """Send an email."""
         if to == "bounce":
-            raise ConnectionError("no such mailbox")
+            raise ConnectionRefusedError("no such mailbox")
         ctx.state.writes.append(("send_email", to))
         return f"sent to {to}"
 

@@ -102,7 +102,7 @@ class Desk:
         def send_email(ticket_id: int, body: str, cc: str | None = None) -> str:
             """Email the customer."""
             if body == "bounce":
-                raise ConnectionError("no such mailbox")
+                raise ConnectionRefusedError("no such mailbox")
             self.write(f"email {ticket_id} {body}")
             if self.dies:
                 os.kill(os.getpid(), signal.SIGKILL)

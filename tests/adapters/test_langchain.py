@@ -118,7 +118,7 @@ def test_retrying_middleware_starts_an_approved_call_only_once(place, desk, inbo
     def send() -> None:
         """Send."""
         desk.write("sent")
-        raise TimeoutError
+        raise RuntimeError("the mailbox is full")
 
     agent = build([send], {"send": "irreversible"}, [("send", {})], **{place: [ToolRetryMiddleware(initial_delay=0)]})
     agent.invoke(GO, THREAD)

@@ -29,7 +29,7 @@ def pay(ctx: Context, pot: int, cents: int, fail: bool = False) -> None:
     """Pay out of a pot."""
     reach("started")
     if fail:
-        raise ConnectionError("the bank is closed")
+        raise ConnectionRefusedError("the bank is closed")
     with open("paid", "a") as paid:
         paid.write(f"{ctx.idempotency_key} {pot} {cents}\n")
     reach("paid")

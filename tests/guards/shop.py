@@ -10,7 +10,7 @@ def shop_tools(effects, refund_tier=Tier.REVERSIBLE):
     def refund(order: str = "o-1", cents: float | str | None = None, fail: bool = False) -> None:
         """Refund an order."""
         if fail:
-            raise ConnectionError("the bank is closed")
+            raise ConnectionRefusedError("the bank is closed")
         effects.append(("refund", order, cents))
 
     @tools.tool(tier=Tier.READ_ONLY)

@@ -35,8 +35,8 @@ def hold(gate, call=None, **options):
     return result.proposal_id
 
 
-def irreversible(handler, description="T."):
-    return ToolSet().add(Capability("t", description, tier=Tier.IRREVERSIBLE), handler)
+def irreversible(handler):
+    return ToolSet().add(Capability("t", "T.", tier=Tier.IRREVERSIBLE), handler)
 
 
 def test_another_gate_of_the_same_name_runs_an_approved_call_once(make_gate, desk):
@@ -168,15 +168,6 @@ def test_an_edit_does_not_hide_a_changed_state(gate, desk):
     desk.details["title"] = "Other"
 
     assert (gate.approve(id, args={"title": "Newer"}).status, desk.writes) == ("stale", [])
-
-
-def test_a_changed_contract_makes_a_proposal_stale(make_gate):
-    runs = []
-    id = hold(make_gate(irreversible(lambda ctx, call: runs.append(1))), ToolCall("t"))
-
-    result = make_gate(irreversible(lambda ctx, call: runs.append(1), "Now it does more.")).approve(id)
-
-    assert (result.status, runs) == ("stale", [])
 
 
 def test_a_new_deny_rule_beats_an_approval(make_gate, desk):

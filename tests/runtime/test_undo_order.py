@@ -48,7 +48,7 @@ def test_a_failed_undo_is_tried_again_only_when_a_person_asks(works, make_gate):
     def undo(ctx, call):
         tries.append(call)
         if len(tries) == 1 or not works:
-            raise ConnectionError("the server is down")
+            raise ConnectionRefusedError("the server is down")
 
     tools.tool(tier=Tier.REVERSIBLE, name="book", description="Book.", undo=undo)(lambda: None)
     gate = make_gate(tools)

@@ -248,10 +248,8 @@ def carry_over(ledger: "Ledger", proposal: Record, run_id: str, position: int) -
     """Use an approval up for a new record in a later run, which is then to begin. None if it is used up already."""
     id, now, reason = new_id(), time.time(), proposal.ending["reason"]
     went_on: Ending = {"reason": f"{reason}, and ran in a later turn, as {id}"}
-    if (
-        ledger.advance(Transition(proposal, Step.SKIP, ending=went_on, changes_id=""), stops=partial(stops, proposal))
-        is None
-    ):
+    used_up = Transition(proposal, Step.SKIP, ending=went_on, changes_id="")
+    if ledger.advance(used_up, stops=partial(stops, proposal)) is None:
         return None
     record = proposal._replace(id=id, run_id=run_id, position=position, created_at=now, updated_at=now, version=1)
     return record._replace(
