@@ -113,7 +113,7 @@ def test_what_was_approved_is_what_runs(data, changed):
             world.tools.register(Tool(capability, world.handle), replace=True)
         gate.run_approved()
 
-    assert world.runs == ([] if changed else [shown.call])
+    assert world.runs == ([] if changed in ("tier", "version") else [shown.call])
 
 
 @pytest.mark.slow
