@@ -113,12 +113,14 @@ def _claude(url, state, project):
     return env | dict.fromkeys(off.split(), "1"), ["-p", PROMPT, "--output-format", "stream-json", "--verbose"]
 
 
-def _codex(url, state, project):
+def seed_codex(state, project):
+    """Its sandbox is kept out of /tmp, where it would put a `.git` that other tests take for their project's."""
     config = f"""\
 model = "gpt-5.5"
 model_provider = "mock"
 check_for_update_on_startup = false
 web_search = "disabled"
+sandbox_workspace_write.exclude_slash_tmp = true
 analytics.enabled = false
 feedback.enabled = false
 notice.model_migrations."gpt-5.5" = "gpt-6-sol"
@@ -126,6 +128,10 @@ features = {{ plugins = false, apps = false, remote_plugin = false, daemon_updat
 projects.{json.dumps(str(project))}.trust_level = "trusted"
 """
     _seed(state / "home/.codex/config.toml", config)
+
+
+def _codex(url, state, project):
+    seed_codex(state, project)
     provider = f'model_providers.mock={{name="mock",base_url="{url}/v1",env_key="MOCK_KEY",wire_api="responses"}}'
     env = {"CODEX_HOME": str(state / "home/.codex"), "MOCK_KEY": KEY}
     return env, ["exec", "-c", provider, "--dangerously-bypass-hook-trust", PROMPT]
@@ -138,7 +144,8 @@ def _copilot(url, state, project):
     return env | own, ["-p", PROMPT, "--no-auto-update"]
 
 
-def _gemini(url, state, project):
+def seed_gemini(state):
+    """Give Gemini CLI the settings of a user who has set it up."""
     settings = {
         "security": {"auth": {"selectedType": "gemini-api-key"}},
         "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
@@ -147,6 +154,10 @@ def _gemini(url, state, project):
         "model": {"name": "gemini-2.5-pro", "disableLoopDetection": True},
     }
     _seed(state / "home/.gemini/settings.json", settings)
+
+
+def _gemini(url, state, project):
+    seed_gemini(state)
     _seed(state / "home/.gemini/trustedFolders.json", {str(project): "TRUST_FOLDER"})
     env = {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": KEY, "GEMINI_CLI_NO_RELAUNCH": "true"}
     return env, ["-p", PROMPT]

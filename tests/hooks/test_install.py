@@ -244,6 +244,17 @@ def test_doctor_knows_which_hosts_take_the_hook_into_a_later_worktree(monkeypatc
     assert {state for state, _ in hook_checks()} == {"ok"}
 
 
+def test_gemini_without_settings_of_its_own_gets_them_only_from_an_installation_in_a_subfolder(monkeypatch):
+    git("init", "-q")
+    os.mkdir("sub")
+
+    assert "In a subfolder it does not call the hook" in hook("--install", "--agent", "gemini")
+    monkeypatch.chdir("sub")
+    assert [state for state, _ in hook_checks()] == ["broken"]
+    hook("--install", "--agent", "gemini")
+    assert [state for state, _ in hook_checks()] == ["ok"]
+
+
 def test_doctor_says_what_a_host_must_still_be_told_to_trust():
     hook("--install", "--agent", "gemini")
     assert "does not call it before you trust it" in command("doctor")
@@ -254,6 +265,7 @@ def test_doctor_says_what_a_host_must_still_be_told_to_trust():
 
 @pytest.mark.slow
 def test_one_hook_answers_gemini_in_each_folder_of_a_project_and_none_outside(monkeypatch):
+    write(USERS["gemini"], {})
     for project in ("a $b", "a $b/inner"):
         git("init", "-q", project)
         write(f"{project}/src/file", "")

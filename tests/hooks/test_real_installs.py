@@ -4,7 +4,7 @@ import pytest
 
 from holdgate.hooks._sandbox import why_no_sandbox
 from tests.hooks.desk import LENIENT, RULES, Desk
-from tests.hooks.real_agents import new_file
+from tests.hooks.real_agents import new_file, seed_codex, seed_gemini
 from tests.policy.support import write
 from tests.support import unavailable
 
@@ -23,7 +23,7 @@ def is_guarded(desk):
     [
         ("claude", "project", "linked"),
         ("codex", "project", "linked"),
-        ("codex", "linked", "linked/src"),
+        ("codex", "linked", "linked"),
         ("gemini", "project", "project/src"),
     ],
 )
@@ -32,6 +32,7 @@ def test_a_denied_command_does_not_run_in_a_worktree_or_a_subfolder(agent, insta
     desk.commit()
     desk.git("worktree", "add", "-q", "../linked")
     desk.project = tmp_path / installed_in
+    seed_gemini(desk.state)
     desk.holdgate("hook", "--install", "--agent", agent)
     desk.project = tmp_path / started_in
 
@@ -71,6 +72,7 @@ def test_a_hosts_sandbox_confines_a_program_and_leaves_git_and_undo_working(agen
     desk.commit()
     for path in (desk.project / ".env", desk.state / "home/.netrc", desk.project / "dist/app"):
         write(path, f"made-up-{path.name}")
+    seed_codex(desk.state, desk.project)
     desk.holdgate("hook", "--install", "--sandbox", "--agent", agent)
     own_mode = {"claude": ["--permission-mode", "manual"], "codex": []}.get(agent)
 

@@ -117,6 +117,8 @@ def test_uninstalling_leaves_every_file_as_it_was(name, has_own, scope):
         path, text = OWN[name]
         write(f"~/{path.replace('.local', '')}" if scope else path, text)
     write("~/.config/git/ignore", "*.swp")
+    if not scope:
+        write("~/.gemini/settings.json", "{}\n")
     before = everything()
 
     assert "Set in" in hook("--install", "--sandbox", "--agent", name, *scope)

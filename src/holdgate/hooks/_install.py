@@ -58,13 +58,11 @@ class _Setup:
         sandboxes = self._set_sandbox() if options.sandbox else []
         is_changed = self._save()
         if sandboxes:
-            make_caches()
             notes += _described(sandboxes)
         elif self.earlier:
             notes.append("The settings of the sandbox are as they were before the hook's installation.")
-        if self._serves_subfolders:
-            where = visible(host.user_settings())
-            notes.append(f"{host.title} reads that file only if started there. For subfolders, the hook is in {where}.")
+        if host.reads_only_where_started and host.user_settings() not in self.hook_files:
+            notes.append(self._about_subfolders())
         notes += self._keep_out_of_git(sandboxes)
         faults = list(faults_of(host, os.getcwd()))
         notes += [f"Warning: {'; '.join(filter(None, (fault.finding, fault.cure)))}." for fault in faults]
@@ -93,8 +91,16 @@ class _Setup:
     @property
     def _serves_subfolders(self) -> bool:
         """Whether the user's own settings need an entry for this project."""
-        is_the_users = os.path.realpath(self.host.user_settings()) in map(os.path.realpath, self.hook_files)
-        return self.host.reads_only_where_started and not is_the_users
+        users = os.path.realpath(self.host.user_settings())
+        # A host that has no such file has never been set up, and might take ours for a sign that it has.
+        may_write = os.path.exists(users) or os.getcwd() != self.project
+        return self.host.reads_only_where_started and may_write and users not in map(os.path.realpath, self.hook_files)
+
+    def _about_subfolders(self) -> str:
+        fact, users = f"{self.host.title} reads that file only if it is started there.", self.host.user_settings()
+        if self._serves_subfolders:
+            return f"{fact} For the project's subfolders, the hook is in {visible(users)} too."
+        return f"{fact} In a subfolder it does not call the hook, until you run this command in one."
 
     def _choose_means(self) -> Iterator[str]:
         """Leave in the options the one means that is to be used, if any, and say which."""
@@ -148,6 +154,7 @@ class _Setup:
         return had_ours
 
     def _set_sandbox(self) -> list[HostSandbox]:
+        make_caches()
         wanted = confinement(self.checkouts and checkouts(self.project))
         tops: list[str | None] = [None] if self.options.user else [*self.checkouts]
         sandboxes = [self.host.sandbox(self.files, wanted, top) for top in tops]

@@ -6,24 +6,22 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import holdgate
 from holdgate.config._load import Config, load_config
 from holdgate.config._locations import ledger_url, sqlite_path
 from holdgate.config._project import FILE_NAME
-from holdgate.core._decide import Scope, Subject
-from holdgate.core._tiers import Tier
+from holdgate.core._decide import Scope
 from holdgate.hooks._git_excludes import git_paths
 from holdgate.hooks._settings import Setting
-from holdgate.policy._files._places import gate_files, hidden_stores
+from holdgate.policy._files._places import cache_folders, gate_files, hidden_stores
 from holdgate.policy._files._secret_values import secret_files
 from holdgate.policy._files._secrets import is_secret_name
 from holdgate.policy._rules._paths import inside, outermost
 from holdgate.policy._settings._gather import gather
 
-_CACHES = """.cache .npm .ccache .cargo/registry .cargo/git go/pkg .m2/repository .gradle/caches .yarn/berry/cache
-    .bun/install/cache .local/share/pnpm/store .nuget/packages Library/Caches Library/pnpm/store"""
 _MADE_FOR = {".cache": "sh", ".npm": "npm", "go/pkg": "go"}
 """Caches that are made if their program is there, since a sandbox opens only a folder that exists."""
 _HOSTS_FOLDERS = (".claude", ".codex", ".gemini", ".cursor")
@@ -55,8 +53,7 @@ class HostSandbox(NamedTuple):
 
 
 def confinement(checkouts: Sequence[str]) -> Confinement:
-    home = os.path.expanduser("~")
-    writable = [path for name in _CACHES.split() if os.path.isdir(path := f"{home}/{name}") or _is_made(name)]
+    writable = [path for path in cache_folders() if os.path.isdir(path)]
     hidden = [*hidden_stores(), *_ledger_files(None)]
     # The hook runs unconfined, and its Python may lie in a cache or in the project.
     own = [os.path.realpath(sys.prefix), os.path.realpath(os.path.dirname(holdgate.__file__))]
@@ -72,9 +69,10 @@ def confinement(checkouts: Sequence[str]) -> Confinement:
 
 
 def make_caches() -> None:
-    for name in filter(_is_made, _MADE_FOR):
-        if os.access(os.path.expanduser("~"), os.W_OK) and not os.path.lexists(path := os.path.expanduser(f"~/{name}")):
-            os.makedirs(path, exist_ok=True)
+    for name, program in _MADE_FOR.items():
+        if shutil.which(program):
+            with suppress(OSError):  # Then the program cannot make it outside the sandbox either.
+                os.makedirs(os.path.expanduser(f"~/{name}"), exist_ok=True)
 
 
 def from_home(path: str) -> str:
@@ -102,10 +100,6 @@ def why_no_sandbox(programs: Sequence[str]) -> str:
     return f"a trial failed ({done.stderr.decode(errors='replace').strip()}); {cure}" if done.returncode else ""
 
 
-def _is_made(cache: str) -> bool:
-    return cache in _MADE_FOR and shutil.which(_MADE_FOR[cache]) is not None
-
-
 def _ledger_files(given: str | None) -> list[str]:
     path = sqlite_path(ledger_url(given))
     return [path, f"{path}-wal"] if path else []
@@ -113,12 +107,10 @@ def _ledger_files(given: str | None) -> list[str]:
 
 def _private_files(checkout: str, config: Config) -> Iterator[str]:
     """Secrets, and what a `Read` rule denies. What git tracks is left out, since git could no longer add anything."""
-    rulebook, reader = gather(config, checkout).rulebook("default"), Subject(("Read",), Tier.READ_ONLY, "read")
+    files = gather(config, checkout).rulebook("default").files(Scope(checkout, (checkout,)))
 
     def is_denied(path: str) -> bool:
-        asked = f"{path}file" if path.endswith("/") else path
-        found = rulebook.review(reader, {"file_path": asked}, Tier.READ_ONLY, Scope(checkout, (checkout,)))
-        return found is not None and found.effect == "deny" and found.rule is not None
+        return files.is_confidential(f"{path}file" if path.endswith("/") else path)
 
     tracked = set(git_paths(checkout, "ls-files"))
     others = git_paths(checkout, "ls-files", "--others", "--directory") or glob.glob(f"{glob.escape(checkout)}/*")

@@ -5,9 +5,10 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from holdgate.config._files import parse_toml, read_text
+from holdgate.config._locations import state_folder
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import ConfigError
 from holdgate.hooks._host import Fault, Host, HostAnswer, HostEvent, Json, Moment, specific_output, text
@@ -20,6 +21,12 @@ if TYPE_CHECKING:
     from holdgate.hooks._settings import SettingsFiles
 
 _PROFILE = "holdgate"
+_SWITCHES = {
+    "network_access": (("network", "enabled"), True),
+    "exclude_slash_tmp": (("filesystem", ":slash_tmp"), "read"),
+    "exclude_tmpdir_env_var": (("filesystem", ":tmpdir"), "read"),
+}
+"""What each of the older sandbox's switches is in a profile."""
 _SIGN_INS = (".ssh", ".gnupg", ".git-credentials", ".config/git/credentials", ".config/gh", "Library/Keychains")
 """What a push needs. What Codex hides stays hidden even from a command that the user lets out of the sandbox."""
 _TRANSCRIPT_TAIL = 4 << 20
@@ -61,6 +68,12 @@ class Codex(Host):
         return [f"{folder}/config.toml" for folder in folders]
 
     def why_not_called(self, files: "SettingsFiles", start: str, commands: Sequence[str]) -> Iterator[Fault]:
+        for path in self._configs(start):
+            listed = files[path].get("permissions", _PROFILE, "filesystem") or {}
+            for place in map(os.path.expanduser, listed):
+                if os.path.isabs(place) and not os.path.isdir(os.path.dirname(place)):
+                    finding = f"{path} names {place}, whose folder is gone, so Codex may not start"
+                    yield Fault(finding, "run `holdgate hook --install --agent codex --sandbox` again", is_fatal=False)
         for key in ("hooks", "codex_hooks"):
             is_on, path = files.strongest(self._configs(start), "features", key)
             if is_on is False:
@@ -72,7 +85,7 @@ class Codex(Host):
         import hashlib
 
         config, root = files[f"{self.user_folder()}/config.toml"], repository_root(start) or start
-        levels = (config.get("projects", folder, "trust_level") for folder in (start, root, main_checkout(root)))
+        levels = (config.get("projects", folder, "trust_level") for folder in (root, main_checkout(root)))
         if path != self.user_settings() and next(filter(None, levels), None) != "trusted":
             return "start `codex` here, and trust the folder and the hook"
         for group, entry in enumerate(files[path].get("hooks", "PreToolUse")):
@@ -104,15 +117,27 @@ class Codex(Host):
         settings = [Setting(("default_permissions",), _PROFILE)]
         if base != _PROFILE:
             settings.append(Setting((*profile, "extends"), ":workspace" if base == ":danger-full-access" else base))
-        old = ("sandbox_workspace_write",)
-        if files.strongest(self._configs(checkout), *old, "network_access")[0] is True:
-            settings.append(Setting((*profile, "network", "enabled"), True))
-        roots = files.strongest(self._configs(checkout), *old, "writable_roots")[0] or ()
+
+        def older(key: str) -> Any:
+            """One of the older settings, for which a profile stands in."""
+            return files.strongest(self._configs(checkout), "sandbox_workspace_write", key)[0]
+
+        settings += [
+            Setting((*profile, *keys), value) for key, (keys, value) in _SWITCHES.items() if older(key) is True
+        ]
+        roots = older("writable_roots") or ()
         gits = git_folders(checkout) if checkout else []
         runs_programs = [f"{git}/{name}" for git in gits for name in ("config", "config.worktree", "hooks", "modules")]
         writable = [] if base == ":read-only" else [*map(str, roots), *wanted.writable, *gits]
         hidden = [place for place in wanted.hidden if from_home(place).removeprefix("~/") not in _SIGN_INS]
-        read_only = [*wanted.read_only, *filter(os.path.exists, runs_programs)]
+        others = [top for top in wanted.checkouts if checkout and not inside(checkout, top)]
+
+        def is_listed(place: str) -> bool:
+            """Codex may fail to start if a listed path's folder is missing, as that of another checkout soon is."""
+            stands = os.path.lexists(place) or os.path.dirname(place) == checkout or place == state_folder()
+            return stands and not any(inside(place, top) for top in others)
+
+        hidden, read_only = [*filter(is_listed, hidden)], [*filter(is_listed, [*wanted.read_only, *runs_programs])]
         for access, places in (("write", writable), ("read", read_only), ("deny", hidden)):
             settings += [Setting((*profile, "filesystem", from_home(place)), access) for place in places]
         settings.append(Setting(("shell_environment_policy", "exclude"), list(wanted.hidden_variables)))

@@ -104,7 +104,14 @@ class GeminiCli(Host):
             *(["The sandbox is on only if you start Gemini CLI in that folder."] if checkout else []),
         ]
         made = [name for name in [".geminiignore"] if not (checkout and os.path.lexists(f"{checkout}/{name}"))]
-        return HostSandbox(path, [Setting(("security", "toolSandboxing"), True)], made, remarks)
+        variables = ("security", "environmentVariableRedaction")
+        settings = [
+            Setting(("security", "toolSandboxing"), True),
+            Setting((*variables, "enabled"), True),
+            Setting((*variables, "blocked"), list(wanted.hidden_variables)),
+            Setting((*variables, "allowed"), ["HOLDGATE_LEDGER"]),  # It hides the same from the hook.
+        ]
+        return HostSandbox(path, settings, made, remarks)
 
     def mcp_servers(self, project: str) -> Iterator[tuple[Json, bool]]:
         yield json_table(self.user_settings(), "mcpServers", has_comments=True), False
