@@ -159,7 +159,7 @@ def test_undo_never_destroys_another_writers_work(gate, monkeypatch, moment):
         after_first(monkeypatch, _edits, "replace", lambda: path.write_bytes(b"theirs"))
     result = edit(gate, path, "a", "b")
     if moment == "just before the undo":
-        after_first(monkeypatch, _swap, "identity", lambda: path.write_bytes(b"theirs"))
+        after_first(monkeypatch, _swap, "identity_of", lambda: path.write_bytes(b"theirs"))
     assert ([undone.status for undone in gate.undo(result.run_id)], path.read_bytes()) == (["stale"], b"theirs")
 
 

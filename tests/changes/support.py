@@ -76,8 +76,12 @@ def kept(command, root, **options):
     return changes
 
 
-def checkpointed(command, root):
-    point = begin_checkpoint([str(root)])
+def names(paths):
+    return sorted(map(os.path.relpath, paths))
+
+
+def checkpointed(command, root, **options):
+    point = begin_checkpoint([str(root)], **options)
     sh(command, root)
     return point.finish()
 

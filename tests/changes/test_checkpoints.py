@@ -1,85 +1,56 @@
-"""What a checkpoint covers, what it says of the rest, and what it leaves alone."""
+"""What a checkpoint covers, what it says of the rest, and whose a change is."""
 
+import errno
 import os
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from holdgate.changes import _snapshot
-from holdgate.changes._checkpoint import begin_checkpoint, find_checkpoint
+from holdgate.changes import _checkpoint, _copies, _snapshot
+from holdgate.changes._checkpoint import begin_checkpoint, find_checkpoint, warm
+from holdgate.changes._edits import edit_file, fold_later_change
 from holdgate.changes._model import ChangesError
-from tests.changes.support import checkpointed, sh, tree
+from holdgate.changes._store import load
+from holdgate.changes._store_folder import store_folder, used
+from holdgate.changes._undo import undo
+from holdgate.core._ids import new_id
+from tests.changes.support import checkpointed, names, sh, tree
+
+LARGE = "head -c 17000000 /dev/urandom"
 
 
-def names(changes, project):
-    return [os.path.relpath(path, project) for path in changes.paths]
+def tick():
+    """The present time, with a tick of the files' clock on either side."""
+    time.sleep(0.02)
+    now = time.time()
+    time.sleep(0.02)
+    return now
 
 
-def test_the_users_repository_is_not_touched_and_starts_nothing(project, monkeypatch):
-    sh(
-        "git init -q; git add .; git commit -qm one; printf 'x\\r\\n$Id: 1 $\\r\\n' >crlf; "
-        "echo '* text eol=lf ident filter=evil' >.gitattributes; "
-        "for where in --local --global; do for key in core.fsmonitor filter.evil.clean filter.evil.smudge; do "
-        f"git config $where $key 'touch {project}/ran'; done; done",
-        project,
-    )
-    monkeypatch.setenv("GIT_INDEX_FILE", f"{project}/.git/index")
-    monkeypatch.setenv("GIT_OBJECT_DIRECTORY", f"{project}/.git/objects")
+def store_size():
+    return int(sh(f"du -sb '{store_folder()}'", ".").split()[0])
+
+
+def test_ignored_files_are_covered(project):
+    sh("git init -q; printf 'dist\\nsecret\\n' >.gitignore", project)
     before = tree(project)
-    checkpointed("rm -r crlf src", project).undo()
+    undo([checkpointed("rm -r dist; echo x >secret; rm .gitignore", project)])
     assert tree(project) == before
 
 
-def test_ignored_and_large_files_are_left_alone_and_named(project, monkeypatch):
-    monkeypatch.setattr(_snapshot, "LARGEST", 100)
-    sh("echo dist >.gitignore; seq 100 >large", project)
-    changes = checkpointed("rm -r dist a.txt; echo small >large", project)
-    changes.undo()
-    assert (names(changes, project), Path("large").read_text(), os.path.exists("a.txt")) == (["a.txt"], "small\n", True)
-    assert changes.caveat.startswith("what it did to dist, large cannot be undone: a checkpoint does not cover ignored")
+def test_the_whole_work_tree_is_covered_from_a_folder_in_it(project):
+    sh("git init -q", project)
+    assert names(checkpointed("rm ../a.txt b.txt", project / "src").paths) == ["a.txt", "src/b.txt"]
 
 
-@pytest.mark.parametrize(
-    ("command", "survivor"),
-    [
-        ("rm .gitignore", "secret dist/1.js"),
-        ("mv secret shown; mv dist built; touch x", "shown built/1.js"),
-        ("mkdir app; mv secret dist app; touch app/x", "app/secret app/dist/1.js"),
-    ],
-)
-def test_undo_never_removes_what_it_could_not_bring_back(project, command, survivor):
-    sh("printf 'secret\\ndist/\\n' >.gitignore", project)
-    checkpointed(command, project).undo()
-    assert (sh(f"cat {survivor}; find -name x", project), os.path.exists(".gitignore")) == ("s\n1\n", True)
-
-
-def test_a_file_stays_covered_when_the_call_ignores_it(project):
-    before = tree(project)
-    checkpointed("echo src >.gitignore; echo ours >src/b.txt", project).undo()
-    assert tree(project) == before
-
-
-def test_tracked_files_and_nested_repositories_are_covered_and_excluded_files_are_not(project):
-    sh(
-        "git init -q; echo 'secret' >.gitignore; echo run.sh >.git/info/exclude; git add -f secret; "
-        "git init -q src; echo deep >src/.gitignore; echo '*.js' >dist/.gitignore",
-        project,
-    )
-    changes = checkpointed("for f in secret run.sh src/b.txt src/deep/c.txt dist/1.js; do echo x >>$f; done", project)
-    assert names(changes, project) == ["secret", "src/b.txt"]
-
-
-def test_a_subfolder_obeys_the_repository_around_it(project):
-    sh("git init -q; printf 'deep\\ndist\\n' >.gitignore", project)
-    assert names(checkpointed("rm -r *", project / "src"), project) == ["src/b.txt"]
-    assert names(checkpointed("rm -r *", project / "dist"), project) == ["dist/1.js"]
-
-
-def test_a_new_file_in_a_folder_of_ignored_files_is_covered(project):
-    sh("echo '*.js' >.gitignore", project)
-    assert names(checkpointed("touch dist/new", project), project) == ["dist/new"]
+@pytest.mark.parametrize("setup", ["mkdir .git", "git init -q; chmod +t ."])
+def test_neither_a_stray_git_folder_nor_a_shared_folder_widens_a_checkpoint(project, setup):
+    sh(setup, project)
+    assert names(checkpointed("rm ../a.txt b.txt", project / "src").paths) == ["src/b.txt"]
 
 
 def test_writes_in_quick_succession_are_all_seen(project):
@@ -88,33 +59,188 @@ def test_writes_in_quick_succession_are_all_seen(project):
         point = begin_checkpoint([str(project)])
         Path("a.txt").write_text(f"{number}\n")
         history.append(point.finish())
-    for changes in reversed(history):
-        changes.undo()
-    assert Path("a.txt").read_text() == "a\n"
+    for number, changes in reversed(list(enumerate(["a", *range(9)]))):
+        undo([history[number]])
+        assert Path("a.txt").read_text() == f"{changes}\n"
 
 
-def test_named_files_are_covered_wherever_they_are_and_in_another_process(project, tmp_path):
-    sh("echo secret >.gitignore", project)
+def test_an_edits_files_are_covered_wherever_they_are_and_in_another_process(project, tmp_path):
     before = tree(tmp_path)
     files = ["secret", "link", "../outside/new/f"]
     script = f"from holdgate.changes._checkpoint import *; print(begin_checkpoint(files={files}).id, end='')"
     id = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     sh("echo x >secret; echo x >link; mkdir -p ../outside/new; touch ../outside/new/f", project)
-    find_checkpoint(id).finish().undo()
+    undo([find_checkpoint(id).finish()])
     assert (tree(tmp_path), find_checkpoint(id)) == (before, None)
+
+
+def test_outside_only_what_the_command_names_is_covered(project, tmp_path):
+    sh("mkdir -p out/d; echo 1 >out/d/f; echo 2 >out/g; echo 3 >out/h", tmp_path)
+    before = tree(tmp_path)
+    point = begin_checkpoint([str(project)], named=["../out/g", "../new/n"], removed=["../out/d"])
+    assert (point.missing(), names(point.missing(["../out/h", "a.txt"]))) == ({}, ["../out/h"])
+    sh("mv ../out/d .; echo x >../out/g; mkdir ../new; touch ../new/n", project)
+    undo([point.finish()])
+    assert tree(tmp_path) == before
 
 
 def test_the_ledger_and_the_store_are_no_part_of_a_project(project, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(project / "empty"))
     point = begin_checkpoint([str(project)], skip=["l.db"])
     sh("touch l.db l.db-wal x", project)
-    assert names(point.finish(), project) == ["x"]
+    assert names(point.finish().paths) == ["x"]
 
 
-def test_too_many_files_and_a_missing_git_are_reported(project, monkeypatch):
-    monkeypatch.setattr(_snapshot, "MOST_FILES", 3)
-    with pytest.raises(ChangesError, match=r"more than 3 files.*\.gitignore"):
-        begin_checkpoint([str(project)])
-    monkeypatch.setenv("PATH", "")
-    with pytest.raises(ChangesError, match="git is not installed"):
-        begin_checkpoint([str(project)])
+@pytest.mark.parametrize("mark", ["node_modules/x", "env/pyvenv.cfg", "target/CACHEDIR.TAG"])
+def test_a_folder_that_a_tool_can_rebuild_is_covered_only_if_it_is_named_or_installed_to(project, mark):
+    folder = os.path.dirname(mark)
+    sh(f"mkdir -p {folder}/p; touch {mark}; echo 1 >{folder}/p/f", project)
+    before = tree(project)
+    for options in ({"installs": True}, {"removed": [folder]}, {"named": ["."]}):
+        undo([checkpointed(f"echo list >>{mark}; rm -r {folder}/p", project, **options)])
+        assert tree(project) == before
+    assert names(begin_checkpoint([str(project)]).missing()) == [folder]
+    changes = checkpointed(f"rm -r {folder}", project)
+    assert (changes.paths, names(changes.left), changes.missed) == ([], [folder], True)
+
+
+def test_a_new_folder_that_a_tool_can_rebuild_is_not_said_to_be_removed(project):
+    done = undo([checkpointed("mkdir -p app/.venv; touch app/.venv/pyvenv.cfg app/x", project)])
+    assert (names(done.paths), names(done.left), os.listdir("app")) == (["app/x"], ["app/.venv"], [".venv"])
+
+
+@pytest.mark.slow
+def test_a_large_file_survives_removal_and_if_it_is_named_a_write_in_place(project):
+    sh(f"{LARGE} >big", project)
+    before = tree(project)
+    for command, options in [("rm big", {}), ("mv big moved", {}), ("echo x >>big", {"named": ["big"]})]:
+        first = undo([checkpointed(command, project, **options)])
+        assert tree(project) == before
+        undo([undo([first])])
+        assert tree(project) == before
+    assert begin_checkpoint([str(project)], removed=["big"]).missing() == {}
+
+
+@pytest.mark.slow
+def test_what_is_not_held_of_a_large_file_is_said_before_and_after(project, monkeypatch):
+    sh(f"{LARGE} >big", project)
+    monkeypatch.setattr("holdgate.changes._trees._cloned", lambda *_: False)
+    point = begin_checkpoint([str(project)])
+    assert "not if it is overwritten" in point.missing()[str(project / "big")]
+    sh("echo x >big", project)
+    changes = point.finish()
+    assert (changes.paths, changes.missed, "big: it is larger than 16 MiB" in changes.caveat) == ([], True, True)
+
+
+@pytest.mark.slow
+def test_what_was_made_from_an_original_that_is_not_held_stays(project, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EXDEV, "no link")
+
+    sh(f"{LARGE} >big", project)
+    with monkeypatch.context() as patch:
+        patch.setattr("holdgate.changes._trees._cloned", lambda *_: False)
+        patch.setattr(os, "link", refuse)
+        changes = checkpointed("head -c 9 big >part; rm big a.txt", project)
+    undo([changes])
+    assert (os.path.exists("part"), os.path.exists("a.txt"), names(changes.left)) == (True, True, ["big", "part"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [1_000_000, 17_000_000])
+def test_the_store_does_not_grow_each_time_that_a_server_writes_to_a_file(project, size):
+    with open("server.db", "wb", 0) as database:
+        database.write(os.urandom(size))
+        checkpointed("true", project)
+        start = store_size()
+        for _ in range(5):
+            point = begin_checkpoint([str(project)])
+            database.write(b"more")
+            assert "server.db" in names(point.missing())
+            assert names(point.finish().left) == ["server.db"]
+    assert (store_size() - start < 500_000, used() < 1_700_000) == (True, True)
+
+
+def test_what_changed_before_the_start_or_after_the_end_is_left(project):
+    point = begin_checkpoint([str(project)])
+    sh("echo early >a.txt; rm dist/1.js", project)
+    started = tick()
+    sh("rm -r src", project)
+    ended = tick()
+    sh("echo late >run.sh", project)
+    changes = point.finish(started=started, ended=ended)
+    undo([changes])
+    assert (sh("cat a.txt run.sh src/b.txt; ls dist", project), names(changes.left)) == (
+        "early\nlate\nb\n",
+        ["a.txt", "dist/1.js", "run.sh"],
+    )
+    undo([changes], only=[str(project / "dist")], force=True)
+    assert sh("cat a.txt dist/1.js", project) == "early\n1\n"
+
+
+def test_a_call_that_may_have_been_declined_only_gets_missing_files_back(project):
+    point = begin_checkpoint([str(project)])
+    sh("rm -r src; echo mine >a.txt; touch new", project)
+    undo([point.finish(maybe_declined=True)])
+    assert sh("cat src/deep/c.txt a.txt new", project) == "c\nmine\n"
+
+
+def test_a_file_that_was_moved_in_stays_and_one_that_was_copied_in_goes(project, tmp_path):
+    sh("mkdir d; echo only >moved; echo only >d/f; echo 1 >copied; tar cf t.tar copied; ln copied twin", tmp_path)
+    tick()
+    changes = checkpointed("mv ../moved ../d .; cp -p ../copied c; tar xf ../t.tar; ln ../twin l", project)
+    undo([changes])
+    assert (sh("cat moved d/f", project), {"c", "copied", "l"} & set(os.listdir())) == ("only\nonly\n", set())
+
+
+def test_what_another_call_changed_meanwhile_is_not_this_ones(project):
+    point = begin_checkpoint([str(project)])
+    edits = [
+        edit_file(new_id(), str(project / name), old, b"theirs\n") for name, old in [("a.txt", b"a\n"), ("n", None)]
+    ]
+    sh("echo ours >>n; rm secret", project)
+    changes = point.finish(others=[(edit, "another agent changed it") for edit in edits])
+    undo([changes])
+    assert (sh("cat a.txt n secret", project), names(changes.left)) == ("theirs\ntheirs\ns\n", ["a.txt"])
+
+
+def test_a_look_leaves_the_checkpoint_and_those_who_race_to_finish_it_get_the_same(project):
+    point = begin_checkpoint([str(project)])
+    sh("rm a.txt", project)
+    (look := point.finish(final=False)).forget()
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda _: point.finish(), range(4)))
+    assert ([names(each.paths) for each in (look, *found)], {each.id for each in found}) == (
+        [["a.txt"]] * 5,
+        {point.id},
+    )
+
+
+def test_a_formatters_change_is_the_edits_if_it_comes_in_time(project):
+    edit = edit_file(new_id(), str(project / "a.txt"), b"a\n", b"x  =  1\n")
+    assert not fold_later_change(edit.id)
+    tick()
+    Path("a.txt").write_text("x = 1\n")
+    assert (fold_later_change(edit.id, seconds=0), fold_later_change(edit.id)) == (False, True)
+    assert "-a\n+x = 1\n" in load(edit.id).patch(str(project))
+    undo([load(edit.id)])
+    assert Path("a.txt").read_text() == "a\n"
+
+
+@pytest.mark.parametrize(("module", "limit"), [(_snapshot, "MOST_FILES"), (_copies, "MOST_BYTES")])
+def test_past_a_limit_there_is_no_checkpoint_and_the_next_call_does_not_look_again(project, monkeypatch, module, limit):
+    monkeypatch.setattr(module, limit, 3)
+    for _ in range(2):
+        with pytest.raises(ChangesError, match=r"too much for a checkpoint.*CACHEDIR\.TAG"):
+            begin_checkpoint([str(project)])
+        monkeypatch.setattr(_copies, "look", None)
+
+
+def test_a_first_checkpoint_that_runs_out_of_time_links_the_rest_unless_it_was_warmed(project, monkeypatch):
+    monkeypatch.setattr(_checkpoint, "PATIENCE", 0)
+    before, point = tree(project), begin_checkpoint([str(project)])
+    assert "a.txt" in names(point.missing())
+    sh("rm -r src a.txt", project)
+    undo([point.finish()])
+    warm([str(project)])
+    assert (tree(project), begin_checkpoint([str(project)]).missing()) == (before, {})

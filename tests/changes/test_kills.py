@@ -18,6 +18,7 @@ from holdgate.changes._journal import recover
 from holdgate.changes._model import ChangesError
 from holdgate.changes._store import load, stands
 from holdgate.changes._store_folder import store_folder
+from holdgate.changes._undo import undo
 from tests.changes.support import kept, rehearsed, script_gate, sh, tree
 from tests.support import ROOT, unavailable
 
@@ -89,14 +90,14 @@ class Trial:
         self.project, self.action, start = project, action, tree(project)
         changes = kept(COMMAND, project)
         self.old, self.new = (start, tree(project)) if action == "keep" else (tree(project), start)
-        changes.undo()
+        undo([changes])
         self.renew()
 
     def renew(self):
         self.changes = (rehearsed if self.action == "keep" else kept)(COMMAND, self.project)
 
     def run(self):
-        getattr(load(self.changes.id), self.action)()
+        load(self.changes.id).keep() if self.action == "keep" else undo([load(self.changes.id)])
 
     def check(self):
         """The tree is old or new, the store agrees, and what was rolled back can be tried again."""
@@ -107,7 +108,7 @@ class Trial:
         if now == self.old:
             return "old"
         if self.action == "keep":
-            self.changes.undo()
+            undo([self.changes])
         self.renew()
         return "new"
 
@@ -196,6 +197,7 @@ def test_a_run_that_was_killed_at_any_step_can_be_undone_at_the_next_start(proje
 FULL_DISK = """
 import json, os, sys
 from holdgate.changes._model import ChangesError
+from holdgate.changes._undo import undo
 from tests.changes.support import rehearsed, sh, tree
 
 project, full = os.path.abspath("disk/project" if sys.argv[1] != "store" else "project"), "disk/filler"
@@ -204,7 +206,7 @@ os.environ["XDG_STATE_HOME"] = os.path.abspath("disk/state" if sys.argv[1] != "p
 sh("mkdir d; for f in a b d/c; do head -c 9000 /dev/zero >$f; done", project)
 old, changes = tree(project), rehearsed("echo 1 >>a; echo 2 >>b; mv d e", project)
 failures = []
-for action in (changes.keep, changes.undo):
+for name, action in {"keep": changes.keep, "undo": lambda: undo([changes])}.items():
     start = tree(project)
     sh(f"cat /dev/zero >{full} || true", ".")
     while True:
@@ -212,10 +214,10 @@ for action in (changes.keep, changes.undo):
             action()
             break
         except ChangesError as error:
-            failures.append([action.__name__, "no space left" in str(error), tree(project) == start])
+            failures.append([name, "no space left" in str(error), tree(project) == start])
             os.truncate(full, os.path.getsize(full) - 4096)
     os.unlink(full)
-    failures.append(["done", True, (tree(project) == old) == (action == changes.undo)])
+    failures.append(["done", True, (tree(project) == old) == (name == "undo")])
 print(json.dumps(failures))
 """
 

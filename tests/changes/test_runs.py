@@ -161,7 +161,7 @@ def test_diff_and_undo_last_walk_back_through_this_projects_runs(gate, project, 
     assert (code, "--- 1.js\n+++ 1.js\n@@ -1,1 +1,2 @@\n 1\n+more\n" in shown) == (0, True)
     assert shown.endswith(f"1 changed. To take that back:\n  holdgate undo {second.run_id}\n")
     code, shown = cli("undo", "--last")
-    assert (code, "restored 1.js" in shown, "A checkpoint does not cover" in shown) == (0, True, True)
+    assert (code, "restored 1.js" in shown) == (0, True)
     document = json.loads(cli("diff", "--format", "json")[1])
     assert (document["run_id"], document["changes"]) == (first.id, {"added": 3, "changed": 1, "removed": 2})
     assert (cli("undo", "--last")[0], tree(project)) == (0, before)
@@ -191,17 +191,10 @@ def test_a_files_name_and_content_cannot_steer_the_terminal(gate, cli):
     assert ("\x1b" in shown, "\n+forged" in shown, "\\u001b[2J" in shown) == (False, False, True)
 
 
-def test_an_undo_says_that_an_ignored_folder_is_gone_for_good(gate, project, cli):
-    sh("echo dist >.gitignore", project)
+def test_an_undo_says_that_a_folder_which_was_not_covered_is_gone_for_good(gate, project):
+    sh("touch dist/CACHEDIR.TAG", project)
     [result] = gate.undo(gate.execute("Run", {"script": "rm -r dist"}).run_id)
-    assert (result.status, "what it did to dist cannot be undone" in result.error) == ("skipped", True)
-    assert "is passed over, since what it did to dist cannot be undone" in cli("undo", "--last")[1]
-
-
-def test_an_undo_says_that_a_commit_stands_which_was_not_rehearsed(gate, project):
-    sh("git init -q; git config user.name A; git config user.email a@example.com", project)
-    [result] = gate.undo(gate.execute("Run", {"script": "touch x; git add .; git commit -qm one"}).run_id)
-    assert (os.path.exists("x"), result.reason.startswith("what it did to .git cannot be undone")) == (False, True)
+    assert (result.status, "an undo leaves dist: a tool can rebuild it" in result.error) == ("skipped", True)
 
 
 @pytest.fixture
@@ -234,28 +227,17 @@ def test_only_undo_data_older_than_a_week_makes_room(project, monkeypatch, later
 
 
 def test_the_store_stays_within_its_size_when_an_undo_does_not_fit(project, monkeypatch):
-    sh("head -c 2000000 /dev/zero | tee one >two; sleep 0.05", project)
-    checkpointed("true", project)
+    sh("head -c 2000000 /dev/zero | tee one >two", project)
     monkeypatch.setenv("HOLDGATE_UNDO_MB", "1")
     approved = rehearsed("rm one", project)
     approved.set_aside("a proposal")
     approved.keep()
-    unrehearsed = checkpointed("rm two", project)
-    assert (os.path.exists("one"), is_stored(approved.id), unrehearsed.entries, used() < 1 << 20) == (
-        False,
-        False,
-        [],
-        True,
-    )
-    sh("head -c 2000000 /dev/zero >three", project)
     with pytest.raises(ChangesError, match="no room for a checkpoint"):
         checkpointed("true", project)
-    assert (
-        unrehearsed.caveat == "what it did to two cannot be undone: its undo data did not fit within HOLDGATE_UNDO_MB"
-    )
+    assert (os.path.exists("one"), is_stored(approved.id), used() < 1 << 20) == (False, False, True)
 
 
-def test_old_objects_and_abandoned_work_are_removed(project, later):
+def test_old_copies_and_abandoned_work_are_removed(project, later):
     checkpointed("true", project)
     abandoned = rehearsed("touch x", project)
     later(2)
@@ -263,7 +245,7 @@ def test_old_objects_and_abandoned_work_are_removed(project, later):
     assert (is_stored(abandoned.id), checkpointed("rm a.txt", project).summary["removed"]) == (False, 1)
     later(40)
     evict()
-    assert (used(), [names_in(f"git/objects/{name}") for name in names_in("git/objects")].count([]) > 3) == (0, True)
+    assert (used(), {len(names_in(f"copies/{name}")) for name in names_in("copies")}) == (0, {0})
 
 
 @pytest.mark.slow

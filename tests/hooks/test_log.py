@@ -169,13 +169,13 @@ def test_an_undo_does_not_say_that_a_call_which_changed_no_files_had_no_effect()
 def test_an_undo_says_under_each_call_what_of_it_stays():
     agent = Agent("claude")
     agent.prompt()
-    agent.run(commit := "touch made && git add made && git -c user.name=a -c user.email=a@b commit -qm a")
+    agent.run(making := "mkdir made node_modules")
     agent.run("touch other")
 
-    assert command("undo", "--last").splitlines()[3:] == [
-        f'undone     Bash command="{commit}"',
-        "           removed  made",
-        "           what it did to .git cannot be undone",
-        "A checkpoint does not cover ignored files, files over 16 MiB, git's own folder, "
-        "or anything outside the project.",
+    *lines, stays = command("undo", "--last").splitlines()[3:6]
+
+    assert "node_modules" in stays
+    assert lines == [
+        f'undone     Bash command="{making}"',
+        "           removed  made/",
     ]

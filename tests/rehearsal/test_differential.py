@@ -68,7 +68,7 @@ def varies(path):
 
 def stays(path):
     """What an undo leaves on purpose, or cannot put back to the byte."""
-    return "/.git/objects" in path or path.endswith("/.git/index")
+    return "/.git/objects" in path or "/.git/logs" in path or path.endswith("/.git/index")
 
 
 def without_durations(text):

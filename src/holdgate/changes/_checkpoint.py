@@ -1,19 +1,34 @@
 """Finds the changes of a call that is not rehearsed, by looking at the files before and after it."""
 
+import fcntl
 import os
 import stat
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
-from holdgate.changes._compare_snapshots import compare
+from holdgate.changes._copies import LARGE, PATIENCE, Copies
 from holdgate.changes._eviction import make_room
+from holdgate.changes._file_state import being_written
+from holdgate.changes._git import git_folders_of, work_tree_of
 from holdgate.changes._journal import recover
-from holdgate.changes._model import within
-from holdgate.changes._snapshot import Snapshot, look, read_marshalled, store_contents, write_marshalled
-from holdgate.changes._store import StoredChanges
-from holdgate.changes._store_folder import checkpoint_file, make_folder, plain_errors
+from holdgate.changes._model import OPEN_FOR_WRITING, is_by_product, within
+from holdgate.changes._snapshot import OBJECTS, Scope, Snapshot, look, read_marshalled, write_marshalled
+from holdgate.changes._store_folder import (
+    SIZE_VARIABLE,
+    checkpoint_file,
+    discard_checkpoint,
+    make_folder,
+    plain_errors,
+    room,
+    store_folder,
+)
+from holdgate.config._locations import state_folder
 from holdgate.core._ids import new_id
+
+if TYPE_CHECKING:
+    from holdgate.changes._compare_snapshots import Circumstances
+    from holdgate.changes._store import StoredChanges
 
 _SIDE_FILES = ("", "-wal", "-shm", "-journal")
 
@@ -21,57 +36,184 @@ _SIDE_FILES = ("", "-wal", "-shm", "-journal")
 class Checkpoint(NamedTuple):
     """The files before a call. Its changes will have the same id."""
 
-    before: Snapshot
     id: str
-    folders: Sequence[str]
-    files: Sequence[str]
-    skip: Sequence[str]
+    before: Snapshot
+    scope: Scope
 
-    def finish(self) -> StoredChanges:
-        """Store what has changed since. This uses the checkpoint up."""
-        try:
+    @property
+    def began(self) -> float:
+        return self.before.at / 1e9
+
+    def missing(self, paths: Iterable[str] | None = None) -> dict[str, str]:
+        """What an undo could not bring back at and below these paths, and why.
+
+        By default they are those that the command names, or the checkpoint's folders if it names none.
+        """
+        scope, before, copies = self.scope, self.before, Copies(self.id)
+        asked = [*scope.named, *scope.removed] or scope.folders if paths is None else list(map(_real_parent, paths))
+        missing: dict[str, str] = {}
+        sizes: dict[str, int] = {}
+        for top in _outermost(asked):
+            if not (top in scope.files or any(within(top, root) for root in (*scope.folders, *scope.outside))):
+                missing[top] = "it lies outside the project"
+            missing |= {p: why for p, why in before.skipped.items() if within(p, top) or within(top, p)}
+            own = (path for path in scope.skip if within(path, top) or within(top, path))
+            missing |= dict.fromkeys(filter(os.path.lexists, own), "it is holdgate's own")
+            for path, facts in before.files(top):
+                if not stat.S_ISREG(facts[0]):
+                    continue
+                place, is_copy = copies.find(path, facts)
+                cause = f"it is larger than {LARGE >> 20} MiB" if facts[1] > LARGE else "it could not be copied"
+                if not place:
+                    missing[path] = cause
+                elif is_copy or _only_removed(path, scope) or before.kinds.get(os.path.dirname(path)) == OBJECTS:
+                    sizes[path] = facts[1]
+                else:
+                    missing[path] = f"{cause}, so it comes back if it is removed, but not if it is overwritten"
+        if sum((large := {path: size for path, size in sizes.items() if size > LARGE}).values()) > max(room(), 0):
+            missing |= dict.fromkeys(large, f"it is too large for what {SIZE_VARIABLE} allows")
+        return missing | dict.fromkeys(being_written(sizes), OPEN_FOR_WRITING)
+
+    def finish(self, *, final: bool = True, **known: "Unpack[Circumstances]") -> "StoredChanges":
+        """Store what has changed since. This uses the checkpoint up, and whoever comes second gets the same.
+
+        Unless it is `final`, the checkpoint stays, and the changes get a new id. The caller is to `forget` them.
+        """
+        from holdgate.changes._store import load
+
+        if not final:
             with plain_errors("find what the call changed"):
-                after = look(self.folders, self.files, self.skip, self.before)
-                return compare(self.id, self.before, after, whole_folders=bool(self.folders))
-        finally:
-            self.discard()
+                return self._compare(new_id(), known)
+        with plain_errors("find what the call changed"):
+            try:
+                file = open(path := checkpoint_file(self.id), "rb")  # noqa: SIM115
+            except FileNotFoundError:
+                return load(self.id)
+            with file:
+                with suppress(OSError):  # Some file systems have no locks.
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                if os.path.exists(path):
+                    changes = self._compare(self.id, known)
+                    self.discard()
+                    return changes
+        return load(self.id)
 
     def discard(self) -> None:
-        with suppress(OSError):
-            os.unlink(checkpoint_file(self.id))
+        discard_checkpoint(self.id)
+
+    def _compare(self, id: str, known: "Circumstances") -> "StoredChanges":
+        from holdgate.changes._compare_snapshots import compare
+
+        recover()
+        return compare(id, self.scope, self.before, look(self.scope, self.before, alike=True), Copies(self.id), known)
 
 
 def begin_checkpoint(
-    folders: Iterable[str] = (), *, files: Iterable[str] = (), skip: Collection[str] = (), id: str | None = None
+    folders: Iterable[str] = (),
+    *,
+    files: Iterable[str] = (),
+    cwd: str | None = None,
+    named: Iterable[str] = (),
+    removed: Iterable[str] = (),
+    installs: bool = False,
+    skip: Collection[str] = (),
+    id: str | None = None,
 ) -> Checkpoint:
-    """Note the files in `folders` that git does not ignore, and `files` in any case.
+    """Note and hold the files that a call may change. Raises `ChangesError` past a limit, or without room.
 
-    `skip` names files of holdgate's own, such as a ledger.
+    Args:
+        folders: The working folders. The git work trees that they and `cwd` lie in are covered whole.
+        files: The files of an edit.
+        named: The files and folders, anywhere, that a command may write in place.
+        removed: Those that it only removes, moves or replaces.
+        installs: The folders that a tool can rebuild are covered too.
+        skip: Files of holdgate's own, such as a ledger.
     """
     recover()
-    real = sorted({os.path.realpath(folder) for folder in folders})
-    tops = [folder for folder in real if not any(within(folder, other) for other in real if other != folder)]
-    named = sorted({each for path in files for each in _with_missing_folders(path)})
-    skipped = [os.path.realpath(path) + ending for path in skip if path for ending in _SIDE_FILES]
+    with plain_errors("take a checkpoint"):
+        scope = _scope(folders, files, cwd, named, removed, installs, skip)
+        make_folder("points")
+        copies = Copies(id := id or new_id())
+        try:
+            point = Checkpoint(id, copies.take(scope, make_room, PATIENCE), scope)
+            write_marshalled(checkpoint_file(id), point.before, tuple(scope))
+        except BaseException:
+            discard_checkpoint(id)
+            raise
+    return point
+
+
+def warm(folders: Iterable[str], skip: Collection[str] = ()) -> None:
+    """Copy a project's files now, however long that takes, so that its first checkpoint is quick."""
     with plain_errors("take a checkpoint"):
         make_folder("points")
-        point = Checkpoint(look(tops, named, skipped), id or new_id(), tops, named, skipped)
-        store_contents(point.before, tops, make_room)
-        write_marshalled(checkpoint_file(point.id), *point)
-    return point
+        copies = Copies(id := new_id())
+        try:
+            copies.take(_scope(folders, (), None, (), (), False, skip), make_room, float("inf"))
+        finally:
+            discard_checkpoint(id)
 
 
 def find_checkpoint(id: str) -> Checkpoint | None:
     """A checkpoint that any process has begun, unless it has been finished or discarded."""
     with plain_errors("read a checkpoint"):
         found = read_marshalled(checkpoint_file(id))
-    return Checkpoint(Snapshot(*found[0]), *found[1:]) if found else None
+    return Checkpoint(id, found[0], Scope(*found[1])) if found else None
 
 
-def _with_missing_folders(path: str) -> list[str]:
-    """A file, what it leads to if it is a link, and the folders that writing it would make."""
+def _scope(
+    folders: Iterable[str],
+    files: Iterable[str],
+    cwd: str | None,
+    named: Iterable[str],
+    removed: Iterable[str],
+    installs: bool,
+    skip: Collection[str],
+) -> Scope:
+    real = [os.path.realpath(folder) for folder in folders]
+    trees = list(filter(None, map(work_tree_of, [*real, os.path.realpath(cwd)] if cwd else real)))
+    tops = _outermost([*real, *trees, *(folder for tree in trees for folder in git_folders_of(tree))])
+    skipped = [os.path.realpath(path) + ending for path in skip if path for ending in _SIDE_FILES]
+    skipped += [os.path.realpath(state_folder()), store_folder()]
+    edited = [
+        each for path in files for each in _link_and_target(path) if os.path.islink(each) or not os.path.isdir(each)
+    ]
+    written, gone = [each for path in named for each in _link_and_target(path)], list(map(_real_parent, removed))
+
+    def is_uncovered(path: str) -> bool:
+        return not any(within(path, folder) for folder in (*tops, *skipped))
+
+    outside = [path for path in _outermost([*written, *gone]) if is_uncovered(path) and not is_by_product(path)]
+    outside = [path for path in outside if not any(within(top, path) for top in tops)]
+    single = {*edited, *(folder for path in (*edited, *outside) for folder in _missing_folders(path))}
+    return Scope(tops, outside, sorted(filter(is_uncovered, single)), [*written, *edited], gone, installs, skipped)
+
+
+def _outermost(paths: Iterable[str]) -> list[str]:
+    found: list[str] = []
+    for path in sorted(set(paths), key=lambda path: path.split("/")):
+        if not (found and within(path, found[-1])):
+            found.append(path)
+    return found
+
+
+def _only_removed(path: str, scope: Scope) -> bool:
+    return any(within(path, each) for each in scope.removed) and not any(within(path, each) for each in scope.named)
+
+
+def _real_parent(path: str) -> str:
+    """A path with every link resolved but its last name."""
     folder, name = os.path.split(os.path.abspath(path))
-    paths = [os.path.join(os.path.realpath(folder), name), path := os.path.realpath(path)]
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def _link_and_target(path: str) -> set[str]:
+    return {_real_parent(path), os.path.realpath(path)}
+
+
+def _missing_folders(path: str) -> list[str]:
+    """The folders that writing a file would make."""
+    folders = []
     while not os.path.lexists(path := os.path.dirname(path)):
-        paths.append(path)
-    return [path for path in paths if not os.path.isdir(path) or stat.S_ISLNK(os.lstat(path).st_mode)]
+        folders.append(path)
+    return folders

@@ -1,152 +1,292 @@
-"""Finds the changes between two snapshots, and stores them with each file's old side, which it takes out of git."""
+"""Finds the changes between two snapshots, tells which are the call's own, and stores them with their old sides.
+
+A change that is someone else's is spared: it is stored too, since the evidence can mislead, but an undo leaves it.
+"""
 
 import os
 import stat
 from collections.abc import Sequence
-from hashlib import sha256
+from contextlib import suppress
+from typing import TypedDict
 
-from holdgate.changes._eviction import make_room
-from holdgate.changes._file_state import StateReader, status_of
-from holdgate.changes._git import git
-from holdgate.changes._model import FILE, FOLDER, LINK, PathChange, State, end_of, in_order, shown_path
-from holdgate.changes._snapshot import HISTORY, LARGEST, Facts, Snapshot
-from holdgate.changes._store import StoredChanges
-from holdgate.changes._store_folder import SIZE_VARIABLE, Workspace
-from holdgate.changes._swap import slot
-
-_UNCOVERED = (
-    f"a checkpoint does not cover ignored files, files over {LARGEST >> 20} MiB, git's own folder, "
-    "or anything outside the project"
+from holdgate.changes._copies import LARGE, Copies
+from holdgate.changes._eviction import let_go, make_room
+from holdgate.changes._file_state import (
+    StateReader,
+    attributes_of,
+    being_written,
+    birth_of,
+    digest_of,
+    state_of,
+    status_of,
 )
+from holdgate.changes._git_state import BOOKKEEPING, OBJECT, GitFolders
+from holdgate.changes._model import (
+    FILE,
+    OPEN_FOR_WRITING,
+    PathChange,
+    State,
+    in_order,
+    same,
+    shown_path,
+    within,
+    working_folder,
+)
+from holdgate.changes._snapshot import REBUILDABLE, Facts, Scope, Snapshot, differences
+from holdgate.changes._store import StoredChanges, load
+from holdgate.changes._store_folder import SIZE_VARIABLE, Workspace, call_folder, stage_of
+from holdgate.changes._swap import slot
+from holdgate.changes._trees import copy_one, take_attributes
+from holdgate.config._files import write_whole
+
+_ORDINARY = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
 
 
-def compare(id: str, before: Snapshot, after: Snapshot, *, whole_folders: bool) -> StoredChanges:
-    suspects, missed = _suspects(before, after)
-    work, entries = Workspace(id), []
-    note = _UNCOVERED if whole_folders else ""
-    if not suspects or make_room(sum(before.covered[path][1] for path in suspects if path in before.contents)):
-        entries = _entries(work.folder, before, suspects, missed)
-    else:
-        missed, note = [*suspects, *missed], f"its undo data did not fit within {SIZE_VARIABLE}"
-    if missed and not note:
-        note = f"a checkpoint does not cover files over {LARGEST >> 20} MiB"
-    cwd = min(before.covered, key=len) if missed and whole_folders and before.covered else None
-    left = sorted({shown_path(path.removesuffix(HISTORY), cwd) for path in missed})
-    # Builds and tests add to ignored folders all the time, and that is no loss.
-    lost = any(path not in after.others for path in missed)
-    changes = StoredChanges(id, entries, note=note, left=left, missed=lost, partial=True)
+class Circumstances(TypedDict, total=False):
+    """What is known of how a call ran."""
+
+    started: float | None
+    ended: float | None
+    late: bool
+    """Its end is unknown, so what is found may be someone else's later work."""
+    maybe_declined: bool
+    """It may never have run, so only the files that are missing are taken for its doing."""
+    others: Sequence[tuple[StoredChanges, str]]
+    """Other changes that took effect meanwhile, earliest first, each with the words for whose they are."""
+
+
+def compare(
+    id: str, scope: Scope, before: Snapshot, after: Snapshot, copies: Copies, known: Circumstances
+) -> StoredChanges:
+    if os.path.exists(call_folder(id)):  # An earlier attempt was killed.
+        if stage_of(call_folder(id)):
+            return load(id)
+        let_go(id)
+    found = _Comparison(scope, before, after, copies)
+    found.drop_what_has_no_room()
+    spared = (ownership := _Ownership(found, known)).of_others()
+    own = in_order([entry for entry in found.entries if entry.path not in spared])
+    others = in_order([entry for entry in found.entries if entry.path in spared])
+    work = Workspace(id)
+    for position, entry in enumerate([*own, *others]):
+        target, held = slot(work.folder, position, "before"), found.held.get(entry.path, "")
+        if position < len(own) and (theirs := ownership.after_others(entry)):
+            own[position] = entry._replace(before=theirs[0])
+            write_whole(target, theirs[1])
+            with suppress(OSError):
+                take_attributes(held or entry.path, target)
+        elif held:
+            _fill(target, held)
+    changes = StoredChanges(
+        id,
+        own,
+        spared=others,
+        left=found.left | spared,
+        missed=found.missed,
+        partial=True,
+        flat=True,
+        uncertain=known.get("late", False) or known.get("maybe_declined", False),
+        sources=[path for path in scope.named if path in found.facts],
+    )
+    changes.find_refs(found.git)
+    not_own = ownership.of_others_among(changes.refs)
+    changes.refs, changes.left = [ref for ref in changes.refs if ref.path not in not_own], {**changes.left, **not_own}
     changes.save()
     changes.adopt()
     return changes
 
 
-def _suspects(before: Snapshot, after: Snapshot) -> tuple[list[str], list[str]]:
-    """The covered paths that may have changed, and the others that are seen to have."""
-    uncovered = {path: facts for path, facts in before.covered.items() if not _is_covered(before, path)} | before.others
-    missed = [path for path in {*before.others, *after.others} if _was_missed(path, before, after)]
-    # To remove what was only moved here from a place that is not covered would destroy it.
-    moved = {facts[2:4] for path, facts in uncovered.items() if not os.path.lexists(path)}
-    respelt = _respelt(before, after)
-    suspects, missed, passed_over = [], [*missed, *respelt], {*after.others, *respelt}
-    for path in sorted({*before.covered, *after.covered}):
-        old, new = before.covered.get(path), after.covered.get(path)
-        if old == new and old and before.vouches_for(path, old):
-            continue
-        if path in passed_over or os.path.dirname(path) in passed_over:
-            passed_over.add(path)
-        elif path in uncovered or (new and (new[2:4] in moved or _is_special(new))):
-            if old != new:
-                missed.append(path)
-            passed_over.add(path)
-        elif not (old and new and stat.S_ISDIR(old[0]) and old[0] == new[0]):
-            suspects.append(path)
-    return suspects, missed
+def _fill(target: str, held: str) -> None:
+    try:
+        os.link(held, target, follow_symlinks=False)
+    except OSError:  # It is a folder, or this file system has no hard links.
+        copy_one(held, target, os.lstat(held).st_mode)
 
 
-def _respelt(before: Snapshot, after: Snapshot) -> list[str]:
-    """Names whose case changed where case is ignored, as on macOS. To remove the new one would remove the old."""
-    added = {path.casefold(): path for path in after.covered.keys() - before.covered.keys()}
-    gone = (path for path in before.covered.keys() - after.covered.keys() if path.casefold() in added)
-    return [name for path in gone if os.path.lexists(path) for name in (path, added[path.casefold()])]
+class _Comparison:
+    """Every change that the checkpoint covers, whoever made it, and what it saw of the rest."""
 
-
-def _was_missed(path: str, before: Snapshot, after: Snapshot) -> bool:
-    old, new = before.others.get(path), after.others.get(path)
-    # Even `git status` changes the time of git's folder.
-    return old != new and not (old and new and path.endswith("/.git"))
-
-
-def _is_covered(snapshot: Snapshot, path: str) -> bool:
-    return path in snapshot.contents or stat.S_ISDIR(snapshot.covered[path][0])
-
-
-def _is_special(facts: Facts) -> bool:
-    return stat.S_IFMT(facts[0]) not in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
-
-
-def _entries(folder: str, before: Snapshot, suspects: Sequence[str], missed: list[str]) -> list[PathChange]:
-    """The suspects that really changed, with their old sides in their slots."""
-    states, entries = StateReader(), []
-    files = [path for path in suspects if path in before.covered and stat.S_ISREG(before.covered[path][0])]
-    copies = _copies(folder, before, files)
-    for path in suspects:
-        old: State | None = None
-        if (facts := before.covered.get(path)) is None:
-            pass
-        elif stat.S_ISDIR(facts[0]):
-            old = State(FOLDER, stat.S_IMODE(facts[0]))
-        elif stat.S_ISLNK(facts[0]):
-            old = State(LINK, target=before.contents[path])
-        elif path in copies:
-            old = copies[path][1]
-        else:
-            missed.append(path)
-            continue
-        # Below what has become a link, a path leads to some other file.
-        real = os.path.realpath(parent := os.path.dirname(path)) == parent
-        new = states.state(path, status) if real and (status := status_of(path)) else None
-        if old and new and old.digest and (old.digest, old.mode) == (new.digest, new.mode):
-            os.unlink(copies[path][0])
-        elif old != new:
-            entries.append(PathChange(path, old, new))
-    entries = in_order(entries)
-    _fill_slots(folder, entries, {path: copy for path, (copy, _) in copies.items()})
-    return entries
-
-
-def _copies(folder: str, before: Snapshot, files: Sequence[str]) -> dict[str, tuple[str, State]]:
-    """Each file as it was, and where that now is. Its time is the present one, so that `make` sees an undo."""
-    copies: dict[str, tuple[str, State]] = {}
-    if not files:
-        return copies
-    with git(["cat-file", "--batch"], "".join(f"{before.contents[path]}\n" for path in files).encode()) as output:
-        for number, path in enumerate(files):
-            if (header := output.readline().split())[1] != b"blob":
+    def __init__(self, scope: Scope, before: Snapshot, after: Snapshot, copies: Copies) -> None:
+        self.scope, self.before, self.after, self._copies = scope, before, after, copies
+        self.entries: list[PathChange] = []
+        self.held: dict[str, str] = {}
+        self.left: dict[str, str] = {}
+        self.lost: list[str] = []
+        """The files that are gone, and cannot be brought back."""
+        self.missed, self._states = False, StateReader()
+        self.facts = {
+            path: (old, new) for path, old, new in differences(before, after) if not _is_same_folder(old, new)
+        }
+        self.git = GitFolders({path: (bool(old), bool(new)) for path, (old, new) in self.facts.items()})
+        self._note_skipped()
+        blind = tuple(f"{path}/" for path in {*before.skipped, *after.skipped})
+        suspects = {p: each for p, each in self.facts.items() if p not in self.left and not p.startswith(blind)}
+        written = (
+            p for p, (old, new) in suspects.items() if new and stat.S_ISREG(new[0]) and (old or new)[2] == new[2]
+        )
+        busy = being_written([path for path in written if not _only_relinked(*suspects[path])])
+        for path, (old, new) in suspects.items():
+            role = self.git.role(path)
+            if role == BOOKKEEPING or (role == OBJECT and new):
                 continue
-            data, mode = output.read(int(header[2])), stat.S_IMODE(before.covered[path][0])
-            output.read(1)
-            with open(copy := os.path.join(folder, f"copy-{number}"), "xb") as file:
-                file.write(data)
-            os.chmod(copy, mode)
-            copies[path] = copy, State(FILE, mode, len(data), before.covered[path][3], sha256(data).hexdigest())
-    return copies
-
-
-def _fill_slots(folder: str, entries: Sequence[PathChange], copies: dict[str, str]) -> None:
-    root = 0
-    while root < len(entries):
-        end, inner_folders = end_of(entries, root), []
-        for entry in entries[root:end]:
-            if entry.before is None or entry.stays_folder:
-                continue
-            target = slot(folder, root, "before") + entry.path[len(entries[root].path) :]
-            if entry.before.kind == FOLDER:
-                os.mkdir(target, 0o700)
-                inner_folders += [] if entry is entries[root] else [(target, entry.before.mode or 0)]
-            elif entry.before.kind == LINK:
-                os.symlink(entry.before.target, target)
+            if path in busy:
+                self.left[path] = OPEN_FOR_WRITING
+            elif any(facts and stat.S_IFMT(facts[0]) not in _ORDINARY for facts in (old, new)):
+                if not (old and new and old[0] == new[0]):
+                    self.left[path] = "pipes, sockets and devices are not covered"
             else:
-                os.rename(copies[entry.path], target)
-        for target, mode in reversed(inner_folders):
-            os.chmod(target, mode)
-        root = end
+                self._add(path, old, new, is_object=role == OBJECT)
+
+    def drop_what_has_no_room(self) -> None:
+        """The other files were counted when they were copied."""
+        large = {entry.path: entry.before.room for entry in self.entries if entry.before and entry.before.room > LARGE}
+        if large and not make_room(sum(large.values())):
+            self.entries = [entry for entry in self.entries if entry.path not in large]
+            for path in large:
+                self._lose(path, f"it is too large for what {SIZE_VARIABLE} allows")
+
+    def _note_skipped(self) -> None:
+        for path, why in (self.before.skipped | self.after.skipped).items():
+            if (old := self.before.facts(path)) != (new := self.after.facts(path)):
+                self.left[path] = why
+                self.missed |= bool(old and not new)
+
+    def _add(self, path: str, old: Facts | None, new: Facts | None, *, is_object: bool) -> None:
+        was, held = None, ""
+        if old:
+            held, is_copy = self._copies.find(path, old)
+            if not is_copy and _only_relinked(old, new):
+                return
+            if (was := self._old_state(path, old, held, exact=not (is_copy or is_object))) is None:
+                how = "overwritten" if held else "changed"
+                cause = f"it is larger than {LARGE >> 20} MiB" if old[1] > LARGE else "no copy of it was made"
+                self._lose(path, f"{cause}, and it was {how if new else 'removed'}")
+                return
+        status = status_of(path) if new else None
+        now = status and self._states.state(path, status)
+        if was and now and was.kind == now.kind == FILE:
+            if was.size == now.size <= LARGE and not (was.digest and now.digest):
+                was, now = was._replace(digest=digest_of(held, path)), now._replace(digest=digest_of(path, path))
+            if same(was, now) and status and os.geteuid() in (0, status.st_uid):
+                was, now = was._replace(attributes=attributes_of(held)), now._replace(attributes=attributes_of(path))
+        if not same(was, now):
+            folder = os.path.dirname(path)
+            rebuildable = any(
+                each.kinds.get(p) == REBUILDABLE for each in (self.before, self.after) for p in (folder, path)
+            )
+            self.entries.append(PathChange(path, was, now, rebuildable))
+            if held:
+                self.held[path] = held
+
+    def _old_state(self, path: str, facts: Facts, held: str, *, exact: bool) -> State | None:
+        """What a path held, or None if the checkpoint does not have that. `exact` is for a hard link."""
+        status = status_of(held) if held else None
+        if status is None:
+            return None
+        if stat.S_ISLNK(facts[0]):
+            return state_of(held, status)
+        if stat.S_ISDIR(facts[0]):
+            return state_of(held, status)._replace(mode=stat.S_IMODE(facts[0]))
+        if status.st_size != facts[1] or (exact and status.st_mtime_ns != facts[3]):
+            return None
+        return self._states.state(held, status, path)._replace(mode=stat.S_IMODE(facts[0]), mtime=facts[3])
+
+    def _lose(self, path: str, why: str) -> None:
+        self.left[path], self.missed = why, True
+        old, new = self.facts[path]
+        if old and not new and stat.S_ISREG(old[0]):
+            self.lost.append(path)
+
+
+class _Ownership:
+    """Tells the changes that are not the call's own."""
+
+    def __init__(self, found: _Comparison, known: Circumstances) -> None:
+        self._found, self._known = found, known
+        self._theirs = {
+            entry.path: (entry.after, changes, why)
+            for changes, why in known.get("others", ())
+            for entry in (*changes.entries, *changes.refs)
+            if entry.path in found.facts or entry.path.startswith(tuple(found.git.whole))
+        }
+        stored = {entry.path for entry in found.entries}
+        self._inodes = {old[2] for path, (old, _) in found.facts.items() if old and path in stored}
+        self._lost_inodes = {old[2] for path in found.lost if (old := found.facts[path][0])}
+        self._folders: dict[str, int | None] = {}
+
+    def of_others(self) -> dict[str, str]:
+        """Each of those paths, with the reason."""
+        foreign = self._found.git.foreign(self._found.scope.folders)
+        reasons = {entry.path: foreign(entry.path) or self._reason(entry) for entry in self._found.entries}
+        return {path: why for path, why in reasons.items() if why}
+
+    def of_others_among(self, refs: Sequence[PathChange]) -> dict[str, str]:
+        """The same, for git's refs."""
+        reasons = {entry.path: why for entry in refs if (why := self._whose(entry))}
+        return reasons | self._found.git.of_other_work_trees(refs, self._found.scope.folders)
+
+    def after_others(self, entry: PathChange) -> tuple[State, bytes] | None:
+        """What another call had made of a file before this one changed it further, if that is known."""
+        state, changes, _ = self._theirs.get(entry.path, (None, None, ""))
+        if not (state and changes and state.kind == FILE and entry.path in changes.texts):
+            return None
+        mode = next((each.mode for each in (state, entry.before, entry.after) if each and each.mode is not None), 0o644)
+        return state._replace(mode=mode), changes.texts[entry.path]
+
+    def _whose(self, entry: PathChange) -> str:
+        theirs = self._theirs.get(entry.path)
+        return theirs[2] if theirs and same(entry.after, theirs[0]) else ""
+
+    def _reason(self, entry: PathChange) -> str:
+        found, started, ended = self._found, self._known.get("started"), self._known.get("ended")
+        old, new = found.facts[entry.path]
+        if why := self._whose(entry):
+            return why
+        if self._known.get("maybe_declined") and new:
+            return "the call may never have run, so only missing files come back"
+        # A removal leaves its time only on the folder, which may have changed again since.
+        changed = new[4] if new else self._folder_time(entry.path)
+        if started is not None and changed is not None and changed < started * 1e9:
+            return "it changed before the command started"
+        if new is None or entry.has_folder:
+            return ""
+        if ended is not None and new[4] > ended * 1e9 and not self._is_linked_since(entry.path, new, ended):
+            return "it changed after the command ended"
+        if not (old and old[2] == new[2]) and not entry.incidental and self._was_moved_in(entry.path, new):
+            return "it was moved in from a place that is not covered"
+        if old is None and found.lost and not entry.incidental and not found.git.folder_of(entry.path):
+            return f"it may be all that is left of {shown_path(found.lost[0], working_folder())}"
+        return ""
+
+    def _is_linked_since(self, path: str, facts: Facts, ended: float) -> bool:
+        """Whether only a later checkpoint's hard link has renewed a file's time."""
+        status = status_of(path)
+        return facts[3] <= ended * 1e9 and status is not None and status.st_nlink > 1
+
+    def _was_moved_in(self, path: str, facts: Facts) -> bool:
+        """A rename keeps a file's time of birth, while a copy or an unpacked archive gets a new one."""
+        if facts[2] in self._inodes:
+            return False
+        born, status = birth_of(path), status_of(path)
+        if born is None:
+            return facts[2] in self._lost_inodes
+        # With another name, it is not the only copy. The file system's clock lags by a tick.
+        only_name = status is not None and (status.st_nlink == 1 or facts[2] in self._lost_inodes)
+        return only_name and born < self._found.before.at - 12_000_000
+
+    def _folder_time(self, path: str) -> int | None:
+        """When the nearest folder that is still there last changed, if it is covered."""
+        if (folder := os.path.dirname(path)) not in self._folders:
+            covered = any(within(folder, top) for top in self._found.scope.folders)
+            status = status_of(folder) if covered else None
+            self._folders[folder] = status.st_ctime_ns if status else self._folder_time(folder) if covered else None
+        return self._folders[folder]
+
+
+def _is_same_folder(old: Facts | None, new: Facts | None) -> bool:
+    return old is not None and new is not None and stat.S_ISDIR(old[0]) and old[0] == new[0]
+
+
+def _only_relinked(old: Facts | None, new: Facts | None) -> bool:
+    """Whether only the inode's time differs, which a new hard link renews."""
+    return old is not None and new is not None and old[:4] == new[:4]

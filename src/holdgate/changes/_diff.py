@@ -1,5 +1,6 @@
 """Makes unified diffs of one file and of a call's changes, bounded in time and size."""
 
+import errno
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -18,13 +19,16 @@ _MOST_COMPARED = 5000
 _CONTEXT = 3
 
 _ORDER = (CHANGED, ADDED, REMOVED)
-_LARGEST = 1 << 20
+LARGEST_SHOWN = 1 << 20
 _MOST_READ, _MOST_FILES, _MOST_STORED_LINES = 4 << 20, 500, 5000
 _INSTALLED = frozenset({"node_modules", "site-packages", ".venv", "venv"})
 """A folder that comes or goes in one of these is a package, whose text would bury the project's own changes."""
 
 Sides = Callable[[int], tuple[str, str]]
 """From an entry's position to where its content from before and after is now."""
+
+Hidden = Callable[[str], bool]
+"""Tells the paths whose text is never shown."""
 
 _Step = tuple[str, int, int, int, int]
 
@@ -67,31 +71,49 @@ def worth_showing(entries: Sequence[PathChange]) -> list[int]:
     return sorted(shown, key=lambda at: _ORDER.index(entries[at].word))
 
 
-def hunks_of(entries: Sequence[PathChange], positions: Iterable[int], sides: Sides) -> dict[str, str]:
-    """For as many of these entries as is quick, their paths and their diffs without a header."""
+def hunks_of(
+    entries: Sequence[PathChange], positions: Iterable[int], sides: Sides, texts: dict[str, bytes] | None = None
+) -> dict[str, str]:
+    """For as many of these entries as is quick, their paths and their diffs without a header.
+
+    `texts` is given their new content.
+    """
     hunks: dict[str, str] = {}
     read = 0
     for position in positions:
         if read > _MOST_READ or len(hunks) >= _MOST_FILES:
             break
         entry = entries[position]
-        if (largest := max(state.size for state in (entry.before, entry.after) if state)) > _LARGEST:
+        if (largest := max(state.size for state in (entry.before, entry.after) if state)) > LARGEST_SHOWN:
             hunks[entry.path] = f"A file of {plural(largest, 'byte')} is {entry.word}.\n"
             continue
         with suppress(OSError):
-            old, new = map(_content, sides(position), (entry.before, entry.after))
+            old, new = map(content_at, sides(position), (entry.before, entry.after))
             read += len(old or b"") + len(new or b"")
             hunks[entry.path] = file_hunks(old, new)
+            if texts is not None and new is not None:
+                texts[entry.path] = new
     return hunks
 
 
-def patch_of(entries: Sequence[PathChange], hunks: Mapping[str, str], cwd: str, first: Iterable[str] = ()) -> str:
+def nothing_hidden(path: str) -> bool:
+    return False
+
+
+def patch_of(
+    entries: Sequence[PathChange],
+    hunks: Mapping[str, str],
+    cwd: str,
+    first: Iterable[str] = (),
+    hidden: Hidden = nothing_hidden,
+) -> str:
     leading, parts = set(first), []
     for entry in sorted(entries, key=lambda entry: (entry.path not in leading, _ORDER.index(entry.word))):
         if hunks.get(entry.path):
             name = shown_path(entry.path, cwd)
             old, new = (name if _is_text(state) else "/dev/null" for state in (entry.before, entry.after))
-            parts.append(f"--- {old}\n+++ {new}\n{hunks[entry.path]}")
+            text = f"This file is {entry.word}. Its text is not shown.\n" if hidden(entry.path) else hunks[entry.path]
+            parts.append(f"--- {old}\n+++ {new}\n{text}")
     if missing := [at for at in _with_text(entries) if entries[at].path not in hunks]:
         parts.append(f"… the diff of {plural(len(missing), 'more file')} is not shown\n")
     return "".join(parts)
@@ -107,13 +129,15 @@ def _with_text(entries: Sequence[PathChange]) -> Iterator[int]:
             yield at
 
 
-def _content(path: str, state: State | None) -> bytes | None:
+def content_at(path: str, state: State | None) -> bytes | None:
     if state is None or not _is_text(state):
         return None
     if state.kind == LINK:
         return b"a link to " + os.fsencode(state.target) + b"\n"
     with opened(path) as file:
-        return file.read(_LARGEST)
+        if len(data := file.read(min(state.size or LARGEST_SHOWN, LARGEST_SHOWN) + 1)) > LARGEST_SHOWN:
+            raise OSError(errno.EFBIG, "it is too large to show", path)
+        return data
 
 
 def _lines(data: bytes | None) -> list[str]:

@@ -4,14 +4,17 @@ They are stored first, so no crash leaves an edit that cannot be undone. An undo
 """
 
 import os
+from contextlib import suppress
 from hashlib import sha256
 
-from holdgate.changes._diff import file_hunks
+from holdgate.changes._diff import LARGEST_SHOWN, file_hunks
 from holdgate.changes._eviction import make_room
 from holdgate.changes._exact_path import first_missing_folder, remove_empty_folders, replace
-from holdgate.changes._model import FILE, FOLDER, ChangesError, PathChange, State
-from holdgate.changes._store import StoredChanges
-from holdgate.changes._store_folder import SIZE_VARIABLE, Workspace, plain_errors
+from holdgate.changes._file_state import StateReader, status_of
+from holdgate.changes._journal import store_locked
+from holdgate.changes._model import FILE, FOLDER, ChangesError, PathChange, State, same
+from holdgate.changes._store import StoredChanges, load
+from holdgate.changes._store_folder import KEPT, SIZE_VARIABLE, Workspace, call_folder, plain_errors, stage_of
 from holdgate.changes._swap import slot
 from holdgate.core._errors import ToolError
 
@@ -21,7 +24,7 @@ def edit_file(id: str, path: str, old: bytes | None, new: bytes) -> StoredChange
     if not make_room(len(old or b"")):
         raise ChangesError(f"the undo data has no room for a copy of it; raise {SIZE_VARIABLE}")
     new_folder, after = first_missing_folder(path), State(FILE, size=len(new), digest=sha256(new).hexdigest())
-    changes = store_edit(id, path, old, after, new_folder, file_hunks(old, new))
+    changes = store_edit(id, path, old, after, new_folder, file_hunks(old, new), new)
     try:
         replace(path, old, new)
     except (OSError, ToolError):
@@ -31,7 +34,9 @@ def edit_file(id: str, path: str, old: bytes | None, new: bytes) -> StoredChange
     return changes
 
 
-def store_edit(id: str, path: str, old: bytes | None, after: State, new_folder: str, hunks: str) -> StoredChanges:
+def store_edit(
+    id: str, path: str, old: bytes | None, after: State, new_folder: str, hunks: str, new: bytes | None = None
+) -> StoredChanges:
     """Store an edit as being in effect. `new_folder` is the outermost folder that came with the file, if one did."""
     before = None if old is None else State(FILE, size=len(old), digest=sha256(old).hexdigest())
     entries, folder = [PathChange(path, before, after)], path
@@ -45,9 +50,35 @@ def store_edit(id: str, path: str, old: bytes | None, after: State, new_folder: 
                     copy.write(old)
                     copy.flush()
                     os.fsync(copy.fileno())
-            changes.save({path: hunks})
+            changes.save({path: hunks}, {path: new} if new is not None and len(new) <= LARGEST_SHOWN else {})
             changes.adopt()
     except BaseException:
         work.discard()
         raise
     return changes
+
+
+def fold_later_change(id: str, seconds: float = 10) -> bool:
+    """Count a change to an edit's file as part of the edit, if it came within `seconds`, as a formatter's does."""
+    with suppress(OSError, ChangesError):
+        stage = stage_of(call_folder(id))
+        if stage.get("stage") != KEPT or "undone" in stage:
+            return False
+        changes = load(id)
+        entries = [_as_formatted(entry, stage["at"] + seconds) for entry in changes.entries]
+        if entries != list(changes.entries):
+            with store_locked():
+                changes.entries = entries
+                changes.save()
+            return True
+    return False
+
+
+def _as_formatted(entry: PathChange, until: float) -> PathChange:
+    status = status_of(entry.path)
+    if not (entry.after and entry.after.kind == FILE and status and status.st_ctime <= until):
+        return entry
+    now = StateReader().state(entry.path, status)
+    if now.kind != FILE or same(now, entry.after):
+        return entry
+    return entry._replace(after=now if entry.after.mode is not None else now._replace(mode=None))

@@ -5,9 +5,9 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from holdgate.changes._copies import prune_copies
 from holdgate.changes._journal import store_locked
 from holdgate.changes._model import ChangesError
-from holdgate.changes._snapshot import prune_snapshots
 from holdgate.changes._store_folder import (
     AGE_VARIABLE,
     DAY,
@@ -51,7 +51,7 @@ def evict(wanted: int = 0) -> None:
     now, oldest = time.time(), bound(AGE_VARIABLE) * DAY
     with store_locked():
         write_json(os.path.join(store_folder(), "tidied"), now)
-        total, evictable, waiting = prune_snapshots(now), [], _waiting()
+        total, evictable, waiting = prune_copies(now), [], _waiting()
         for id in filter(is_id, names_in("calls")):
             with suppress(FileNotFoundError):
                 stage = stage_of(folder := call_folder(id))

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from holdgate.changes._model import Moved
-from holdgate.changes._trees import sync
+from holdgate.changes._trees import copy_attributes, sync
 from holdgate.core._errors import ToolError
 from holdgate.core._ids import new_id
 
@@ -176,16 +176,3 @@ def _stage(folder: int, temporary: str, data: bytes, like: str | None) -> None:
         os.fsync(file.fileno())
         if nameless is not None:
             os.link(f"/proc/self/fd/{nameless}", temporary, dst_dir_fd=folder)
-
-
-def copy_attributes(source: int, target: int) -> None:
-    """Give one open file the mode of another and, as far as that is allowed, its owner and extended attributes."""
-    status = os.fstat(source)
-    for owner in ((-1, status.st_gid), (status.st_uid, -1)):
-        with suppress(OSError):
-            os.fchown(target, *owner)
-    with suppress(AttributeError, OSError):
-        for name in os.listxattr(source):
-            with suppress(OSError):
-                os.setxattr(target, name, os.getxattr(source, name))
-    os.fchmod(target, stat.S_IMODE(status.st_mode))

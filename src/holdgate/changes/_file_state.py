@@ -6,14 +6,20 @@ import hashlib
 import os
 import signal
 import stat
+import sys
+from collections.abc import Collection
 from contextlib import suppress
 from typing import BinaryIO
 
-from holdgate.changes._git import index_meaning, is_index
+from holdgate.changes._git import is_index
+from holdgate.changes._git_index import index_meaning
 from holdgate.changes._model import FILE, FOLDER, LINK, SPECIAL, State
+from holdgate.changes._trees import c_function
 
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFLNK: LINK, stat.S_IFDIR: FOLDER}
 _HASHED_BYTES, _HASHED_FILES = 64 << 20, 4000
+_SMALLEST_SPARSE = 1 << 20
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, _STATX_SIZE, _BTIME_AT = -100, 0x100, 0x800, 256, 80
 
 
 class StateReader:
@@ -45,7 +51,10 @@ def state_of(path: str, status: os.stat_result) -> State:
     if kind == LINK:
         return State(kind, target=os.readlink(path))
     mode = stat.S_IMODE(status.st_mode)
-    return State(kind, mode, status.st_size, status.st_mtime_ns) if kind == FILE else State(kind, mode)
+    if kind != FILE:
+        return State(kind, mode)
+    holes = max(status.st_size - status.st_blocks * 512, 0) if status.st_size >= _SMALLEST_SPARSE else 0
+    return State(kind, mode, status.st_size, status.st_mtime_ns, holes=holes)
 
 
 def present(path: str, like: State | None, real: str = "") -> State | None:
@@ -53,20 +62,59 @@ def present(path: str, like: State | None, real: str = "") -> State | None:
     if (status := status_of(path)) is None:
         return None
     state = state_of(path, status)
-    return (
-        state._replace(digest=digest_of(path, real or path)) if state.kind == FILE and like and like.digest else state
+    if state.kind == FILE and like and like.digest and (state.size <= _HASHED_BYTES or state.size == like.size):
+        state = state._replace(digest=digest_of(path, real or path))
+    return state._replace(attributes=attributes_of(path)) if like and like.attributes else state
+
+
+def attributes_of(path: str) -> str:
+    """A digest of a file's owner and of the extended attributes that users set."""
+    status, values = os.lstat(path), []
+    with suppress(AttributeError, OSError):
+        names = (name for name in os.listxattr(path, follow_symlinks=False) if not name.startswith("security."))
+        values = [(name, os.getxattr(path, name, follow_symlinks=False)) for name in sorted(names)]
+    return hashlib.sha256(ascii((status.st_uid, status.st_gid, values)).encode()).hexdigest()[:16]
+
+
+def birth_of(path: str) -> int | None:
+    """When a file was made, in nanoseconds, if its file system tells."""
+    with suppress(OSError):
+        if born := getattr(os.lstat(path), "st_birthtime", 0):
+            return int(born * 1e9)
+    if not (statx := c_function("statx")):
+        return None
+    import ctypes
+
+    answer = ctypes.create_string_buffer(_STATX_SIZE)
+    failed = statx(_AT_FDCWD, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, answer)
+    if failed or not int.from_bytes(answer.raw[:4], sys.byteorder) & _STATX_BTIME:
+        return None
+    seconds, rest = (
+        int.from_bytes(answer.raw[_BTIME_AT + a : _BTIME_AT + b], sys.byteorder) for a, b in ((0, 8), (8, 12))
     )
+    return seconds * 1_000_000_000 + rest or None
+
+
+def folded(path: str) -> str:
+    """The same text for all spellings that a file system may take for one name."""
+    if path.isascii():
+        return path.lower()
+    import unicodedata
+
+    return unicodedata.normalize("NFD", path).casefold()
 
 
 def opened(path: str) -> BinaryIO:
-    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK))
+    return open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK))
 
 
 def digest_of(path: str, real: str) -> str:
     """A file's digest, or `""` if it may not be read."""
     with suppress(PermissionError), opened(path) as file:
         if is_index(real):
-            return hashlib.sha256(index_meaning(file.read())).hexdigest()
+            return hashlib.sha256(
+                index_meaning(file.read(), [os.path.dirname(path), os.path.dirname(real)])
+            ).hexdigest()
         digest = hashlib.sha256()
         while chunk := file.read(1 << 18):
             digest.update(chunk)
@@ -74,9 +122,26 @@ def digest_of(path: str, real: str) -> str:
     return ""
 
 
-def is_being_written(path: str) -> bool:
-    """Whether some process has a file open for writing. Linux tells that by refusing a lease; elsewhere, no."""
-    with suppress(AttributeError, OSError), opened(path) as file:
+def being_written(paths: Collection[str]) -> set[str]:
+    """Those of the files that some process has open for writing."""
+    if hasattr(fcntl, "F_SETLEASE"):
+        return set(filter(_refuses_lease, paths))
+    if not paths:
+        return set()
+    import subprocess
+
+    inodes, fields = set(), {}
+    with suppress(OSError, subprocess.TimeoutExpired):
+        command, places = ["lsof", "-nPw", "-u", str(os.getuid()), "-Fai"], {"PATH": "/usr/sbin:/usr/bin"}
+        for line in subprocess.run(command, capture_output=True, env=places, timeout=5).stdout.split():
+            fields[line[:1]] = line[1:]
+            if line[:1] == b"i" and fields.pop(b"a", b"") in (b"w", b"u"):
+                inodes.add(int(line[1:]))
+    return {path for path in paths if (status := status_of(path)) and status.st_ino in inodes}
+
+
+def _refuses_lease(path: str) -> bool:
+    with suppress(OSError), opened(path) as file:
         # A writer that comes just now is announced by a signal, and the usual one would end this process.
         fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
         try:

@@ -1,59 +1,97 @@
-"""Runs git's plumbing in a repository of our own, and reads what must be known of the user's.
+"""Runs git's plumbing in a user's repository, and finds repositories and what they ignore.
 
-Git is never run in the user's repository, so none of its settings, filters or hooks can start a program.
+Only commands that apply no filter are run, with hooks, the file monitor and the network off. So none of a repository's
+settings can start a program.
 """
 
 import os
-import subprocess
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import BinaryIO
+import stat
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 
 from holdgate.changes._model import ChangesError
-from holdgate.changes._store_folder import store_folder
+from holdgate.changes._store_folder import make_folder
 from holdgate.config._files import write_whole
 
-_INHERITED = ("PATH", "HOME", "XDG_CONFIG_HOME", "DEVELOPER_DIR")
-_ALONE = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
-_INDEX_HEADER, _ENTRY_TIMES, _ENTRY_STATUS, _OBJECT_ID = 12, 24, 40, 20
+_INHERITED = ("PATH", "HOME", "XDG_CONFIG_HOME", "DEVELOPER_DIR", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
+_QUIET = {
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_ALLOW_PROTOCOL": "",
+    "GIT_COMMITTER_NAME": "holdgate",
+    "GIT_COMMITTER_EMAIL": "holdgate@localhost",
+    "LC_ALL": "C",
+}
+_NO_PROGRAMS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 
 
 class GitFailed(ChangesError):
-    """Git ran, and refused."""
+    """Git is missing, or refused."""
 
 
-def repository() -> str:
-    """Our repository. It has objects and nothing else."""
-    folder = os.path.join(store_folder(), "git")
-    if not os.path.exists(head := os.path.join(folder, "HEAD")):
-        for name in ("objects", "refs"):
-            os.makedirs(os.path.join(folder, name), exist_ok=True)
-        write_whole(head, b"ref: refs/heads/none\n")
-    return folder
+def git(folder: str, arguments: Sequence[str], given: bytes = b"", *, tree: str = "", fine: int = 0) -> bytes:
+    """What git prints for the repository in `folder`. `fine` is an exit code that is no failure."""
+    import subprocess
+
+    environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    environment |= {**_QUIET, "GIT_DIR": folder, "GIT_WORK_TREE": tree or folder}
+    try:
+        done = subprocess.run(
+            [_program(), *_NO_PROGRAMS, *arguments], input=given, capture_output=True, env=environment, cwd=tree or "/"
+        )
+    except OSError as error:
+        raise GitFailed(f"git cannot be started: {error.strerror}") from None
+    if done.returncode not in (0, fine):
+        raise GitFailed(f"git failed: {done.stderr[:300].decode(errors='replace').strip()}")
+    return done.stdout
 
 
-@contextmanager
-def git(arguments: Sequence[str], given: bytes = b"", env: Mapping[str, str] | None = None) -> Iterator[BinaryIO]:
-    """Run git to its end, and give what it printed. That is in a file, since it may be a gigabyte."""
-    folder = repository()
-    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    environment = {**inherited, **_ALONE, "GIT_DIR": folder, **(env or {})}
-    with tempfile.TemporaryFile(dir=folder) as output:
-        try:
-            done = subprocess.run(
-                [_program(), *arguments], input=given, stdout=output, stderr=subprocess.PIPE, env=environment
-            )
-        except OSError as error:
-            raise ChangesError(f"git cannot be started ({error.strerror}); checkpoints need it") from None
-        if done.returncode:
-            raise GitFailed(f"git failed: {done.stderr[:300].decode(errors='replace').strip()}")
-        output.seek(0)
-        yield output
+def work_tree_of(folder: str) -> str:
+    """The git work tree that a folder is in, or `""`."""
+    return next((each for each in _project_folders(folder) if git_folders_of(each)), "")
 
 
-def is_index(path: str) -> bool:
-    return path.endswith("/index") and "/.git/" in path
+def git_folders_of(tree: str) -> list[str]:
+    """Where git keeps a work tree's own state, and that which it shares with others."""
+    own = pointed_at(f"{tree}/.git") or os.path.realpath(f"{tree}/.git")
+    folders = (own, pointed_at(f"{own}/commondir"))
+    return [folder for folder in folders if folder and os.path.isfile(f"{folder}/HEAD")]
+
+
+def pointed_at(path: str) -> str:
+    """The path that a file such as `.git` or `commondir` holds, or `""`."""
+    with suppress(OSError, ValueError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                target = os.fsdecode(file.read(4096).removeprefix(b"gitdir:").strip())
+            return os.path.realpath(os.path.join(os.path.dirname(path), target))
+    return ""
+
+
+def ignored(paths: Collection[str]) -> set[str]:
+    """Those of the paths that git ignores. Outside a repository, `.gitignore` files still count."""
+    by_root: dict[str, list[str]] = {}
+    root_of = cache(lambda folder: work_tree_of(folder) or _outermost_rules(folder))
+    for path in paths:
+        if root := root_of(path.rpartition("/")[0] or "/"):
+            by_root.setdefault(root, []).append(path[len(root) + 1 :])
+    found: set[str] = set()
+    for root, names in by_root.items():
+        folder = f"{root}/.git" if git_folders_of(root) else _empty_repository()
+        given = os.fsencode("".join(f"./{name}\0" for name in names))
+        with suppress(GitFailed):
+            output = git(folder, ["check-ignore", "-z", "--stdin"], given, tree=root, fine=1)
+            found.update(root + name[1:] for name in os.fsdecode(output).split("\0")[:-1])
+    return found
+
+
+def missing_object(folder: str, ids: Mapping[str, str]) -> str:
+    """Says which of the objects that `ids` maps to a path is not in a repository, if any is."""
+    if not ids:
+        return ""
+    answers = git(folder, ["cat-file", "--batch-check"], "".join(f"{id}\n" for id in ids).encode()).decode()
+    return next((line.split()[0] for line in answers.splitlines() if line.endswith(" missing")), "")
 
 
 def git_folder_of_object(path: str) -> str:
@@ -64,23 +102,32 @@ def git_folder_of_object(path: str) -> str:
     return "" if end < 0 or "/refs/" in path[start : end + 1] or path.endswith("alternates") else path[:end]
 
 
-def index_meaning(data: bytes) -> bytes:
-    """What an index says is staged, without the file times that `git status` renews. In doubt, all of it."""
-    version, at, parts = int.from_bytes(data[4:8]), _INDEX_HEADER, []
-    if data[:4] != b"DIRC":
-        return data
-    with suppress(ValueError, IndexError):
-        for _ in range(int.from_bytes(data[8:12])):
-            flags = at + _ENTRY_STATUS + _OBJECT_ID
-            name = flags + (4 if data[flags] & 0x40 else 2)
-            end = data.index(0, name + 1)
-            if version < 4 and min(end - name, 0xFFF) != int.from_bytes(data[flags : flags + 2]) & 0xFFF:
-                return data
-            parts += [data[at + _ENTRY_TIMES : at + _ENTRY_TIMES + 4], data[at + _ENTRY_STATUS : end]]
-            at = end + 1 if version >= 4 else at + (end - at + 8) // 8 * 8
-        # A split index has most of its entries in another file.
-        return data if data[at : at + 4] == b"link" else b"".join(parts)
-    return data
+def is_index(path: str) -> bool:
+    return path.endswith("/index") and (".git/" in path or "/.bare/" in path)
+
+
+def _project_folders(folder: str) -> Iterator[str]:
+    """A folder and those around it, short of a home or a folder that all users share, such as /tmp."""
+    home = os.path.realpath(os.path.expanduser("~"))
+    while folder not in ("/", home):
+        with suppress(OSError):
+            if os.stat(folder).st_mode & stat.S_ISVTX:
+                return
+        yield folder
+        folder = os.path.dirname(folder)
+
+
+def _outermost_rules(folder: str) -> str:
+    return min((each for each in _project_folders(folder) if os.path.exists(f"{each}/.gitignore")), default="")
+
+
+def _empty_repository() -> str:
+    folder = make_folder("empty.git")
+    if not os.path.exists(head := os.path.join(folder, "HEAD")):
+        for name in ("objects", "refs"):
+            os.makedirs(os.path.join(folder, name), exist_ok=True)
+        write_whole(head, b"ref: refs/heads/none\n")
+    return folder
 
 
 def _program() -> str:
@@ -88,4 +135,4 @@ def _program() -> str:
     folders = filter(os.path.isabs, os.get_exec_path())
     if found := next((path for folder in folders if os.access(path := f"{folder}/git", os.X_OK)), None):
         return found
-    raise ChangesError("git is not installed, and checkpoints need it; install git")
+    raise GitFailed("git is not installed, and it takes git to put a branch back; install it")

@@ -3,18 +3,20 @@
 import os
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from holdgate.core._errors import ToolError
 from holdgate.core._text import plural, visible
 
-FILE, LINK, FOLDER, SPECIAL = "file", "link", "folder", "special"
+FILE, LINK, FOLDER, SPECIAL, REF = "file", "link", "folder", "special", "ref"
 ADDED, CHANGED, REMOVED = "added", "changed", "removed"
 GITS = "git"
 """Counts git's own files in a summary, if there are any. One commit makes a dozen, and none is anyone's work."""
 
 BY_PRODUCTS = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"})
 """What tools leave in any folder that they visit, and make again when it is missing."""
+OPEN_FOR_WRITING = "a running program has it open for writing"
 _LISTED_APART = 3
 """An added or removed folder with more files than this takes one line."""
 
@@ -38,6 +40,15 @@ class State(NamedTuple):
     digest: str = ""
     """Of a file's content. A file without one is known by its size and time."""
     target: str = ""
+    """Of a link, or the value of one of git's refs."""
+    attributes: str = ""
+    """A digest of the owner and the extended attributes, if nothing else has changed."""
+    holes: int = 0
+
+    @property
+    def room(self) -> int:
+        """How many bytes it takes on a disk."""
+        return self.size - self.holes
 
 
 class PathChange(NamedTuple):
@@ -59,10 +70,6 @@ class PathChange(NamedTuple):
     def stays_folder(self) -> bool:
         """Only a folder's mode changes."""
         return is_folder(self.before) and is_folder(self.after)
-
-
-Assumed = Mapping[str, State | None]
-"""What to take paths to hold, whatever they hold now."""
 
 
 class Changes:
@@ -125,6 +132,8 @@ def same(one: State | None, other: State | None) -> bool:
         return False
     if one.kind != FILE:
         return one.target == other.target
+    if one.attributes != other.attributes and one.attributes and other.attributes:
+        return False
     if one.digest and other.digest:
         return one.digest == other.digest
     return (one.size, one.mtime) == (other.size, other.mtime)
@@ -155,6 +164,12 @@ def shown_path(path: str, cwd: str | None = None) -> str:
     elif cwd != "/" and home != "/" and within(path, home):
         path = "~" + path[len(home) :]
     return visible(path)
+
+
+def working_folder() -> str:
+    with suppress(OSError):
+        return os.getcwd()
+    return ""
 
 
 def summary_of(counts: Counter[str]) -> dict[str, int]:

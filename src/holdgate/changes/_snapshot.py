@@ -1,244 +1,215 @@
-"""Notes the state of a project's files at one moment.
+"""Notes the state of a project's files at one moment, without their content.
 
-Git says which files are ignored, and stores the content of the others. Their modes and times are noted here, since git
-would round off the one and forget the other, and a file is stored again only if those have changed.
+Each folder's listing is kept as bytes, so that two snapshots are compared folder by folder, and only the folders that
+differ are ever unpacked.
 """
 
 import marshal
 import os
 import stat
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from hashlib import sha256
 from typing import Any, NamedTuple
 
-from holdgate.changes._git import GitFailed, git, repository
-from holdgate.changes._model import BY_PRODUCTS, ChangesError, shown_path
-from holdgate.changes._store_folder import (
-    DAY,
-    PROTECTED_DAYS,
-    SIZE_VARIABLE,
-    make_folder,
-    names_in,
-    set_used,
-    store_folder,
-    used,
-)
+from holdgate.changes._model import BY_PRODUCTS, ChangesError, shown_path, within
 from holdgate.config._files import write_whole
-from holdgate.config._locations import state_folder
 
-LARGEST, MOST_FILES, MOST_BYTES = 16 << 20, 100_000, 1 << 30
-HISTORY = "/logs/HEAD"
-"""In git's folder, the file that every commit, reset and checkout adds to."""
-_TICK, _COARSE_TICK, _SECOND = 20_000_000, 2_000_000_000, 1_000_000_000
+MOST_FILES, MOST_OUTSIDE = 1_000_000, 50_000
+"""In the project, and in each folder outside it that a command names."""
+OBJECTS, REBUILDABLE = "objects", "rebuildable"
+NOT_LOOKED_AT = "a tool can rebuild it, so it is covered only around a command that installs or names it"
+UNREADABLE = "it may not be read"
+
+_TICK, _COARSE_TICK, _SECOND = 12_000_000, 2_000_000_000, 1_000_000_000
+_MARKS_OF_REBUILDABLE = ("pyvenv.cfg", "CACHEDIR.TAG")
+_ROOTS = ""
+"""The listing that has the paths at which a snapshot starts."""
+_WITHOUT_REFERENCES = 2
+"""The version of `marshal` in which equal values give equal bytes."""
 
 Facts = tuple[int, int, int, int, int]
 """Mode, size, inode, and the times of the last change to the content and to the inode."""
 
 
+class TooMuch(ChangesError):
+    def __init__(self, folder: str, what: str) -> None:
+        super().__init__(
+            f"{shown_path(folder)} has more than {what}, which is too much for a checkpoint; work in a smaller folder, "
+            "or put a CACHEDIR.TAG file into the folders that need no undo"
+        )
+
+
+class Scope(NamedTuple):
+    """What a checkpoint looks at. All paths are real."""
+
+    folders: Sequence[str]
+    outside: Sequence[str]
+    """Files and folders that the command names, and that lie in none of `folders`."""
+    files: Sequence[str]
+    """Paths that are looked at, but never into."""
+    named: Sequence[str]
+    removed: Sequence[str]
+    installs: bool
+    skip: Sequence[str]
+
+    def wants(self, folder: str) -> bool:
+        """Whether a folder that a tool can rebuild is covered."""
+        return self.installs or any(within(folder, p) or within(p, folder) for p in (*self.named, *self.removed))
+
+
 class Snapshot(NamedTuple):
     at: int
-    covered: dict[str, Facts]
-    """Files, links and folders. Only a file's content may be missing from `contents`."""
-    contents: dict[str, str]
-    """A file's object, or a link's target."""
-    others: dict[str, Facts]
-    """What is ignored, or is git's own. Nothing within such a folder is looked at."""
+    listings: dict[str, bytes]
+    kinds: dict[str, str]
+    """The folders that hold git's `OBJECTS`, or are `REBUILDABLE`."""
+    skipped: dict[str, str]
+    """The folders that were not looked into, and why."""
 
-    def vouches_for(self, path: str, facts: Facts) -> bool:
-        """Whether a file is surely as it was. One written in the clock tick of the snapshot may not show it."""
-        tick = _TICK if facts[4] % _SECOND else _COARSE_TICK
-        return self.covered.get(path) == facts and facts[4] < self.at - tick
+    def listing(self, folder: str) -> dict[str, Facts]:
+        return marshal.loads(self.listings[folder]) if folder in self.listings else {}
 
+    def facts(self, path: str) -> Facts | None:
+        folder, name = os.path.split(path)
+        return self.listing(folder).get(name) or self.listing(_ROOTS).get(path)
 
-def look(
-    folders: Sequence[str], files: Sequence[str], skip: Collection[str], earlier: Snapshot | None = None
-) -> Snapshot:
-    """The files as they are, without their content. What `earlier` covered or left out stays so."""
-    snapshot = Snapshot(time.time_ns(), {}, {}, {})
-    skipped = {*skip, os.path.realpath(state_folder()), store_folder()}
-    for folder in folders:
-        with suppress(FileNotFoundError):
-            snapshot.covered[folder] = _facts(os.lstat(folder))
-            _walk(snapshot, folder, skipped, earlier)
-    for path in files:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            snapshot.covered[path] = _facts(os.lstat(path))
-    return snapshot
+    def files(self, top: str = "/") -> Iterator[tuple[str, Facts]]:
+        """Everything at and below a path."""
+        for folder in self.listings:
+            if folder == _ROOTS:
+                yield from ((path, facts) for path, facts in self.listing(folder).items() if within(path, top))
+            elif within(folder, top):
+                yield from ((f"{folder}/{name}", facts) for name, facts in self.listing(folder).items())
+        if facts := self.listing(os.path.dirname(top)).get(os.path.basename(top)):
+            yield top, facts
 
 
-def store_contents(snapshot: Snapshot, folders: Sequence[str], fits: Callable[[int], bool]) -> None:
-    """Fill in `contents`. A file that is too large or cannot be read gets none."""
-    cache = os.path.join(make_folder("snapshots"), sha256(os.fsencode("\0".join(folders))).hexdigest())
-    with suppress(FileNotFoundError):
-        os.utime(cache)  # So that its objects are not pruned just now.
-    last = Snapshot(*found[0]) if folders and (found := read_marshalled(cache)) else Snapshot(0, {}, {}, {})
-    unstored = []
-    for path, facts in snapshot.covered.items():
-        if stat.S_ISDIR(facts[0]):
+def no_snapshot() -> Snapshot:
+    return Snapshot(0, {}, {}, {})
+
+
+def look(scope: Scope, earlier: Snapshot, *, alike: bool = False) -> Snapshot:
+    """The files as they are. With `alike`, a folder is looked into or not as it was in `earlier`."""
+    walk, roots = _Walk(scope, earlier, alike), {}
+    for path in (*scope.files, *scope.folders, *scope.outside):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            roots[path] = _facts(os.lstat(path))
+    for path in (*scope.folders, *scope.outside):
+        if path not in roots or not stat.S_ISDIR(roots[path][0]):
             continue
-        if path in last.contents and last.vouches_for(path, facts):
-            snapshot.contents[path] = last.contents[path]
-        elif stat.S_ISLNK(facts[0]):
-            with suppress(OSError):
-                snapshot.contents[path] = os.readlink(path)
-        elif stat.S_ISREG(facts[0]) and facts[1] <= LARGEST and os.access(path, os.R_OK):
-            unstored.append(path)
-    if (size := sum(snapshot.covered[path][1] for path in unstored)) > MOST_BYTES:
-        raise _too_much(os.path.commonpath(unstored), f"{MOST_BYTES >> 30} GiB of files")
-    if unstored:
-        if not fits(size):
-            raise ChangesError(f"the undo data has no room for a checkpoint; raise {SIZE_VARIABLE}")
-        snapshot.contents.update(_store(unstored))
-        set_used(used() + size)
-        if folders:
-            write_marshalled(cache, snapshot)
+        if alike and path in earlier.skipped:
+            walk.found.skipped[path] = earlier.skipped[path]
+        elif not walk.enter(path, MOST_FILES if alike or path in scope.folders else MOST_OUTSIDE):
+            if alike or path in scope.folders:
+                raise TooMuch(path, f"{MOST_FILES:,} files")
+            walk.found.skipped[path] = f"it lies outside the project, and has more than {MOST_OUTSIDE:,} files"
+    walk.found.listings[_ROOTS] = marshal.dumps(roots, _WITHOUT_REFERENCES)
+    return walk.found
 
 
-def write_marshalled(path: str, snapshot: Snapshot, *more: Any) -> None:
-    write_whole(path, marshal.dumps((tuple(snapshot), *more)))
+def differences(old: Snapshot, new: Snapshot) -> Iterator[tuple[str, Facts | None, Facts | None]]:
+    """Each path whose facts differ."""
+    for folder in {**old.listings, **new.listings}:
+        if old.listings.get(folder) != new.listings.get(folder):
+            before, after, start = old.listing(folder), new.listing(folder), folder and f"{folder}/"
+            for name in {**before, **after}:
+                if before.get(name) != after.get(name):
+                    yield start + name, before.get(name), after.get(name)
 
 
-def read_marshalled(path: str) -> Any:
-    with suppress(FileNotFoundError, EOFError, ValueError), open(path, "rb") as file:
-        return marshal.loads(file.read())
+def settles_at(facts: Facts) -> int:
+    """From when on a write is sure to change these facts. One in the same tick of the clock may not."""
+    return facts[4] + (_TICK if facts[4] % _SECOND else _COARSE_TICK)
+
+
+def write_marshalled(path: str, snapshot: Snapshot, more: Any) -> None:
+    write_whole(path, marshal.dumps((tuple(snapshot), more)))
+
+
+def read_marshalled(path: str) -> tuple[Snapshot, Any] | None:
+    with suppress(FileNotFoundError, EOFError, ValueError, TypeError), open(path, "rb") as file:
+        snapshot, more = marshal.loads(file.read())
+        return Snapshot(*snapshot), more
     return None
 
 
-def prune_snapshots(now: float) -> int:
-    """Remove old snapshots, and the objects that no other has. Returns how many bytes remain."""
-    wanted: set[str] = set()
-    total = 0
-    for kind, lasts in (("snapshots", PROTECTED_DAYS * DAY), ("points", DAY)):
-        for name in names_in(kind):
-            with suppress(FileNotFoundError):
-                status = os.stat(path := os.path.join(store_folder(), kind, name))
-                if now - status.st_mtime > lasts:
-                    os.unlink(path)
-                elif found := read_marshalled(path):
-                    wanted.update(Snapshot(*found[0]).contents.values())
-                    total += status.st_size
-    for prefix in names_in("git/objects"):
-        for name in names_in(f"git/objects/{prefix}"):
-            with suppress(FileNotFoundError):
-                status = os.stat(path := os.path.join(repository(), "objects", prefix, name))
-                # A checkpoint that is being taken is in no file yet.
-                if prefix + name not in wanted and now - status.st_mtime > DAY:
-                    os.unlink(path)
-                else:
-                    total += status.st_blocks * 512
-    return total
+class _Walk:
+    def __init__(self, scope: Scope, earlier: Snapshot, alike: bool) -> None:
+        self.found = Snapshot(time.time_ns(), {}, {}, {})
+        self._scope, self._earlier, self._alike = scope, earlier, alike
+        self._skip: dict[str, list[str]] = {}
+        for folder, name in map(os.path.split, scope.skip):
+            self._skip.setdefault(folder, []).append(name)
 
-
-def _walk(snapshot: Snapshot, top: str, skipped: Collection[str], earlier: Snapshot | None) -> None:
-    ignored = _ignored(top)
-    if earlier is not None:
-        # A call that changes .gitignore neither adds nor removes the files that it names.
-        ignored = ignored.difference(earlier.covered).union(earlier.others)
-    folders = [top]
-    for folder in folders:
-        try:
-            items = list(os.scandir(folder))
-        except OSError:
-            snapshot.others[folder] = snapshot.covered.pop(folder)
-            continue
-        if folder != top and any(item.name == ".git" for item in items):
-            _walk(snapshot, folder, skipped, earlier)
-            continue
-        for item in items:
-            if (path := item.path) in skipped or item.name in BY_PRODUCTS:
-                continue
+    def enter(self, top: str, most: int) -> bool:
+        """Note all that is in a folder. Returns False, and notes nothing, if that is more than `most` files."""
+        listings, folders = {}, [(top, "")]
+        for folder, kind in folders:
             try:
-                facts = _facts(item.stat(follow_symlinks=False))
+                found = self._listed(folder, kind, is_top=folder == top)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
             except OSError:
+                self.found.skipped[folder] = UNREADABLE
                 continue
-            if path in ignored or item.name == ".git":
-                snapshot.others[path] = facts
-                with suppress(OSError):
-                    if item.name == ".git":
-                        snapshot.others[path + HISTORY] = _facts(os.lstat(path + HISTORY))
+            if found is None:
+                self.found.skipped[folder] = NOT_LOOKED_AT
                 continue
-            snapshot.covered[path] = facts
-            if stat.S_ISDIR(facts[0]):
-                folders.append(path)
-        if len(snapshot.covered) > MOST_FILES:
-            raise _too_much(top, f"{MOST_FILES:,} files")
+            listing, inner, kind = found
+            if (most := most - len(listing)) < 0:
+                return False
+            listings[folder] = marshal.dumps(listing, _WITHOUT_REFERENCES)
+            if kind:
+                self.found.kinds[folder] = kind
+            if kind == OBJECTS:
+                inner = self._changed_folders(folder, listing, inner)
+            is_git = not kind and "HEAD" in listing and "refs" in listing
+            folders += [(f"{folder}/{name}", OBJECTS if is_git and name == "objects" else kind) for name in inner]
+        self.found.listings.update(listings)
+        return True
 
-
-def _ignored(top: str) -> set[str]:
-    """The outermost paths that git ignores in a folder, by the rules of the repository that it is in, if any."""
-    root = top
-    while not os.path.lexists(f"{root}/.git") and root != "/":
-        root = os.path.dirname(root)
-    if root != top and root != "/":
-        with suppress(GitFailed):
-            found = _listed(root, top)
-            # A project that the repository around it ignores as a whole has rules of its own.
-            if all(path.startswith(f"{top}/") for path in found):
-                return found
-    return _listed(top, top)
-
-
-def _listed(root: str, top: str) -> set[str]:
-    arguments = [
-        "-C",
-        top,
-        "ls-files",
-        "-z",
-        "--full-name",
-        "--others",
-        "--ignored",
-        "--exclude-standard",
-        "--directory",
-    ]
-    own, tree = _own_git_folder(root), {"GIT_WORK_TREE": root}
-    if os.path.isfile(exclude := f"{own}/info/exclude"):
-        arguments.append(f"--exclude-from={exclude}")
-    # The user's index is only read. It says which files are tracked although a pattern ignores them.
-    for env in ({**tree, "GIT_INDEX_FILE": f"{own}/index"}, tree):
+    def _listed(self, folder: str, kind: str, *, is_top: bool) -> tuple[dict[str, Facts], list[str], str] | None:
+        """A folder's listing, the folders in it, and its kind. None if it is not to be looked into."""
+        if self._alike and self._earlier.skipped.get(folder) == NOT_LOOKED_AT:
+            return None
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
-            with git(arguments, env=env) as output:
-                names = os.fsdecode(output.read()).split("\0")[:-1]
-            break
-        except GitFailed:
-            if env is tree:
-                raise
-    # Git also lists a folder that only happens to hold nothing but ignored files, and then those files.
-    parents = {os.path.dirname(name.rstrip("/")) + "/" for name in names}
-    return {os.path.join(root, name).rstrip("/") for name in names if name not in parents}
+            names = os.listdir(descriptor)
+            if not (kind or is_top) and _is_rebuildable(folder, names):
+                kind = REBUILDABLE
+                if not (self._scope.wants(folder) or (self._alike and folder in self._earlier.listings)):
+                    return None
+            listing, inner, skipped = {}, [], BY_PRODUCTS.union(self._skip.get(folder, ()))
+            for name in names:
+                if name in skipped:
+                    continue
+                try:
+                    status = os.lstat(name, dir_fd=descriptor)
+                except FileNotFoundError:
+                    continue
+                listing[name] = status.st_mode, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+                if stat.S_ISDIR(status.st_mode):
+                    inner.append(name)
+            return listing, inner, kind
+        finally:
+            os.close(descriptor)
+
+    def _changed_folders(self, folder: str, listing: dict[str, Facts], inner: list[str]) -> list[str]:
+        """Takes over the listings of loose objects to which none was added, since git never changes an object."""
+        earlier, changed = self._earlier, []
+        known = earlier.listing(folder)
+        for name in inner:
+            path, facts = f"{folder}/{name}", listing[name]
+            if len(name) == 2 and known.get(name) == facts and settles_at(facts) < earlier.at and path in earlier.kinds:
+                self.found.listings[path], self.found.kinds[path] = earlier.listings[path], OBJECTS
+            else:
+                changed.append(name)
+        return changed
 
 
-def _own_git_folder(root: str) -> str:
-    with suppress(OSError):
-        if os.path.isfile(pointer := f"{root}/.git"):
-            with open(pointer, "rb") as file:
-                return os.path.join(root, os.fsdecode(file.read(4096).removeprefix(b"gitdir:").strip()))
-    return f"{root}/.git"
-
-
-def _store(paths: Sequence[str]) -> Iterable[tuple[str, str]]:
-    arguments = ["-c", "core.compression=1", "hash-object", "-w", "--no-filters", "--stdin-paths"]
-    try:
-        with git(arguments, b"".join(map(_quoted, paths))) as output:
-            return zip(paths, output.read().decode().split(), strict=True)
-    except GitFailed:
-        remaining = [path for path in paths if os.path.isfile(path)]
-        if len(remaining) == len(paths):
-            raise
-        return _store(remaining)
-
-
-def _quoted(path: str) -> bytes:
-    return b'"%s"\n' % os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
+def _is_rebuildable(folder: str, names: list[str]) -> bool:
+    return folder.endswith("/node_modules") or any(mark in names for mark in _MARKS_OF_REBUILDABLE)
 
 
 def _facts(status: os.stat_result) -> Facts:
     return status.st_mode, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _too_much(folder: str, what: str) -> ChangesError:
-    return ChangesError(
-        f"{shown_path(folder)} has more than {what}, which is too much for a checkpoint; "
-        "list what needs no undo in .gitignore, or work in a smaller folder"
-    )

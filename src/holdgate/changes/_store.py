@@ -1,50 +1,56 @@
-"""Saves a call's changes under an id, and loads, keeps, undoes and releases them.
+"""Saves a call's changes under an id, and loads, keeps and releases them.
 
-    found ──save──► saved ──keep──► kept ──undo──► undone
+    found ──save──► saved ──keep──► kept ──undo──► undone ──redo──► kept
                       ├──adopt────────┘        an edit's or a checkpoint's, which are in effect already
                       ├──set_aside             a rehearsal's, while they wait for a person
                       └──discard, release
 
-One side of each entry is in its place, and the other in the store. See `_store_folder.py`.
+Until changes are kept, the store has each entry's new side, and from then on its old side. See `_store_folder.py`.
 """
 
+import marshal
 import os
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
-from holdgate.changes._diff import hunks_of, patch_of, worth_showing
+from holdgate.changes._diff import Hidden, hunks_of, nothing_hidden, patch_of, worth_showing
 from holdgate.changes._eviction import evict_now_and_then, let_go, make_room
 from holdgate.changes._file_state import present
-from holdgate.changes._journal import store_locked
+from holdgate.changes._git_state import BOOKKEEPING, OBJECT, REF_STORAGE, GitFolders, git_folder_in, role_of
+from holdgate.changes._journal import Progress, Refs, Set, store_locked
+from holdgate.changes._keep_plan import KeepPlan
 from holdgate.changes._model import (
     FILE,
     FOLDER,
-    Assumed,
     Changes,
     ChangesError,
     Moved,
     PathChange,
     State,
     end_of,
+    is_by_product,
     same,
     shown_path,
     tally,
     within,
+    working_folder,
 )
-from holdgate.changes._pruned_objects import check_objects
 from holdgate.changes._store_folder import (
     AGE_VARIABLE,
+    BLOCK,
     EMPTY,
     KEPT,
     SIZE_VARIABLE,
     UNDONE,
     bound,
     call_folder,
-    checkpoint_file,
+    discard_checkpoint,
     make_folder,
+    names_in,
     plain_errors,
     read_json,
     room,
@@ -55,88 +61,154 @@ from holdgate.changes._store_folder import (
     write_json,
 )
 from holdgate.changes._swap import is_far, slot, swap
-from holdgate.changes._swap_plan import SwapPlan
 from holdgate.changes._trees import remove_tree
+from holdgate.config._files import write_whole
 from holdgate.core._prepared import Reading
 from holdgate.core._text import listing, plural
 
-_FORMAT = 1
-_BLOCK = 4096
+_FORMATS = (1, 3)
 _SHOWN_LINES, _SHOWN_CHARACTERS, _SHOWN_FILES = 400, 40_000, 100
-_SOMETHING_ELSE = State("changed meanwhile")
+_NOTED = ("note", "left", "missed", "partial", "flat", "uncertain", "sources", "times", "overtaken", "undoes")
 
 
 class StoredChanges(Changes):
-    """One call's changes, with the data that it takes to keep or undo them."""
+    """One call's changes, or one undo's, with the data that it takes to keep or undo them."""
 
     def __init__(
         self,
         id: str,
         entries: Sequence[PathChange] = (),
         *,
+        spared: Sequence[PathChange] = (),
+        refs: Sequence[PathChange] = (),
+        git_folders: Mapping[str, bool] | None = None,
         note: str = "",
-        left: Sequence[str] = (),
+        left: Mapping[str, str] | None = None,
         missed: bool = False,
         partial: bool = False,
+        flat: bool = False,
+        uncertain: bool = False,
+        sources: Sequence[str] = (),
         times: Mapping[str, Sequence[int]] | None = None,
         overtaken: Sequence[str] = (),
+        undoes: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         """
         Args:
-            note: What kinds of thing were left out, or are not covered.
-            left: The names of the files that the call is seen to have changed, and that are not covered.
-            missed: It has removed or overwritten one of those.
-            partial: The entries were found on the real files, and do not cover every one.
+            spared: Changes that were seen meanwhile, and are taken for someone else's.
+            refs: What the entries do to git's refs.
+            git_folders: The git folders that they lie in, and for each whether all of its files count.
+            note: What kinds of thing were left out.
+            left: The paths that an undo leaves, each with the reason.
+            missed: The call has removed or overwritten something that is not held.
+            partial: The entries were found on the real files, so they were in effect from the start.
+            flat: Each entry has a slot of its own. Otherwise a folder's slot holds all that is in it.
+            uncertain: The call's end is unknown, so the entries may be someone's later work.
+            sources: The files that the call named, which are no build output even if git ignores them.
             times: The old and new time of files that were only touched.
-            overtaken: The paths that someone else changed while the call ran.
+            overtaken: The paths that someone else changed while the call was rehearsed.
+            undoes: For an undo, the ids of the changes that it took back, and their paths.
         """
         super().__init__(entries)
-        self.id, self.note, self.left, self.missed, self.partial = id, note, left, missed, partial
+        self.id, self.spared, self.refs, self.git_folders = id, spared, refs, git_folders or {}
+        self.note, self.left, self.missed, self.uncertain = note, left or {}, missed, uncertain
+        self.partial, self.flat, self.sources = partial, flat, sources
+        self.times, self.overtaken, self.undoes = times or {}, overtaken, undoes or {}
         self._folder = call_folder(id)
-        self._times, self._overtaken = times or {}, overtaken
-        self._hunks: dict[str, str] | None = None
 
     @property
     def caveat(self) -> str:
         """Says what an undo does not take back."""
-        return f"what it did to {listing(self.left, 5)} cannot be undone: {self.note}" if self.left else self.note
+        names: dict[str, list[str]] = {}
+        for path, why in self.left.items():
+            names.setdefault(why, []).append(shown_path(path, working_folder()))
+        remarks = [f"an undo leaves {listing(sorted(paths), 5)}: {why}" for why, paths in names.items()]
+        return "; ".join(remarks) or self.note
 
-    def reading(self, cwd: str, first: Collection[str] = ()) -> Reading:
+    @cached_property
+    def own(self) -> list[PathChange]:
+        """The entries that mean something, with git's refs in the place of the files that hold them."""
+        return [*(entry for entry in self.entries if self._matters(entry)), *self.refs]
+
+    @property
+    def standing(self) -> list[PathChange]:
+        """What an undo would still take back, besides by-products."""
+        entries = [*(entry for _, entry in self.undoable()), *self.undoable_refs()]
+        return [entry for entry in entries if not is_by_product(entry.path)]
+
+    def undoable(self, *, again: bool = False, spared: bool = False) -> Iterator[tuple[int, PathChange]]:
+        """The entries that are in effect, with their positions. `again` adds those that an undo has left."""
+        stage = stage_of(self._folder)
+        if stage.get("stage") == KEPT or (again and ("undone" in stage or stage.get("stage") == EMPTY)):
+            undone = set(stage.get("undone", ()))
+            for position, entry in enumerate([*self.entries, *self.spared] if spared else self.entries):
+                if entry.path not in undone and self._matters(entry):
+                    yield position, entry
+
+    def undoable_refs(self) -> list[PathChange]:
+        stage = stage_of(self._folder) if self.refs else {}
+        undone = set(stage.get("undone", ()))
+        return [entry for entry in self.refs if stage.get("stage") == KEPT and entry.path not in undone]
+
+    @cached_property
+    def hunks(self) -> dict[str, str]:
+        """For as many files as was quick, their diff without its header."""
+        return read_json(os.path.join(self._folder, "hunks")) or {}
+
+    @cached_property
+    def texts(self) -> dict[str, bytes]:
+        """For those files, what the call left in them."""
+        with suppress(OSError, EOFError, ValueError), open(os.path.join(self._folder, "texts"), "rb") as file:
+            return dict(marshal.loads(file.read()))
+        return {}
+
+    def place(self, position: int, side: str) -> str:
+        """Where the store has an entry's side, which is `"before"` or `"after"`."""
+        if self.flat or (root := self._roots[position]) == position:
+            return slot(self._folder, position, side)
+        return slot(self._folder, root, side) + self.entries[position].path[len(self.entries[root].path) :]
+
+    def reading(self, cwd: str, first: Collection[str] = (), hidden: Hidden = nothing_hidden) -> Reading:
         """What a record holds of the changes, and an approver is shown. The paths in `first` lead."""
-        cwd = os.path.realpath(cwd)
+        cwd, summary = os.path.realpath(cwd), self.summary
         files = [f"{word:8} {name}" for word, name in self.listing(cwd, _SHOWN_FILES, first)]
-        text = "\n".join([tally(self.summary), *files, "", self.short_patch(cwd, first)]) if self.entries else ""
-        return Reading(True, diff=text, audit={"changes": self.summary}, changes_id=self.id)
+        text = "\n".join([tally(summary), *files, "", self.short_patch(cwd, first, hidden)]) if self.entries else ""
+        return Reading(True, diff=text, audit={"changes": summary}, changes_id=self.id)
 
-    def short_patch(self, cwd: str, first: Collection[str] = ()) -> str:
+    def short_patch(self, cwd: str, first: Collection[str] = (), hidden: Hidden = nothing_hidden) -> str:
         """The start of `patch`, led by the paths in `first`."""
-        hunks, leading = self._stored_hunks(), set(first)
+        hunks, leading = self.hunks, set(first)
         if leading and not stage_of(self._folder):
             unread = (at for at, entry in enumerate(self.entries) if entry.path in leading and entry.path not in hunks)
             hunks = {**hunks, **hunks_of(self.entries, unread, self._sides)}
-        lines = patch_of(self.entries, hunks, cwd, first).split("\n")
+        lines = patch_of(self.entries, hunks, cwd, first, hidden).split("\n")
         patch = "\n".join(lines[:_SHOWN_LINES])[:_SHOWN_CHARACTERS]
         if left_out := len(lines) - patch.count("\n") - 1:
             patch += f"\n… {plural(left_out, 'more line')} of this diff not shown; `holdgate diff` has them\n"
         return patch
 
-    def patch(self, cwd: str) -> str:
-        """A unified diff, with the files named as they are from `cwd`."""
-        return patch_of(self.entries, self._stored_hunks(), cwd)
+    def patch(self, cwd: str, hidden: Hidden = nothing_hidden) -> str:
+        """A unified diff, with the files named as they are from `cwd`. The text of a `hidden` file is not shown."""
+        return patch_of(self.entries, self.hunks, cwd, hidden=hidden)
 
-    def save(self, hunks: dict[str, str] | None = None) -> None:
+    def find_refs(self, git: GitFolders | None = None) -> None:
+        """Work out what changes that have just been found mean to git."""
+        git = git or GitFolders({entry.path: (bool(entry.before), bool(entry.after)) for entry in self.entries})
+        self.refs, self.git_folders = git.changed_refs(self.entries, self._sides), git.whole
+
+    def save(self, hunks: dict[str, str] | None = None, texts: dict[str, bytes] | None = None) -> None:
         """Write down changes that have just been found. Their diffs are worked out, unless `hunks` has them."""
-        self._hunks = hunks_of(self.entries, worth_showing(self.entries), self._sides) if hunks is None else hunks
-        write_json(os.path.join(self._folder, "hunks"), self._hunks)
-        manifest: dict[str, Any] = {
-            "note": self.note,
-            "left": self.left,
-            "missed": self.missed,
-            "partial": self.partial,
-        }
-        manifest |= {"times": self._times, "overtaken": self._overtaken}
+        if not (self.git_folders or self.undoes):
+            self.find_refs()
+        self.texts = texts or {}
+        shown = worth_showing(self.entries)
+        self.hunks = hunks_of(self.entries, shown, self._sides, self.texts) if hunks is None else hunks
+        if self.hunks:
+            write_json(os.path.join(self._folder, "hunks"), self.hunks)
+            write_whole(os.path.join(self._folder, "texts"), marshal.dumps(self.texts))
+        more = {name: getattr(self, name) for name in (*_NOTED, "spared", "refs", "git_folders")}
         write_json(
-            os.path.join(self._folder, "manifest"), [_FORMAT, self.entries, manifest], durable=not self._is_empty
+            os.path.join(self._folder, "manifest"), [_FORMATS[-1], self.entries, more], durable=bool(self.entries)
         )
 
     def conflict(self) -> str:
@@ -152,7 +224,7 @@ class StoredChanges(Changes):
         """Why these changes could not be undone once they were kept, if they could not."""
         if self._is_empty:
             return ""
-        size = self._size(KEPT)
+        size = self.size(KEPT)
         needs = f"its undo needs {_megabytes(size)}"
         with plain_errors("make room for undo data"):
             if not make_room(size):
@@ -171,14 +243,16 @@ class StoredChanges(Changes):
             if entry.incidental or not after or after.kind != FOLDER or (after.mode or 0) & 0o500 == 0o500:
                 continue
             if not entry.stays_folder or any(within(each.path, entry.path) for each in self.entries[at + 1 : at + 2]):
-                return f"it leaves {shown_path(entry.path, _here())} shut to its owner, so it could not be undone"
+                return (
+                    f"it leaves {shown_path(entry.path, working_folder())} shut to its owner, so it could not be undone"
+                )
         return ""
 
     def set_aside(self, record_id: str) -> None:
         """Keep the changes for as long as the proposal with this id waits."""
         with plain_errors("set the changes aside"):
             make_folder("aside")
-            size = self._size(UNDONE)
+            size = self.size(UNDONE)
             write_json(self._proposal_file, {"proposal": record_id, "size": size}, durable=True)
             set_used(used() + size)
 
@@ -191,7 +265,7 @@ class StoredChanges(Changes):
             if (read_json(os.path.join(store_folder(), "journal")) or {}).get("folder") != self._folder:
                 remove_tree(self._folder)
 
-    def keep(self) -> None:
+    def keep(self, progress: Progress | None = None) -> None:
         """Put all of the changes into effect, or none."""
         # Its approver was told that there would be no undo.
         forget = os.path.exists(self._proposal_file) and bool(self.no_room())
@@ -201,90 +275,89 @@ class StoredChanges(Changes):
             if self._is_empty:
                 self._enter(EMPTY)
             else:
-                self._swap(self._keeping(), KEPT)
+                self._swap(self._keeping().swaps, (), {}, progress)
         with suppress(OSError):
             os.unlink(self._proposal_file)
-            set_used(max(used() - self._size(UNDONE), 0))
+            set_used(max(used() - self.size(UNDONE), 0))
             if forget:
                 self.forget()
         evict_now_and_then()
 
+    def put_in_place(self, more: Sequence[Set | Refs], stages: Mapping[str, Any], progress: Progress | None) -> None:
+        """Keep an undo, under the lock under which it was planned. `more` steps and other calls' `stages` go along."""
+        self._swap([at for at, root in enumerate(self._roots) if at == root], more, stages, progress)
+
+    def check_undo(self, assumed: Mapping[str, object]) -> None:
+        plan = import_module("holdgate.changes._undo_plan").UndoPlan([self], leave=dict.fromkeys(assumed, ""))
+        for path, why in plan.conflicts.items():
+            if path not in assumed:
+                raise Moved(f"{shown_path(path, working_folder())} {why}")
+
+    def undo(self) -> None:
+        import_module("holdgate.changes._undo").undo([self])
+
     def adopt(self) -> None:
         """Note that the changes are in effect already, as a checkpoint's and an edit's are."""
         with store_locked():
-            self._enter(EMPTY if self._is_empty else KEPT)
+            self._enter(KEPT if self.own else EMPTY)
         evict_now_and_then()
 
     def forget(self) -> None:
         """Give up the undo data of changes that were kept or adopted."""
+        size = stage_of(self._folder).get("size", 0)
         remove_tree(self._folder)
-        set_used(max(used() - self._size(KEPT), 0))
+        set_used(max(used() - size, 0))
 
-    def check_undo(self, assumed: Assumed) -> None:
-        """Raise what `undo` would, were the files as `assumed`."""
-        with plain_errors("look at the files"), store_locked():
-            self._undoing(assumed)
-
-    def undo(self) -> None:
-        """Take all of the changes back, or none."""
-        with plain_errors("undo the changes"), store_locked():
-            if stage_of(self._folder).get("stage") != KEPT:
-                raise ChangesError("its changes are not in effect")
-            self._swap(self._undoing({}), UNDONE)
+    def size(self, stage: str) -> int:
+        """What the store holds of the changes at a stage, in whole blocks. Before they are kept, it is as if undone."""
+        states = (entry.before if stage == KEPT else entry.after for entry in (*self.entries, *self.spared))
+        notes = sum(map(len, (*self.hunks.values(), *self.texts.values()))) + 200 * len(self.entries) + 4 * BLOCK
+        return notes + sum((state.room // BLOCK + 1) * BLOCK for state in states if state)
 
     @property
     def _is_empty(self) -> bool:
-        return not (self.entries or self._times)
+        return not (self.entries or self.times)
+
+    def _matters(self, entry: PathChange) -> bool:
+        if not (folder := git_folder_in(self.git_folders, entry.path)) or self.git_folders[folder]:
+            return True
+        role = role_of(entry.path[len(folder) + 1 :])
+        return role not in (BOOKKEEPING, REF_STORAGE) and not (role == OBJECT and entry.after)
 
     def _enter(self, name: str) -> None:
         """Reach a stage for which no file has to move."""
         write_json(os.path.join(self._folder, "stage"), stage := self._stage(name), durable=name == KEPT)
         set_used(used() + stage["size"])
 
-    def _keeping(self) -> SwapPlan:
+    def _keeping(self) -> KeepPlan:
         if os.path.exists(self._proposal_file):
             self._check_intact()
-        assumed = dict.fromkeys(self._overtaken, _SOMETHING_ELSE)
-        return SwapPlan(self.entries, assumed, undoing=False, partial=False, cwd=_here())
+        return KeepPlan(self.entries, self.overtaken, working_folder())
 
     def _check_intact(self) -> None:
         """Raise unless the copies are as their approver was shown them, since a power cut may have come meanwhile."""
         for position, entry in enumerate(self.entries):
             if entry.after and entry.after.kind == FILE:
                 with suppress(PermissionError):
-                    if not same(present(self._sides(position)[1], entry.after, entry.path), entry.after):
-                        raise Moved(f"the copy of {shown_path(entry.path, _here())} that was set aside is damaged")
+                    if not same(present(self.place(position, "after"), entry.after, entry.path), entry.after):
+                        name = shown_path(entry.path, working_folder())
+                        raise Moved(f"the copy of {name} that was set aside is damaged")
 
-    def _undoing(self, assumed: Assumed) -> SwapPlan:
-        plan = SwapPlan(self.entries, assumed, undoing=True, partial=self.partial, cwd=_here())
-        if not assumed:
-            check_objects(self.entries, {at: slot(self._folder, at, "before") for at in plan.swaps})
-        return plan
-
-    def _swap(self, plan: SwapPlan, name: str) -> None:
-        stage, counted = self._stage(name), stage_of(self._folder).get("size", 0)
-        swap(self._folder, self.entries, plan, self._times, stage)
-        set_used(used() + stage["size"] - counted)
+    def _swap(
+        self, positions: Sequence[int], more: Sequence[Set | Refs], stages: Mapping[str, Any], progress: Progress | None
+    ) -> None:
+        stage = self._stage(KEPT)
+        swaps = [(self.entries[at], self.place(at, "before"), self.place(at, "after")) for at in positions]
+        swap(self._folder, swaps, self.times, more, stage, stages, progress)
+        set_used(used() + stage["size"])
 
     def _stage(self, name: str) -> dict[str, Any]:
-        return {"stage": name, "size": self._size(name), "at": time.time()}
-
-    def _size(self, stage: str) -> int:
-        """What the store holds of the changes at a stage, in whole blocks. Before they are kept, it is as if undone."""
-        states = (entry.before if stage == KEPT else entry.after for entry in self.entries)
-        notes = sum(map(len, self._stored_hunks().values())) + 200 * len(self.entries) + 4 * _BLOCK
-        return notes + sum((state.size // _BLOCK + 1) * _BLOCK for state in states if state)
-
-    def _stored_hunks(self) -> dict[str, str]:
-        if self._hunks is None:
-            self._hunks = read_json(os.path.join(self._folder, "hunks")) or {}
-        return self._hunks
+        return {"stage": name, "size": self.size(KEPT), "at": time.time()}
 
     def _sides(self, position: int) -> tuple[str, str]:
-        """Where an entry's two sides are before a keep or undo has moved either."""
-        path, root = self.entries[position].path, self._roots[position]
-        stored = slot(self._folder, root, "before" if self.partial else "after") + path[len(self.entries[root].path) :]
-        return (stored, path) if self.partial else (path, stored)
+        """Where an entry's two sides are when it has just been found."""
+        path = self.entries[position].path
+        return (self.place(position, "before"), path) if self.partial else (path, self.place(position, "after"))
 
     @cached_property
     def _roots(self) -> list[int]:
@@ -300,7 +373,7 @@ class StoredChanges(Changes):
 
 
 def stands(id: str) -> bool:
-    """Whether changes are in effect, and can be undone."""
+    """Whether changes, or some of them, are in effect and can be undone."""
     return stage_of(call_folder(id)).get("stage") == KEPT
 
 
@@ -311,8 +384,7 @@ def is_stored(id: str) -> bool:
 def release(id: str) -> bool:
     """Let go of an unfinished checkpoint, or of changes that never will be kept. False if they were kept already."""
     with plain_errors("let go of the changes"):
-        with suppress(FileNotFoundError):
-            os.unlink(checkpoint_file(id))
+        discard_checkpoint(id)
         let_go(id)
     return not stands(id)
 
@@ -326,16 +398,23 @@ def load(id: str) -> StoredChanges:
             f"its changes are no longer in {store_folder()}, which keeps {plural(bound(AGE_VARIABLE), 'day')} and "
             f"{bound(SIZE_VARIABLE):,} MB of this user's on this machine"
         )
-    if found[0] != _FORMAT:
+    version, entries, more = found
+    if version not in _FORMATS:
         raise ChangesError("a later holdgate recorded its changes; upgrade this one")
-    entries = [PathChange(path, old and State(*old), new and State(*new), lax) for path, old, new, lax in found[1]]
-    return StoredChanges(id, entries, **found[2])
+    if version == 1:
+        more["left"] = dict.fromkeys(more.get("left", ()), more["note"])
+    more |= {name: _entries(more.get(name, ())) for name in ("spared", "refs")}
+    return StoredChanges(id, _entries(entries), **more)
 
 
-def _here() -> str:
-    with suppress(OSError):
-        return os.getcwd()
-    return ""
+def first_times() -> dict[str, int]:
+    """For the files that undos have given a new time, by `SIZE:TIME`, the time that they first had."""
+    calls = os.path.join(store_folder(), "calls")
+    return {key: old for id in names_in("calls") for key, old in (read_json(f"{calls}/{id}/times") or {}).items()}
+
+
+def _entries(rows: Sequence[Any]) -> list[PathChange]:
+    return [PathChange(path, old and State(*old), new and State(*new), lax) for path, old, new, lax in rows]
 
 
 def _megabytes(size: int) -> str:

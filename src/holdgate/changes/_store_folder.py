@@ -1,13 +1,14 @@
 """Lays out the store, which is one folder of the user's state. It holds:
 
-    calls/ID/     one call's changes: `manifest`, `hunks`, `stage`, and slots such as `7.before` and `7.after`
+    calls/ID/     one call's changes: `manifest`, `hunks`, `texts`, `stage`, and slots such as `7.before` and `7.after`
     aside/ID      for changes that wait for a person, the id of their proposal and their size
     journal       the steps of a keep or an undo that is under way
-    points/ID     a checkpoint that has begun, and is not finished
-    git/, snapshots/    the content of the files that checkpoints have seen
+    points/ID     a checkpoint that has begun, and is not finished. `points/ID.copies/` has what only it holds.
+    copies/       the content of the files that checkpoints have seen
+    latest/       for each project, the snapshot whose files are in `copies/`
     used          how many bytes it all takes, as last counted
 
-A slot holds the side of an entry that is not in place. Keeping and undoing swap the two.
+A slot holds the side of an entry that is not in place. Keeping swaps the two.
 """
 
 import json
@@ -24,7 +25,7 @@ from holdgate.config._locations import state_folder
 from holdgate.core._ids import is_id, new_id
 from holdgate.core._text import quote
 
-DAY = 86_400
+DAY, BLOCK = 86_400, 4096
 PROTECTED_DAYS = 7
 """Undo data that is younger is never evicted for room, since a call ran unasked only because it could be undone."""
 SIZE_VARIABLE, AGE_VARIABLE = "HOLDGATE_UNDO_MB", "HOLDGATE_UNDO_DAYS"
@@ -68,6 +69,17 @@ def checkpoint_file(id: str) -> str:
     return _named_by("points", id)
 
 
+def discard_checkpoint(id: str) -> None:
+    for path in (checkpoint_file(id), f"{checkpoint_file(id)}.copies"):
+        with suppress(OSError):
+            remove_tree(path)
+
+
+def has_journal() -> bool:
+    """Whether a keep or an undo is under way, or was killed."""
+    return os.path.exists(os.path.join(state_folder(), "changes", "journal"))
+
+
 def _named_by(folder: str, id: str) -> str:
     if not is_id(id):  # It comes from a ledger, which others may share.
         raise ChangesError(f"{quote(id)} is no id of changes")
@@ -90,10 +102,10 @@ def read_json(path: str) -> Any:
         return None
 
 
-def write_json(path: str, value: Any, *, durable: bool = False) -> None:
+def write_json(path: str, value: Any, *, durable: bool = False, fully: bool = False) -> None:
     write_whole(path, json.dumps(value, separators=(",", ":")).encode(), durable=durable)
     if durable:
-        sync(os.path.dirname(path))
+        sync(os.path.dirname(path), fully=fully)
 
 
 def stage_of(folder: str) -> dict[str, Any]:

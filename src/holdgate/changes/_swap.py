@@ -9,58 +9,54 @@ import os
 import stat
 from collections.abc import Mapping, Sequence
 from functools import cache
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
-from holdgate.changes._exact_path import copy_attributes
-from holdgate.changes._file_state import opened, status_of
-from holdgate.changes._journal import Journal, Set, Swap, identity
-from holdgate.changes._model import FILE, ChangesError, PathChange, is_folder, shown_path
-from holdgate.changes._store_folder import UNDONE
-from holdgate.changes._swap_plan import SwapPlan
-from holdgate.changes._trees import copy_tree, sync
+from holdgate.changes._file_state import status_of
+from holdgate.changes._journal import Journal, Progress, Refs, Set, Swap, identity_of
+from holdgate.changes._model import FILE, ChangesError, Moved, PathChange, is_folder, shown_path
+from holdgate.changes._trees import copy_tree, sync_all
 from holdgate.core._ids import new_id
-
-_SYNCED_APART = 100
-"""Syncing more files than this one by one takes longer than syncing everything."""
 
 
 def slot(folder: str, index: int, side: str) -> str:
-    return os.path.join(folder, f"{index}.{side}")
+    return f"{folder}/{index}.{side}"
 
 
 def swap(
     folder: str,
-    entries: Sequence[PathChange],
-    plan: SwapPlan,
+    swaps: Sequence[tuple[PathChange, str, str]],
     times: Mapping[str, Sequence[int]],
+    more: Sequence[Set | Refs],
     stage: dict[str, Any],
+    stages: Mapping[str, Any],
+    progress: Progress | None,
 ) -> None:
-    """Bring the call in `folder` to `stage`. `times` has the old and new time of each file that was only touched."""
-    leaves, arrives = ("after", "before") if stage["stage"] == UNDONE else ("before", "after")
-    journal, moves, modes = Journal(folder, stage), [], {}
-    for index in plan.swaps:
-        entry = entries[index]
-        leaving, arriving = plan.sides(entry)
-        source = slot(folder, index, arrives) if arriving and not entry.stays_folder else ""
-        if source and not os.path.lexists(source):
-            if entry.incidental:  # It was passed over when the rest was kept.
-                continue
+    """Bring the call in `folder` to `stage`, and other calls to their `stages`.
+
+    `swaps` has each entry, with the places of its old and its new side in the store. `times` has the old and new time
+    of each file that was only touched.
+    """
+    journal, moves, modes = Journal(folder, stage, stages), [], {}
+    for entry, aside, source in swaps:
+        if entry.after and is_folder(entry.after) and entry.after.mode is not None:
+            modes[entry.path] = entry.after.mode
+        if entry.stays_folder:
+            continue
+        new = identity_of(status_of(source)) if entry.after else None
+        if entry.after and not new:
             raise ChangesError(f"the store has lost its copy of {shown_path(entry.path)}")
-        if source and leaving and arriving and arriving.kind == FILE and arriving.mode is None:
-            _take_over(entry.path, source)
-        if arriving and is_folder(arriving) and arriving.mode is not None:
-            modes[entry.path] = arriving.mode
-        if not entry.stays_folder:
-            aside = slot(folder, index, leaves) if leaving else ""
-            moves.append(Swap(entry.path, aside, source, identity(entry.path), None))
-    moves = [
-        move._replace(new=identity(move.source) if move.source else None) for move in _near(folder, moves, journal)
-    ]
+        old = identity_of(status_of(entry.path)) if entry.before else None
+        # An undo was planned a while ago, from what was there then.
+        if stages and entry.before and entry.before.kind == FILE and (old or [])[1:] != [entry.before.mtime]:
+            raise Moved(f"{shown_path(entry.path)} has changed just now")
+        moves.append(Swap(entry.path, aside if entry.before else "", source if new else "", old, new))
+    # Where case is ignored, one spelling of a name must leave before another arrives.
+    moves = _near(folder, sorted(moves, key=lambda move: bool(move.source)), journal)
     # Until a file that replaces another is on the disk, a power cut would leave neither in its place.
     _sync([move.source for move in moves if move.source and move.aside])
     opening, closing = _mode_steps(moves, modes)
-    journal.run([*opening, *moves, *_time_steps(times, undoing=stage["stage"] == UNDONE), *closing])
+    journal.run([*opening, *moves, *_time_steps(times), *more, *closing], progress)
 
 
 def is_far(store: str, folder: str) -> bool:
@@ -70,13 +66,6 @@ def is_far(store: str, folder: str) -> bool:
     except OSError as error:
         return error.errno == errno.EXDEV or os.stat(store).st_dev != os.stat(folder).st_dev
     return False
-
-
-def _take_over(path: str, source: str) -> None:
-    """Make an edit's other side like the file that it replaces, and new, so that the next build notices it."""
-    with opened(path) as leaving, opened(source) as arriving:
-        os.utime(arriving.fileno())
-        copy_attributes(leaving.fileno(), arriving.fileno())
 
 
 def _near(folder: str, moves: list[Swap], journal: Journal) -> list[Swap]:
@@ -94,6 +83,7 @@ def _near(folder: str, moves: list[Swap], journal: Journal) -> list[Swap]:
     for number, move in near.items():
         if move.source:
             copy_tree(moves[number].source, move.source)
+            near[number] = move._replace(new=identity_of(os.lstat(move.source)))
         if move.aside:
             copy_tree(move.path, moves[number].aside)
     # The originals are about to be removed.
@@ -109,22 +99,18 @@ def _sync(tops: Sequence[str]) -> None:
         for folder, *names in os.walk(top)
         for name in chain(*names)
     )
-    paths = list(islice(chain(tops, inner), _SYNCED_APART + 1))
-    if len(paths) > _SYNCED_APART:
-        os.sync()
-        return
-    for path in paths:
-        sync(path)
+    sync_all(chain(tops, inner))
 
 
 def _mode_steps(moves: Sequence[Swap], modes: Mapping[str, int]) -> tuple[list[Set], list[Set]]:
     """The steps that unlock folders first, and set their modes last, since a read-only one cannot be changed."""
     moved = {move.path: move for move in moves}
     opening, closing = [], []
-    for path in sorted({*modes, *moved, *(os.path.dirname(path) for path in moved)}):
+    folders = (move.path for move in moves if len(move.old or ()) == 1)
+    for path in sorted({*modes, *folders, *(os.path.dirname(path) for path in moved)}):
         move, status = moved.get(path), status_of(path)
         mode = None
-        if status and stat.S_ISDIR(status.st_mode):
+        if status and stat.S_ISDIR(status.st_mode) and (move is None or move.old):
             mode = unlocked = stat.S_IMODE(status.st_mode)
             if status.st_uid == os.geteuid() and (unlocked := mode | 0o700) != mode:
                 opening.append(Set(path, status.st_ino, "mode", mode, unlocked))
@@ -135,10 +121,6 @@ def _mode_steps(moves: Sequence[Swap], modes: Mapping[str, int]) -> tuple[list[S
     return opening, closing[::-1]
 
 
-def _time_steps(times: Mapping[str, Sequence[int]], *, undoing: bool) -> list[Set]:
-    steps = []
-    for path, pair in times.items():
-        old, new = reversed(pair) if undoing else pair
-        if (found := identity(path)) and found[1:] == [old]:
-            steps.append(Set(path, found[0], "time", old, new))
-    return steps
+def _time_steps(times: Mapping[str, Sequence[int]]) -> list[Set]:
+    found = ((path, status_of(path), old, new) for path, (old, new) in times.items())
+    return [Set(path, now.st_ino, "time", old, new) for path, now, old, new in found if now and now.st_mtime_ns == old]

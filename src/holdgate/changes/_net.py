@@ -1,0 +1,56 @@
+"""Joins several calls' changes into one: each path as the first call found it, and as the last one left it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from holdgate.changes._diff import Hidden, content_at, file_hunks, nothing_hidden, patch_of
+from holdgate.changes._model import Changes, PathChange, in_order, is_by_product, same
+from holdgate.changes._store import StoredChanges
+
+
+class Step(NamedTuple):
+    """What one call did to one path."""
+
+    changes: StoredChanges
+    position: int
+    entry: PathChange
+
+    @property
+    def old_side(self) -> str:
+        return self.changes.place(self.position, "before")
+
+
+def steps_by_path(
+    several: Sequence[StoredChanges], entries: Callable[[StoredChanges], Iterable[tuple[int, PathChange]]]
+) -> dict[str, list[Step]]:
+    """For each path, what the calls did to it, in their order."""
+    steps: dict[str, list[Step]] = {}
+    for changes in several:
+        for position, entry in entries(changes):
+            steps.setdefault(entry.path, []).append(Step(changes, position, entry))
+    return steps
+
+
+class NetChanges(Changes):
+    """Leaves out by-products, and what was made and removed again."""
+
+    def __init__(self, several: Sequence[StoredChanges]) -> None:
+        """The earliest comes first."""
+        self._steps = steps_by_path(several, lambda changes: enumerate(changes.entries))
+        joined = (steps[-1].entry._replace(before=steps[0].entry.before) for steps in self._steps.values())
+        super().__init__(in_order([e for e in joined if not same(e.before, e.after) and not is_by_product(e.path)]))
+
+    def patch(self, cwd: str, hidden: Hidden = nothing_hidden) -> str:
+        """One unified diff, with the files named as they are from `cwd`."""
+        hunks = {entry.path: found for entry in self.entries if (found := self._hunks(entry)) is not None}
+        return patch_of(self.entries, hunks, cwd, hidden=hidden)
+
+    def _hunks(self, entry: PathChange) -> str | None:
+        steps = self._steps[entry.path]
+        if len(steps) > 1 and (entry.after is None or entry.path in steps[-1].changes.texts):
+            with suppress(OSError):
+                old = content_at(steps[0].old_side, entry.before)
+                return file_hunks(old, steps[-1].changes.texts[entry.path] if entry.after else None)
+        each = [step.changes.hunks[entry.path] for step in steps if entry.path in step.changes.hunks]
+        return "".join(each) if len(each) == len(steps) else None

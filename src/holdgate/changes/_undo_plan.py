@@ -1,0 +1,343 @@
+"""Works out what it takes to undo several calls' changes as one. Making a plan changes nothing.
+
+Each path is followed back from what is there now, through the calls, to how the first one found it. Where that trail
+breaks, someone else has changed the path. A source file is then a conflict, which refuses the whole undo. An ignored
+file is left, since builds and tests rewrite those all the time.
+"""
+
+import os
+import stat
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+from holdgate.changes._copies import LARGE
+from holdgate.changes._diff import Hidden, hunks_of, nothing_hidden, patch_of, worth_showing
+from holdgate.changes._file_state import being_written, folded, present, status_of
+from holdgate.changes._git import GitFailed, ignored, is_index, missing_object
+from holdgate.changes._git_index import staged
+from holdgate.changes._git_refs import objects_of, read_refs, ref_files
+from holdgate.changes._git_state import OBJECT, git_folder_in, is_hint, ref_state, role_of
+from holdgate.changes._model import (
+    BY_PRODUCTS,
+    FILE,
+    FOLDER,
+    OPEN_FOR_WRITING,
+    Changes,
+    PathChange,
+    State,
+    in_order,
+    is_by_product,
+    is_folder,
+    same,
+    within,
+)
+from holdgate.changes._net import Step, steps_by_path
+from holdgate.changes._store import StoredChanges, first_times
+from holdgate.changes._store_folder import plain_errors
+
+_STRANGERS = "it holds files that are not the call's"
+_SUBMODULE = (0o160000).to_bytes(4)
+
+
+class UndoPlan(Changes):
+    """Its `entries` and `refs` lead from what is there now to what is to be restored.
+
+    `left` has the paths that stay as they are, and `conflicts` those that refuse the undo, each with the reason.
+    """
+
+    def __init__(
+        self,
+        several: Sequence[StoredChanges],
+        *,
+        only: Collection[str] = (),
+        force: bool = False,
+        leave: Mapping[str, str] | None = None,
+    ) -> None:
+        """
+        Args:
+            several: The changes to undo. The earliest comes first.
+            only: Just these files and folders. With `force`, even what would otherwise be left of them.
+            force: Displace what has changed since.
+            leave: Paths that are someone else's work, each with the reason.
+        """
+        self.several, self.only, self._force, self._leave = several, only, force, leave or {}
+        self.left = {path: why for each in several for path, why in each.left.items() if self.is_chosen(path)}
+        self.conflicts: dict[str, str] = {}
+        self.refs: list[PathChange] = []
+        self.git_folders = {folder for each in several for folder in each.git_folders}
+        self._wanted: dict[str, PathChange] = {}
+        self._obstacles: dict[str, str] = {}
+        self._real_folders = {"/": True}
+        self._all = steps_by_path(several, lambda each: each.undoable(again=bool(only), spared=bool(only) and force))
+        self.steps = {path: steps for path, steps in self._all.items() if self.is_chosen(path)}
+        spellings = Counter(map(folded, self._all))
+        self._respelt = {path for path in self._all if spellings[folded(path)] > 1}
+        with plain_errors("look at the files"):
+            going = {each for each in self.git_folders if each in self.steps and not self.steps[each][0].entry.before}
+            self._follow_files(going)
+            self._follow_refs(going)
+            self._check_git()
+            self._fit_folders()
+        super().__init__(in_order(self._wanted.values()))
+        for path in self._wanted:
+            self.left.pop(path, None)
+
+    @property
+    def restored(self) -> list[str]:
+        return [entry.path for entry in self._shown if entry.after]
+
+    @property
+    def removed(self) -> list[str]:
+        return [entry.path for entry in self._shown if not entry.after]
+
+    @property
+    def uncertain(self) -> list[str]:
+        """The paths that the undo moves, and that may be someone's later work."""
+        return [e.path for e in self._shown if any(step.changes.uncertain for step in self.steps.get(e.path, ()))]
+
+    def patch(self, cwd: str, hidden: Hidden = nothing_hidden) -> str:
+        def sides(position: int) -> tuple[str, str]:
+            return (path := self.entries[position].path), self.source(path)
+
+        return patch_of(self.entries, hunks_of(self.entries, worth_showing(self.entries), sides), cwd, hidden=hidden)
+
+    def is_chosen(self, path: str) -> bool:
+        return not self.only or any(within(path, each) for each in self.only)
+
+    def source(self, path: str) -> str:
+        """Where the store has what is to be restored at a path, or `""`."""
+        return self._all[path][0].old_side if path in self._all else ""
+
+    @cached_property
+    def ignored(self) -> set[str]:
+        """Those of the calls' paths that git ignores."""
+        return ignored([path for path in self.steps if not git_folder_in(self.git_folders, path)])
+
+    @property
+    def _shown(self) -> list[PathChange]:
+        files = [entry for entry in self.entries if not is_by_product(entry.path)]
+        return files + [entry for entry in self.refs if entry.path not in self._wanted]
+
+    @cached_property
+    def _first_times(self) -> dict[str, int]:
+        return first_times()
+
+    def _follow_files(self, going: Collection[str]) -> None:
+        for path, steps in self.steps.items():
+            folder = git_folder_in(self.git_folders, path)
+            role = role_of(path[len(folder) + 1 :]) if folder else ""
+            if role and folder in going:
+                continue
+            try:
+                if role == OBJECT:
+                    if steps[0].entry.before and not os.path.lexists(path):
+                        self._want(PathChange(path, None, steps[0].entry.before))
+                elif change := self._followed(path, [step.entry for step in steps], self._present(path, steps)):
+                    self._want(change)
+            except PermissionError:
+                if not all(step.entry.incidental for step in steps):
+                    raise
+        for path in being_written([path for path, e in self._wanted.items() if e.before and e.before.kind == FILE]):
+            self._stay(path, OPEN_FOR_WRITING)
+        for path, why in self._obstacles.items():
+            self._refuse(path, why)
+        for folder in going:
+            if folder in self._wanted:
+                self._sweep(folder)
+
+    def _follow_refs(self, going: Collection[str]) -> None:
+        trails: dict[str, dict[str, list[PathChange]]] = {folder: {} for folder in going}
+        for entry in (entry for each in self.several for entry in each.undoable_refs() if self.is_chosen(entry.path)):
+            trails.setdefault(git_folder_in(self.git_folders, entry.path), {}).setdefault(entry.path, []).append(entry)
+        self._obstacles = {}
+        for folder, by_path in trails.items():
+            now = {f"{folder}/{name}": value for name, value in read_refs(ref_files(folder)).items()}
+            if not now and f"{folder}/HEAD" not in self._wanted:
+                if folder not in going:
+                    self._refuse(folder, "has been moved or removed since")
+                continue
+            for path, entries in by_path.items():
+                # A repository that comes back has its refs as the call that removed it found them.
+                if not now:
+                    self.refs += [PathChange(path, None, entries[0].before)] if entries[0].before or entries[1:] else []
+                elif change := self._followed(path, entries, ref_state(now.get(path))):
+                    self.refs.append(change)
+            for path in now.keys() - by_path.keys() if folder in going else ():
+                if not is_hint(path[len(folder) + 1 :]):
+                    self._obstacles[path] = "has been added since"
+                self.refs.append(PathChange(path, ref_state(now[path]), None))
+        for path, why in self._obstacles.items():
+            self._refuse(path, why)
+        self.refs = [entry for entry in self.refs if entry.path not in self.left]
+
+    def _followed(self, path: str, entries: Sequence[PathChange], now: State | None) -> PathChange | None:
+        """The change that takes a path back, if it needs one. A break in the trail is noted as an obstacle."""
+        target = entries[0].before
+        if self._alike(now, target):
+            return None
+        state, broken = entries[-1].after if self._alike(target, entries[-1].after) else now, ""
+        for entry in reversed(entries):
+            # Two calls that ran at once have both seen a change, or the user has taken one back already.
+            if not (broken or self._alike(state, entry.after) or self._alike(state, entry.before)):
+                broken = "been removed" if state is None else "been added" if entry.after is None else "changed"
+            state = entry.before
+        if not broken and self._alike(target, entries[-1].after):  # Together, the calls did nothing to it.
+            return None
+        if path in self._leave:
+            self.left[path] = self._leave[path]
+            return None
+        if broken:
+            self._obstacles[path] = f"has {broken} since"
+        if target and target.mode is None and target.kind == FILE:
+            # An edit keeps whatever mode its file has.
+            later = (each for each in (*(entry.before for entry in entries), now) if each and each.kind == FILE)
+            target = target._replace(mode=next((each.mode for each in later if each.mode is not None), 0o644))
+        return PathChange(path, now, target, all(entry.incidental for entry in entries))
+
+    def _want(self, change: PathChange) -> None:
+        if change.after is None or is_folder(change.after) or self._is_held(change.path, change.after):
+            self._wanted[change.path] = change
+        elif change.incidental:  # It was passed over when the rest was kept.
+            self._obstacles.pop(change.path, None)
+        else:
+            self._obstacles.pop(change.path, None)
+            self.left[change.path] = "the store no longer has it as it was"
+            if not self._force:
+                self.conflicts[change.path] = "is no longer in the store as it was"
+
+    def _is_held(self, path: str, state: State) -> bool:
+        """A large file's old side may be a hard link to a file that has been written since."""
+        if (status := status_of(self.source(path))) is None:
+            return False
+        if state.size <= LARGE or not state.mtime or git_folder_in(self.git_folders, path):
+            return True
+        return self._alike(State(FILE, None, status.st_size, status.st_mtime_ns), state._replace(digest=""), exact=True)
+
+    def _refuse(self, path: str, why: str) -> None:
+        """Deal with a path that someone else has changed."""
+        change, folder = self._wanted.get(path), git_folder_in(self.git_folders, path)
+        if self._force or path in self.left:
+            return
+        if is_by_product(path) or (folder and is_hint(path[len(folder) + 1 :])):
+            self._wanted.pop(path, None)
+            self.refs = [entry for entry in self.refs if entry.path != path]
+        elif change and (change.incidental or (path in self.ignored)):
+            self._stay(path, f"it {why}")
+        else:
+            self.conflicts[path] = why
+
+    def _stay(self, path: str, why: str) -> None:
+        del self._wanted[path]
+        if not is_by_product(path):
+            self.left[path] = why
+
+    def _check_git(self) -> None:
+        """Refuse to get in git's way, or to bring back a branch or an index whose objects it has since pruned."""
+        for folder in self.git_folders:
+            if f"{folder}/HEAD" in self._wanted or not os.path.isdir(folder):
+                continue
+            own = [entry for entry in self.refs if git_folder_in(self.git_folders, entry.path) == folder]
+            ids = {id: entry.path for entry in own if entry.after for id in objects_of(entry.after.target)}
+            if (index := self._wanted.get(f"{folder}/index")) and index.after and is_index(index.path):
+                ids |= self._staged_objects(folder, index)
+            if (own or index) and os.path.exists(lock := f"{folder}/index.lock") and lock not in self._wanted:
+                self.conflicts[lock] = "shows that git is at work; remove it if git is not"
+            # If the calls themselves pruned objects, those come back with the rest.
+            if not any("/objects/" in path and entry.after for path, entry in self._wanted.items()):
+                with suppress(GitFailed):
+                    if missing := missing_object(folder, ids):
+                        self.conflicts[ids[missing]] = f"needs {missing[:12]}, which git has since pruned"
+
+    def _staged_objects(self, folder: str, index: PathChange) -> dict[str, str]:
+        """The objects that the index to be restored needs, and the present one does not."""
+        if any(path.startswith(f"{folder}/sharedindex.") for path in self._wanted):
+            return {}
+        sides = []
+        for path in (self.source(index.path), index.path if index.before else os.devnull):
+            with open(path, "rb") as file:
+                sides.append(staged(file.read(), [folder]))
+        if sides[0] is None and sides[1] is not None:
+            self.conflicts[index.path] = "needs a shared index that git has since removed"
+        old, new = ({entry.id.hex() for entry in side or () if entry.mode != _SUBMODULE} for side in sides)
+        packs = f"{folder}/objects/pack"
+        # A partial clone lacks the files that are not checked out.
+        is_partial = os.path.isdir(packs) and any(name.endswith(".promisor") for name in os.listdir(packs))
+        return {} if is_partial else dict.fromkeys(old - new, index.path)
+
+    def _fit_folders(self) -> None:
+        """See that all that arrives has a folder to go to, and that no folder leaves with someone else's files."""
+        for path in sorted(
+            (p for p, e in self._wanted.items() if is_folder(e.before) and not e.stays_folder), reverse=True
+        ):
+            if self._wanted[path].incidental and not os.access(path, os.R_OK | os.X_OK):
+                self._stay(path, "it may not be read")
+                continue
+            inner = (f"{path}/{name}" for name in sorted(os.listdir(path)) if name not in BY_PRODUCTS)
+            if strangers := [each for each in inner if each not in self._wanted or self._wanted[each].after]:
+                if self._wanted[path].after is None:
+                    self._stay(path, _STRANGERS)
+                    if all(each in self.left or each in self._all for each in strangers):
+                        self.left.pop(path, None)
+                elif self._force and not self._leave.keys() & set(strangers):
+                    self._sweep(path)
+                else:
+                    self.conflicts[strangers[0]] = "has been added since"
+        for path in sorted(path for path, entry in self._wanted.items() if entry.after and not entry.before):
+            if not self._provide_folder(folder := os.path.dirname(path)):
+                self._stay(path, "its folder has been moved or removed since")
+                if not (self._force or is_by_product(path) or path in self.ignored or folder in self.left):
+                    self.conflicts[folder] = "has been moved or removed since"
+
+    def _provide_folder(self, folder: str) -> bool:
+        """Whether a folder will be there. One that is missing is brought back if a call removed it, or by force."""
+        if folder in self._wanted:
+            return is_folder(self._wanted[folder].after)
+        if self._is_real_folder(folder):
+            return True
+        old = self._all[folder][0].entry.before if folder in self._all else None
+        is_gits = bool(git_folder_in(self.git_folders, folder))  # Git removes its folders as they empty.
+        if not (is_folder(old) or self._force or is_gits) or self._present(folder, ()):
+            return False
+        if provided := self._provide_folder(os.path.dirname(folder)):
+            self._wanted[folder] = PathChange(folder, None, old if is_folder(old) else State(FOLDER, 0o755))
+        return provided
+
+    def _sweep(self, folder: str) -> None:
+        """Displace all that a folder holds."""
+        for path in _below(folder):
+            if path not in self._wanted or self._wanted[path].after:
+                self._wanted[path] = PathChange(path, present(path, None), None)
+
+    def _present(self, path: str, steps: Sequence[Step]) -> State | None:
+        """What is at exactly this path: not below a link, nor under another spelling that the file system accepts."""
+        if not (self._is_real_folder(os.path.dirname(path)) and self._is_spelt_so(path)):
+            return None
+        states = [state for step in steps for state in step.entry[1:3] if isinstance(state, State)]
+        return present(path, max(states, key=lambda state: (bool(state.attributes), bool(state.digest)), default=None))
+
+    def _is_real_folder(self, folder: str) -> bool:
+        if folder not in self._real_folders:
+            status = status_of(folder) if self._is_real_folder(os.path.dirname(folder)) else None
+            self._real_folders[folder] = bool(status and stat.S_ISDIR(status.st_mode) and self._is_spelt_so(folder))
+        return self._real_folders[folder]
+
+    def _is_spelt_so(self, path: str) -> bool:
+        return path not in self._respelt or os.path.basename(path) in os.listdir(os.path.dirname(path))
+
+    def _alike(self, one: State | None, other: State | None, *, exact: bool = False) -> bool:
+        if same(one, other):
+            return True
+        if not (one and other and one.kind == other.kind == FILE) or (one.digest and other.digest):
+            return False
+        if one.size != other.size or (one.mode != other.mode and None not in (one.mode, other.mode)):
+            return False
+        # An edit is known by its digest alone, and a file among thousands by its time, which an undo renews.
+        times = [self._first_times.get(f"{state.size}:{state.mtime}", state.mtime) for state in (one, other)]
+        return times[0] == times[1] or (0 in times and not exact)
+
+
+def _below(folder: str) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        yield from (f"{parent}/{name}" for name in (*folders, *files))
