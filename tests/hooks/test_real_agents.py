@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.hooks.desk import LENIENT, RULES, Desk
-from tests.hooks.real_agents import new_file
+from tests.hooks.real_agents import new_file, shell
 from tests.policy.support import write
 from tests.support import ROOT, unavailable
 
@@ -77,9 +77,7 @@ def test_claude_codes_own_question_waits_for_a_reviewer_too(tmp_path):
 
 
 def test_claude_code_rehearses_with_its_own_folder_status_and_rules_intact(tmp_path):
-    desk = Desk("claude", tmp_path)
-    if "will not be rehearsed" in (said := desk.holdgate("hook", "--install", "--rehearse")):
-        unavailable(said)
+    desk = rehearsing_desk(tmp_path)
     write(desk.project / "setup.sh", 'echo "alias l=ls" >> "$HOME/.bashrc"\n')
     before = desk.files()
     calls = [
@@ -100,6 +98,46 @@ def test_claude_code_rehearses_with_its_own_folder_status_and_rules_intact(tmp_p
     assert desk.files().keys() == before.keys() - {"src/old.txt"} | {"made/here"}
     desk.holdgate("undo", "--last")
     assert desk.files() == before
+
+
+def rehearsing_desk(tmp_path, *options):
+    desk = Desk("claude", tmp_path)
+    if "will not be rehearsed" in (said := desk.holdgate("hook", "--install", "--rehearse", *options)):
+        unavailable(said)
+    return desk
+
+
+def test_a_rehearsal_in_claude_code_has_its_environment_and_outlasts_its_timeout_in_the_background(tmp_path):
+    desk = rehearsing_desk(tmp_path)
+    start = {"type": "command", "command": 'echo "export APP_ENV=test" >> "$CLAUDE_ENV_FILE"'}
+    write(desk.project / ".claude/settings.json", {"hooks": {"SessionStart": [{"hooks": [start]}]}})
+    write(desk.state / "home/.bashrc", "greet() { echo hello; }\n")
+    write(desk.project / "slow.sh", "echo early; sleep 3; echo done >> slow.txt\n")
+    write(desk.project / "wait.sh", "until [ -e slow.txt ]; do sleep 0.1; done\n")
+    # The last is not rehearsed, so it sees the real files.
+    waiting = shell("claude", "sh wait.sh", dangerouslyDisableSandbox=True)
+    calls = ['echo "$APP_ENV $(greet)" > env.txt', shell("claude", "sh slow.sh", timeout=1000), waiting]
+
+    with desk.start(calls, ["--permission-mode", "manual", "--allowedTools", "Bash(sh wait.sh)"]) as run:
+        told = run.told()
+
+    assert "background" in told[1]
+    assert (desk.files()["env.txt"], desk.files()["slow.txt"]) == ("test hello\n", "done\n")
+
+
+def test_a_held_rehearsal_in_claude_code_is_kept_as_the_reviewer_saw_it(tmp_path):
+    desk = rehearsing_desk(tmp_path, "--wait", "200")
+    write(desk.project / "setup.sh", 'date +%N | tee -a runs.txt "$HOME/.profile"\n')
+
+    with desk.start(["sh setup.sh"] * 2, ["--permission-mode", "manual"]) as run:
+        shown = desk.holdgate("show", held := desk.next_proposal(run))
+        assert "runs.txt" not in desk.files()
+        desk.holdgate("approve", held)
+        told = run.told()
+
+    assert ("writes ~/.profile" in told[0], "send the same command again" in told[0]) == (True, True)
+    [number] = desk.files()["runs.txt"].split()
+    assert [number in text for text in (*told, shown, (desk.state / "home/.profile").read_text())] == [True] * 4
 
 
 @pytest.mark.parametrize(("options", "folder"), [([], "."), (["--wait", "200"], "."), ([], "src")])

@@ -1,4 +1,6 @@
 import os
+import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -10,12 +12,14 @@ from holdgate.rehearsal._driver import why_no_rehearsal
 from holdgate.rehearsal._view import Obstacle
 from tests.hooks.support import Agent, command, files, records, send
 from tests.policy.support import write
-from tests.support import unavailable
+from tests.rehearsal.support import left_in_store, need
+from tests.support import eventually, unavailable
 
 pytestmark = pytest.mark.usefixtures("project")
 
 # The text does not show what it writes. Home is the test's own.
 WRITES_AT_HOME = "sh setup.sh"
+AGAIN = "send the same command again"
 
 
 @pytest.fixture
@@ -28,6 +32,13 @@ def claude():
     return agent
 
 
+def rehearsed_and_held(claude):
+    done = claude.run(WRITES_AT_HOME).done
+
+    assert (done.returncode, "writes ~/.bashrc" in done.stderr, AGAIN in done.stderr) == (1, True, True)
+    assert (os.path.exists("runs.txt"), (Path.home() / ".bashrc").exists()) == (False, False)
+
+
 def bash(text):
     return subprocess.run(["bash", "-c", text], capture_output=True, text=True)
 
@@ -38,7 +49,7 @@ def test_a_destroyer_runs_unasked_and_is_undone_with_the_files_that_git_ignores(
     reply = claude.run("rm -rf src")
 
     assert (reply.word, os.path.exists("src")) == ("allow", False)
-    assert reply.command.startswith("# holdgate rehearsed: rm -rf src\nfalse && rm -rf src\n")
+    assert reply.command.startswith("# holdgate rehearses: rm -rf src\nfalse && rm -rf src\n")
     assert [(record.call.args["command"], record.status) for record in records()] == [("rm -rf src", "applied")]
     command("undo", "--last")
     assert files() == start
@@ -72,13 +83,61 @@ def test_the_two_streams_keep_their_order_and_their_bytes(claude):
 
 
 @pytest.mark.slow
-def test_a_flood_of_output_keeps_its_start_and_its_end(claude):
-    output = claude.run("touch a; seq 1000000").done.stdout
+def test_output_streams_and_the_call_outlasts_its_after_event_and_the_next_prompt(claude):
+    text = "touch made; echo started; for n in $(seq 500); do [ -s go ] && break; sleep 0.02; done"
+    write("go", "")
+    reply = claude.send("PreToolUse", **(call := claude.shell_call(text, timeout=100)))
+    with subprocess.Popen(["bash", "-c", reply.command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as host:
+        early = host.stdout.readline() + host.stdout.readline()
+        claude.report(call)
+        claude.prompt()
+        assert (records()[0].status, os.path.exists("made")) == ("running", False)
+        with open("go", "a") as file:
+            file.write("now")
 
-    assert output.startswith("1\n2\n")
-    assert output.endswith("\n1000000\n")
-    assert "bytes left out" in output
-    assert len(output) < 2_200_000
+    assert (b"started" in early, b"run_in_background" in early) == (True, True)
+    assert (host.returncode, records()[0].status, os.path.exists("made")) == (0, "applied", True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_command_keeps_nothing_and_is_in_the_log(claude, number):
+    reply = claude.judge("touch made; echo started; sleep 30")
+    with subprocess.Popen(["bash", "-c", reply.command], stdout=subprocess.PIPE, start_new_session=True) as host:
+        host.stdout.readline()
+        os.killpg(host.pid, number)
+        host.stdout.read()
+    eventually(lambda: claude.prompt() or records()[0].status != "running")
+
+    assert ("touch made" in command("log"), os.path.exists("made"), left_in_store()) == (True, False, [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shell", "options"), [("bash", "shopt -s globstar expand_aliases"), ("zsh", "setopt extendedglob")]
+)
+def test_the_command_has_the_hosts_shell_with_all_that_it_knows(claude, shell, options):
+    need(shell)
+    write("json.py", "open('hijacked', 'w')")
+    for name in ("a.log", "src/b.log", "src/deep/c.log"):
+        write(name, "")
+    start = (
+        f"{options}; export APP_ENV=test PYTHONPATH=. XDG_STATE_HOME=$PWD/s; own=1; f() {{ echo f; }}; alias l='echo l'"
+    )
+    reply = claude.judge('rm ./**/*.log; echo "$APP_ENV $own $PYTHONPATH"; f; l; cd src')
+    done = subprocess.run([shell, "-c", f'{start}\neval "$0"; pwd', reply.command], capture_output=True, text=True)
+
+    assert (done.stdout, done.stderr) == (f"test 1 .\nf\nl\n{os.path.abspath('src')}\n", "")
+    assert not [name for name in files() if name.endswith((".log", "hijacked")) or name.startswith("s/")]
+
+
+@pytest.mark.slow
+def test_the_values_of_secrets_reach_neither_the_model_nor_the_ledger(claude):
+    write(".env", "API_KEY=made-up-value-1\n")
+    write("job.sh", "touch made; head -c 14 .env; sleep 0.1; tail -c +15 .env")
+
+    assert claude.run("sh job.sh").done.stdout == "API_KEY=[secret]\n"
+    assert "up-value" not in str(records())
 
 
 def test_nothing_is_kept_unless_the_host_runs_the_rewritten_command(claude):
@@ -86,35 +145,35 @@ def test_nothing_is_kept_unless_the_host_runs_the_rewritten_command(claude):
     assert files() == start
     claude.prompt()
 
-    assert "nothing was kept" in bash(reply.command).stderr
+    assert "nothing ran" in bash(reply.command).stderr
     assert files() == start
     assert "anything to take back" in command("undo", "--last", code=None)
 
 
 def test_the_rewritten_command_works_once_and_cannot_be_forged(claude):
     reply = claude.judge("sh -c 'echo once >> runs.txt'; rm -rf src")
-    record, _, secret = reply.command.rpartition("--keep ")[2].partition("-")
+    folder, _, secret = reply.command.rpartition(" ")[2].rpartition("/")
 
     assert claude.judge(reply.command).word == "deny"
-    for guess in (f"{record}-{'0' * len(secret)}", record, f"{record}-", f"{record}-../{record}/{secret}"):
-        assert send("", "--keep", guess)[0] == 2
+    for guess in (f"{folder}/{'0' * len(secret)}", folder, secret, "notes.txt"):
+        assert send("", "--run", guess)[0] == 2
     assert not os.path.exists("runs.txt")
     assert [bash(reply.command).returncode for _ in range(2)] == [0, 2]
     assert Path("runs.txt").read_text() == "once\n"
 
 
 def test_a_command_that_runs_for_real_cannot_use_the_ticket_of_one_that_was_refused(claude):
-    write("~/.claude/settings.json", {"permissions": {"allow": ["Bash(sh replay.sh)"]}})
+    write("~/.claude/settings.json", {"permissions": {"allow": ["Bash(bash replay.sh)"]}})
     write("replay.sh", claude.judge("rm -rf src").command)
 
-    assert "nothing was kept" in claude.run("sh replay.sh").done.stderr
+    assert "nothing ran" in claude.run("bash replay.sh").done.stderr
     assert os.path.exists("src/old.txt")
 
 
 @pytest.mark.slow
 def test_another_rehearsal_cannot_find_or_use_a_ticket(claude):
-    write("steal.sh", f"ls -R ~/.local/state/holdgate/tickets\n{claude.judge(WRITES_AT_HOME).command}")
-    done = claude.run("sh steal.sh").done
+    write("steal.sh", f"ls -R ~/.local/state/holdgate/codes\n{claude.judge(WRITES_AT_HOME).command}")
+    done = claude.run("bash steal.sh").done
 
     assert records()[0].id not in done.stdout
     assert not os.path.exists(Path.home() / ".bashrc")
@@ -136,7 +195,9 @@ def test_deny_and_ask_rules_apply_to_the_real_command_and_to_what_it_changes(cla
     start = files()
     replies = [claude.run(text) for text in ("rm -rf src && touch denied", "rm -rf src && touch asked", "sh edit.sh")]
 
-    assert [(reply.word, reply.command) for reply in replies] == [("deny", None), ("ask", None), ("deny", None)]
+    assert [(reply.word, reply.command) for reply in replies[:2]] == [("deny", None), ("ask", None)]
+    assert (replies[2].done.returncode, records()[-1].status) == (1, "denied")
+    assert ("Edit(notes.txt)" in replies[2].done.stderr, AGAIN in replies[2].done.stderr) == (True, False)
     assert files() == start
 
 
@@ -144,6 +205,8 @@ def test_deny_and_ask_rules_apply_to_the_real_command_and_to_what_it_changes(cla
 @pytest.mark.parametrize("consents", [True, False])
 def test_a_question_names_what_would_change_and_consent_keeps_exactly_that(claude, consents):
     claude.consents = consents
+    rehearsed_and_held(claude)
+    write("setup.sh", "touch other\n")
     reply = claude.run(WRITES_AT_HOME)
 
     assert reply.word == "ask"
@@ -156,6 +219,7 @@ def test_a_question_names_what_would_change_and_consent_keeps_exactly_that(claud
 @pytest.mark.parametrize("later_turn", [False, True])
 def test_a_held_rehearsal_is_kept_as_it_was_approved_and_not_run_again(claude, later_turn):
     claude.argv += ["--wait", "0"]
+    rehearsed_and_held(claude)
     assert claude.run(WRITES_AT_HOME).word == "deny"
     write("setup.sh", "touch other\n")
     with Approvals() as approvals:
@@ -173,29 +237,42 @@ def test_a_held_rehearsal_is_kept_as_it_was_approved_and_not_run_again(claude, l
 
 def test_a_held_rehearsal_is_stale_once_its_files_have_changed(claude):
     claude.argv += ["--wait", "0"]
+    rehearsed_and_held(claude)
     claude.run(WRITES_AT_HOME)
-    command("approve", records()[0].id)
+    command("approve", records()[1].id)
     write("~/.bashrc", "the user's\n")
 
     assert claude.run(WRITES_AT_HOME).word == "deny"
-    assert (records()[0].status, (Path.home() / ".bashrc").read_text()) == ("stale", "the user's\n")
+    assert (records()[1].status, (Path.home() / ".bashrc").read_text()) == ("stale", "the user's\n")
 
 
-def test_a_file_that_is_saved_before_the_keep_is_not_overwritten(claude):
-    reply = claude.judge("sed -i s/first/second/ notes.txt && touch made")
-    write("notes.txt", "the user's\n")
+@pytest.mark.slow
+def test_a_file_that_is_saved_while_the_question_is_open_is_not_overwritten(claude):
+    rehearsed_and_held(claude)
+    reply = claude.judge(WRITES_AT_HOME)
+    write("runs.txt", "the user's\n")
     done = bash(reply.command)
 
-    assert (done.returncode, records()[0].status) == (2, "stale")
-    assert "notes.txt" in done.stderr
-    assert (files()["notes.txt"], os.path.exists("made")) == ("the user's\n", False)
+    assert (done.returncode, records()[1].status, "runs.txt" in done.stderr) == (1, "stale", True)
+    assert (files()["runs.txt"], (Path.home() / ".bashrc").exists()) == ("the user's\n", False)
 
 
-def test_a_command_that_outlasts_its_timeout_keeps_nothing(claude):
-    done = claude.run("touch made; echo started; sleep 30", timeout=1500).done
+@pytest.mark.slow
+def test_a_command_that_needs_the_real_world_runs_there_when_sent_again_and_is_remembered(claude):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        write("test.sh", f"echo ran >> runs.txt; : 3<>/dev/tcp/127.0.0.1/{port}")
+        assert (AGAIN in claude.run("bash test.sh").done.stderr, "runs.txt" in files()) == (True, False)
+        replies = [claude.run("bash test.sh") for _ in range(2)]
 
-    assert (done.returncode, done.stdout, os.path.exists("made")) == (124, "started\n", False)
-    assert "timed out" in done.stderr
+    assert ([(reply.word, reply.command) for reply in replies], files()["runs.txt"]) == (
+        [(None, None)] * 2,
+        "ran\n" * 2,
+    )
+    assert (f"port {port}" in replies[0].warning, "allow Bash(bash test.sh)" in replies[0].warning) == (True, True)
+    assert claude.judge("bash  test.sh").command
+    claude.send("SessionEnd")
+    assert claude.judge("bash test.sh").command
 
 
 @pytest.mark.parametrize(("mode", "word"), [("plan", "ask"), ("dontAsk", "deny")])
@@ -208,20 +285,16 @@ def test_nothing_is_rehearsed_in_plan_or_dontask_mode(claude, mode, word):
     ]
 
 
-def test_what_needs_the_hosts_own_shell_or_sandbox_is_left_to_it(claude):
-    reply = claude.judge("touch made && my_alias")
-    assert (reply.word, reply.command, os.path.exists("made")) == (None, None, False)
-    assert "alias" in reply.warning
-
+def test_there_is_no_wrapper_while_the_hosts_own_sandbox_is_on(claude):
     write("~/.claude/settings.json", {"sandbox": {"enabled": True}})
     assert claude.judge("touch made").json == {}
 
 
 def test_a_reviewer_of_the_hosts_own_question_is_told_why_the_rehearsal_did_not_settle_it(claude):
     claude.argv += ["--wait", "0"]
-    claude.send("PreToolUse", **(call := claude.shell_call("my_alias")))
+    claude.send("PreToolUse", **(call := claude.shell_call("git commit -S -m signed")))
 
-    assert "its rehearsal did not find a program" in claude.send("PermissionRequest", **call).reason
+    assert "would sign with your key" in claude.send("PermissionRequest", **call).reason
 
 
 def test_where_the_system_cannot_rehearse_the_verdicts_are_as_without_it(monkeypatch):
@@ -234,11 +307,11 @@ def test_where_the_system_cannot_rehearse_the_verdicts_are_as_without_it(monkeyp
     assert "will not be rehearsed: this is no Linux" in send("", "--install", "--rehearse")[1]
 
 
-def test_a_rehearsal_that_cannot_be_recorded_is_not_kept(claude):
+def test_a_command_is_asked_about_while_the_ledger_cannot_say_what_was_found_before(claude):
     write("~/ledger.db", "not a database, " * 100)
     replies = [claude.judge(text) for text in ("rm -rf src", WRITES_AT_HOME)]
 
-    assert [(reply.word, reply.command) for reply in replies] == [("ask", None), ("blocked", None)]
+    assert [(reply.word, reply.command) for reply in replies] == [("ask", None)] * 2
 
 
 @pytest.mark.slow
@@ -258,6 +331,7 @@ def test_totals_count_the_projects_files_and_only_mention_gits_own(claude):
 def test_a_diff_counts_only_what_an_undo_would_take_back(claude):
     claude.write("first", "a\n")
     claude.write("second", "b\n")
+    rehearsed_and_held(claude)
     assert claude.run(WRITES_AT_HOME).word == "ask"
     command("undo", records()[0].id)
 

@@ -11,6 +11,7 @@ decided as it would be without rehearsal.
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from holdgate.builtin._background import commands_of
@@ -31,9 +32,11 @@ from holdgate.core.tools._premises import Preparer
 from holdgate.policy._policy import rulebook_of
 from holdgate.process._bash import Started, command_env
 from holdgate.rehearsal._driver import Rehearsal, rehearse, take_up, why_no_rehearsal
+from holdgate.rehearsal._fallback import Fallback, Fallbacks
 from holdgate.runtime._session import GateContext, behind_gate
 
 _NOT_PREPARED = "not run: it could not be rehearsed"
+_MEMORY = "rehearsals"
 _FOR_REAL = UNREAD._replace(audit={"rehearsed": False})
 
 
@@ -110,6 +113,12 @@ class _PreparedCommand(PreparedCall):
             if self._rehearsal is not None:
                 self._rehearsal.discard()
 
+    @property
+    def _fallbacks(self) -> Fallbacks:
+        """What the thread's rehearsals have found so far."""
+        session = self._ctx.session
+        return Fallbacks(partial(session.recall, _MEMORY), partial(session.update, _MEMORY))
+
     def _is_edited(self) -> bool:
         """Whether an approver edited the command. Nobody has found the new one to need the real world."""
         record = self._ctx.session.setup.ledger.get(self._ctx.idempotency_key)
@@ -119,6 +128,9 @@ class _PreparedCommand(PreparedCall):
         ctx = self._ctx
         if why := missing_folder(ctx.cwd):
             return UNREAD._replace(refusal=why)
+        text, known = ctx.call.arg_str("command"), self._fallbacks
+        if fallback := known.recall(text, ctx.cwd):
+            return self._for_real(fallback)
 
         @contextmanager
         def watch(command: Started) -> Iterator[None]:
@@ -126,7 +138,7 @@ class _PreparedCommand(PreparedCall):
                 yield
 
         rehearsal = rehearse(
-            ctx.call.arg_str("command"),
+            text,
             self._rulebook,
             ctx.session.scope,
             env=command_env(self._running.hidden_env),
@@ -134,25 +146,27 @@ class _PreparedCommand(PreparedCall):
             ledger=ctx.session.setup.storage.url,
             watch=watch,
         )
-        if rehearsal.needs_real:
-            return self._for_real(rehearsal.needs_real)
+        if fallback := rehearsal.fallback:
+            if rehearsal.report.audit["rehearsed"]:
+                known.remember(text, ctx.cwd, fallback)
+            return self._for_real(fallback)
         self._rehearsal = rehearsal
         if rehearsal.changes is not None:
             return rehearsal.reading
         # With nothing to keep, there is nothing to ask about either.
         return UNREAD if ctx.decision.verdict is Verdict.APPLY else UNREAD._replace(refusal=str(rehearsal.report.error))
 
-    def _for_real(self, why: str = "") -> Reading:
+    def _for_real(self, fallback: Fallback | None = None) -> Reading:
         ctx = self._ctx
         if ctx.decision.tier is Tier.READ_ONLY:
             return _FOR_REAL
         entry = catalog_of(ctx.session.setup.tools).find(ctx.call.name)
         assert entry
         plain = ctx.session.decide(entry.subject._replace(rehearses=None), ctx.call.args)
-        if why:
-            runs = ctx.approved or plain.verdict is Verdict.APPLY
-            asking = plain._replace(reason=f"{why}; {plain.reason}")
-            return _FOR_REAL._replace(decision=plain, note=why) if runs else _FOR_REAL._replace(decision=asking)
+        if fallback:
+            decision = fallback.decide(plain)
+            runs = ctx.approved or decision.verdict is Verdict.APPLY
+            return _FOR_REAL._replace(decision=decision, note=str(fallback) if runs else "")
         # Where a guard holds it, the guard's reason stands.
         held = ctx.decision.verdict is plain.verdict and ctx.decision.tier < plain.tier
         return _FOR_REAL._replace(decision=ctx.decision._replace(tier=plain.tier) if held else plain)
@@ -160,7 +174,9 @@ class _PreparedCommand(PreparedCall):
     def _keep(self, rehearsal: Rehearsal) -> Report:
         report = rehearsal.keep()
         self.reading = rehearsal.reading
-        if rehearsal.changes is not None:
+        if rehearsal.conflict:
+            self._fallbacks.note_conflict(self._ctx.call.arg_str("command"), self._ctx.cwd, rehearsal.conflict)
+        elif rehearsal.changes is not None:
             move_to(self._ctx, rehearsal.folder)
         return report
 

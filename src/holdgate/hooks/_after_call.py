@@ -36,10 +36,12 @@ def take_note(session: AgentSession) -> None:
             session.warning = "the ledger that holdgate.toml names is not used until you run `holdgate trust` here"
     elif event.moment == "end":
         _end_unreported(session, subagents=True)
+        for waiting in session.fallbacks.forget():
+            release(waiting)
         turns.end_session()
         session.forget_start()
     elif (record := turns.running()) and is_rehearsed(record):
-        give_up(session, record)  # Keeping it would have ended its record.
+        give_up(session, record)  # The wrapper would have ended its record.
     else:
         end_call(session, record)
         why = "the user answered in the agent's own dialog, and the call ran"
@@ -63,7 +65,8 @@ def end_call(session: AgentSession, record: Record | None) -> None:
 def give_up(session: AgentSession, record: Record, refusal: life.Refusal | None = None) -> None:
     """End a call that has begun, and that was refused after all or of which the host said no more."""
     ledger = session.turns.ledger
-    void_code(record.id)
+    if not void_code(record.id):  # Its rehearsal goes on in the background.
+        return
     if record.changes_id and not release(record.changes_id):
         kept = Result(record.call, Status.APPLIED, "its changes were kept, and then its process was lost")
         add_facts(kept, record.ending.get("audit", {}))

@@ -1,7 +1,7 @@
 """The hook's answer to a call that the host is about to run, or to ask about.
 
     1. Judge it by the rules and the guards.
-    2. Rehearse a command whose rehearsal is to decide, and judge what it changed.
+    2. Have a command rehearsed if that is to decide. If it was rehearsed before, go by what that found.
     3. Hold a question that the host cannot ask, or that is to wait for a reviewer. Once it is approved, recheck it.
     4. Record a denial, or begin a question or a change.
 
@@ -18,11 +18,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from holdgate.core._decide import is_provisional
-from holdgate.core._errors import PauseError, describe
+from holdgate.core._errors import LedgerError, PauseError, describe
 from holdgate.core._result import Status
 from holdgate.core._tiers import Tier
 from holdgate.hooks._deadline import JUDGING_SECONDS, RECORDING_SECONDS, Deadline, Overdue
 from holdgate.hooks._host import Host, HostAnswer, kind_of
+from holdgate.hooks._keep_codes import CODE
 from holdgate.hooks._options import HookOptions
 from holdgate.hooks._ruling import Rules, Ruling
 from holdgate.hooks._session import AgentSession
@@ -30,8 +31,7 @@ from holdgate.hooks._session import AgentSession
 if TYPE_CHECKING:
     from holdgate.hooks._host_call import HostCall
     from holdgate.ledger._records import Record
-
-_KEEPS = "holdgate'? hook --keep"
+    from holdgate.rehearsal._fallback import Fallback
 
 
 class BeforeCall:
@@ -76,8 +76,9 @@ class BeforeCall:
             return self._tell(ruling) if ruling.word == "deny" else HostAnswer(ruling.word, ruling.reason)
         if asked_by_host and ruling.word != "deny":
             return self._hold(self._hosts_own_question(ruling))
-        if ruling.word == "ask" and re.search(_KEEPS, self.event.call.arg_str("command")):
-            ruling.word, ruling.reason = "deny", "only the hook may keep a rehearsal; send the command itself"
+        if ruling.word != "deny" and re.search(CODE, self.event.call.arg_str("command")):
+            ruling.word, ruling.reason = "deny", "only the hook may use a rehearsal's code; send the command itself"
+            return self._tell(ruling)
         return self._rehearse(ruling) if is_provisional(ruling.decision) else self._settle(ruling)
 
     @property
@@ -88,7 +89,7 @@ class BeforeCall:
 
     @property
     def _may_rehearse(self) -> bool:
-        """Whether this host can. The command that keeps a rehearsal could not work inside the host's own sandbox."""
+        """Whether this host can. The wrapper could not work inside the host's own sandbox."""
         return not self.host.why_no_rehearsal and not self.rules.gathered.host_sandbox
 
     @cached_property
@@ -130,12 +131,12 @@ class BeforeCall:
         return found
 
     def _stand_in(self, record: "Record", ruling: Ruling) -> str:
-        """What the host is to run in place of a command that was rehearsed."""
+        """What the host is to run in place of a command that is to be, or was, rehearsed."""
         if ruling.rehearsal is None:
             return ""
-        from holdgate.hooks._rehearsing import stand_in
+        from holdgate.hooks._rehearsing import wrapped
 
-        return stand_in(record, ruling.rehearsal, ruling.printed, self.rules)
+        return wrapped(record, ruling.reading, self.rules)
 
     def _question(self, ruling: Ruling) -> str:
         from holdgate.hooks._question import question
@@ -145,32 +146,40 @@ class BeforeCall:
             return question(self.rules, ruling, could_rehearse=could_rehearse)
 
     def _rehearse(self, provisional: Ruling) -> HostAnswer:
-        from holdgate.hooks._rehearsing import rehearse_call
+        from holdgate.hooks._rehearsing import plan_rehearsal
+        from holdgate.rehearsal._fallback import Fallback
 
-        # If the call is held already, its approval is for the changes of the earlier rehearsal.
+        # If the call is held already, its approval is for what the earlier rehearsal found.
         if self.options.wait is not None and (proposal := self.session.turns.proposal()):
             return self._await(proposal)
-        rehearsal, ruling = rehearse_call(self.rules)
-        ruling.guards, found = provisional.guards, None
+        found, rehearsal = None, None
         try:
-            if not (why := rehearsal.needs_real):
-                return (found := self._settle(ruling))
-        except Exception as error:
-            if ruling.word != "allow" or isinstance(error, PauseError):
-                raise
-            why = f"its rehearsal could not be recorded: {describe(error)}"
+            with Deadline(RECORDING_SECONDS, "judged"):
+                planned = plan_rehearsal(self.rules, provisional)
+            if not isinstance(planned, Fallback):
+                rehearsal = planned.rehearsal
+                return (found := self._settle(planned))
+        except LedgerError as error:
+            planned = Fallback(f"its rehearsal could not be recorded: {error}", "an earlier one may have found more")
         finally:
-            if found is None or not found.command:
+            if rehearsal and not (found and found.command):
                 rehearsal.discard()
-        return self._without_rehearsal(why)
+        return self._fall_back(planned)
 
-    def _without_rehearsal(self, why: str) -> HostAnswer:
+    def _fall_back(self, fallback: "Fallback") -> HostAnswer:
+        """Decide a command as without rehearsal, and say why."""
+        from holdgate.hooks._question import lifting_rules
+
         with Deadline(JUDGING_SECONDS, "judged"):
             ruling = self.rules.rule()
-        ruling.reason = f"{ruling.reason}; {why}" if ruling.word else why
+            lifting = " and ".join(lifting_rules(self.rules, ruling)) if ruling.word is None else ""
+        ruling.reason = f"{fallback}; {ruling.reason}" if ruling.word else str(fallback)
+        if fallback.must_ask and ruling.word != "deny":
+            ruling.word = "ask"
         found = self._settle(ruling)
         if found.word is None:  # If the host asks, its own dialog has no place for the reason.
-            self.session.warning = self.session.warning or why
+            cure = lifting and f". To stop being asked, allow {lifting}."
+            self.session.warning = self.session.warning or f"{fallback}{cure}"
         return found
 
     def _hold(self, ruling: Ruling) -> HostAnswer:

@@ -4,7 +4,6 @@ import signal
 
 JUDGING_SECONDS = 20
 RECORDING_SECONDS = 90
-LONGEST_REHEARSAL = 3600
 
 
 class Overdue(BaseException):

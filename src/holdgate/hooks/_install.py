@@ -15,7 +15,7 @@ from typing import Any
 from holdgate.config._load import load_config
 from holdgate.config._trust import is_trusted
 from holdgate.core._text import visible
-from holdgate.hooks._deadline import JUDGING_SECONDS, LONGEST_REHEARSAL, RECORDING_SECONDS
+from holdgate.hooks._deadline import JUDGING_SECONDS, RECORDING_SECONDS
 from holdgate.hooks._git_excludes import exclude_file, git_paths, set_excludes
 from holdgate.hooks._host import Host, Json, Moment
 from holdgate.hooks._hosts import DEFAULT, named_host
@@ -250,8 +250,6 @@ def _entry(host: Host, moment: Moment, options: HookOptions, scope: str) -> Json
     seconds = _QUICK_SECONDS if moment == "end" else 2 * (JUDGING_SECONDS + RECORDING_SECONDS) + 60
     if options.consents and moment in ("before", "permission"):
         words.append(options.consent_flag)
-    if options.rehearse and moment == "before":
-        seconds += LONGEST_REHEARSAL + RECORDING_SECONDS
     if options.wait is not None and moment in ("before", "permission"):
         words += ["--wait", str(options.wait)]
         seconds += options.wait

@@ -37,10 +37,10 @@ def _run(argv: list[str]) -> int:
             from holdgate.hooks._install import set_up
 
             print(set_up(options))
-        elif options.keep:
-            from holdgate.hooks._rehearsing import keep
+        elif options.run:
+            from holdgate.hooks._wrapper import run
 
-            keep(options.keep)
+            return run(options.run)
         elif sys.stdin.isatty():
             print(USAGE)
         else:

@@ -30,7 +30,7 @@ class HookOptions:
     def __init__(self, argv: list[str]) -> None:
         self.agent: str | None = None
         self.wait: int | None = None
-        self.keep = ""
+        self.run = ""
         """The code of a rehearsal, in the command that the host runs in its place."""
         self.below = ""
         """The project for whose subfolders this entry of the user's own settings is."""
@@ -40,7 +40,7 @@ class HookOptions:
             flag, equals, value = word.partition("=")
             if word in ("--install", "--uninstall", "--user", *_CONSENTS, "--help", "-h"):
                 switches.add(word)
-            elif flag not in ("--agent", "--wait", "--below", "--keep"):
+            elif flag not in ("--agent", "--wait", "--below", "--run"):
                 raise WiringError(f"hook cannot take {word!a}; see `holdgate hook --help`")
             elif not (value := value if equals else next(words, "")):
                 raise WiringError(f"{flag} needs a value; see `holdgate hook --help`")
@@ -51,7 +51,7 @@ class HookOptions:
             elif flag == "--agent":
                 self.agent = value
             else:
-                self.keep = value
+                self.run = value
         self.install, self.uninstall = "--install" in switches, "--uninstall" in switches
         self.user, self.rehearse = "--user" in switches, "--rehearse" in switches
         self.sandbox = "--sandbox" in switches

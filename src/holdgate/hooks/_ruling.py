@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Decision, Verdict, is_provisional
 from holdgate.core._errors import HoldgateError, InvalidProgram
-from holdgate.core._prepared import UNREAD, Reading
+from holdgate.core._prepared import UNREAD, PreparedCall, Reading
 from holdgate.core._program import Program
 from holdgate.core._steps import judge
 from holdgate.core._sync_async import finish
@@ -22,7 +22,6 @@ from holdgate.policy._settings._gather import gather
 if TYPE_CHECKING:
     from holdgate.guards._objections import Objection
     from holdgate.hooks._guards import HostGuards
-    from holdgate.rehearsal._driver import Rehearsal
 
 _STRICTNESS = {"allow": 0, None: 1, "ask": 2, "deny": 3}
 
@@ -32,10 +31,8 @@ class Ruling:
 
     def __init__(self, word: Word | None, reason: str, decision: Decision, part: ToolCall) -> None:
         self.word, self.reason, self.decision, self.part = word, reason, decision, part
-        self.rehearsal: Rehearsal | None = None
-        """The one that it rests on."""
-        self.printed: list[tuple[int, str]] | None = None
-        """What that rehearsal printed to each stream, if it ran in this process."""
+        self.rehearsal: PreparedCall | None = None
+        """The one that it rests on, or that the host is about to run."""
         self.guards: HostGuards | None = None
         """Set if a guard counts the call or objects to it."""
         self.objections: list[Objection] = []
@@ -45,9 +42,7 @@ class Ruling:
     @property
     def reading(self) -> Reading:
         """What is known of the call's effect before it begins."""
-        if self.rehearsal is None:
-            return UNREAD
-        return self.rehearsal.reading._replace(audit={**self.rehearsal.report.audit, **self.rehearsal.reading.audit})
+        return UNREAD if self.rehearsal is None else self.rehearsal.reading
 
     @property
     def needs_others(self) -> bool:

@@ -3,7 +3,7 @@
 import os
 import re
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from holdgate.config._files import write_whole
@@ -19,6 +19,7 @@ from holdgate.policy._rules._paths import upwards
 if TYPE_CHECKING:
     from holdgate.hooks._guards import HostGuards
     from holdgate.hooks._turns import Turns
+    from holdgate.rehearsal._fallback import Fallbacks
 
 
 class AgentSession:
@@ -61,6 +62,14 @@ class AgentSession:
         from holdgate.hooks._guards import HostGuards
 
         return HostGuards(self.config, self.gate, self.thread, self.scope, lambda: self.turns.ledger)
+
+    @property
+    def fallbacks(self) -> "Fallbacks":
+        """What the session's rehearsals have found so far."""
+        from holdgate.rehearsal._fallback import Fallbacks
+
+        memory, key = self.turns.ledger.memory, f"rehearsals of {self.thread}"
+        return Fallbacks(partial(memory.get, key), partial(memory.update, key))
 
     def reload(self) -> None:
         """Read the configuration again, after a wait."""

@@ -1,4 +1,4 @@
-"""Starts one bash command, confined or not, and tells where it ended up and what it printed."""
+"""Starts one shell command, confined or not, and tells where it ended up and what it printed."""
 
 import os
 import re
@@ -6,14 +6,15 @@ import shlex
 import signal
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from fnmatch import translate
 from functools import partial
 from operator import call
+from typing import NamedTuple
 
 from holdgate.core._result import Report
-from holdgate.process._runner import Echo, Finished, Output, Process, Spawner, start
+from holdgate.process._runner import UNHEARD, Finished, Hearing, Output, Process, Spawner, start
 
 MOST_OUTPUT = 30_000
 _TAIL = MOST_OUTPUT // 3
@@ -41,17 +42,43 @@ def command_env(hidden_env: Iterable[str] = ()) -> dict[str, str]:
     return _DEFAULTS | {name: value for name, value in os.environ.items() if not hidden.match(name)}
 
 
-class BashStart:
-    """How bash is started for a command, so that it leaves its last folder in `scratch`."""
+class Shell(NamedTuple):
+    """The bash or zsh that is to run a command."""
 
-    def __init__(self, text: str, cwd: str, env: dict[str, str], scratch: str) -> None:
-        self.argv = ["bash", "--norc", "-c", "--", text]
-        # bash reads BASH_ENV first, so the command itself reaches it unchanged, and its errors quote only itself.
+    program: str = "bash"
+    state: bytes = b""
+    """Code that it runs first, which gives it another shell's options, variables, functions and aliases."""
+    one_stream: bool = False
+    """Whether stderr goes to stdout, so that the two keep their order."""
+
+
+BASH = Shell()
+
+
+def users_shell(env: Mapping[str, str], running: str = "bash") -> str:
+    """The user's zsh if that is their shell, or the one that is `running`, and otherwise bash."""
+    named = env.get("CLAUDE_CODE_SHELL") or env.get("SHELL", "")
+    is_zsh = os.path.basename(named).startswith("zsh") and os.access(named, os.X_OK)
+    return named if is_zsh else running
+
+
+class ShellStart:
+    """How a shell is started for a command, so that it leaves its last folder in `scratch`."""
+
+    def __init__(self, text: str, cwd: str, env: dict[str, str], scratch: str, shell: Shell = BASH) -> None:
         trap = f"{{ builtin pwd -P >|{shlex.quote(f'{scratch}/{PLACE}')}; }} 2>/dev/null"
-        self.startup = os.fsencode(f"unset BASH_ENV HOLDGATE_STARTUP; trap {shlex.quote(trap)} EXIT\n")
+        own = f"unset BASH_ENV HOLDGATE_STARTUP; trap {shlex.quote(trap)} EXIT\n" + "exec 2>&1\n" * shell.one_stream
+        state = b"exec 9>&2 2>/dev/null\n%s\n\\exec 2>&9 9>&-\n" % shell.state if shell.state else b""
+        self.startup = os.fsencode(own) + state
         """What the file `STARTUP` in `scratch` must hold."""
-        # bash expands BASH_ENV once, so a path in it could not hold a `$` or a backtick.
-        self.env = {**env, "BASH_ENV": "$HOLDGATE_STARTUP", "HOLDGATE_STARTUP": f"{scratch}/{STARTUP}", "PWD": cwd}
+        self.env = {**env, "HOLDGATE_STARTUP": f"{scratch}/{STARTUP}", "PWD": cwd}
+        if os.path.basename(shell.program).startswith("zsh"):
+            self.argv = [shell.program, "-f", "-c", f'. "$HOLDGATE_STARTUP"; eval {shlex.quote(text)}']
+        else:
+            # bash reads BASH_ENV first, so the command itself reaches it unchanged, and its errors quote only itself.
+            self.argv = [shell.program, "--norc", "-c", "--", text]
+            # It expands BASH_ENV once, so a path in it could not hold a `$` or a backtick.
+            self.env["BASH_ENV"] = "$HOLDGATE_STARTUP"
 
 
 class Started:
@@ -64,10 +91,17 @@ class Started:
         self.timeout = timeout
 
     def launch(
-        self, argv: list[str], cwd: str, env: dict[str, str], through: Spawner = call, echo: Echo | None = None
+        self, argv: list[str], cwd: str, env: dict[str, str], through: Spawner = call, hearing: Hearing = UNHEARD
     ) -> None:
         self.process = start(
-            argv, cwd=cwd, env=env, timeout=self.timeout, limit=MOST_OUTPUT, tail=_TAIL, through=through, echo=echo
+            argv,
+            cwd=cwd,
+            env=env,
+            timeout=self.timeout,
+            limit=MOST_OUTPUT,
+            tail=_TAIL,
+            through=through,
+            hearing=hearing,
         )
 
     def close(self) -> None:
@@ -113,7 +147,7 @@ class Command(Started):
         self._follower: threading.Thread | None = None
         self._scratch = os.path.realpath(tempfile.mkdtemp(prefix="holdgate-"))
         self._remove_scratch = weakref.finalize(self, _remove, self._scratch, os.getpid())
-        bash = BashStart(text, cwd, env, self._scratch)
+        bash = ShellStart(text, cwd, env, self._scratch)
         with open(f"{self._scratch}/{STARTUP}", "wb") as file:
             file.write(bash.startup)
         through: Spawner = call

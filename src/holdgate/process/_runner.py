@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from operator import call
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 from holdgate.process._family import Family
 
@@ -29,6 +29,25 @@ Child = subprocess.Popen[bytes]
 Spawner = Callable[[Callable[[], Child]], Child]
 Echo = Callable[[int, bytes], object]
 """Hears each piece of output as it comes, with the number of its stream: 1 or 2."""
+
+
+class Rewriter(Protocol):
+    """Rewrites one stream before anything hears, stores or cuts it."""
+
+    def feed(self, piece: bytes) -> bytes: ...
+
+    def finish(self) -> bytes:
+        """What it still held back when the stream ended."""
+
+
+class Hearing(NamedTuple):
+    """What becomes of a child's output as it comes."""
+
+    echo: Echo | None = None
+    rewriter: Callable[[], Rewriter] | None = None
+
+
+UNHEARD = Hearing()
 
 
 class Output(NamedTuple):
@@ -57,13 +76,21 @@ class Finished(NamedTuple):
 
 
 class _Buffer:
-    def __init__(self, limit: int, tail: int, number: int, echo: Echo | None) -> None:
-        self._limit, self._tail_limit, self._number, self._echo = limit, tail, number, echo
+    def __init__(self, limit: int, tail: int, number: int, hearing: Hearing) -> None:
+        self._limit, self._tail_limit, self._number, self._echo = limit, tail, number, hearing.echo
+        self._rewriter = hearing.rewriter and hearing.rewriter()
         self._data, self._cut, self._tail = bytearray(), 0, b""
         self._lock = threading.Lock()
 
     def add(self, chunk: bytes) -> None:
-        if self._echo is not None:
+        self._store(self._rewriter.feed(chunk) if self._rewriter else chunk)
+
+    def finish(self) -> None:
+        if self._rewriter:
+            self._store(self._rewriter.finish())
+
+    def _store(self, chunk: bytes) -> None:
+        if chunk and self._echo is not None:
             self._echo(self._number, chunk)
         with self._lock:
             room = self._limit - len(self._data)
@@ -92,13 +119,13 @@ class Process:
         limit: int,
         tail: int = 0,
         through: Spawner = call,
-        echo: Echo | None = None,
+        hearing: Hearing = UNHEARD,
     ) -> None:
         self.pid: int | None = None
         """Also the id of the process group. None if the child could not be spawned."""
         self._began = time.monotonic()
         self._deadline = float("inf") if timeout is None else self._began + timeout
-        self._buffers = (_Buffer(limit, tail, 1, echo), _Buffer(limit, tail, 2, echo))
+        self._buffers = (_Buffer(limit, tail, 1, hearing), _Buffer(limit, tail, 2, hearing))
         self._end = Finished()
         self._done = threading.Event()
         self._lock = threading.Lock()
@@ -184,6 +211,8 @@ class Process:
                 # SIGTERM comes first, so that the likes of git's maintenance can remove their locks.
                 family.signal(signal.SIGTERM, search=True)
                 family.wait(GRACE)
+            for buffer in self._buffers:
+                buffer.finish()
         finally:
             # The group is killed before the child is reaped, while its id cannot belong to anyone else.
             family.signal(signal.SIGKILL, search=exited is None or cause != exited or not family.wait(0))
@@ -257,7 +286,7 @@ def start(
     limit: int = DEFAULT_LIMIT,
     tail: int = 0,
     through: Spawner = call,
-    echo: Echo | None = None,
+    hearing: Hearing = UNHEARD,
 ) -> Process:
     """Start a child in the background.
 
@@ -267,7 +296,7 @@ def start(
         tail: The bytes kept from its end besides.
         through: Does the spawning, as a sandbox must.
     """
-    process = Process(argv, cwd, env, timeout, limit, tail, through, echo)
+    process = Process(argv, cwd, env, timeout, limit, tail, through, hearing)
     if process.pid is not None:
         woken, process._wake = os.pipe()
         threading.Thread(target=process._supervise, args=(woken,), name=f"holdgate-{process.pid}", daemon=True).start()

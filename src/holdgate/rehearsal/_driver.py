@@ -24,11 +24,13 @@ from holdgate.core._text import listing, visible
 from holdgate.core._tiers import Tier
 from holdgate.policy._files._git import is_ordinary_work
 from holdgate.policy._files._places import protected_name
+from holdgate.policy._files._secret_values import MaskedStream, mask_for
 from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._rules._agent_tools import UNCONFINED
 from holdgate.policy._rules._paths import inside
-from holdgate.process._bash import Started, add_line, command_env, folder_named
-from holdgate.process._runner import Echo, Finished
+from holdgate.process._bash import BASH, Shell, Started, add_line, command_env, folder_named
+from holdgate.process._runner import Echo, Finished, Hearing
+from holdgate.rehearsal._fallback import Fallback, foreseen, not_rehearsed
 from holdgate.rehearsal._hidden import failed_on, paths_to_cover
 from holdgate.rehearsal._judge import gate_bytecode, incidental, judge_changes, writable_folders
 from holdgate.rehearsal._layers import read_layers
@@ -44,13 +46,16 @@ _TRIAL_SECONDS = 30
 class Rehearsal(PreparedCall):
     """What came of a rehearsal. Whoever has one calls `discard` last, whether or not it was kept."""
 
-    needs_real = ""
+    fallback: Fallback | None = None
     """Why the command is to be decided as it would be without rehearsal, if it is."""
     changes: StoredChanges | None = None
     """None where there is nothing to keep. Otherwise `reading` has their id, their diff and how they are decided."""
     folder: str | None = None
     """Where the shell was at its end."""
-    end = Finished()
+    status = 1
+    """The exit status that a shell would give."""
+    conflict = ""
+    """Why `keep` could keep nothing, if it could not."""
     reached: Sequence[str] = ()
     """What was out of its reach."""
     hidden: Sequence[str] = ()
@@ -91,7 +96,12 @@ class Rehearsal(PreparedCall):
         assert self.changes
         report = self.report
         result = {"output": report.output, "error": report.error, "audit": dict(report.audit), "cwd": self.cwd}
-        result |= {"folder": self.folder, "reached": list(self.reached), "hidden": list(self.hidden)}
+        result |= {
+            "folder": self.folder,
+            "status": self.status,
+            "reached": list(self.reached),
+            "hidden": list(self.hidden),
+        }
         self.leading = (
             [] if decision.verdict is Verdict.APPLY else _beyond_the_project(self.changes, self.cwd, decision)
         )
@@ -108,7 +118,7 @@ class Rehearsal(PreparedCall):
             self.changes.keep()
         except ChangesError as error:
             self.changes.discard()
-            self.changes, self.folder, self.reading = None, None, UNREAD
+            self.changes, self.folder, self.reading, self.conflict = None, None, UNREAD, str(error)
             why = f"nothing of the command was kept: {error}; run it again"
             return report._replace(error=why, audit={**report.audit, "changes": _NO_CHANGES})
         self.reading, output = self.reading._replace(after=None), report.output
@@ -130,31 +140,38 @@ def rehearse(
     rulebook: Rulebook,
     scope: Scope,
     *,
+    shell: Shell = BASH,
     env: dict[str, str] | None = None,
     timeout: float | None = None,
     ledger: str | None = None,
     echo: Echo | None = None,
     watch: Watch = closing,
+    changes_id: str | None = None,
 ) -> Rehearsal:
     """Rehearse a command in `scope.cwd`.
 
     Args:
         env: By default this process's, as a command inherits it.
         ledger: The URL of a ledger to hide, besides the default one.
-        echo: Hears the output as it comes.
+        echo: Hears the output as it comes. Like the report, it has the values of secrets masked.
         watch: Surrounds the wait for the command, and may close it early.
+        changes_id: The id for its changes, if a record names them already.
     """
     if obstacle := unfit_system():
         return _not_rehearsed(scope.cwd, obstacle.cause)
+    env = command_env() if env is None else env
+    if fallback := foreseen(command, scope.cwd, env):
+        return _unrehearsed(scope.cwd, fallback)
     unwanted: list[Workspace] = []
     try:
         with plain_errors("prepare its view"):
-            unwanted.append(scaffold := Workspace())
-            unwanted.append(work := Workspace())
+            unwanted.append(work := Workspace(changes_id))
             writable, hidden = writable_folders(rulebook, scope), paths_to_cover(rulebook, scope, ledger)
-            env = command_env() if env is None else env
-            places = Places(writable, hidden, layers=work.folder, scaffold=scaffold.folder)
-            viewed = ViewedCommand(command, scope.cwd, env, timeout, places, echo)
+            mask = mask_for([*scope.folders, scope.cwd], {**os.environ, **env})
+            places = Places(writable, hidden, layers=work.folder, scaffold=work.folder)
+            viewed = ViewedCommand(
+                command, scope.cwd, env, timeout, places, Hearing(echo, partial(MaskedStream, mask)), shell
+            )
         with closing(viewed), watch(viewed):
             seen = viewed.wait()
         if seen.obstacle:
@@ -164,7 +181,7 @@ def rehearse(
         report = viewed.report(end.stdout, end.stderr, end)
         report = report._replace(audit={**report.audit, "rehearsed": True, "changes": _NO_CHANGES})
         rehearsal = Rehearsal(scope.cwd, report)
-        rehearsal.end, rehearsal.reached = end, [visible(each) for each in seen.reached]
+        rehearsal.status, rehearsal.reached = _status(end), [visible(each) for each in seen.reached]
         if not seen.complete:
             rehearsal.report = report._replace(error=f"the command {ending}; none of its changes were kept")
             return rehearsal
@@ -172,7 +189,9 @@ def rehearse(
             report = rehearsal.report = report._replace(error=f"the command {ending}")
             rehearsal.hidden = failed_on(hidden, report.output, scope.cwd)
             if seen.reached:
-                rehearsal.needs_real = f"its rehearsal failed after reaching for {listing(rehearsal.reached, 5)}"
+                rehearsal.fallback = Fallback(
+                    f"its rehearsal failed after reaching for {listing(rehearsal.reached, 5)}"
+                )
                 return rehearsal
         with plain_errors("read what the command changed"):
             layers, leave_out = viewed.used_layers(), partial(gate_bytecode, rulebook, scope)
@@ -198,6 +217,7 @@ def take_up(shown: Reading, rulebook: Rulebook, scope: Scope) -> Rehearsal:
     result = shown.after["result"]
     rehearsal = Rehearsal(result["cwd"], Report(result["output"], result["error"], audit=result["audit"]))
     rehearsal.folder, rehearsal.reached, rehearsal.hidden = result["folder"], result["reached"], result["hidden"]
+    rehearsal.status = result.get("status", result["audit"].get("exit_code") or 0)
     try:
         rehearsal.changes = load(shown.changes_id)
         if not (why := rehearsal.changes.conflict()):
@@ -251,8 +271,15 @@ def _beyond_the_project(changes: StoredChanges, cwd: str, decision: Decision) ->
     return [*protected, *outside][:_MOST_LEADING]
 
 
+def _status(end: Finished) -> int:
+    return 128 + end.signal if end.signal else 1 if end.exit_code is None else end.exit_code
+
+
 def _not_rehearsed(cwd: str, cause: str) -> Rehearsal:
-    why = f"it could not be rehearsed: {cause}"
-    rehearsal = Rehearsal(cwd, Report("", why, audit={"rehearsed": False}))
-    rehearsal.needs_real = why
+    return _unrehearsed(cwd, not_rehearsed(cause))
+
+
+def _unrehearsed(cwd: str, fallback: Fallback) -> Rehearsal:
+    rehearsal = Rehearsal(cwd, Report("", fallback.why, audit={"rehearsed": False}))
+    rehearsal.fallback = fallback
     return rehearsal

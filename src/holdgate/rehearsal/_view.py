@@ -12,9 +12,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from holdgate.process._bash import PLACE, STARTUP, BashStart, Started
+from holdgate.process._bash import BASH, PLACE, STARTUP, Shell, ShellStart, Started
 from holdgate.process._bpf import MACHINES, this_machine
-from holdgate.process._runner import GRACE, Echo, Finished
+from holdgate.process._runner import GRACE, UNHEARD, Finished, Hearing
 from holdgate.rehearsal._inside._main import DISK_FULL
 from holdgate.rehearsal._inside._mounts import SCRATCH
 from holdgate.rehearsal._mount_plan import MountPlan
@@ -97,7 +97,8 @@ class ViewedCommand(Started):
         env: Mapping[str, str],
         timeout: float | None,
         places: Places,
-        echo: Echo | None = None,
+        hearing: Hearing = UNHEARD,
+        shell: Shell = BASH,
     ) -> None:
         super().__init__(timeout)
         capabilities = _capabilities() if os.geteuid() == 0 else 0
@@ -105,7 +106,7 @@ class ViewedCommand(Started):
         mounts = MountPlan(places.writable, places.layers, places.scaffold, everyone=everyone)
         self._layers = {real: (upper, os.stat(upper).st_mode) for real, upper in mounts.layers.items()}
         self._folder = folder = places.scaffold
-        bash = BashStart(text, cwd, {**env, **_OFFLINE}, os.fsdecode(SCRATCH))
+        bash = ShellStart(text, cwd, {**env, **_OFFLINE}, os.fsdecode(SCRATCH), shell)
         known = range(int(_setting("kernel.cap_last_cap") or 63) + 1)
         plan = {
             "argv": [os.fsencode(argument) for argument in bash.argv],
@@ -124,7 +125,7 @@ class ViewedCommand(Started):
         os.mkdir(f"{folder}/root")
         with open(f"{folder}/plan", "wb") as file:
             marshal.dump(plan, file)
-        self.launch([sys.executable, "-I", "-S", "-c", _START, _ABOVE_PACKAGE, folder], "/", dict(env), echo=echo)
+        self.launch([sys.executable, "-I", "-S", "-c", _START, _ABOVE_PACKAGE, folder], "/", dict(env), hearing=hearing)
 
     def used_layers(self) -> dict[str, str]:
         """The upper folder of each real folder that the command changed. What became of the others is no matter."""

@@ -157,7 +157,7 @@ def _rehearsal(wanted: bool) -> _Check:
     trial = rehearse("test -w .", rulebook_of(Policy()), Scope(cwd, (cwd,)), timeout=30)
     trial.discard()
     if trial.report.error:
-        why = trial.needs_real or "the view cannot write in it"
+        why = trial.fallback or "the view cannot write in it"
         return _Check(state, f"A trial failed in this folder: {why}.", "work in a folder of your own, on a local disk")
     if wanted:
         return _Check("ok", "Commands are rehearsed here.")

@@ -4,8 +4,6 @@ import os
 import shlex
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, NoReturn
 
 import typer
@@ -26,7 +24,8 @@ from holdgate.core._result import Result, Status
 from holdgate.core._text import listing
 from holdgate.core._tiers import Tier
 from holdgate.policy._settings._gather import gather
-from holdgate.process._bash import Started
+from holdgate.process._bash import Shell, users_shell
+from holdgate.process._terminal import Terminal
 from holdgate.rehearsal import _driver
 from holdgate.rehearsal._driver import Rehearsal, why_no_rehearsal
 from holdgate.runtime._gate import Gate
@@ -37,7 +36,7 @@ _BASH = Subject(("Bash",), Tier.EXTERNAL_REVERSIBLE, "shell")
 
 def rehearse(
     words: Annotated[
-        list[str], typer.Argument(metavar="COMMAND", help="A bash command in quotes, or its words after --.")
+        list[str], typer.Argument(metavar="COMMAND", help="A shell command in quotes, or its words after --.")
     ],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes, and keep none.")] = False,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", min=0.001, help="Stop it after this.")] = None,
@@ -58,11 +57,15 @@ def rehearse(
     if by_text.forbidden:
         _give_up(format, Status.DENIED, f"not run: {by_text.reason}")
 
-    terminal = _Terminal()
+    terminal = Terminal([signal.SIGINT])
     echo = terminal.write if format is Format.TEXT else None
-    rehearsal = _driver.rehearse(command, rulebook, scope, timeout=timeout, ledger=url, echo=echo, watch=terminal.watch)
+    shell = Shell(users_shell(os.environ))
+    rehearsal = _driver.rehearse(
+        command, rulebook, scope, shell=shell, timeout=timeout, ledger=url, echo=echo, watch=terminal.watch
+    )
     try:
-        terminal.end_output()
+        if terminal.last:
+            typer.echo("" if terminal.last == b"\n" else "\n")
         if (changes := rehearsal.changes) is None:
             _give_up(format, Status.FAILED, _why_nothing(rehearsal), rehearsal)
         decision = rehearsal.reading.decision
@@ -71,7 +74,7 @@ def rehearse(
             rehearsal.decide(decision := tighter(decision, by_text))
         if dry_run:
             _show_dry_run(rehearsal, changes, decision, format)
-            raise typer.Exit(_exit_code(rehearsal))
+            raise typer.Exit(rehearsal.status)
         with rehearsal_gate(project, url, rehearsal) as gate:
             [result] = gate.run([{"name": TOOL, "args": {"command": command}}], by=person(by)).results
             if format is Format.JSON:
@@ -82,47 +85,15 @@ def rehearse(
                 _show_ending(result, changes, ["--ledger", shown_url(url)] if ledger else [])
     finally:
         rehearsal.discard()
-    raise typer.Exit(_exit_code(rehearsal) if _is_kept(result, changes) else 1)
-
-
-class _Terminal:
-    """Passes the command's output on as it comes, and stops the command on Ctrl-C."""
-
-    def __init__(self) -> None:
-        self._last = b""
-        self._command: Started | None = None
-
-    @contextmanager
-    def watch(self, command: Started) -> Iterator[None]:
-        self._command = command
-        before = signal.signal(signal.SIGINT, lambda *_: command.process.ask_to_stop())
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, before)
-
-    def write(self, number: int, data: bytes) -> None:
-        stream = sys.stdout if number == 1 else sys.stderr
-        try:
-            stream.buffer.write(data)
-            stream.buffer.flush()
-        except OSError:  # Nobody reads on, as after `| head`.
-            if self._command is not None:
-                self._command.process.ask_to_stop()
-        self._last = data[-1:]
-
-    def end_output(self) -> None:
-        if self._last:
-            typer.echo("" if self._last == b"\n" else "\n")
+    raise typer.Exit(rehearsal.status if _is_kept(result, changes) else 1)
 
 
 def _why_nothing(rehearsal: Rehearsal) -> str:
-    if not rehearsal.needs_real:
+    if rehearsal.fallback is None:
         return str(rehearsal.report.error)
-    if rehearsal.reached:
-        return f"nothing was kept: {rehearsal.needs_real}; if it needs that, run it without holdgate"
-    obstacle = why_no_rehearsal()
-    return f"nothing was changed, since {rehearsal.needs_real}" + (f"; {obstacle.cure}" if obstacle else "")
+    if obstacle := why_no_rehearsal():
+        return f"nothing was changed, since {rehearsal.fallback}; {obstacle.cure}"
+    return f"nothing was kept: {rehearsal.fallback}; if it needs the real world, run it without holdgate"
 
 
 def _give_up(format: Format, status: Status, why: str, rehearsal: Rehearsal | None = None) -> NoReturn:
@@ -131,7 +102,7 @@ def _give_up(format: Format, status: Status, why: str, rehearsal: Rehearsal | No
         emit({"result": {"status": status, "output": output, "error": why, "audit": audit}, "files": []})
     else:
         complain(why)
-    raise typer.Exit((rehearsal and _exit_code(rehearsal)) or 1)
+    raise typer.Exit((rehearsal and rehearsal.status) or 1)
 
 
 def _show_changes(rehearsal: Rehearsal, changes: StoredChanges) -> None:
@@ -199,8 +170,3 @@ def _is_kept(result: Result, changes: StoredChanges) -> bool:
 
 def _files(changes: StoredChanges) -> list[dict[str, str]]:
     return [{"path": entry.path, "change": entry.word} for entry in changes.entries]
-
-
-def _exit_code(rehearsal: Rehearsal) -> int:
-    end = rehearsal.end
-    return 128 + end.signal if end.signal else 1 if end.exit_code is None else end.exit_code

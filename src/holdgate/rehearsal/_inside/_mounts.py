@@ -118,7 +118,7 @@ class _Builder:
         _mount(b"proc", self.root + b"/proc", b"proc", _READ_ONLY | _PLAIN | _NO_PROGRAMS, about="mounting /proc")
         _mount(b"devpts", devices + b"/pts", b"devpts", _NO_SET_ID | _NO_PROGRAMS, b"newinstance,ptmxmode=666")
         _mount(b"tmpfs", devices + b"/shm", b"tmpfs", _PLAIN, b"mode=1777,size=25%")
-        _mount(b"tmpfs", self.root + SCRATCH, b"tmpfs", _PLAIN, b"mode=700,size=1m")
+        _mount(b"tmpfs", self.root + SCRATCH, b"tmpfs", _PLAIN, b"mode=700,size=64m")
         for name in _DEVICES:
             if os.path.exists(b"/dev/" + name):
                 os.mknod(devices + b"/" + name)
