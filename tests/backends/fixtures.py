@@ -38,11 +38,15 @@ def git_server():
     return str(BIN / "mcp-server-git")
 
 
-def filesystem_server():
+def node_package(name):
     prefix = Path(os.environ.get("HOLDGATE_TEST_NODE_PREFIX", ROOT / ".ci" / "cache" / "node"))
-    if not (path := prefix / "node_modules" / ".bin" / "mcp-server-filesystem").exists():
-        unavailable(f"run: npm install --prefix {prefix} @modelcontextprotocol/server-filesystem")
-    return str(path)
+    if not (path := prefix / "node_modules" / name).exists():
+        unavailable(f"run: npm install --prefix {prefix} {name}")
+    return path
+
+
+def filesystem_server():
+    return str(node_package("@modelcontextprotocol/server-filesystem").parents[1] / ".bin" / "mcp-server-filesystem")
 
 
 class Seen(NamedTuple):

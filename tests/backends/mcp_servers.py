@@ -21,6 +21,7 @@ for message in map(json.loads, sys.stdin):
         method, cursor = message["method"], message.get("params", {}).get("cursor")
         result = answers.get(f"{method} {cursor}", answers.get(method, {"error": {"code": -32601, "message": "no"}}))
         body = result if "error" in result else {"result": result}
+        print(answers.get("stray text", "").replace("REQUEST", json.dumps(message)), end="")
         print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **body}), flush=True)
 """
 

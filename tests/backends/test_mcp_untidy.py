@@ -1,5 +1,6 @@
 """Servers as they really are: odd listings, loose schemas, and every way for a call to go wrong."""
 
+import json
 import sys
 import threading
 
@@ -7,6 +8,7 @@ import pytest
 
 from holdgate import Gate, HoldgateError
 from holdgate.backends import MCP
+from holdgate.backends._mcp._half_characters import stream_without_halves
 from holdgate.models import format_results
 from tests.backends.fixtures import approved
 from tests.backends.mcp_servers import FIND, GREETING, scripted, scripted_over_http, served
@@ -198,3 +200,42 @@ def test_a_server_on_http_with_sse_is_found_called_and_told_from_a_wrong_url():
         with pytest.raises(HoldgateError, match="HTTP 404; check the URL"):
             MCP(f"{url}/nothing").tools()
     assert notes == ["one", "three"]
+
+
+CUT = {"content": [{"type": "text", "text": "\ude00 \U0001f600 \\ud83d notes \ud83d"}]}
+MENDED = {"content": [{"type": "text", "text": "\ufffd \U0001f600 \\ud83d notes \ufffd"}]}
+
+
+def found_at(server):
+    with MCP(server, tiers=READS, timeout=10) as source, Gate(source.tools()) as gate:
+        return gate.execute("find").output["content"]
+
+
+def test_half_an_emoji_costs_only_itself():
+    assert found_at(scripted({"tools/call": CUT})) == MENDED["content"]
+
+
+@pytest.mark.parametrize(("kind", "frame"), [("application/json", "%s"), ("text/event-stream", "data: %s\n\n")])
+def test_half_an_emoji_costs_only_itself_over_http(kind, frame):
+    def answer(id):
+        return 200, {"content-type": kind}, (frame % json.dumps({"jsonrpc": "2.0", "id": id, "result": CUT})).encode()
+
+    with scripted_over_http() as server:
+        server.on_call = answer
+        assert found_at(server.url) == MENDED["content"]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("size", [1, 2, 5, 7])
+async def test_a_whole_emoji_survives_wherever_a_stream_is_cut(size):
+    async def chunks(data):
+        for start in range(0, len(data), size):
+            yield data[start : start + size]
+
+    mended = [chunk async for chunk in stream_without_halves(chunks(json.dumps(CUT).encode()))]
+    assert json.loads(b"".join(mended)) == MENDED
+
+
+@pytest.mark.parametrize("text", ["Loading...", '50%\r{"id": 1} {', "got REQUEST\n", "got REQUEST"])
+def test_text_that_a_server_prints_swallows_no_answer(text):
+    assert found_at(scripted({"stray text": text})) == [{"type": "text", "text": "ok"}]

@@ -340,6 +340,8 @@ async def test_over_http_it_binds_loopback_and_wants_its_token():
         bearer = {"Authorization": f"Bearer {token}"}
         refused = [{}, {"Authorization": f"Bearer {TOKEN}"}, bearer | {"Origin": "http://example.com"}]
         assert [httpx2.post(url, json={}, headers=headers).status_code for headers in refused] == [401, 401, 403]
+        health = httpx2.get(url.replace("/mcp", "/healthz"), headers={"Host": "a-probes-own-name"})
+        assert (health.status_code, health.text) == (200, "ok")
 
         for mode in ("auto", "legacy"):
             async with http_client(url, token, mode=mode) as client:

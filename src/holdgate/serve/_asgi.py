@@ -24,3 +24,18 @@ async def refuse(scope: Scope, send: Send, status: int, why: str) -> None:
         headers.append((b"www-authenticate", b"Bearer"))
     await send({"type": "http.response.start", "status": status, "headers": headers})
     return await send({"type": "http.response.body", "body": json.dumps({"error": why}).encode()})
+
+
+class AnswerHealth:
+    """Answer `/healthz` with "ok". It stands before every check, since a probe has no token and any Host."""
+
+    def __init__(self, app: App) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        paths = ("/healthz", f"{scope.get('root_path', '').rstrip('/')}/healthz")
+        if scope["type"] != "http" or scope["method"] not in ("GET", "HEAD") or scope["path"] not in paths:
+            return await self.app(scope, receive, send)
+        headers = [(b"content-type", b"text/plain"), (b"content-length", b"2"), (b"cache-control", b"no-store")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        return await send({"type": "http.response.body", "body": b"ok"})

@@ -59,6 +59,10 @@ class Tokens:
         tokens.generated = generated
         return tokens
 
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self._digests if name]
+
     def name_of(self, token: str) -> str | None:
         """The name of a token, or None if it is not accepted."""
         return self._match(_digest(token), lambda digest: digest)

@@ -2,10 +2,13 @@
 
 import logging
 import os
+import re
 import signal
 import subprocess
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Container, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from itertools import islice
 from typing import IO, Any, cast
 
 import anyio
@@ -14,11 +17,14 @@ from mcp import types
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 
+from holdgate.backends._mcp._half_characters import without_halves
 from holdgate.backends._mcp._line_pipe import Envelope, LinePipe, envelope_of
 from holdgate.core._text import quote
 
 _FLUSH_SECONDS = 0.5
 _EXIT_SECONDS = 2.0
+_MESSAGE_START = re.compile(r'\{\s*"(jsonrpc|id|result|error|method|params)"\s*:')
+_MOST_TRIES, _REMEMBERED_LINES = 32, 32
 _log = logging.getLogger("holdgate.backends")
 
 
@@ -38,15 +44,17 @@ async def child_server(argv: Sequence[str], env: Mapping[str, str], cwd: str, li
     pipe = LinePipe(stdout.fileno(), stdin.fileno())
     to_server, from_client = anyio.create_memory_object_stream[SessionMessage](0)
     flushed = anyio.Event()
+    latest: deque[str] = deque(maxlen=_REMEMBERED_LINES)
 
     async def write() -> None:
         async for sent in from_client:
-            await pipe.write(sent.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n")
+            latest.append(line := _line_of(sent.message))
+            await pipe.write(line)
         flushed.set()
 
     try:
         with from_client:
-            async with _Messages(pipe, limit) as from_server, anyio.create_task_group() as tasks:
+            async with _Messages(pipe, limit, latest) as from_server, anyio.create_task_group() as tasks:
                 tasks.start_soon(write)
                 with to_server:
                     yield from_server, to_server
@@ -62,37 +70,55 @@ async def child_server(argv: Sequence[str], env: Mapping[str, str], cwd: str, li
 class _Messages(ObjectReceiveStream[SessionMessage]):
     """What the server writes. It is read by the SDK's own task, since every hand-over between tasks costs time."""
 
-    def __init__(self, pipe: LinePipe, limit: int) -> None:
-        self._lines, self._limit = pipe.lines(limit), limit
+    def __init__(self, pipe: LinePipe, limit: int, sent: Container[str]) -> None:
+        self._lines, self._limit, self._sent = pipe.lines(limit), limit, sent
 
     async def receive(self) -> SessionMessage:
         async for line in self._lines:
-            if (message := _message_in(line, self._limit)) is not None:
+            if (message := self._message_in(line)) is not None:
                 return SessionMessage(message)
         raise anyio.EndOfStream
 
     async def aclose(self) -> None:
         await self._lines.aclose()
 
+    def _message_in(self, line: bytes | Envelope) -> types.JSONRPCMessage | None:
+        """Parse one line from the server.
 
-def _message_in(line: bytes | Envelope, limit: int) -> types.JSONRPCMessage | None:
-    """Parse one line from the server.
+        A response that cannot be read becomes an error, so that its request does not wait for the timeout.
+        """
+        if isinstance(line, Envelope):
+            envelope = line
+            fault = f"a message is past the limit of {self._limit:,} bytes; ask the server for less at a time"
+        else:
+            text = without_halves(line).decode(errors="replace")
+            if (message := _parsed(text) or self._after_stray_text(text)) is not None:
+                return message
+            envelope, fault = envelope_of(line, line), f"a line is not a JSON-RPC message: {quote(text)}"
+        if envelope.id is None or not envelope.is_response:
+            _log.warning("an MCP server's output is ignored: %s", fault)
+            return None
+        return types.JSONRPCError(
+            jsonrpc="2.0", id=envelope.id, error=types.ErrorData(code=types.PARSE_ERROR, message=fault)
+        )
 
-    A response that cannot be read becomes an error, so that its request does not wait for the timeout.
-    """
-    if isinstance(line, Envelope):
-        envelope, fault = line, f"a message is past the limit of {limit:,} bytes; ask the server for less at a time"
-    else:
-        text = line.decode(errors="replace")
-        with suppress(ValueError):
-            return types.jsonrpc_message_adapter.validate_json(text, by_name=False)
-        envelope, fault = envelope_of(line, line), f"a line is not a JSON-RPC message: {quote(text)}"
-    if envelope.id is None or not envelope.is_response:
-        _log.warning("an MCP server's output is ignored: %s", fault)
+    def _after_stray_text(self, line: str) -> types.JSONRPCMessage | None:
+        """The message behind text that the server printed with no line end, unless the server only logs one of ours."""
+        for start in islice(_MESSAGE_START.finditer(line, 1), _MOST_TRIES):
+            if (message := _parsed(line[start.start() :])) is not None and _line_of(message) not in self._sent:
+                _log.warning("an MCP server's output is ignored: %s", quote(line[: start.start()]))
+                return message
         return None
-    return types.JSONRPCError(
-        jsonrpc="2.0", id=envelope.id, error=types.ErrorData(code=types.PARSE_ERROR, message=fault)
-    )
+
+
+def _parsed(text: str) -> types.JSONRPCMessage | None:
+    with suppress(ValueError):
+        return types.jsonrpc_message_adapter.validate_json(text, by_name=False)
+    return None
+
+
+def _line_of(message: types.JSONRPCMessage) -> str:
+    return message.model_dump_json(by_alias=True, exclude_unset=True) + "\n"
 
 
 async def _stop(child: "subprocess.Popen[bytes]", stdout: int) -> None:

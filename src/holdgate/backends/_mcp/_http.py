@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from holdgate.backends._mcp._half_characters import stream_without_halves
 from holdgate.backends._mcp._oauth import OAuthSignIn
 from holdgate.backends._remote import (
     HEADER_NAME,
@@ -147,6 +148,8 @@ class Http:
                         note(delivery, response, failure)
                         if sse is not None and (response is None or response.is_error):
                             sse.cancel()
+                read = response.aiter_bytes  # Every way of reading a body goes through it.
+                vars(response)["aiter_bytes"] = lambda *size, **named: stream_without_halves(read(*size, **named))
                 return response
 
         return Noting(headers=headers, timeout=httpx2.Timeout(30, read=None))

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -75,6 +75,10 @@ def gateway(
             help=f"The clients' bearer token, or several NAME=TOKEN. By default {TOKEN_VARIABLE}, else a new one."
         ),
     ] = None,
+    delegate: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A token that serves many people, and names each call's principal in _meta."),
+    ] = None,
     allow_host: Annotated[
         list[str] | None, typer.Option(metavar="HOST", help="A name by which clients reach it, as behind a proxy.")
     ] = None,
@@ -90,8 +94,8 @@ def gateway(
     ] = None,
 ) -> None:
     """Serve the configured tools, or the MCP server after --, as one MCP server behind the gate."""
-    if not http and (host or port is not None or token or allow_host):
-        raise typer.BadParameter("--host, --port, --token and --allow-host go with --http; add it, or leave them out")
+    if not http and (host or port is not None or token or delegate or allow_host):
+        raise typer.BadParameter("--host, --port, --token, --delegate and --allow-host go with --http; add it")
     upstream, settings = chosen(command, name, trust, tier, config, lock)
     if upstream is None and not names_tools(settings) and not names_sources(settings):
         raise ConfigError(f"there is nothing to serve; give a server's command after --, or name one in {FILE_NAME}")
@@ -116,8 +120,11 @@ def gateway(
             serve_stdio(served, pipe)
         return
     tokens = Tokens.parse([token or os.environ.get(TOKEN_VARIABLE, "")])
+    for unknown in set(delegate or ()) - set(tokens.names):
+        cure = suggest(unknown, tokens.names) if tokens.names else "give the token as NAME=TOKEN"
+        raise ConfigError(f"--delegate: no token has the name {quote(unknown)}; {cure}")
     listener = Listener(host or LOOPBACK, DEFAULT_PORT if port is None else port)
-    with closing(listener.socket), opened(None) as served:
+    with closing(listener.socket), opened(None, delegate or ()) as served:
         if tokens.generated:
             complain(f"the token for this run is {tokens.generated} (set {TOKEN_VARIABLE} to keep one)")
         if not listener.is_loopback:
@@ -155,6 +162,7 @@ def _opened(
     ledger: str | None,
     holding: "Holding",
     lone: "Client | None",
+    delegates: Collection[str] = (),
     *,
     binding: bool,
 ) -> Iterator["Gateway"]:
@@ -175,7 +183,7 @@ def _opened(
     name = upstream.gate_name if upstream else configured_gate_name(settings)
     with gate_from(settings, ledger, name=name, bind_sources=bind_sources) as gate:
         mirrors = list(bound[0].mirrors.values())
-        served = Gateway(gate, mirrors, holding, complain, lone)
+        served = Gateway(gate, mirrors, holding, complain, lone, delegates)
         for mirror in mirrors:
             for tool, reason in mirror.source.skipped.items():
                 complain(f"{mirror.source.name}: {tool} is left out: {reason}")

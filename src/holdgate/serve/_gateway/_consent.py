@@ -75,7 +75,7 @@ class Consent:
         if action == "decline" and declines_unasked(request.ctx):
             return
         # Over stdio, the person at the client is the operating system's user, which is the default.
-        by = request.peer.principal or (None if request.ctx.request is None else "an MCP client's user")
+        by = proposal.principal or (None if request.ctx.request is None else "an MCP client's user")
         if action == "accept" and content.get("approve") is True:
             self._approvals.approve(proposal.id, by=by, version=proposal.version)
         elif action == "decline" or (action == "accept" and content.get("approve") is False):

@@ -31,9 +31,7 @@ from holdgate.runtime._setup import Setup
 from holdgate.runtime.review._carry_out import entry_for
 from holdgate.runtime.run._run import GateRun, only_reads
 from holdgate.serve._gateway._clients import OpenRequest
-
-THREAD = "mcp"
-"""MCP does not say which conversation a call is from, so all the calls of one principal share a thread."""
+from holdgate.serve._gateway._principals import THREAD, Party
 
 _UNREPORTED_FOR = 3600.0
 
@@ -44,10 +42,10 @@ class GatewayRun(GateRun):
     repeats = False
     """Its result is that of an earlier proposal, whose end the model has not been told."""
 
-    def __init__(self, setup: Setup, request: OpenRequest, tell: Callable[[str], object], folder: str) -> None:
-        principal = request.peer.principal
-        thread = THREAD if principal is None else f"{THREAD}:{principal}"
-        super().__init__(Session(setup, thread, principal=principal), YIELDING)
+    def __init__(
+        self, setup: Setup, request: OpenRequest, party: Party, tell: Callable[[str], object], folder: str
+    ) -> None:
+        super().__init__(Session(setup, party.thread, principal=party.principal), YIELDING)
         self._request, self._tell = request, tell
         self._roots: Any = None
         self._folder = folder if request.ctx.request is None else None  # Over HTTP, it is no client's.

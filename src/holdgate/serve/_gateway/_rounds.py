@@ -16,6 +16,7 @@ from holdgate.backends._mcp._callers import CALLER, Answers, Questions
 from holdgate.backends._mcp._event_loop import on_loop
 from holdgate.core._json import digest
 from holdgate.serve._gateway._clients import Client, OpenRequest, RequestContext
+from holdgate.serve._gateway._principals import named_in
 
 Work = Callable[[OpenRequest], Coroutine[Any, Any, dict[str, Any]]]
 
@@ -117,4 +118,4 @@ async def _do(work: Work, request: OpenRequest) -> dict[str, Any]:
 
 def _subject(ctx: RequestContext) -> str:
     params = ctx.params or {}
-    return digest([ctx.method, params.get("name"), params.get("uri"), params.get("arguments") or {}])
+    return digest([ctx.method, params.get("name"), params.get("uri"), params.get("arguments") or {}, named_in(ctx)])

@@ -1,7 +1,7 @@
 """One MCP server, in both protocol eras, whose every tool call goes through a gate."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -25,6 +25,7 @@ from holdgate.runtime._gate import Gate
 from holdgate.serve._gateway._clients import Client, Clients, OpenRequest, RequestContext, hides_text
 from holdgate.serve._gateway._detach import GRACE
 from holdgate.serve._gateway._listing import Listing
+from holdgate.serve._gateway._principals import party_of
 from holdgate.serve._gateway._relay import UNCACHED, Relay
 from holdgate.serve._gateway._replies import refusal
 from holdgate.serve._gateway._rounds import Rounds
@@ -45,7 +46,10 @@ class _Server(Server[Any]):
 
 
 class Gateway:
-    """`gate` must have `STATUS_TOOL`. `tell` gets lines for the operator. `lone` is the only client, over stdio."""
+    """`gate` must have `STATUS_TOOL`. `tell` gets lines for the operator.
+
+    `lone` is the only client, over stdio. `delegates` are the tokens whose calls name their principal.
+    """
 
     def __init__(
         self,
@@ -54,10 +58,12 @@ class Gateway:
         holding: Holding,
         tell: Callable[[str], object],
         lone: Client | None = None,
+        delegates: Collection[str] = (),
     ) -> None:
         self.gate = gate
         self._mirrors = list(mirrors)
         self._tell = tell
+        self._delegates = delegates
         self._tickets = Tickets(gate, holding, tell, lone)
         self._relay = Relay(self._mirrors)
         self._clients = Clients(lone, self._relay.release)
@@ -152,16 +158,18 @@ class Gateway:
         return await self._rounds.serve(self._clients.of(ctx), ctx, lambda request: self._call(request, params))
 
     async def _call(self, request: OpenRequest, params: types.CallToolRequestParams) -> dict[str, Any]:
-        listing = self.listing
+        listing, party = self.listing, party_of(request.ctx, request.peer.principal, self._delegates)
         if (name := listing.names.get(params.name)) is None:
             cure = suggest(params.name, listing.tools)
             raise MCPError(types.INVALID_PARAMS, f"unknown tool {quote(params.name)}; {cure}")
         try:
             if name == STATUS_TOOL.name:
                 call = verify_call([STATUS_TOOL], ToolCall(name, params.arguments))
-                answer = await self._tickets.redeem(request, call.arg_str("ticket"))
+                answer = await self._tickets.redeem(request, party, call.arg_str("ticket"))
             else:
-                answer = await self._tickets.call(request, name, listing.arguments(params.name, params.arguments))
+                answer = await self._tickets.call(
+                    request, party, name, listing.arguments(params.name, params.arguments)
+                )
         except InvalidProgram as error:
             answer = refusal("; ".join(error.problems))
         except LedgerError as error:

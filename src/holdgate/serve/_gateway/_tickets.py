@@ -29,6 +29,7 @@ from holdgate.runtime.review._worker import Worker
 from holdgate.runtime.run._program import run_one
 from holdgate.serve._gateway._clients import Client, OpenRequest, hides_text
 from holdgate.serve._gateway._consent import Consent
+from holdgate.serve._gateway._principals import Party
 from holdgate.serve._gateway._repeats import GatewayRun, mark_reported
 from holdgate.serve._gateway._replies import raise_if_for_the_client, refusal, reply
 from holdgate.serve._gateway._waiting import WaitingRequests
@@ -87,9 +88,9 @@ class Tickets:
         self._adopted: set[str] = set()
         """The tickets from another folder that this gateway's own client has asked for."""
 
-    async def call(self, request: OpenRequest, name: str, args: dict[str, Any] | None) -> dict[str, Any]:
+    async def call(self, request: OpenRequest, party: Party, name: str, args: dict[str, Any] | None) -> dict[str, Any]:
         """Gate one call. If it is held, ask the person or wait a little for the decision."""
-        run = GatewayRun(self._setup, request, self._tell, self._folder)
+        run = GatewayRun(self._setup, request, party, self._tell, self._folder)
         result = await run_one(run, name, args)
         notes: list[str] = []
         if (id := result.proposal_id) is not None and (run.repeats or result.status in ON_ITS_WAY):
@@ -101,11 +102,11 @@ class Tickets:
         raise_if_for_the_client(result, request.peer)
         return reply(result, *notes, held_text=self._holding.text, hides_text=hides_text(request.ctx))
 
-    async def redeem(self, request: OpenRequest, ticket: str) -> dict[str, Any]:
+    async def redeem(self, request: OpenRequest, party: Party, ticket: str) -> dict[str, Any]:
         id = ticket.strip().lower()
         record = await YIELDING.block(self._setup.ledger.get, id) if id.isascii() and id.isalnum() else None
         # Another principal's ticket is not even said to exist.
-        if record is None or not record.proposal or record.principal != label(request.peer.principal):
+        if record is None or not record.proposal or record.principal != label(party.principal):
             return refusal(f"There is no ticket {quote(ticket)}. Give it whole, as the held call returned it.")
         if record.gate != self._gate.name:
             return refusal(

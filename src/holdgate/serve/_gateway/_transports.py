@@ -18,7 +18,7 @@ from mcp.server.transport_security import TransportSecuritySettings
 from holdgate.backends._mcp._event_loop import home, submit
 from holdgate.backends._mcp._line_pipe import LinePipe
 from holdgate.runtime._gate import setup_of
-from holdgate.serve._asgi import App, Receive, Scope, Send
+from holdgate.serve._asgi import AnswerHealth, App, Receive, Scope, Send
 from holdgate.serve._gateway._clients import Client
 from holdgate.serve._gateway._server import Gateway
 from holdgate.serve._listener import Listener, stop_signals
@@ -76,7 +76,8 @@ def serve_http(gateway: Gateway, listener: Listener, tokens: Tokens, hosts: Iter
     checked_here = TransportSecuritySettings(enable_dns_rebinding_protection=False)
     largest = _largest_request(gateway)
     app = gateway.server.streamable_http_app(transport_security=checked_here, max_request_body_size=largest)
-    listener.serve(CheckSite(RequireToken(_owning_sessions(app), tokens), [listener.host, *hosts]), grace=2)
+    checked = CheckSite(RequireToken(_owning_sessions(app), tokens), [listener.host, *hosts])
+    listener.serve(AnswerHealth(checked), grace=2)
 
 
 def _owning_sessions(app: App) -> App:

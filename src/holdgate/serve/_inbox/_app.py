@@ -17,7 +17,7 @@ from starlette.types import Message
 from holdgate.runtime._gate import Gate
 from holdgate.runtime.review._approvals import Approvals, storage_of
 from holdgate.runtime.review._reviewers import Reviewer
-from holdgate.serve._asgi import App, Receive, Scope, Send
+from holdgate.serve._asgi import AnswerHealth, App, Receive, Scope, Send
 from holdgate.serve._inbox import _api, _forms, _pages
 from holdgate.serve._inbox._decisions import Inbox, LateGate, Visit
 from holdgate.serve._inbox._errors import TOLD, failed
@@ -62,7 +62,7 @@ def build(
         middleware=[Middleware(_RequireSignIn, inbox=inbox, sign_in=sign_in)],
         exception_handlers=dict.fromkeys(TOLD, failed),
     )
-    return CheckSite(app, hosts)
+    return AnswerHealth(CheckSite(app, hosts))
 
 
 class _RequireSignIn:
