@@ -359,6 +359,19 @@ def test_a_headers_default_is_sent_unless_the_call_gives_another(gate_for, serve
     assert [seen.headers["acme-version"] for seen in server.seen] == ["2026-01-15", "2026-01-15", "2025-01-01"]
 
 
+def test_a_required_parameter_with_a_default_is_sent_and_not_demanded(gate_for, server):
+    places = {"X-Version": "header", "version": "query", "edition": "cookie"}
+    given = [parameter(name, place, TEXT | {"default": "v2"}) | {"required": True} for name, place in places.items()]
+    page, needed = parameter("page", "query", TEXT | {"default": "1"}), parameter("X-Id", "header", TEXT)
+    gate = gate_for(document(operation("get", parameters=[*given, page, needed | {"required": True}])))
+
+    assert [gate.execute("op", args).status for args in ({}, {"X-Id": "7"})] == ["invalid", "applied"]
+
+    [seen] = server.seen
+    sent = seen.headers["x-version"], seen.target.partition("?")[2], seen.headers["cookie"]
+    assert sent == ("v2", "version=v2", "edition=v2")
+
+
 def test_a_merge_patch_keeps_its_nulls_at_every_depth(gate_for, server):
     address = {"type": "object", "properties": {"floor": {"type": "integer", "default": 0}}}
     home = {"$ref": "#/components/schemas/Address"}

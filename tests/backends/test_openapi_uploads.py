@@ -43,6 +43,16 @@ def attach(server):
         gate.close()
 
 
+def test_a_fields_name_arrives_as_it_is_and_stays_in_its_header(gate_for, server):
+    form = {"type": "object", "additionalProperties": {"type": "string"}}
+    gate = gate_for(document(operation(body=form, media=MULTIPART)))
+    fields = dict.fromkeys(["meta:owner", "größe", "a/b=c; 100%", "tags[]"], "x")
+
+    approved(gate, "op", {"body": fields | {'a"\r\nX: 1': "y"}})
+
+    assert parts(server.seen[0]) == ([*fields.items(), ("a%22%0D%0AX: 1", "y")], [])
+
+
 def upload(**file):
     return ToolCall("op", {"body": {"file": file}})
 

@@ -44,6 +44,10 @@ class Later:
     [
         (functools.partial(forecast, account="demo"), "forecast"),
         (functools.partial(forecast, "demo"), "forecast"),
+        (NAMED := functools.update_wrapper(functools.partial(forecast, "demo"), forecast), "forecast"),
+        (functools.partial(NAMED), "forecast"),
+        (functools.wraps(NAMED)(lambda **given: NAMED(**given)), "forecast"),
+        (functools.partial(functools.update_wrapper(functools.partial(forecast), forecast), "demo"), "forecast"),
         (
             functools.partial(functools.update_wrapper(functools.partial(forecast, account="demo"), forecast)),
             "forecast",

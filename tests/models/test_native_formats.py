@@ -3,11 +3,15 @@
 import json
 from base64 import b64encode
 from contextlib import closing
+from enum import StrEnum
+from typing import Literal
 
 import boto3
 import ollama
 import pytest
+from pydantic import BaseModel
 
+from holdgate import Gate, ToolSet
 from holdgate.models import AgentLoop, next_messages, parse_reply
 from tests.backends.fixtures import loopback
 from tests.desk import statuses
@@ -81,6 +85,52 @@ def test_bedrocks_client_carries_a_conversation(gate, desk):
     assert (end.text, desk.writes) == ("Sent.", [("note", "hi"), ("send_email", "a@example.com")])
     assert ("cut off" in asked["content"][1]["text"], turn["content"][0], len(turn["content"])) == (True, SEALED, 3)
     assert [block["toolResult"]["toolUseId"] for block in results["content"]] == ["id-note", "id-send_email"]
+
+
+class Address(BaseModel):
+    street: str
+    inside: "Address | None" = None
+
+
+class Speed(StrEnum):
+    SLOW = "slow"
+    FAST = "fast"
+
+
+def test_ollamas_client_passes_on_all_that_a_schema_says():
+    tools = ToolSet()
+
+    @tools.tool(tier="read_only")
+    def quote(
+        to: Address,
+        stops: list[Address] | None = None,
+        size: Literal["s", "m"] | None = None,
+        speed: Speed | None = None,
+        weight: int | str = 1,
+    ) -> None:
+        """Quote a price."""
+
+    with Gate(tools) as gate:
+        _, request = converse(Ollama, gate, from_ollama(text="Hello."))
+
+    sent = request["tools"][0]["function"]["parameters"]["properties"]
+    assert (sent["size"]["type"], sent["size"]["enum"]) == (["string", "null"], ["s", "m", None])
+    assert (sent["speed"]["enum"], sent["weight"]["type"]) == (["slow", "fast", None], ["integer", "string"])
+    assert (sent["to"]["type"], '"street"' in sent["to"]["description"]) == ("object", True)
+    assert sent["stops"]["items"]["required"] == ["street"]
+
+
+@pytest.mark.slow
+def test_bedrock_never_gets_results_and_a_prompt_in_one_turn(gate):
+    script = [from_bedrock(NOTE), from_bedrock(text="Done.")]
+    with loopback() as server, closing((model := Bedrock(server.url)).client):
+        server.answer = lambda seen: (200, {}, script.pop(0))
+        loop = AgentLoop(gate, model, max_rounds=1)
+        assert [loop.run(prompt, thread="t").stop for prompt in ("Write.", "Go on.")] == ["out_of_rounds", "done"]
+
+    sent = json.loads(server.seen[-1].body)["messages"]
+    assert [message["role"] for message in sent] == ["user", "assistant", "user", "assistant", "user"]
+    assert ([*map(list, sent[2]["content"])], sent[4]["content"]) == ([["toolResult"]], [{"text": "Go on."}])
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from holdgate.backends._openapi._document import DocumentPart, Inexpressible
 from holdgate.backends._openapi._schemas import Schemas, is_binary
-from holdgate.backends._openapi._styles import as_text, escape, styled
+from holdgate.backends._openapi._styles import as_text, styled
 from holdgate.backends._openapi._uploads import FILE_SCHEMA, Contents, is_upload, upload_of
 from holdgate.core._json import thaw
 from holdgate.core._text import listing
@@ -14,7 +14,8 @@ from holdgate.core._text import listing
 _PREFERENCE = ("patch", "json", "form", "multipart", "text", "file")
 _COMPOSING = ("allOf", "anyOf", "oneOf")
 _STYLING = {"style", "explode", "allowReserved", "collectionFormat"}
-_UNFIT_FOR_A_FILENAME = {code: f"%{code:02X}" for code in (*range(32), 127, ord('"'), ord("\\"))}
+# As in a browser, only these are escaped in the name of a field or a file. Servers decode nothing else.
+_UNFIT_FOR_A_NAME = {code: f"%{code:02X}" for code in (*range(32), 127, ord('"'), ord("\\"))}
 
 
 class Body(NamedTuple):
@@ -85,9 +86,9 @@ class Body(NamedTuple):
 
 
 def _part(name: str, content: bytes, media_type: str = "", filename: str = "") -> bytes:
-    head = f'Content-Disposition: form-data; name="{escape(name, "[] ")}"'
+    head = f'Content-Disposition: form-data; name="{name.translate(_UNFIT_FOR_A_NAME)}"'
     if filename:
-        head += f'; filename="{filename.translate(_UNFIT_FOR_A_FILENAME)}"'
+        head += f'; filename="{filename.translate(_UNFIT_FOR_A_NAME)}"'
     if media_type:
         head += f"\r\nContent-Type: {media_type}"
     return f"{head}\r\n\r\n".encode() + content

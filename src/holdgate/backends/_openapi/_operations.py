@@ -153,10 +153,11 @@ class OperationReader:
                 argument = f"{argument}_{parameter.location}"
             names.add(argument)
             properties[argument] = schema | ({"writeOnly": True} if place in self._credentials.places else {})
-            # A server applies its other defaults itself, but one that names its version in a header wants to hear it.
-            has_default = place[0] == "header" and place not in self._credentials.places
-            parameters.append(parameter._replace(argument=argument, default=_default(schema) if has_default else None))
-            required += [argument] if place[0] == "path" or found.table.get("required") is True else []
+            needed = place[0] == "path" or found.table.get("required") is True
+            # A server applies its other defaults itself, but wants to hear those that it requires, and its version.
+            sent = place[0] != "path" and (needed or place[0] == "header") and place not in self._credentials.places
+            parameters.append(parameter._replace(argument=argument, default=_default(schema) if sent else None))
+            required += [argument] if needed and parameters[-1].default is None else []
         if has_body:
             body, schema = body_of(request, self._schemas, reached)
             properties[BODY] = _described(schema, request)
@@ -227,7 +228,7 @@ def _accept(answers: list[DocumentPart]) -> str:
 
 
 def _default(schema: dict[str, Any]) -> Any:
-    """A header's default, if it can be sent."""
+    """A parameter's default, if it can be sent."""
     text = as_text(default := schema.get("default"))
     return default if text and text == text.strip() and text.isprintable() else None
 

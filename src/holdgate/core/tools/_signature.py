@@ -42,7 +42,7 @@ class Signature:
         required: list[str] = []
         # What the developer has bound, such as a tenant or a key, is not the model's to see or change.
         bound = {name for layer in _layers(function) if isinstance(layer, functools.partial) for name in layer.keywords}
-        for parameter in inspect.signature(function).parameters.values():
+        for parameter in _signature(function).parameters.values():
             if parameter.name in bound:
                 continue
             annotation = self._annotation(parameter, namespace)
@@ -194,6 +194,18 @@ def _layers(function: Any) -> list[Any]:
     """A callable, and what each partial or decorator in it wraps."""
     inner = function.func if isinstance(function, functools.partial) else getattr(function, "__wrapped__", None)
     return [function] if inner is None else [function, *_layers(inner)]
+
+
+def _signature(function: Any) -> inspect.Signature:
+    """A callable's signature. `inspect` overlooks what a partial binds, once `update_wrapper` has named it."""
+    for layer in _layers(function):
+        if isinstance(layer, functools.partial):
+            stand_in: Any = lambda: None  # noqa: E731
+            stand_in.__signature__ = _signature(layer.func)
+            return inspect.signature(functools.partial(stand_in, *layer.args, **layer.keywords))
+        if inspect.ismethod(layer) or hasattr(layer, "__signature__"):
+            break
+    return inspect.signature(function)
 
 
 def _body(function: Any) -> Any:

@@ -27,6 +27,7 @@ _DEAD_ENDS: Mapping[str, DeadEnd] = {
 }
 # boto3 gives and takes bytes where the API has base64, and would encode such text once more.
 _BYTES = "holdgate:bytes"
+_NO_REPLY = "(I have these results, and have not answered yet.)"
 
 
 class BedrockFormat(ProviderFormat):
@@ -67,7 +68,10 @@ class BedrockFormat(ProviderFormat):
         return {"text": text}
 
     def messages(self, items: list[Json]) -> list[Json]:
-        return [{"role": "user", "content": sorted(items, key=lambda item: "text" in item)}] if items else []
+        if results := [item for item in items if "toolResult" in item]:  # Words beside them join the last.
+            last, words = results[-1]["toolResult"], [item for item in items if "text" in item]
+            items = [*results[:-1], {"toolResult": {**last, "content": [*last["content"], *words]}}]
+        return [{"role": "user", "content": items}] if items else []
 
     def stored(self, messages: list[Any]) -> list[Json]:
         return super().stored(_with_bytes_marked(messages))
@@ -80,7 +84,21 @@ class BedrockFormat(ProviderFormat):
                 turns[-1]["content"] += message["content"]
             else:
                 turns.append(message)
-        return turns
+        return [part for turn in turns for part in _with_results_apart(turn)]
+
+
+def _with_results_apart(turn: Json) -> list[Json]:
+    """Split a turn that has both results and words, which Llama and Mistral refuse, with one of the assistant's."""
+    results = [block for block in turn["content"] if "toolResult" in block]
+    words = [block for block in turn["content"] if "toolResult" not in block and "cachePoint" not in block]
+    if turn.get("role") != "user" or not (results and words):
+        return [turn]
+    rest = [block for block in turn["content"] if "toolResult" not in block]
+    return [
+        {**turn, "content": results},
+        {"role": "assistant", "content": [{"text": _NO_REPLY}]},
+        {**turn, "content": rest},
+    ]
 
 
 def _read_block(block: Json, draft: ReplyDraft) -> Json:
