@@ -28,6 +28,7 @@ from holdgate import Gate, ScalarSet, Terminal, ToolCall, ToolSet
 from holdgate.adapters import Mark, langchain, openai_agents
 from holdgate.adapters import pydantic_ai as pydantic_adapter
 from holdgate.models import AgentLoop
+from holdgate.models._new_messages import NOTICE
 from holdgate.runtime._inputs import UNSET
 from holdgate.testing import ScriptedModel
 
@@ -167,6 +168,10 @@ def _text(args):
     return args if isinstance(args, str) else json.dumps(args)
 
 
+def _is_notice(content):
+    return str(content).startswith(NOTICE)
+
+
 class Plain(Driver):
     def go(self, turns, saved, answer, prompt):
         tools = ToolSet()
@@ -177,14 +182,19 @@ class Plain(Driver):
         options = dict(self.options)
         run = {"principal": options.pop("principal", lambda context: None)(self.context)}
         run |= {} if self.context is None else {"state": self.context}
+        on_new_message = options.pop("on_new_message", "withdraw")
         with Gate(tools, **options) as gate:
             if answer and answer.approve:
                 gate.approve(saved[0], args=answer.args, state=run.get("state", UNSET))
             elif answer:
                 gate.reject(saved[0], "too soon")
-            loop = AgentLoop(gate, model)
+            loop = AgentLoop(gate, model, on_new_message=on_new_message)
             end = loop.run(prompt, thread="t", **run) if prompt else loop.resume("t", **run)
-        heard = [message["content"] for message in end.messages if message["role"] == "tool"]
+        heard = [
+            message["content"]
+            for message in end.messages
+            if message["role"] == "tool" or _is_notice(message["content"])
+        ]
         return End(len(end.held), heard, [proposal.id for proposal in end.held], turns[len(model.prompts) :])
 
 
@@ -234,7 +244,11 @@ class PydanticAI(Driver):
                 agent.run(**given, deps=self.context, event_stream_handler=watch if self.streams else None)
             )
         parts = [part for message in result.all_messages() for part in message.parts]
-        heard = [str(part.content) for part in parts if part.part_kind in ("tool-return", "retry-prompt")]
+        heard = [
+            str(part.content)
+            for part in parts
+            if part.part_kind in ("tool-return", "retry-prompt") or _is_notice(getattr(part, "content", ""))
+        ]
         return End(
             len(getattr(result.output, "approvals", ())), heard, (result.all_messages_json(), result.output), turns
         )
@@ -322,7 +336,11 @@ class LangChain(Driver):
         stored = {name: dict(value) for name, value in vars(saver).items() if isinstance(value, dict)}
         stored["storage"] = dict(saver.storage["t"][""])
         interrupts = sorted(result.get("__interrupt__", []), key=lambda each: each.value["tool_call_id"])
-        heard = [message.text for message in result["messages"] if isinstance(message, ToolMessage)]
+        heard = [
+            message.text
+            for message in result["messages"]
+            if isinstance(message, ToolMessage) or _is_notice(message.text)
+        ]
         return End(len(interrupts), heard, (stored, interrupts), turns)
 
 

@@ -1,11 +1,13 @@
 """Withdrawing and answering the calls that have no result when a conversation goes on with a new message.
 
-A framework's tool runs only in its paused run, which nobody will now resume. So what has not started is withdrawn.
+A framework's tool runs only in its paused run, which nobody will now resume. So what has not started is withdrawn,
+unless the adapter was told to keep it.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
+from holdgate.adapters._kept_calls import keeps_calls_of
 from holdgate.adapters._sub_agents import parent_call
 from holdgate.adapters._tools import Wiring
 from holdgate.core._call import ToolCall
@@ -27,8 +29,12 @@ _MOST_RECORDS = 1000
 
 
 def move_on(wiring: Wiring, thread: object, context: Any, calls: Sequence[ToolCall]) -> list[str]:
-    """Withdraw what the conversation waits for. Returns what the model is to hear of each call. It blocks."""
+    """Withdraw what the conversation waits for. Returns what the model is to hear of each call. It blocks.
+
+    Where calls are kept, only those of sub-agents are withdrawn, whose tools no later run has.
+    """
     setup, thread, principal = setup_of(wiring.gate), wiring.thread(thread), label(wiring.principal(context))
+    keeps = keeps_calls_of(wiring, thread)
 
     def is_ours(record: Record) -> bool:
         if record.principal not in (None, principal):
@@ -38,7 +44,11 @@ def move_on(wiring: Wiring, thread: object, context: Any, calls: Sequence[ToolCa
         # Without a thread only the call itself tells conversations apart, and some servers number calls from 0.
         return record.thread is None and any(_is_for(record, call) and _has_args(setup, record, call) for call in calls)
 
-    supersede(setup.ledger, lambda: filter(is_ours, setup.ledger.find(statuses=UNSTARTED, gate=setup.name)))
+    def abandoned() -> list[Record]:
+        waiting = setup.ledger.find(statuses=UNSTARTED, gate=setup.name)
+        return [record for record in waiting if is_ours(record) and not (keeps and record.thread == thread)]
+
+    supersede(setup.ledger, abandoned)
     latest = setup.ledger.find(gate=setup.name, thread=thread, newest_first=True, limit=_MOST_RECORDS)
     # Only what did not run is told without a thread, since an output might be another conversation's.
     own = [record for record in latest if is_ours(record) and (thread is not None or "output" not in record.ending)]

@@ -91,6 +91,10 @@ class FrameworkCall:
         """The tool with the framework's as its handler, so that this runs inside the gate's claim of the call."""
         return evolve(tool, handler=self._ahandle if is_async(self._run) else self._handle)
 
+    def tools_for(self, name: str) -> Registry:
+        """The agent's tools, of which the one with this name can run."""
+        return Registry(self.bind(tool) if tool.name == name else tool for tool in self.tools())
+
     def answer(self, result: Result, waits_for: Proposal | None) -> Handled:
         # A framework would have the model try again, or repeat an error with its secrets. So the gate answers.
         if result.status is Status.IN_DOUBT or MASKED in str(result.error) or type(self._value) is Report:

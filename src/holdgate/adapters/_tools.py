@@ -19,6 +19,7 @@ from holdgate.core.tools._premises import AlwaysMints, Premise
 from holdgate.core.tools._signature import closed
 from holdgate.core.tools._tool import Ask, Handler, Tool, evolve, wiring_faults
 from holdgate.ledger._records import Door
+from holdgate.models._new_messages import NOTICE, OnNewMessage, keeps_calls
 from holdgate.runtime._gate import Gate, gate_of, setup_of
 from holdgate.runtime._guarding import record_prompt
 from holdgate.runtime._inputs import CHILD, UNSET, label, root_of
@@ -59,12 +60,20 @@ class FrameworkTool(NamedTuple):
 class Wiring:
     """What one adapter is set up with. `options` are those of `Gate`."""
 
-    def __init__(self, framework: str, tiers: Tiers, principal: Principal, options: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        framework: str,
+        tiers: Tiers,
+        principal: Principal,
+        on_new_message: OnNewMessage,
+        options: Mapping[str, Any],
+    ) -> None:
         if not isinstance(tiers, Mapping) or not tiers:
             raise WiringError('no tiers are given; map each tool\'s name to one, as in {"send_email": "irreversible"}')
         if not (callable(principal) or isinstance(principal, str | None)):
             raise WiringError(f"principal is a {type(principal).__name__}; give a function of the run's context")
         self._principal = principal
+        self.keeps_calls = keeps_calls(on_new_message)
         self._marks = {name: mark if isinstance(mark, Mark) else Mark(mark) for name, mark in tiers.items()}
         self._known: dict[str, tuple[object, Tool]] = {}
         self._has_state = options.get("state") is not None or options.get("load_state") is not None
@@ -111,7 +120,7 @@ class Wiring:
     async def record_prompts(self, pace: Pace, thread: object, texts: Iterable[str]) -> None:
         """Tell the guards the user's words. A sub-agent's task is not among them, since a model wrote it."""
         if self.has_guards and thread is not None and parent_call() is None:
-            for text in texts:
+            for text in (text for text in texts if not text.startswith(NOTICE)):
                 await pace.block(record_prompt, Session(setup_of(self.gate), thread), text)
 
     def check_names(self, names: Collection[str]) -> None:

@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from holdgate.adapters._call import FrameworkApproval, FrameworkCall, Handled
+from holdgate.adapters._kept_calls import KeptCalls
 from holdgate.adapters._tools import ASKS, Wiring
 from holdgate.core._call import ToolCall
 from holdgate.core._context import CallContext
@@ -141,6 +142,8 @@ class Turn:
             result = await self._result(pace, position, call, decided)
         finally:
             self._inside[position] = False
+        if self._wiring.keeps_calls and result.proposal_id:  # The model may have sent a kept call again.
+            await KeptCalls(self._wiring, self.thread).heard(pace, [result])
         waits = result.status in ON_ITS_WAY and result.proposal_id
         return call.answer(result, await pace.block(self._gate.proposal, str(result.proposal_id)) if waits else None)
 
@@ -294,8 +297,7 @@ class Turn:
         """The gate that can run a proposal, and the state. The tool would get this run's context, whoever's that is."""
         if record.principal not in (None, label(self._wiring.principal(call.context))):
             raise ProposalError(f"{record.id} was held for another principal; resume with the context that it had")
-        tools = Registry(call.bind(tool) if tool.name == record.tool else tool for tool in call.tools())
-        return setup_of(self._gate)._replace(tools=tools), self._wiring.state(call.context)
+        return setup_of(self._gate)._replace(tools=call.tools_for(record.tool)), self._wiring.state(call.context)
 
     async def _wait_for_earlier(self, pace: Pace, positions: list[int]) -> None:
         """Wait for the turn's earlier calls.

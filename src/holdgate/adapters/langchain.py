@@ -20,11 +20,13 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, ValidationError
 
 from holdgate.adapters._abandoned_calls import move_on
 from holdgate.adapters._call import CUT_OFF, FrameworkApproval, FrameworkCall, Handled, own_ids, refusals
+from holdgate.adapters._kept_calls import KeptCalls, keeps_calls_of
 from holdgate.adapters._tools import FrameworkTool, Principal, Tiers, Wiring
 from holdgate.adapters._turn import RecentTurns, Turn
 from holdgate.core._call import ToolCall
@@ -34,6 +36,7 @@ from holdgate.core._result import Report
 from holdgate.core._sync_async import BLOCKING, YIELDING, Pace, finish
 from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._doubt import leaves_doubt
+from holdgate.models._new_messages import OnNewMessage, notice_of
 from holdgate.models._wording import tell
 
 __all__ = ["Holdgate"]
@@ -53,11 +56,20 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
         tools: All of the agent's tools, those that other middleware adds included.
         tiers: Each tool's tier, or its `Mark`, by name.
         principal: For whom the agent acts, as a function of the run's `context`.
+        on_new_message: Whether a new message withdraws the calls that have not started, or they are kept.
         options: As for `Gate`. Without a `state` or `load_state`, guards and premise readers get the run's `context`.
     """
 
-    def __init__(self, tools: Iterable[Any], tiers: Tiers, *, principal: Principal = None, **options: Any) -> None:
-        self._wiring = Wiring("langchain", tiers, principal, options)
+    def __init__(
+        self,
+        tools: Iterable[Any],
+        tiers: Tiers,
+        *,
+        principal: Principal = None,
+        on_new_message: OnNewMessage = "withdraw",
+        **options: Any,
+    ) -> None:
+        self._wiring = Wiring("langchain", tiers, principal, on_new_message, options)
         self._turns = RecentTurns(self._wiring)
         self._declared: dict[str, tuple[BaseTool, FrameworkTool]] = {}
         self._learn(tools)
@@ -65,10 +77,10 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
         self.gate = self._wiring.gate
 
     def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return finish(self._begin(BLOCKING, state["messages"], runtime.context))
+        return finish(self._begin(BLOCKING, state, runtime.context))
 
     async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return await self._begin(YIELDING, state["messages"], runtime.context)
+        return await self._begin(YIELDING, state, runtime.context)
 
     def wrap_model_call(self, request: Any, handler: Any) -> Any:
         self._learn(request.tools)
@@ -119,17 +131,47 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
     def _tools(self) -> Registry:
         return self._wiring.registry(each for _, each in self._declared.values())
 
-    async def _begin(self, pace: Pace, messages: list[Any], context: Any) -> dict[str, Any] | None:
-        """Take note of the user's words, and answer the calls that a new message leaves behind."""
+    async def _begin(self, pace: Pace, state: Any, context: Any) -> dict[str, Any] | None:
+        """Take note of the user's words, run the kept calls, and answer those that a new message leaves behind."""
+        messages, update = list(state["messages"]), dict[str, Any]()
         await self._wiring.record_prompts(pace, _thread(), _new_words(messages))
-        if not (unanswered := _unanswered(messages)):
-            return None
+        unanswered, results = _unanswered(messages), []
         calls = [call for left in unanswered.values() for call in left]
+        if keeps_calls_of(self._wiring, _thread()):
+            kept = KeptCalls(self._wiring, _thread())
+            results = await kept.catch_up(pace, context, partial(self._means_outside, pace, state, context, update))
+            await kept.heard(pace, results)
+        if notice := notice_of(result for result in results if result.call.id not in [call.id for call in calls]):
+            messages.insert(_start_of_new(messages), HumanMessage(notice, additional_kwargs={"lc_source": "holdgate"}))
+        elif not calls:
+            return None
         texts = iter(await pace.block(move_on, self._wiring, _thread(), context, calls))
         mended: list[Any] = [RemoveMessage(REMOVE_ALL_MESSAGES)]
         for at, message in enumerate(messages):
             mended += [message, *(_message(c.name, c.id, next(texts), ok=True) for c in unanswered.get(at, ()))]
-        return {"messages": mended}
+        return {**update, "messages": mended}
+
+    def _means_outside(
+        self, pace: Pace, state: Any, context: Any, update: dict[str, Any], call: ToolCall
+    ) -> FrameworkCall:
+        """The means to run a call outside its turn. What its tool changes in the agent's state goes into `update`."""
+
+        def start(args: dict[str, Any]) -> Any:
+            node = ToolNode([self._declared[call.name][0]], handle_tool_errors=False)
+            turn = AIMessage("", tool_calls=[{"name": call.name, "args": args, "id": call.id}])
+            invoke = node.invoke if pace is BLOCKING else node.ainvoke
+            return invoke({**state, "messages": [*state["messages"], turn]}, get_config())
+
+        async def astart(args: dict[str, Any]) -> Any:
+            return await start(args)
+
+        def report(value: Any) -> Report:
+            for command in value if isinstance(value, list) else ():
+                if isinstance(command, Command) and isinstance(command.update, dict):
+                    update.update(command.update)
+            return _report(value["messages"] if isinstance(value, dict) else value)
+
+        return FrameworkCall(self._tools, context, start if pace is BLOCKING else astart, report)
 
     async def _judge(self, pace: Pace, state: Any, context: Any) -> dict[str, Any] | None:
         turn = self._turn(state["messages"])
@@ -255,11 +297,16 @@ def _all_calls(message: Any) -> list[Any]:
 
 def _new_words(messages: list[Any]) -> list[str]:
     """The user's messages at the end of the history. Tools and summaries write such messages too."""
+    start = _start_of_new(messages)
+    new = messages[start:][-1:] if start and isinstance(messages[start - 1], ToolMessage) else messages[start:]
+    return [message.text for message in new if "lc_source" not in message.additional_kwargs]
+
+
+def _start_of_new(messages: list[Any]) -> int:
     start = len(messages)
     while start and isinstance(messages[start - 1], HumanMessage):
         start -= 1
-    new = messages[start:][-1:] if start and isinstance(messages[start - 1], ToolMessage) else messages[start:]
-    return [message.text for message in new if "lc_source" not in message.additional_kwargs]
+    return start
 
 
 def _unanswered(messages: list[Any]) -> dict[int, list[ToolCall]]:

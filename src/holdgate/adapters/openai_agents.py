@@ -21,6 +21,7 @@ from pydantic import ValidationError
 
 from holdgate.adapters._abandoned_calls import move_on, move_on_unseen
 from holdgate.adapters._call import CUT_OFF, Condition, FrameworkCall, own_ids, refusals
+from holdgate.adapters._kept_calls import KeptCalls, keeps_calls_of
 from holdgate.adapters._tools import FrameworkTool, Principal, Tiers, Wiring
 from holdgate.adapters._turn import RecentTurns, Turn
 from holdgate.core._call import ToolCall
@@ -28,13 +29,14 @@ from holdgate.core._decide import Verdict
 from holdgate.core._errors import WiringError
 from holdgate.core._ids import new_id
 from holdgate.core._json import parse_json, thaw, to_text
-from holdgate.core._result import Status
+from holdgate.core._result import Result, Status
 from holdgate.core._steps import JudgedCall
 from holdgate.core._sync_async import YIELDING
 from holdgate.core._text import quote
 from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._catalog import Entry
 from holdgate.models._formats import wire_of
+from holdgate.models._new_messages import OnNewMessage
 from holdgate.models._wording import tell
 
 __all__ = ["Holdgate"]
@@ -60,6 +62,7 @@ class Holdgate:
         tiers: Each tool's tier, or its `Mark`, by name.
         thread: The conversation's name, or a function that finds it in the run's `context`.
         principal: For whom the agent acts, as a function of the run's `context`.
+        on_new_message: Whether a new message withdraws the calls that have not started, or they are kept.
         options: As for `Gate`. Without a `state` or `load_state`, guards and premise readers get the run's `context`.
     """
 
@@ -70,9 +73,11 @@ class Holdgate:
         *,
         thread: str | Callable[[Any], str] | None = None,
         principal: Principal = None,
+        on_new_message: OnNewMessage = "withdraw",
         **options: Any,
     ) -> None:
-        self._wiring = Wiring("openai-agents", tiers, principal, options)
+        self._wiring = Wiring("openai-agents", tiers, principal, on_new_message, options)
+        keeps_calls_of(self._wiring, thread)
         self._turns = RecentTurns(self._wiring)
         self._thread = thread
         self._offered: WeakKeyDictionary[Any, tuple[list[FunctionTool], list[FunctionTool]]] = WeakKeyDictionary()
@@ -82,7 +87,8 @@ class Holdgate:
             if hasattr(member, "_holdgate"):
                 raise WiringError(f"the agent {member.name!r} is behind a gate already; give all its tiers to that one")
             self._registry(_function_tools(member.tools))
-        self._names = {tool.qualified_name for member in team for tool in _function_tools(member.tools)}
+        self._team_tools = {tool.qualified_name: tool for member in team for tool in _function_tools(member.tools)}
+        self._names = set(self._team_tools)
         self._unlisted = {member.name for member in team if member.mcp_servers}
         if not self._unlisted:
             self._wiring.check_names(self._names)
@@ -218,15 +224,16 @@ class Holdgate:
             given: list[Any] = ctx.turn_input
             words = (text for item in given for text in wire_of("openai-responses").user_words(item))
             await self._wiring.record_prompts(YIELDING, thread, words)
-            left, unseen = _unanswered(given), []
-            calls = [ToolCall(_name(item), item["arguments"], item["call_id"]) for item in left]
-            texts = await YIELDING.block(move_on, self._wiring, thread, ctx.context, calls) if calls else []
-            if not calls and _continues(given):  # A session leaves out the calls that have no result.
+            calls = [ToolCall(_name(item), item["arguments"], item["call_id"]) for item in _unanswered(given)]
+            told: list[tuple[ToolCall, str]] = []
+            if keeps_calls_of(self._wiring, thread):
+                others = [r for r in await self._catch_up(ctx, thread) if r.call.id not in [c.id for c in calls]]
+                told = [(ToolCall(r.call.name, r.to_dict()["call"]["args"], r.call.id), tell(r)) for r in others]
+            elif not calls and _continues(given):  # A session leaves out the calls that have no result.
                 told = await YIELDING.block(move_on_unseen, self._wiring, thread, ctx.context)
-                ids = own_ids([call for call, _ in told], (item.get("call_id") for item in given))
-                unseen = [
-                    item for id, (call, text) in zip(ids, told, strict=True) for item in _exchange(id, call, text)
-                ]
+            texts = await YIELDING.block(move_on, self._wiring, thread, ctx.context, calls) if calls else []
+            ids = own_ids([call for call, _ in told], (item.get("call_id") for item in given))
+            unseen = [item for id, (call, text) in zip(ids, told, strict=True) for item in _exchange(id, call, text)]
             note["left"] = json.dumps({call.id: text for call, text in zip(calls, texts, strict=True)})
             note["unseen"] = json.dumps(unseen)
         if unseen := json.loads(note.get("unseen", "[]")):
@@ -237,6 +244,22 @@ class Holdgate:
             if (id := item["call_id"]) in results:
                 users = (at for at in range(items.index(item), len(items)) if items[at].get("role") == "user")
                 items.insert(next(users, len(items)), _output(id, results[id]))
+
+    async def _catch_up(self, ctx: RunContextWrapper[Any], thread: str | None) -> list[Result]:
+        """Run the kept calls that are approved. One may be of another agent of the team than this run's."""
+        tools = self._team_tools | {tool.qualified_name: tool for tool in self._offered.get(_note(ctx), [[]])[0]}
+
+        def means(call: ToolCall) -> FrameworkCall:
+            async def run(args: dict[str, Any]) -> Any:
+                text = to_text(args)
+                own = ToolContext.from_agent_context(ctx, str(call.id), tool_name=call.name, tool_arguments=text)
+                return await _bare(tools[call.name]).on_invoke_tool(own, text)
+
+            return self._means(ctx, list(tools.values()), run)
+
+        kept = KeptCalls(self._wiring, thread)
+        await kept.heard(YIELDING, results := await kept.catch_up(YIELDING, ctx.context, means))
+        return results
 
     def _thread_of(self, ctx: RunContextWrapper[Any]) -> str | None:
         return self._thread(ctx.context) if callable(self._thread) else self._thread
@@ -253,8 +276,7 @@ class Holdgate:
         return FrameworkCall(lambda: self._registry(own), ctx.context, run, conditions=conditions)
 
     def _gated(self, tool: FunctionTool, own: list[FunctionTool]) -> FunctionTool:
-        # The gate must see a failure as one, before the tool's own handler turns it into text.
-        bare = set_function_tool_failure_error_function(copy.copy(tool), None)
+        bare = _bare(tool)
 
         async def needs_approval(ctx: RunContextWrapper[Any], args: dict[str, Any], call_id: str) -> bool:
             return await self._needs_approval(ctx, call_id, own)
@@ -358,6 +380,11 @@ def _give_own_ids(ctx: RunContextWrapper[Any], calls: list[Any]) -> None:
         if id != item.call_id:
             known.pop(item.call_id, None)
             item.call_id = id
+
+
+def _bare(tool: FunctionTool) -> FunctionTool:
+    """A tool whose failure the gate sees as one, since no handler of its own turns that into text."""
+    return set_function_tool_failure_error_function(copy.copy(tool), None)
 
 
 def _pause(agent: Agent[Any], item: dict[str, Any]) -> ToolApprovalItem:

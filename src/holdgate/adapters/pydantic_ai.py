@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from pydantic import ValidationError
@@ -36,17 +37,19 @@ from pydantic_ai.messages import ModelRequest, ModelResponse, ToolCallPart, Tool
 
 from holdgate.adapters._abandoned_calls import move_on
 from holdgate.adapters._call import CUT_OFF, Condition, FrameworkApproval, FrameworkCall, own_ids, refusals
+from holdgate.adapters._kept_calls import KeptCalls, keeps_calls_of
 from holdgate.adapters._tools import FrameworkTool, Principal, Tiers, Wiring
 from holdgate.adapters._turn import RecentTurns, Turn
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import InvalidProgram, WiringError
 from holdgate.core._json import thaw, to_text
 from holdgate.core._limits import Scan
-from holdgate.core._result import Report, Status
+from holdgate.core._result import Report, Result, Status
 from holdgate.core._sync_async import YIELDING
 from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._tool import asked_schema
 from holdgate.core.verification._verify import conform
+from holdgate.models._new_messages import OnNewMessage, notice_of
 from holdgate.models._reply import echoed_args
 from holdgate.models._wording import tell
 from holdgate.runtime._gate import setup_of
@@ -64,11 +67,14 @@ class Holdgate(AbstractCapability[Any]):
     Args:
         tiers: Each tool's tier, or its `Mark`, by name.
         principal: For whom the agent acts, as a function of the run's `deps`.
+        on_new_message: Whether a new message withdraws the calls that have not started, or they are kept.
         options: As for `Gate`. Without a `state` or `load_state`, guards and premise readers get the run's `deps`.
     """
 
-    def __init__(self, tiers: Tiers, *, principal: Principal = None, **options: Any) -> None:
-        self._wiring = Wiring("pydantic-ai", tiers, principal, options)
+    def __init__(
+        self, tiers: Tiers, *, principal: Principal = None, on_new_message: OnNewMessage = "withdraw", **options: Any
+    ) -> None:
+        self._wiring = Wiring("pydantic-ai", tiers, principal, on_new_message, options)
         self._turns = RecentTurns(self._wiring)
         self.gate = self._wiring.gate
 
@@ -98,6 +104,17 @@ class Holdgate(AbstractCapability[Any]):
             else each
             for each in tool_defs
         ]
+
+    async def wrap_model_request(self, ctx: RunContext[Any], *, request_context: Any, handler: Any) -> Any:
+        """Run the kept calls that are approved. Only now are the run's tools at hand."""
+        if not keeps_calls_of(self._wiring, ctx.conversation_id):
+            return await handler(request_context)
+        kept = KeptCalls(self._wiring, ctx.conversation_id)
+        results = await kept.catch_up(YIELDING, ctx.deps, lambda call: self._means(ctx, partial(_run, ctx, call)))
+        _add_outcomes([ctx.messages, request_context.messages], results)
+        response = await handler(request_context)
+        await kept.heard(YIELDING, results)
+        return response
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: Any, response: ModelResponse
@@ -190,7 +207,10 @@ class Holdgate(AbstractCapability[Any]):
         if left and node.deferred_tool_results is None:
             thread = response.conversation_id or ctx.conversation_id
             texts = await YIELDING.block(move_on, self._wiring, thread, ctx.deps, left)
-            if node.user_prompt is not None:  # Without one, the framework closes the calls by itself.
+            if keeps_calls_of(self._wiring, thread):  # The framework would take a denial for a decision.
+                results = [ToolReturnPart(c.name, text, str(c.id)) for c, text in zip(left, texts, strict=True)]
+                ctx.messages.insert(at + 1, ModelRequest(results, conversation_id=thread))
+            elif node.user_prompt is not None:  # Without one, the framework closes the calls by itself.
                 denials = {str(call.id): ToolDenied(text) for call, text in zip(left, texts, strict=True)}
                 node.deferred_tool_results = DeferredToolResults(approvals={**denials})
 
@@ -280,6 +300,26 @@ def _call(part: ToolCallPart) -> ToolCall:
 
 def _validated(ctx: Any, name: str, args: Any) -> Any:
     return ctx.tool_manager.tools[name].args_validator.validate_json(to_text(args), context=ctx.validation_context)
+
+
+async def _run(ctx: Any, call: ToolCall, args: dict[str, Any]) -> Any:
+    """Run a tool outside the turn in which it was called."""
+    manager, own = ctx.tool_manager, replace(ctx, tool_name=call.name, tool_call_id=call.id, tool_call_approved=True)
+    return await manager.toolset.call_tool(call.name, _validated(ctx, call.name, args), own, manager.tools[call.name])
+
+
+def _add_outcomes(histories: list[list[Any]], results: list[Result]) -> None:
+    """Put the outcomes of kept calls into the next request: as a call's result if that is in it, else as a notice."""
+    for messages in histories:
+        requests = list(takewhile(lambda message: isinstance(message, ModelRequest), reversed(messages)))
+        unsent = {p.tool_call_id: p for request in requests for p in request.parts if isinstance(p, ToolReturnPart)}
+        for result in results:
+            if result.call.id in unsent:
+                unsent[str(result.call.id)].content = tell(result)
+        notice, parts = notice_of(result for result in results if result.call.id not in unsent), messages[-1].parts
+        if notice and not any(isinstance(part, UserPromptPart) and part.content == notice for part in parts):
+            at = next((at for at, part in enumerate(parts) if isinstance(part, UserPromptPart)), len(parts))
+            messages[-1].parts = [*parts[:at], UserPromptPart(notice), *parts[at:]]
 
 
 def _report(value: Any) -> Report:

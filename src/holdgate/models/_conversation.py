@@ -39,6 +39,8 @@ class Conversation:
     text: str = ""
     stop: str | None = None
     principal: str | None = None
+    kept: list[Json] = field(default_factory=list)
+    """The calls of earlier turns that went on waiting after a new message, until the model has their outcomes."""
 
     @classmethod
     def load(cls, session: Session) -> "Conversation | None":
@@ -97,7 +99,22 @@ class Conversation:
             "rounds": rounds,
             "may_repeat": all(answer["may_repeat"] for answer in answers),
             "stop": "repeated" if circling else None,
+            "kept": [each for each in self.kept if each["waits_for"] not in [a.get("proposal") for a in answers]],
         }
+
+    def with_calls_kept(self) -> dict[str, Any]:
+        """The updates that end a turn whose calls still wait. The model is told that, as their results."""
+        answers = self.answers or []
+        changes = self.with_answers([{**answer, "waits_for": None} for answer in answers])
+        waiting = zip(self.program, answers, strict=True)
+        kept = [kept_call(call, answer["waits_for"]) for call, answer in waiting if answer["waits_for"]]
+        return {**changes, "kept": [*changes["kept"], *kept]}
+
+    def with_notice(self, notice: str) -> dict[str, Any]:
+        """The updates that give the model news of kept calls, so that it is asked again."""
+        wire = wire_of(self.provider)
+        messages = [*self.messages, *wire.messages([wire.text(notice)])]
+        return {"messages": messages, "rounds": [], "may_repeat": True, "stop": None}
 
     @property
     def program(self) -> Program:
@@ -110,10 +127,15 @@ def answer_of(result: Result, others: list[Result]) -> Json:
     read = result.status is Status.APPLIED and result.audit.get("tier") == Tier.READ_ONLY
     return {
         "told": list(told(result, others)),
+        "proposal": result.proposal_id,
         "waits_for": result.proposal_id if result.status in ON_ITS_WAY else None,
         # Reading again may be polling, and a stale or expired call is meant to be asked for afresh.
         "may_repeat": read or result.status in (Status.STALE, Status.EXPIRED),
     }
+
+
+def kept_call(call: ToolCall, proposal_id: str | None) -> Json:
+    return {"call": plain([call.name, call.args, call.id]), "waits_for": proposal_id}
 
 
 def feedback_answer(feedback: str) -> Json:

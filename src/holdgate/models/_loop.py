@@ -7,6 +7,7 @@ from enum import StrEnum
 from functools import partial
 from typing import Any
 
+from holdgate.core._call import ToolCall
 from holdgate.core._errors import HoldgateError, WiringError
 from holdgate.core._ids import new_id
 from holdgate.core._json import thaw
@@ -16,8 +17,9 @@ from holdgate.core._sync_async import BLOCKING, YIELDING, Pace, finish
 from holdgate.core._text import quote
 from holdgate.ledger._records import Record
 from holdgate.models._clients import Model
-from holdgate.models._conversation import Conversation, Overtaken, answer_of, feedback_answer
+from holdgate.models._conversation import Conversation, Overtaken, answer_of, feedback_answer, kept_call
 from holdgate.models._formats import parse_reply, tool_definitions, wire_of
+from holdgate.models._new_messages import OnNewMessage, keeps_calls, notice_of
 from holdgate.models._reply import Json
 from holdgate.models._wording import sendable
 from holdgate.runtime._gate import Gate, setup_of
@@ -78,10 +80,18 @@ class AgentLoop:
         system: The system prompt.
         max_rounds: How often one `run` or `resume` may ask the model.
         ordered: Skip the calls after a held one, as in `Gate.run`.
+        on_new_message: Whether a new prompt withdraws the calls that have not started, or they are kept.
     """
 
     def __init__(
-        self, gate: Gate, model: Model, *, system: str | None = None, max_rounds: int = 20, ordered: bool = False
+        self,
+        gate: Gate,
+        model: Model,
+        *,
+        system: str | None = None,
+        max_rounds: int = 20,
+        ordered: bool = False,
+        on_new_message: OnNewMessage = "withdraw",
     ) -> None:
         if not isinstance(gate, Gate):
             raise WiringError(f"a {type(gate).__name__} is not a Gate; wrap the tools in one: Gate(tools)")
@@ -91,6 +101,7 @@ class AgentLoop:
         self.system = system
         self.max_rounds = max_rounds
         self.ordered = ordered
+        self.keeps_calls = keeps_calls(on_new_message)
 
     def run(
         self,
@@ -103,7 +114,7 @@ class AgentLoop:
     ) -> LoopResult:
         """Start a conversation, or add to the thread's. `prompt` is text, or messages in the provider's format.
 
-        The conversation remembers its `principal`. A new prompt withdraws the calls that it still waits for.
+        The conversation remembers its `principal`. `on_new_message` says what becomes of the calls that it waits for.
         """
         return finish(LoopRun(self, BLOCKING, thread or new_id(), principal, state, cwd).run(prompt))
 
@@ -169,7 +180,9 @@ class LoopRun:
         if talk is not None and once:
             return await self._go_on(talk)
         if talk is not None and talk.turn is not None:
-            talk = await self._close_turn(talk, talk.turn)
+            talk = await (self._keep_turn if self.loop.keeps_calls else self._close_turn)(talk, talk.turn)
+        if talk is not None and talk.turn is not None:
+            raise ThreadError(f"thread {quote(self.thread)} has a call that is running; send the message when it ends")
         talk = talk or Conversation(new_id(), provider, [])
         if isinstance(prompt, str) and not prompt.strip():
             prompt = _BLANK
@@ -178,6 +191,7 @@ class LoopRun:
             await self.pace.block(record_prompt, self.session, words)
         fresh = {"rounds": [], "may_repeat": True, "stop": None, "principal": self.session.principal}
         try:
+            talk = await self._catch_up(talk, withdraws=not self.loop.keeps_calls) if talk.kept else talk
             talk = await self._save(talk, messages=[*talk.messages, *added], **fresh)
         except Overtaken:
             return await self._end(talk, Stop.BUSY)
@@ -198,17 +212,40 @@ class LoopRun:
             if talk.answers is None:  # Its process stopped before it could store what became of the calls.
                 talk = await self._settle(talk, turn)
             if talk.turn is not None:
-                await self.pace.block(lambda: supersede(self.session.setup.ledger, partial(self._waited_for, talk)))
+                await self._withdraw(talk.answers or [])
                 talk = await self._settle(talk, turn)
         self._is_closing = False
-        if talk.turn is not None:
-            raise ThreadError(f"thread {quote(self.thread)} has a call that is running; send the message when it ends")
         return talk
 
-    def _waited_for(self, talk: Conversation) -> list[Record]:
-        """The turn's proposals, and all those of each sub-agent that it waits for."""
+    async def _keep_turn(self, talk: Conversation, turn: Json) -> Conversation:
+        """Give every call a result, while those that are held go on waiting. The approved ones run now."""
+        with suppress(Overtaken):
+            if (talk := await self._settle(talk, turn)).turn is not None:
+                talk = await self._save(talk, **talk.with_calls_kept())
+        return talk
+
+    async def _catch_up(self, talk: Conversation, *, withdraws: bool = False) -> Conversation:
+        """Run the kept calls that are approved, or else withdraw them. The model gets a notice of all that end."""
+        if withdraws:
+            await self._withdraw(talk.kept)
+        self._is_closing, results, kept = withdraws, [], []
+        for each in talk.kept:
+            call = ToolCall(*each["call"])
+            result = await wait_for(self.session.setup, self.pace, each["waits_for"], 0, self.state)
+            results.append(result := await self._follow(Program([call]), 0, result))
+            kept += [kept_call(call, result.proposal_id)] if result.status in ON_ITS_WAY else []
+        self._is_closing = False
+        self.results += [result for result in results if result.status not in ON_ITS_WAY]
+        changes = talk.with_notice(notice) if (notice := notice_of(results)) else {}
+        return talk if kept == talk.kept else await self._save(talk, kept=kept, **changes)
+
+    async def _withdraw(self, answers: list[Json]) -> None:
+        await self.pace.block(lambda: supersede(self.session.setup.ledger, partial(self._waited_for, answers)))
+
+    def _waited_for(self, answers: list[Json]) -> list[Record]:
+        """The proposals that these calls wait for, and all those of each sub-agent that one waits for."""
         setup, records = self.session.setup, []
-        for id in dict.fromkeys(filter(None, (answer["waits_for"] for answer in talk.answers or ()))):
+        for id in dict.fromkeys(filter(None, (answer["waits_for"] for answer in answers))):
             record = find_record(setup.storage, id)
             is_own = record.thread == self.thread
             records += [record] if is_own else setup.ledger.find(gate=setup.name, thread=record.thread)
@@ -217,10 +254,13 @@ class LoopRun:
     async def _go_on(self, talk: Conversation) -> LoopResult:
         rounds = 0
         try:
+            if talk.turn is None:
+                talk = await self._catch_up(talk)
             while talk.stop is None:
                 if talk.turn is not None:
                     if (talk := await self._settle(talk, talk.turn)).turn is not None:
                         return await self._end(talk, Stop.HELD)
+                    talk = await self._catch_up(talk) if talk.stop is None else talk
                 elif rounds == self.loop.max_rounds:
                     return await self._end(talk, Stop.OUT_OF_ROUNDS)
                 else:
@@ -311,4 +351,6 @@ class LoopRun:
         held = [await self.pace.block(self.gate.proposal, id) for id in ids]
         if stop is Stop.HELD and not any(proposal.status in (Status.HELD, Status.APPROVED) for proposal in held):
             stop = Stop.BUSY
+        kept = [each["waits_for"] for each in talk.kept if each["waits_for"] not in ids]
+        held += [await self.pace.block(self.gate.proposal, id) for id in kept]
         return LoopResult(stop, talk.text, self.thread, held, self.results, self._messages(talk))
