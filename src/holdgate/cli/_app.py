@@ -6,13 +6,33 @@ import sys
 import warnings
 from collections.abc import Mapping
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from holdgate._version import __version__
 from holdgate.cli._output import complain
 from holdgate.core._errors import HoldgateError, MissingExtra, WiringError
+
+_GROUPS = {
+    "configuring": "Set up and check",
+    "history": "See what happened, and take it back",
+    "reviewing": "Decide held calls",
+    "operating": "Operate a service",
+    "running": "Run something through the gate",
+    "mcp": "MCP servers",
+}
+"""The heading under which the help lists each package's commands."""
+
+
+class _GroupedCommands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for package, heading in _GROUPS.items():
+            commands = [each for each in self.commands.values() if getattr(each, "rich_help_panel", "") == package]
+            if commands:
+                with formatter.section(heading):
+                    formatter.write_dl([(f"{each.name:8}", each.get_short_help_str(200)) for each in commands])
 
 
 def _show_version(wanted: bool) -> None:
@@ -28,21 +48,23 @@ def _root(
 
 
 def _hook() -> None:
-    """Judge and record a coding agent's calls, as its hook."""
+    """Put holdgate in front of a coding agent: `holdgate hook --install`."""
 
 
 def build(commands: Mapping[str, str]) -> typer.Typer:
     app = typer.Typer(
-        add_completion=False,
+        cls=_GroupedCommands,
+        add_completion=len(commands) > 1,  # One command alone is being run, and completion is slow to import.
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback()(_root)
+    app.command("hook", rich_help_panel="configuring")(_hook)  # Only for the help: `main` never lets it get here.
     for name, module in commands.items():
-        app.command(name)(getattr(import_module(f"holdgate.cli.{module}"), name))
-    app.command("hook")(_hook)  # Only for the help: `main` never lets it get here.
+        command = getattr(import_module(f"holdgate.cli.{module}"), name)
+        app.command(name, rich_help_panel=module.partition(".")[0])(command)
     return app
 
 
