@@ -215,6 +215,7 @@ def test_two_installations_that_would_get_in_each_others_way_are_reported():
     [
         ("claude", ".claude/settings.json", {"disableAllHooks": True}, "switches all of Claude Code's hooks off"),
         ("claude", FILES["claude"], {"sandbox": {"enabled": "yes"}}, "sandbox.enabled: must be true or false"),
+        ("claude", FILES["claude"], {"permissions": {"defaultMode": "acceptedits"}}, "did you mean 'acceptEdits'"),
         ("codex", "~/.codex/config.toml", "[features]\nhooks = false", "switches all of Codex's hooks off"),
         ("codex", ".codex/config.toml", "features.hooks = false", "switches all of Codex's hooks off"),
         ("gemini", USERS["gemini"], '// Off.\n{"hooksConfig": {"enabled": false}}', "all of Gemini CLI's hooks off"),

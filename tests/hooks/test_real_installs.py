@@ -1,12 +1,17 @@
 """What the real coding agents make of each kind of installation. Every command touches only the test's own folder."""
 
+import json
+import subprocess
+
 import pytest
 
 from holdgate.hooks._sandbox import why_no_sandbox
 from tests.hooks.desk import LENIENT, RULES, Desk
-from tests.hooks.real_agents import new_file, seed_codex, seed_gemini
+from tests.hooks.real_agents import PROGRAMS, UNSHARE, environment, new_file, seed_codex, seed_gemini, shell
 from tests.policy.support import write
 from tests.support import unavailable
+
+MOCK_PROVIDER = 'model_providers.mock={name="mock",base_url="http://127.0.0.1:1/v1",wire_api="responses"}'
 
 pytestmark = pytest.mark.slow
 
@@ -42,6 +47,7 @@ def test_a_denied_command_does_not_run_in_a_worktree_or_a_subfolder(agent, insta
 @pytest.mark.parametrize(
     ("agent", "path", "content"),
     [
+        ("claude", ".claude/settings.local.json", '{"model": 5}'),
         ("codex", ".codex/config.toml", "features.hooks = false"),
         ("gemini", ".gemini/settings.json", '// Mine.\n{"hooksConfig": {"enabled": false}}'),
     ],
@@ -52,6 +58,26 @@ def test_where_a_host_passes_over_the_hook_the_installation_and_doctor_say_so(ag
 
     assert "cannot work" in desk.holdgate("hook", "--install", "--agent", agent)
     assert (is_guarded(desk), desk.doctor()) == (False, ["broken"])
+
+
+def test_doctor_knows_whether_codex_trusts_the_hook_as_it_is_now(tmp_path):
+    desk = Desk("codex", tmp_path)
+    seed_codex(desk.state, desk.project)
+    desk.holdgate("hook", "--install", "--agent", "codex")
+    assert "before you trust it" in desk.holdgate("doctor")
+
+    hello = {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "test", "version": "1"}}}
+    listing = {"id": 2, "method": "hooks/list", "params": {"cwds": [str(desk.project)]}}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": environment(desk.state)}
+    with subprocess.Popen([*UNSHARE, PROGRAMS / "codex", "app-server", "-c", MOCK_PROVIDER], **pipes) as codex:
+        print(*map(json.dumps, [hello, listing]), sep="\n", file=codex.stdin, flush=True)
+        [found] = next(each for each in map(json.loads, codex.stdout) if each.get("id") == 2)["result"]["data"]
+    with open(desk.state / "home/.codex/config.toml", "a") as config:
+        config.writelines(f'hooks.state."{h["key"]}".trusted_hash = "{h["currentHash"]}"\n' for h in found["hooks"])
+
+    assert "Codex calls it" in desk.holdgate("doctor")
+    desk.holdgate("hook", "--install", "--agent", "codex", "--wait", "5")
+    assert "before you trust it" in desk.holdgate("doctor")
 
 
 # A script, since the hook would refuse most of these lines by their text.
@@ -73,6 +99,8 @@ def test_a_hosts_sandbox_confines_a_program_and_leaves_git_and_undo_working(agen
     for path in (desk.project / ".env", desk.state / "home/.netrc", desk.project / "dist/app"):
         write(path, f"made-up-{path.name}")
     seed_codex(desk.state, desk.project)
+    with open(desk.state / "home/.codex/config.toml", "a") as config:  # Only then are files hidden.
+        config.write("sandbox_workspace_write.network_access = true\n")
     desk.holdgate("hook", "--install", "--sandbox", "--agent", agent)
     own_mode = {"claude": ["--permission-mode", "manual"], "codex": []}.get(agent)
 
@@ -88,6 +116,19 @@ def test_a_hosts_sandbox_confines_a_program_and_leaves_git_and_undo_working(agen
     desk.holdgate("undo", "--last")
     assert (desk.project / "dist/app").exists()
     assert desk.git("status", "--short") == ""
+
+
+def test_a_command_that_is_let_out_of_codexs_sandbox_has_the_network(tmp_path):
+    desk = Desk("codex", tmp_path)
+    write(desk.project / ".env", "A=1")
+    seed_codex(desk.state, desk.project)
+    desk.holdgate("hook", "--install", "--sandbox", "--agent", "codex", "--wait", "200")
+    script = write(desk.project / "open.py", "import socket\nsocket.socket()\nprint('opened')")
+    outside = shell("codex", f"python3 {script}", sandbox_permissions="require_escalated", justification="To push.")
+
+    with desk.start([f"python3 {script}", outside], []) as run:
+        desk.holdgate("approve", desk.next_proposal(run))
+        assert ["opened" in text for text in run.told()] == [False, True]
 
 
 def test_copilot_edits_and_searches_under_the_rules(tmp_path):

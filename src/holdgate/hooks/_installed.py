@@ -81,7 +81,7 @@ def faults_of(host: Host, folder: str) -> Iterator[Fault]:
         yield from host.why_not_called(files, folder, [each.command for each in own])
         is_on = host.sandbox_is_on(files, folder)
     except ConfigError as error:
-        yield Fault(f"{host.title} cannot use its settings: {error}", "")
+        yield Fault(f"{host.title} passes over a file with a fault, and the hooks in it: {error}", "")
         return
     if own[0].options.rehearse and not host.why_no_rehearsal and is_on:
         cure = "run `holdgate hook --install --ask-less`, which uses that sandbox"

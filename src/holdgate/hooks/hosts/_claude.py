@@ -1,5 +1,6 @@
 """Claude Code."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,13 +16,15 @@ if TYPE_CHECKING:
 _PLACEHOLDERS = """.bash_profile .bashrc .gitconfig .gitmodules .idea .mcp.json .profile .ripgreprc .vscode .zprofile
     .zshrc"""
 """Where nothing has one of these names, its sandbox on Linux makes a file while a command runs."""
+_HIDINGS = frozenset(("deny", "mask"))
+_MODES = frozenset("default manual acceptEdits plan auto dontAsk bypassPermissions".split())
 _SANDBOX: Any = {
     "*": object,
     **dict.fromkeys(["enabled", "autoAllowBashIfSandboxed", "allowUnsandboxedCommands", "failIfUnavailable"], bool),
     **dict.fromkeys(["enableWeakerNestedSandbox", "enableWeakerNetworkIsolation"], bool),
     "excludedCommands": [str],
     "filesystem": {"*": object, "allowWrite": [str], "denyWrite": [str], "allowRead": [str], "denyRead": [str]},
-    "credentials": {"*": object, "envVars": [{"*": object, "name": str}], "files": [{"*": object, "path": str}]},
+    "credentials": {"*": object, **{key: [{"*": object, "mode": _HIDINGS}] for key in ("envVars", "files")}},
     "network": {
         "*": object,
         **{key: [str] for key in ("allowedDomains", "deniedDomains", "allowUnixSockets")},
@@ -29,7 +32,15 @@ _SANDBOX: Any = {
         **dict.fromkeys(["httpProxyPort", "socksProxyPort"], int),
     },
 }
-"""One value of another type makes Claude Code pass over the whole file, with its hooks."""
+_SETTINGS: Any = {
+    "*": object,
+    "sandbox": _SANDBOX,
+    "permissions": {"*": object, "defaultMode": _MODES},
+    **dict.fromkeys(["model", "outputStyle", "apiKeyHelper"], str),
+    **dict.fromkeys(["disableAllHooks", "enableAllProjectMcpServers", "includeCoAuthoredBy"], bool),
+    **{key: [str] for key in ("enabledMcpjsonServers", "disabledMcpjsonServers")},
+}
+"""The settings that people often write. One mistyped value makes Claude Code pass over its whole file, hooks too."""
 
 
 class ClaudeCode(Host):
@@ -70,7 +81,8 @@ class ClaudeCode(Host):
             if is_off:
                 yield Fault(f"{path} switches all of Claude Code's hooks off", f"take {key} out of that file")
         for path in paths:
-            files[path].check({"*": object, "sandbox": _SANDBOX})
+            if "holdgate" in json.dumps(files[path].get("hooks")):
+                files[path].check(_SETTINGS)
 
     def sandbox_is_on(self, files: "SettingsFiles", start: str) -> bool:
         return files.strongest(self.hook_files(start), "sandbox", "enabled")[0] is True
@@ -80,7 +92,7 @@ class ClaudeCode(Host):
         from holdgate.hooks._settings import Setting
 
         path = os.path.join(checkout, self.project_settings) if checkout else self.user_settings()
-        files[path].check({"*": object, "sandbox": _SANDBOX})
+        files[path].check(_SETTINGS)
         # It protects its own settings, and keeps worktrees beside them.
         read_only = [place for place in wanted.read_only if os.path.basename(place) != ".claude"]
         lists = {"allowWrite": wanted.writable, "denyRead": wanted.hidden, "denyWrite": read_only}

@@ -130,6 +130,14 @@ class Codex(Host):
         runs_programs = [f"{git}/{name}" for git in gits for name in ("config", "config.worktree", "hooks", "modules")]
         writable = [] if base == ":read-only" else [*map(str, roots), *wanted.writable, *gits]
         hidden = [place for place in wanted.hidden if from_home(place).removeprefix("~/") not in _SIGN_INS]
+        remark = "The sign-ins of git and gh stay readable, since Codex would hide them from an approved push too."
+        own_network = files.strongest(self._configs(checkout), "permissions", base, "network", "enabled")[0]
+        if True not in (older("network_access"), own_network):
+            hidden = []
+            remark = (
+                "Programs can still read secret files and holdgate's state: once Codex hides any file, it keeps even "
+                "an approved push or install off the network. They are hidden if its sandbox has network_access."
+            )
         others = [top for top in wanted.checkouts if checkout and not inside(checkout, top)]
 
         def is_listed(place: str) -> bool:
@@ -142,7 +150,6 @@ class Codex(Host):
             settings += [Setting((*profile, "filesystem", from_home(place)), access) for place in places]
         settings.append(Setting(("shell_environment_policy", "exclude"), list(wanted.hidden_variables)))
         absent = [place for place in read_only if not os.path.lexists(place) and os.path.basename(place) != ".codex"]
-        remark = "The sign-ins of git and gh stay readable, since Codex would hide them from an approved push too."
         return HostSandbox(path, settings, [*absent, *hidden] if checkout else [], [remark])
 
     def mcp_servers(self, project: str) -> Iterator[tuple[Json, bool]]:

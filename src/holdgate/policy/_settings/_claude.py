@@ -20,6 +20,12 @@ _KEYS: dict[str, Shape] = {
     "disableAutoMode": object,
 }
 _LISTS = ("allow", "ask", "deny")
+_CURES = {
+    **dict.fromkeys("/#", "JSON takes no comments"),
+    **dict.fromkeys("]},", "JSON takes no comma before a closing bracket"),
+    "`": "remove the Markdown fence",
+}
+"""By the character at which reading stopped."""
 
 
 def parse_settings(document: Document) -> dict[str, Any]:
@@ -36,8 +42,7 @@ def parse_settings(document: Document) -> dict[str, Any]:
     try:
         settings = json.loads(document.text if document.text.strip() else "{}", object_pairs_hook=table)
     except json.JSONDecodeError as error:
-        stray = document.text[error.pos : error.pos + 1] in ("/", "#", "]", "}")
-        cure = "JSON takes no comments, and no comma before a closing bracket" if stray else "mend the file"
+        cure = _CURES.get(document.text[error.pos : error.pos + 1], "mend the file")
         raise ConfigError(f"{path}:{error.lineno}:{error.colno}: not valid JSON: {error.msg}; {cure}") from None
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: not valid JSON: {error}; mend the file") from None
