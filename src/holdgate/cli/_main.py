@@ -19,6 +19,8 @@ COMMANDS = {
     "pause": "reviewing._operations",
     "resume": "reviewing._operations",
     "forget": "reviewing._operations",
+    "stats": "reviewing._tuning",
+    "replay": "reviewing._tuning",
     "log": "history._log",
     "undo": "history._undo",
     "diff": "history._diff",

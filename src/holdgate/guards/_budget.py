@@ -1,7 +1,7 @@
 """`Budget` and `Rate`: limits on a sum or a count, over a sliding window or for ever."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from functools import cached_property
@@ -9,6 +9,7 @@ from typing import Any
 
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
+from holdgate.core._decide import Subject
 from holdgate.core._errors import WiringError
 from holdgate.core._json import digest
 from holdgate.core._text import plural
@@ -151,6 +152,9 @@ class Budget(Guard):
 
     def _key(self, answer: Hold | Deny) -> Any:
         return [self._identity, str(self._limit)]
+
+    def _unrecorded(self, changes: Collection[Subject]) -> str:
+        return ""
 
     def _named(self) -> Iterable[tuple[Matcher, Iterable[str]]]:
         texts = [source for source in (self._amount, self._by) if isinstance(source, str)]

@@ -116,6 +116,10 @@ class Guard:
         """The tools that the guard names, each with the arguments that it expects of them."""
         return [(self._tools, ())]
 
+    def _unrecorded(self, changes: Collection[Subject]) -> str:
+        """What it judges by that the ledger does not keep, given the tools that have made changes."""
+        return "it is written in Python, and may look at a state that has passed"
+
 
 NOT_RUN: Any = object()
 
@@ -198,6 +202,10 @@ def charges_when_held(guards: Iterable[Guard], case: GuardedCall) -> list[Charge
 def reaches(guard: Guard, subject: Subject) -> bool:
     """Whether a guard could judge or count any call of a tool."""
     return any(matcher.reaches(subject) for matcher, _ in guard._named())
+
+
+def why_not_replayable(guard: Guard, changes: Collection[Subject]) -> str:
+    return guard._unrecorded(changes)
 
 
 def named_by(guard: Guard) -> Iterable[tuple[Matcher, Iterable[str]]]:

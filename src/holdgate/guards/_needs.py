@@ -1,7 +1,8 @@
 """`Needs`: calls that take approvals from several people, or from people of a certain role."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
+from holdgate.core._decide import Subject
 from holdgate.guards._guard import Examination, Guard
 from holdgate.guards._guarded_call import GuardedCall
 from holdgate.guards._matching import Rules
@@ -19,3 +20,6 @@ class Needs(Guard):
 
     async def _examine(self, case: GuardedCall) -> Examination:
         return Examination(self._hold)
+
+    def _unrecorded(self, changes: Collection[Subject]) -> str:
+        return ""

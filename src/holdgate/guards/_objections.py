@@ -6,6 +6,8 @@ from typing import NamedTuple
 from holdgate.core._decide import Decision, Verdict
 from holdgate.core._errors import WiringError
 
+A_GUARD = "a guard"
+"""The source of a decision that a guard has made."""
 PRINCIPAL = "principal"
 ANYONE = "*"
 """In `needs`, the place that names no role. Any approver but the principal fills it, beside a place of their role."""
@@ -90,7 +92,7 @@ def with_objections(decision: Decision, objections: Sequence[Objection], mode: s
     denials = [objection for objection in objections if isinstance(objection.answer, Deny)]
     cause = "; ".join(objection.text for objection in denials or objections)
     guarded = decision._replace(
-        reason=cause, cause=cause, rule=(denials or objections)[0].guard, source="a guard", part=None
+        reason=cause, cause=cause, rule=(denials or objections)[0].guard, source=A_GUARD, part=None
     )
     if denials:
         return guarded._replace(verdict=Verdict.DENY, effect="deny")

@@ -1,8 +1,9 @@
 """`After` and `NotAfter`: calls that must, or must not, come after others in their thread."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
+from holdgate.core._decide import Subject
 from holdgate.core._json import digest
 from holdgate.guards._durations import Time, in_words, to_seconds
 from holdgate.guards._guard import NOT_RUN, Approvers, Examination, Guard, Otherwise
@@ -62,6 +63,10 @@ class _Order(Guard):
 
     def _key(self, answer: Hold | Deny) -> Any:
         return self._identity
+
+    def _unrecorded(self, changes: Collection[Subject]) -> str:
+        unseen = [text for text in self._earlier.texts if not any(map(Matcher(text).reaches, changes))]
+        return f"{unseen[0]} has made no recorded change, and reads are not kept" if unseen else ""
 
     def _named(self) -> Iterable[tuple[Matcher, Iterable[str]]]:
         return [(self._tools, self._same), (self._earlier, self._same)]

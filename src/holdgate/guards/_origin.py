@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import product
 from typing import Any, NamedTuple
 
+from holdgate.core._decide import Subject
 from holdgate.core._errors import WiringError
 from holdgate.core._json import digest, plain
 from holdgate.core._text import quote
@@ -114,6 +115,9 @@ class Origin(Guard):
             if case.setting.thread is not None and case.matches(source.tool):
                 found = [None] if output is NOT_RUN else {_folded(comparable(v)) for v in source.values_in(output)}
                 yield from (Charge(_counter(case, text, value), prunable=True) for value in found)
+
+    def _unrecorded(self, changes: Collection[Subject]) -> str:
+        return "the ledger does not keep what had been said and read by the time of each call"
 
     def _named(self) -> Iterable[tuple[Matcher, Iterable[str]]]:
         return [(self._tools, self._arguments), *((source.tool, ()) for source in self._sources.values())]

@@ -53,9 +53,32 @@ class Reader:
         """The names of the gates that have recorded a call."""
         return self.database.column("SELECT DISTINCT gate FROM holdgate_calls")
 
-    def tools(self) -> list[str]:
-        """The names of the tools whose calls have been recorded."""
-        return self.database.column("SELECT DISTINCT tool FROM holdgate_calls")
+    def tools(self, *, started: bool = False) -> list[str]:
+        """The names of the tools whose calls have been recorded, or have `started` a change."""
+        which = "WHERE attempt IS NOT NULL GROUP BY tool || ''" if started else "GROUP BY tool"
+        return self.database.column(f"SELECT min(tool) FROM holdgate_calls {which}")
+
+    def calls_by_event(self, names: Collection[str], since: float | None) -> Iterator[tuple[float, str, Record]]:
+        """The events with these names in their order, each as its time, its name and its call as that stands now."""
+        query = f"""
+            SELECT {_FIELDS}, events.at, events.event, events.seq {_WITH_EVENTS}
+            WHERE events.seq > :after AND events.seq <= :after + {_PAGE} AND events.event IN :names
+            AND events.at >= :since ORDER BY events.seq
+        """
+        after = self.database.value("SELECT min(seq) - 1 FROM holdgate_events WHERE at >= :since", since=since or 0)
+        newest = self.database.value("SELECT max(seq) FROM holdgate_events")
+        for start in () if after is None else range(after, newest, _PAGE):
+            for row in self.database.rows(query, after=start, names=list(map(str, names)), since=since or 0):
+                yield row[-3], row[-2], record_of(row)
+
+    def proposals_since(self, since: float | None, gate: str | None) -> Iterator[Record]:
+        """The calls that were ever held, oldest first, read a page at a time."""
+        tests = ["seq > :after AND proposal AND created_at + 0 >= :since", *(["gate || '' = :gate"] if gate else [])]
+        query, after = f"{SELECT_CALLS} WHERE {' AND '.join(tests)} ORDER BY seq LIMIT {_PAGE}", 0
+        self.sweep()
+        while page := self._records(query, after=after, since=since or 0, gate=gate):
+            yield from page
+            after = page[-1].seq
 
     def find(
         self,

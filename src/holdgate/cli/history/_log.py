@@ -2,15 +2,13 @@
 
 import json
 import os
-import re
-from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 
 from holdgate.assemble._named import approvals_from
-from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption
+from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption, parse_time
 from holdgate.cli._output import Styled, emit, say
 from holdgate.cli._views import badge, call_text, local_time
 from holdgate.cli.history._turns import Turns
@@ -20,9 +18,6 @@ from holdgate.core._result import Status
 from holdgate.core._text import plural, shorten
 from holdgate.ledger._records import Event
 from holdgate.runtime.review._approvals import storage_of
-
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-
 
 _EXPLAINED = ("objected", "voted", "returned", "asked")
 
@@ -56,7 +51,7 @@ def log(
     ledger: LedgerOption = None,
 ) -> None:
     """Show what a coding agent did in this project, turn by turn. Elsewhere, or with a filter, show the audit trail."""
-    start, end = (None if text is None else _when(text) for text in (since, until))
+    start, end = (None if text is None else parse_time(text) for text in (since, until))
     settings = load_config(config)
     with approvals_from(settings, ledger) as approvals:
         if format is LogFormat.TEXT and not any([all, run, proposal, thread, gate, tool, status, by, principal]):
@@ -86,22 +81,13 @@ def prune(
     ledger: LedgerOption = None,
 ) -> None:
     """Delete old runs that have ended, with their audit events and undo records."""
-    moment = _when(before)
+    moment = parse_time(before)
     with approvals_from(load_config(config), ledger) as approvals:
         count = approvals.prune(moment, by=by)
     if format is Format.JSON:
         emit({"pruned": count, "before": moment.isoformat()})
     else:
         say(f"Pruned {plural(count, 'call')} that ended before {local_time(moment)}.")
-
-
-def _when(text: str) -> datetime:
-    try:
-        if span := re.fullmatch(r"(\d+)([smhdw])", text.strip()):
-            return datetime.now(UTC) - timedelta(**{_UNITS[span[2]]: int(span[1])})
-        return datetime.fromisoformat(text.strip()).astimezone()
-    except (ValueError, OverflowError):
-        raise typer.BadParameter(f"{text!r} is no time; write an age (30m, 2h, 7d) or a date (2026-08-21)") from None
 
 
 def _show_events(events: list[Event], last: int | None) -> None:

@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterat
 from datetime import datetime
 from functools import partial, wraps
 from itertools import islice, product
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
+from holdgate.config._load import load_config
 from holdgate.core._errors import ProposalError, WiringError
 from holdgate.core._json import is_empty
 from holdgate.core._result import ON_ITS_WAY, Status
@@ -39,6 +40,10 @@ from holdgate.runtime.review._decisions import (
 from holdgate.runtime.review._grants import change_grant
 from holdgate.runtime.review._hindrances import hindrances
 from holdgate.runtime.review._reviewers import check_eligible
+
+if TYPE_CHECKING:
+    from holdgate.runtime.review._replay import Replay
+    from holdgate.runtime.review._stats import Holds
 
 _FOUND = {"applied": "took effect", "failed": "took no effect"}
 _PAGE = 200
@@ -272,6 +277,21 @@ class Approvals:
         """The pauses that are in force."""
         return self._storage.ledger.pauses.present()
 
+    def stats(self, *, since: datetime | None = None, gate: str | None = None) -> "list[Holds]":
+        """What was held, by tool and by rule or guard, with how it was decided and how long it waited."""
+        from holdgate.runtime.review._stats import holds_of
+
+        return holds_of(self._storage.ledger.proposals_since(since.timestamp() if since else None, gate))
+
+    def replay(
+        self, config: str | os.PathLike[str], *, since: datetime | None = None, gate: str | None = None
+    ) -> "Replay":
+        """Judge the recorded calls by the rules and `[[guards]]` of a holdgate.toml. It imports and runs nothing."""
+        from holdgate.runtime.review._replay import replay
+
+        start = since.timestamp() if since else None
+        return replay(self._storage.ledger, load_config(config, runs_tools=True), start, gate)
+
     def forget(self, principal: str, *, by: str | None = None) -> int:
         """Erase a person's arguments, outputs, prompts and conversations. Returns how many calls they have made.
 
@@ -297,6 +317,7 @@ class Approvals:
     areject, areject_all, aredirect = _twin(reject), _twin(reject_all), _twin(redirect)
     agrant, arevoke, agrants = _twin(grant), _twin(revoke), _twin(grants)
     apause, aresume, apauses = _twin(pause), _twin(resume), _twin(pauses)
+    astats, areplay = _twin(stats), _twin(replay)
     aprune, aforget, aclose = _twin(prune), _twin(forget), _twin(close)
 
     async def __aenter__(self) -> Self:
