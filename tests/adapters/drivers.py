@@ -62,6 +62,7 @@ class Desk:
     """Its effects are lines of a file, so that those of every process count."""
 
     dies = False
+    raises = None
 
     def __init__(self, folder):
         self.path = folder / "effects"
@@ -105,6 +106,8 @@ class Desk:
             if body == "bounce":
                 raise ConnectionRefusedError("no such mailbox")
             self.write(f"email {ticket_id} {body}")
+            if self.raises:
+                raise self.raises
             if self.dies:
                 os.kill(os.getpid(), signal.SIGKILL)
             return "sent"

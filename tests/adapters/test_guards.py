@@ -3,10 +3,10 @@
 import agents
 import pytest
 
-from holdgate import HoldgateError, WiringError
+from holdgate import HoldgateError, InDoubt, WiringError
 from holdgate.guards import After, Budget, Deny, Guard, Hold, Needs, Origin
 from tests.adapters import drivers
-from tests.adapters.drivers import DUE, HIGH, STATUS, Answer, email
+from tests.adapters.drivers import CLOSE, DUE, HIGH, STATUS, Answer, email
 
 FOUR = [drivers.Plain, drivers.PydanticAI, drivers.OpenAIAgents, drivers.LangChain]
 CARL, DANA = {"user": "carl", "tickets": [1]}, {"user": "dana", "tickets": [2]}
@@ -154,3 +154,35 @@ def test_a_sub_agent_shares_thread_and_principal_and_its_task_is_no_prompt(inner
 
     [proposal] = inbox.pending()
     assert (desk.effects, proposal.principal, proposal.call.args["body"]) == (["email 1 asked"], "carl", "invented")
+
+
+@pytest.mark.slow
+@in_frameworks
+def test_a_confirm_button_is_the_principals_and_lifts_no_budget(agent, desk, inbox):
+    agent.options["guards"] = [Budget("send_email", 0, otherwise="hold")]
+    end = agent.resume(agent.start([CLOSE, email()]), Answer(approve=True))
+
+    end = agent.resume(end, Answer(approve=True))
+
+    assert (desk.effects, end.paused) == (["status 1 closed"], 1)
+    assert [event.by for event in inbox.log(principal="carl") if event.event == "approved"] == ["carl"]
+    inbox.approve(inbox.pending()[0], by="sam")
+    agent.resume(end)
+    assert desk.effects[1:] == ["email 1 hi"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("error", [InDoubt("the bank did not answer"), TimeoutError()])
+def test_a_call_in_doubt_keeps_its_budget_and_the_model_is_told(error, agent, desk, inbox):
+    agent.options["guards"], desk.raises = [Budget("send_email", 1)], error
+
+    end = agent.start([email("a")], [email("b")])
+
+    assert (desk.effects, inbox.proposals()[0].status, "In doubt" in end.heard[0]) == (["email 1 a"], "in_doubt", True)
+
+
+@pytest.mark.slow
+def test_a_secret_in_an_exception_does_not_reach_the_model(agent, desk):
+    desk.raises = RuntimeError("402 for https://bank.example/pay?key=fake-secret-1")
+
+    assert ["402" in text and "fake-secret" not in text for text in agent.start([email()]).heard] == [True]

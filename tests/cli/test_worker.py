@@ -72,3 +72,27 @@ def test_a_worker_that_is_told_to_stop_finishes_what_has_started_and_starts_no_m
     with Approvals(os.environ["HOLDGATE_LEDGER"]) as approvals:
         assert sorted(proposal.status for proposal in approvals.proposals()) == ["applied"] * 2 + ["approved"] * 3
     assert len(sent()) == 2
+
+
+@pytest.mark.slow
+def test_a_running_worker_follows_its_file_and_starts_nothing_while_that_is_broken(approve):
+    good = Path("holdgate.toml").read_text()
+    with load_gate() as gate, open("said", "w") as said:
+        held = gate.run([ToolCall("send", {"n": n}) for n in range(3)]).held
+        with subprocess.Popen([BIN / "holdgate", "worker", "--interval", "0.02"], stdout=said, stderr=said) as worker:
+            try:
+                gate.approvals.approve(held[0])
+                eventually(sent)
+                Path("holdgate.toml").write_text(f'{good}\n[permissions]\ndeny = ["*"]')
+                gate.approvals.approve(held[1])
+                eventually(lambda: gate.proposal(held[1]).status == "denied")
+                Path("holdgate.toml").write_text(f"{good}\n[permissions")
+                gate.approvals.approve(held[2])
+                eventually(lambda: "no call starts" in Path("said").read_text())
+                assert sent() == [0]
+                Path("holdgate.toml").write_text(good)
+                eventually(lambda: sent() == [0, 2])
+            finally:
+                worker.terminate()
+
+    assert worker.returncode == 0

@@ -14,11 +14,11 @@ from holdgate.config._locations import shown_url
 from holdgate.core._json import digest
 from holdgate.core._result import Status
 from holdgate.core._text import quote
+from holdgate.guards._objections import PRINCIPAL
 from holdgate.ledger._records import Event, Record
 from holdgate.ledger._trail import REMINDED
 from holdgate.runtime._memory import memory_key
 from holdgate.runtime._proposal import proposal_of
-from holdgate.runtime._quorum import PRINCIPAL
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.events._following import Subscription
 from holdgate.serve._slack._message import Click, message, note
