@@ -17,6 +17,7 @@ from holdgate.guards import Deny
 SAMPLE = """
 CREATE TABLE IF NOT EXISTS customers (name PRIMARY KEY, email);
 CREATE TABLE IF NOT EXISTS orders (id INTEGER PRIMARY KEY, customer, item, size, cents, refunded, note);
+CREATE TABLE IF NOT EXISTS credits (customer, cents);
 INSERT OR IGNORE INTO customers VALUES ('carl', 'carl@example.com'), ('dora', 'dora@example.com');
 INSERT OR IGNORE INTO orders VALUES
     (1, 'carl', 'Rain jacket', 'M', 12000, 0, ''),
@@ -76,6 +77,13 @@ def refund(ctx: Context[Shop], order_id: int, cents: Annotated[int, Field(gt=0)]
     if not ctx.state.query(sql, cents, order_id, cents):
         raise ToolError("that is more than is left of the order's price")
     return f"refunded ${cents / 100:.2f}"
+
+
+@tools.tool(tier=Tier.EXTERNAL_REVERSIBLE)
+def give_credit(ctx: Context[Shop], cents: Annotated[int, Field(gt=0)]) -> str:
+    """Settle a complaint with store credit."""
+    ctx.state.query("INSERT INTO credits VALUES (?, ?)", ctx.principal, cents)
+    return f"credited ${cents / 100:.2f}"
 
 
 @tools.tool(tier=Tier.EXTERNAL_REVERSIBLE)

@@ -68,7 +68,8 @@ def test_the_users_words_are_trusted_and_the_models_are_held(agent, desk, inbox)
 @pytest.mark.slow
 @pytest.mark.parametrize("call", [email(), STATUS])
 def test_a_call_that_a_guard_holds_only_when_it_is_taken_pauses_the_run(call, agent, desk, inbox):
-    agent.options["guards"] = [Guard(call[0], lambda ctx, call: Hold("it has a date now") if desk.effects else None)]
+    hold = Hold("it has a date now")
+    agent.options["guards"] = [Guard(call[0], lambda ctx, call: hold if desk.effects else None, needs={"principal": 1})]
 
     end = agent.start([DUE, call])
     assert (end.paused, len(inbox.pending()), desk.effects) == (1, 1, ["due 1 21.08."])

@@ -23,7 +23,7 @@ def test_the_hook_refuses_a_change_and_lets_a_read_pass(name, reach):
 
     assert (refused.word, "incident 7" in refused.reason, Path("a").exists()) == ("deny", True, False)
     assert agent.judge("ls").word != "deny"
-    assert (agent.judge("touch b").word == "deny") == (not reach)
+    assert (agent.judge("make").word == "deny") == (not reach)
     main(["resume"])
     agent.write("a", "x\n")
     assert Path("a").exists()

@@ -1,6 +1,8 @@
 """examples/shop keeps its policy. docs/guards.md shows what it prints."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from holdgate import load_gate
@@ -30,3 +32,15 @@ def test_the_shop_keeps_its_policy_against_a_model_that_keeps_trying():
 
     assert [(order["refunded"], order["size"]) for order in orders] == [(8000, "M"), (0, "S"), (0, "S")]
     assert [mail.read_text().splitlines()[0] for mail in Path("shop/data/outbox").iterdir()] == ["To: carl@example.com"]
+
+
+def test_the_customer_confirms_all_credit_and_a_supervisor_reviews_what_is_past_the_budget():
+    shutil.copytree(ROOT / "examples" / "shop", "shop", ignore=shutil.ignore_patterns("data", "__pycache__"))
+    with load_gate("shop/holdgate.toml") as gate, closing(sqlite3.connect("shop/data/shop.db")) as db:
+        for cents in (1500, 1000):
+            last = gate.approve(gate.execute("give_credit", {"cents": cents}, principal="carl"), by="carl")
+        assert db.execute("SELECT cents FROM credits").fetchall() == [(1500,)]
+
+        gate.approve(last, by="sam", roles=["supervisor"])
+
+        assert db.execute("SELECT cents FROM credits").fetchall() == [(1500,), (1000,)]

@@ -1,12 +1,7 @@
 """The tools behind the ledgers in `formats/`. Their contracts are stored there, so they may never change."""
 
-import subprocess
-from glob import escape, glob
-
 from holdgate import Arg, Capability, Context, Gate, ScalarSet, Tier, ToolSet
-from holdgate.config._locations import sqlite_path
 from holdgate.guards import Budget, Needs, Origin
-from holdgate.ledger.database._database import Database
 
 
 class Shop:
@@ -52,15 +47,3 @@ def bank(paid):
 
     budget = Budget("credit", 5000, amount="args.cents", per="1d", key="principal")
     return Gate(tools, name="bank", guards=[budget, Origin("credit", "to"), Needs("wire", {"supervisor": 2})])
-
-
-def everything_in(url):
-    """All that a ledger's tables hold, and for SQLite its files' bytes too."""
-    with Database(url).reading() as connection:
-        tables = ("calls", "events", "memory", "keys", "charges", "kept")
-        text = repr([connection.rows(f"SELECT * FROM holdgate_{table}") for table in tables])
-    if path := sqlite_path(url):
-        # In another process, since closing a database's file would drop this one's locks on it.
-        files = subprocess.run(["cat", *glob(f"{escape(path)}*")], capture_output=True, check=True)
-        text += files.stdout.decode("latin-1")
-    return text

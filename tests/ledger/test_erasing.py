@@ -10,7 +10,7 @@ from holdgate.guards import Budget, Origin
 from holdgate.ledger.database._database import Database
 from holdgate.models import AgentLoop
 from holdgate.testing import ScriptedModel
-from tests.ledger.stored import everything_in
+from tests.ledger.contents import everything_in
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from holdgate import Approvals, Gate, ToolCall
+from holdgate import Approvals, Gate, Registry, Tool, ToolCall
 from holdgate.ledger._ledger import Ledger
 from holdgate.ledger._search import Audience, Search, Searcher
 from holdgate.ledger.database._database import FORMAT
@@ -80,6 +80,16 @@ def test_waiting_calls_run_once_with_their_stored_arguments(gate, shop):
 
     assert statuses(results) == ["applied"] * 3
     assert shop.sent == ["approved", "held", "hunter2-é"]
+
+
+def test_a_waiting_call_outlasts_an_upgrade_that_changes_its_description(gate, shop, ledger):
+    held = next(each for each in gate.pending() if each.call.args == {"to": "held"})
+    send = gate.tools.get("send")
+    reworded = Registry([Tool(send.capability.replace(description="Send it."), send.handler)])
+
+    with Gate(reworded, state=shop, ledger=ledger, name="shop") as new:
+        assert new.run([held.call], thread=held.thread).results[0].proposal_id == held.id
+        assert (new.approve(held).status, shop.sent) == ("applied", ["held"])
 
 
 def test_keys_grants_and_undo_records_still_count(gate, shop):

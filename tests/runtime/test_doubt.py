@@ -12,7 +12,7 @@ import requests
 
 from holdgate import Gate, InDoubt, Tier, ToolError, ToolSet
 from holdgate.guards import Budget
-from tests.ledger.stored import everything_in
+from tests.ledger.contents import everything_in
 
 
 def bank(fail, paid, tier=Tier.REVERSIBLE, **options):

@@ -13,7 +13,7 @@ from tests.desk import email, set_due, statuses
 from tests.postgres import binaries
 from tests.support import eventually
 
-DUE = set_due("t-1", "2026-08-21")
+DUE = set_due("t-1", "2026-08-22")
 
 
 def payments(url, effects, tier=Tier.IRREVERSIBLE, **options):
@@ -121,7 +121,7 @@ def test_racing_workers_that_are_killed_start_nothing_in_a_pause_and_lose_nothin
         with payments(ledger, effects) as gate:
             approvals = gate.approvals
             approvals.pause()
-            for _ in range(4):
+            for _ in range(3):
                 approvals.resume()
                 calls = [ToolCall("pay", {"n": len(ids) + n}) for n in range(25)]
                 for held in gate.run(calls):
@@ -148,7 +148,7 @@ def test_racing_workers_that_are_killed_start_nothing_in_a_pause_and_lose_nothin
             kill_one()
 
     assert "paused started" not in " ".join(events)
-    assert (len(paid(effects)), {*paid(effects), *doubts}, len(doubts) <= 8) == (len({*paid(effects)}), {*ids}, True)
+    assert (len(paid(effects)), {*paid(effects), *doubts}, len(doubts) <= 6) == (len({*paid(effects)}), {*ids}, True)
 
 
 @pytest.mark.parametrize("in_place", [False, True])

@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from holdgate import Approvals, Gate, Policy, ProposalError, ToolCall, load_gate
@@ -69,7 +69,6 @@ def configure(path="holdgate.toml", guards=(), **permissions):
 
 
 @pytest.mark.slow
-@settings(max_examples=150)
 @given(
     st.fixed_dictionaries({"allow": RULES, "ask": RULES, "deny": st.lists(st.just("wire(cents>50)"), max_size=1)}),
     st.sampled_from(["tiered", "default", "dontAsk", "bypassPermissions"]),

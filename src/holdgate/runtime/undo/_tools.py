@@ -29,6 +29,8 @@ async def undo_by_tool(
         return tried_before(record, tried[-1])
     if record.status is not Status.APPLIED:
         raise NotUndone(Status.SKIPPED, f"it is {record.status}, so its effect is unknown")
+    if record.request.get("forgotten"):
+        raise NotUndone(Status.SKIPPED, "its principal was forgotten, and its arguments with them")
     if (entry := catalog_of(setup.tools).exact.get(record.tool)) is None:
         raise NotUndone(Status.SKIPPED, f"this gate has no tool {record.tool}")
     if entry.tool.undo is not None and record.ending.get("output_cut"):
