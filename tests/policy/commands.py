@@ -11,6 +11,8 @@ def _lines(text):
 _CASES = [json.loads(line) for line in (Path(__file__).parent / "shell-commands.jsonl").read_text().splitlines()]
 
 READERS = [case["command"] for case in _CASES if case["read_only"]] + _lines(r"""
+git reflog expire --dry-run --all
+git verify-pack -v a.idx
 git status && echo "---" && pwd
 ls x 2>/dev/null || echo none
 timeout 5 git log
@@ -318,6 +320,13 @@ holdgate pending
 """)
 
 DESTROYERS = _lines(r"""
+pnpm drizzle-kit push --force
+pnpm --filter api drizzle-kit push --force
+yarn workspace api prisma migrate reset
+bun rimraf build
+echo 'DROP DATABASE maps' | psql
+printf 'select 1;\ndrop table t;' | tee log.sql | docker exec -i db psql
+git reflog expire --dry-run --no-dry-run --all
 rm -rf build
 rm -fR build
 rm build --recur

@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 from pathlib import Path
 
 from holdgate.core._decide import Scope, Subject, decide
@@ -35,3 +36,22 @@ def write(path, content=""):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(content if isinstance(content, str) else json.dumps(content, indent=2))
     return path.absolute()
+
+
+def git(*words):
+    return subprocess.run(["git", *map(str, words)], check=True, capture_output=True, text=True).stdout
+
+
+def commit_all():
+    git("add", "-A")
+    git("commit", "-qm", "Work", "--allow-empty")
+
+
+def make_repository(files):
+    """Make the present folder a repository that has committed these files, with a remote that is never reached."""
+    write("~/.gitconfig", "[user]\nname = Dev\nemail = dev@example.com\n")
+    git("init", "-q", "--initial-branch=main", "--template=")
+    git("remote", "add", "origin", "git@github.com:acme/shop.git")
+    for path, text in files.items():
+        write(path, text)
+    commit_all()

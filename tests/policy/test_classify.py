@@ -1,12 +1,15 @@
 import gzip
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import holdgate
 from holdgate import Tier
 from holdgate.policy import classify_command
 from holdgate.policy._shell._programs._spec import flag_table
@@ -131,3 +134,9 @@ def test_a_policy_loads_no_parser_until_a_command_needs_it():
     code = "import sys; from holdgate.policy import Policy; Policy(deny=['Bash(rm *)']); print(sorted(sys.modules))"
 
     assert "tree_sitter" not in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+def test_no_expression_is_possessive():
+    """Python 3.11.2, the first of Debian 12, matches those wrongly."""
+    for path in Path(holdgate.__file__).parent.glob("policy/**/*.py"):
+        assert not re.search(r"[\])][*+?]\+|\\[a-z][*+]\+|\(\?>", path.read_text()), path

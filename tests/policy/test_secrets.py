@@ -1,13 +1,17 @@
 import os
 import random
+import subprocess
 
 import pytest
 
+from holdgate import Tier
+from holdgate.core._decide import Subject
 from holdgate.policy import Policy
 from holdgate.policy._files._secret_values import MaskedStream, SecretMask, mask_for
 from holdgate.policy._files._secrets import is_secret_name
+from holdgate.policy._leaks._patterns import may_match
 from holdgate.policy._policy import rulebook_of
-from tests.policy.support import here, write
+from tests.policy.support import BASH, READ, git, here, judge, make_repository, write
 
 
 @pytest.mark.parametrize("name", "KEY OPENAI_API_KEY GH_TOKEN PGPASSWORD dbPassword _authToken SECRET_KEY_BASE".split())
@@ -52,3 +56,172 @@ def test_a_stream_is_masked_alike_however_it_is_cut():
 
 def test_a_stream_holds_back_nothing_that_cannot_be_a_secret():
     assert MaskedStream(SecretMask(["fake-secret"])).feed(b"tests ... fake") == b"tests ... "
+
+
+@pytest.fixture
+def project():
+    make_repository({".gitignore": ".env\n", "src/a.py": "KEY = 1\n", "private/plan.txt": "merge with Acme\n"})
+    write(".env", "API_KEY=fake-secret-1\n")
+
+
+def asks(command, subject=BASH, **rules):
+    return judge(subject, command, **rules).effect == "caution"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "grep -rn KEY .",
+        "grep -ri 'nothing\\|api.key'",
+        "grep -rv nothing .",
+        "grep -rE '(absent)?KEY' .",
+        "cd src && grep -R -e KEY ..",
+        "rg -uu KEY",
+        "rg -g '*env*' KEY",
+        "find . -type f -exec cat {} +",
+        "find . -name '*.py' -o -type f | xargs grep KEY",
+        "grep -rl KEY . | xargs head",
+        'ls -A | while read f; do cat "$f"; done',
+        "diff -rN . src",
+        "git grep --no-index KEY",
+    ],
+)
+def test_a_search_that_would_print_a_secret_asks(project, command):
+    assert asks(command)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "grep -rn TODO .",
+        "grep -rn 'def .*(self)\\|class [A-Z]' .",
+        "grep -rn KEY src",
+        "grep -rl KEY .",
+        "grep -rn KEY --include='*.py' .",
+        "grep -rn KEY --exclude=.env .",
+        "rg KEY",
+        "rg --hidden -g '*.{py,ts}' KEY",
+        "rg --hidden KEY",
+        "git grep KEY",
+        "git ls-files | xargs cat",
+        "find . -name '*.py' -o -name '*.md' | xargs cat",
+        "find . -type f | xargs grep TODO",
+        "find . -type f | xargs wc -l",
+        "git log -p",
+    ],
+)
+def test_other_searches_stay_unasked(project, command):
+    assert judge(BASH, command).verdict == "apply"
+
+
+def test_a_search_or_a_patch_asks_before_it_prints_a_denied_file(project):
+    write("private/plan.txt", "merge with Acme in May\n")
+    rules = {"deny": ["Read(private/**)"]}
+
+    for command in ("grep -r Acme .", "rg merge", "git grep -i acme", "git diff", "git show", "git log -p -1"):
+        assert asks(command, **rules), command
+        assert not asks(command)
+    for command in ("rg TODO", "git diff --stat", "git diff src", "git show HEAD:src/a.py", "git log --oneline"):
+        assert not asks(command, **rules), command
+
+
+def test_the_grep_tool_is_judged_like_a_search(project):
+    grep = Subject(("Grep",), Tier.READ_ONLY)
+
+    assert not asks({"pattern": "KEY"}, grep)
+    assert asks({"pattern": "KEY", "glob": "*"}, grep)
+    assert asks({"pattern": "Acme"}, grep, deny=["Read(plan.txt)"])
+    assert not asks({"pattern": "Acme", "output_mode": "count"}, grep, deny=["Read(plan.txt)"])
+
+
+@pytest.mark.slow
+def test_a_pattern_that_is_said_not_to_match_does_not_match_in_grep():
+    chance = random.Random(2)
+    pieces = [
+        *"abc.*?+|()^$",
+        "\\|",
+        "\\(",
+        "\\)",
+        "\\?",
+        "{0}",
+        "\\{0,1\\}",
+        "[a|]",
+        "[^b]",
+        "\\w",
+        "\\b",
+        "ab",
+        "\\.",
+    ]
+    texts = [write(f"{number}", "".join(chance.choices("abc.|", k=3)) + "\n") for number in range(30)]
+    ruled_out = 0
+    for _ in range(300):
+        pattern = "".join(chance.choices(pieces, k=chance.randint(1, 6)))
+        silent = [path for path in texts if not may_match([pattern], path.read_text())]
+        ruled_out += len(silent)
+        for dialect in ("-G", "-E") if silent else ():
+            assert not subprocess.run(["grep", dialect, "-e", pattern, *silent], capture_output=True).stdout, pattern
+    assert ruled_out > 1000
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "env",
+        "printenv | sort | grep -i openai",
+        "set",
+        "export -p",
+        "printenv OPENAI_API_KEY",
+        "echo $OPENAI_API_KEY",
+        'echo "${GH_TOKEN:0:4}"',
+        'copy="$GH_TOKEN"; echo "is $copy"',
+        "cat <<END\n$DB_PASSWORD\nEND",
+        "jq -n env",
+        "awk 'BEGIN { print ENVIRON[\"GH_TOKEN\"] }'",
+        "gh auth token",
+    ],
+)
+def test_printing_a_variable_that_looks_secret_asks(command, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "fake-secret-2")
+
+    assert asks(command, allow=["Bash"])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo $PORT $HOME",
+        "printenv PATH",
+        "env | grep ^GOFLAGS",
+        "env | cut -d= -f1",
+        '[ -n "$GH_TOKEN" ] && echo "${GH_TOKEN:+set} ${#GH_TOKEN}"',
+        "for key in a b; do echo $key; done",
+        "echo '$GH_TOKEN'",
+        "jq .env package.json",
+        'curl -H "Authorization: $GH_TOKEN" example.com',
+    ],
+)
+def test_other_uses_of_variables_stay_unasked(command, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "fake-secret-2")
+
+    assert judge(BASH, command, allow=["Bash"]).verdict == "apply"
+
+
+def test_printing_a_remotes_password_asks(project):
+    assert not asks("git remote -v")
+    git("remote", "set-url", "origin", "https://dev:fake-secret-3@example.com/a/b")
+    assert asks("git remote -v")
+
+
+@pytest.mark.parametrize("command", ["cat .env; echo (", "echo $GH_TOKEN (", "cat ~/.ssh/id_rsa <> x; ("])
+def test_a_command_that_cannot_be_read_is_not_rehearsed_if_it_may_name_a_secret(command):
+    rehearsing = BASH._replace(rehearses=lambda scope: True)
+
+    assert judge(rehearsing, "cat a.txt; echo (").effect == "rehearse"
+    assert judge(rehearsing, command).verdict == "propose"
+
+
+@pytest.mark.parametrize(
+    "path", ["Library/Keychains/login.keychain-db", "Library/Application Support/Google/Chrome/Default/Cookies"]
+)
+def test_the_secrets_of_macos_are_known(path):
+    assert "may hold secrets" in judge(READ, f"~/{path}", additional_directories=["~"]).reason

@@ -35,6 +35,8 @@ class Scope(NamedTuple):
     """Folders in which a coding agent keeps its own work. Reading them is no reason to ask."""
     roams: bool = False
     """Reading outside the working folders is no reason to ask."""
+    zsh: bool = False
+    """Whether zsh may be what runs a command."""
 
 
 class Subject(NamedTuple):
@@ -55,15 +57,18 @@ class Subject(NamedTuple):
     with_defaults: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
     """The arguments as the tool will get them, so that leaving one out evades no rule."""
     consented: bool = False
-    """Whether the user consents that what can be undone runs unasked. The door must then heed `needs_checkpoint`."""
+    """Whether the user consents to fewer questions, so that it may read more places."""
+    checkpoints: bool = False
+    """Whether a command may also run unasked on a proof from its text. The door must then heed `needs_checkpoint`."""
 
 
 class Finding(NamedTuple):
     """What a policy has to say about one call."""
 
     tier: Tier
-    effect: Literal["deny", "ask", "caution", "allow", "rehearse", "checkpoint"] | None = None
-    """The strongest that applies. A caution, such as a secret file, asks only where the call would have run."""
+    effect: Literal["deny", "ask", "caution", "outside", "allow", "rehearse", "checkpoint"] | None = None
+    """The strongest that applies. A caution, such as a secret file, asks only where the call would have run. So
+    does a read `outside` the places that consent opens, which the hook leaves to its host."""
     reason: str = ""
     rule: str | None = None
     source: str | None = None
@@ -204,7 +209,7 @@ def weigh(finding: Finding, mode: str) -> Decision:
     usual = _TABLE[mode][tier]
     if effect == "deny":
         verdict = Verdict.DENY
-    elif effect == "ask" or (effect == "caution" and usual.verdict is Verdict.APPLY):
+    elif effect == "ask" or (effect in ("caution", "outside") and usual.verdict is Verdict.APPLY):
         verdict = Verdict.PROPOSE
     elif effect == "allow" and tier is not Tier.IRREVERSIBLE and (mode != "plan" or usual.verdict is Verdict.APPLY):
         verdict = Verdict.APPLY

@@ -1,5 +1,6 @@
 """Judging the calls of a coding agent, whose tools are its own to verify and to run."""
 
+import os
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
@@ -25,8 +26,19 @@ def host_subject(name: str) -> Subject:
 
 
 class HostJudge(Judge[HostTool]):
-    def __init__(self, rulebook: Rulebook, scope: Scope, *, rehearses: bool = False) -> None:
-        self.permissions, self.scope, self._rehearses = rulebook, scope, rehearses
+    """`consented`, `checkpoints` and `rehearses` become the fields of each call's `Subject`."""
+
+    def __init__(
+        self,
+        rulebook: Rulebook,
+        scope: Scope,
+        *,
+        consented: bool = False,
+        checkpoints: bool = False,
+        rehearses: bool = False,
+    ) -> None:
+        self.permissions, self.scope = rulebook, scope
+        self._consented, self._checkpoints, self._rehearses = consented, checkpoints, rehearses
         self.guards: Callable[[list[JudgedCall[HostTool]]], Awaitable[list[JudgedCall[HostTool]]]] | None = None
 
     async def guard(self, calls: list[JudgedCall[HostTool]]) -> list[JudgedCall[HostTool]]:
@@ -43,11 +55,23 @@ class HostJudge(Judge[HostTool]):
 
     def _subject(self, name: str) -> Subject:
         """Whether this system can rehearse shows when it is tried. To ask beforehand would cost as much."""
-        subject = host_subject(name)
-        return subject._replace(rehearses=lambda scope: True) if self._rehearses and name == "Bash" else subject
+        subject = host_subject(name)._replace(consented=self._consented)
+        if name != "Bash":
+            return subject
+        return subject._replace(checkpoints=self._checkpoints, rehearses=(lambda _: True) if self._rehearses else None)
 
 
 def names_its_target(call: ToolCall) -> bool:
     """Whether a call says which command, file or address it is about."""
     name = call.name.casefold()
     return name in SEARCHES or (name in KINDS and call.args.get(KINDS[name][1]) is not None)
+
+
+def may_run_zsh(host: str, call: ToolCall) -> bool:
+    """Whether zsh may be what runs a command. Gemini CLI always takes bash, and the others take the user's shell."""
+    own = os.environ.get("CLAUDE_CODE_SHELL") if host == "claude" else None
+    shell = os.path.basename(str(call.args.get("shell") or own or os.environ.get("SHELL", "")))
+    if host == "gemini" or "bash" in shell:
+        return False
+    # In place of a shell that they cannot use, such as fish, they may take either.
+    return "zsh" in shell or os.path.exists("/bin/zsh")

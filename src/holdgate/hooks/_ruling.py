@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from holdgate.core._call import ToolCall
-from holdgate.core._decide import Decision, Verdict, is_provisional
+from holdgate.core._decide import Decision, Verdict, is_provisional, needs_checkpoint
 from holdgate.core._errors import HoldgateError, InvalidProgram
 from holdgate.core._prepared import UNREAD, PreparedCall, Reading
 from holdgate.core._program import Program
@@ -11,7 +11,7 @@ from holdgate.core._steps import judge
 from holdgate.core._sync_async import finish
 from holdgate.core._tiers import Tier
 from holdgate.hooks._host import Word
-from holdgate.hooks._judge import HostJudge, names_its_target
+from holdgate.hooks._judge import HostJudge, may_run_zsh, names_its_target
 from holdgate.hooks._options import HookOptions
 from holdgate.hooks._session import AgentSession
 from holdgate.policy._files._places import host_work_folders
@@ -74,6 +74,7 @@ class Rules:
         self.asks_nobody = "dontAsk" in (hosts, self.mode)
         self.rulebook = self.gathered.rulebook(self.mode)
         self.scope = session.scope._replace(host_files=host_work_folders(), roams=hosts == "bypassPermissions")
+        self.scope = self.scope._replace(zsh=may_run_zsh(session.by, event.call))
         # A call that the host asks about was guarded and counted just before.
         self.guarded = event.moment == "before"
 
@@ -82,9 +83,18 @@ class Rules:
         """The rules for a rehearsal's changes. To ask for rehearsals is to consent to what is reversible."""
         return self.gathered.rulebook("acceptEdits")
 
-    def rule(self, *, rehearses: bool = False) -> Ruling:
-        """Raises `HoldgateError` for a call that cannot be judged."""
-        by = HostJudge(self.rulebook, self.scope, rehearses=rehearses and not self.asks_nobody)
+    def rule(self, *, rehearses: bool = False, checkpoints: bool = False) -> Ruling:
+        """Raises `HoldgateError` for a call that cannot be judged.
+
+        With `checkpoints` the caller heeds `needs_checkpoint`, and rules again if the checkpoint falls short.
+        """
+        by = HostJudge(
+            self.rulebook,
+            self.scope,
+            consented=self.options.consents,
+            checkpoints=checkpoints and self.options.consents and not self.asks_nobody,
+            rehearses=rehearses and not self.asks_nobody,
+        )
         guards = self.session.guards if self.guarded else None
         if guards and guards.reach(self.event.parts):
             by.has_guards, by.guards = True, guards.judge
@@ -92,9 +102,10 @@ class Rules:
         if guards and by.has_guards and guards.take_notice():
             ruling.guards, ruling.objections = guards, guards.objections()
         if ruling.objections:
-            if rehearses:  # An approval would run the command for real, so that is what it must be about.
+            # An approval would run the command for real, whatever its checkpoint holds. That is what it must be about.
+            if rehearses or checkpoints:
                 return self.rule()
-            unguarded = self._strictest(HostJudge(self.rulebook, self.scope))
+            unguarded = self._strictest(self._plain_judge(self.rulebook))
             if unguarded.word == "deny":
                 return unguarded
             if unguarded.word == ruling.word:
@@ -103,7 +114,7 @@ class Rules:
             # There the host has a classifier look at what a broad rule would let through.
             narrow = gather(self.session.config, self.session.start)
             narrow.drop_broad_allows()
-            if self._strictest(HostJudge(narrow.rulebook(self.mode), self.scope)).word != "allow":
+            if self._strictest(self._plain_judge(narrow.rulebook(self.mode))).word != "allow":
                 ruling.word = None
         if ruling.word == "ask" and self.asks_nobody:
             ruling.word, ruling.reason = "deny", f"{ruling.reason}, and dontAsk mode asks nobody"
@@ -116,6 +127,9 @@ class Rules:
         self.scope = self.scope._replace(grants=grants)
         ruling = self.rule()
         return ruling if ruling.word == "allow" and ruling.decision.rule in grants else None
+
+    def _plain_judge(self, rulebook: Rulebook) -> HostJudge:
+        return HostJudge(rulebook, self.scope, consented=self.options.consents)
 
     def _strictest(self, by: HostJudge) -> Ruling:
         try:
@@ -153,6 +167,8 @@ def _word(decision: Decision, proven: bool) -> Word | None:
         return "deny"
     if is_provisional(decision):
         return None
+    if needs_checkpoint(decision):
+        return "allow" if decision.tier is Tier.REVERSIBLE else None
     if decision.effect in ("ask", "caution") or decision.tier is Tier.IRREVERSIBLE:
         return "ask"
     if decision.verdict is Verdict.APPLY and (decision.rule or (proven and decision.tier is Tier.READ_ONLY)):

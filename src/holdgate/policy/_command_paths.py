@@ -20,11 +20,21 @@ _ESCAPED = r"\[([*?\[~])\]"
 
 
 class PathFinder:
-    """Turns the words of one command, which starts in `cwd`, into paths."""
+    """Turns the words of one command, which starts in `cwd`, into paths. With `zsh`, `**` spans folders."""
 
-    def __init__(self, cwd: str) -> None:
-        self._globs = Globs()
+    def __init__(self, cwd: str, *, zsh: bool = False, trusts_moves: bool = True) -> None:
+        self._cwd, self._zsh, self._trusts_moves = cwd, zsh, trusts_moves
+        self._globs = Globs(recursive=zsh)
         self._folders_after: dict[tuple[FolderMove, ...], list[str | None]] = {(): [cwd]}
+
+    def doubting_moves(self) -> "PathFinder":
+        """A finder to which any `cd` may have failed."""
+        return PathFinder(self._cwd, zsh=self._zsh, trusts_moves=False)
+
+    def entered(self, moves: tuple[FolderMove, ...]) -> list[str]:
+        """The existing folders that these moves lead through."""
+        steps = (folder for count in range(len(moves)) for folder in self.folders(moves[: count + 1]))
+        return [folder for folder in steps if folder and os.path.isdir(folder)]
 
     def paths(self, word: Word, folder: str) -> list[str] | None:
         """The files that a word names now, or None if that cannot be found out quickly."""
@@ -41,7 +51,7 @@ class PathFinder:
     def folders(self, moves: tuple[FolderMove, ...]) -> list[str | None]:
         """Where the shell may be after these moves. None is a folder that cannot be known."""
         if moves not in self._folders_after:
-            to, certain = moves[-1]
+            to, certain = moves[-1].to, moves[-1].certain and self._trusts_moves
             after: list[str | None] = []
             for folder in self.folders(moves[:-1]):
                 known = UNKNOWN not in to.shape and (folder is not None or to.shape.startswith(("/", "~")))
@@ -81,9 +91,11 @@ class NamedChanges(NamedTuple):
     """The folders in which its changing parts run, after `cd` or `git -C`."""
 
 
-def named_changes(text: str, cwd: str, programs: Mapping[str, ProgramSpec] | None = None) -> NamedChanges:
+def named_changes(
+    text: str, cwd: str, programs: Mapping[str, ProgramSpec] | None = None, *, zsh: bool = False
+) -> NamedChanges:
     """Read from a shell command what its checkpoint must look at. Nothing is run."""
-    commands, finder = analyse(text, programs or {}), PathFinder(cwd)
+    commands, finder = analyse(text, programs or {}), PathFinder(cwd, zsh=zsh)
     written: list[str] = []
     removed: list[str] = []
     handed, folders = [], []

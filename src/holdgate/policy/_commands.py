@@ -9,9 +9,11 @@ from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.policy._command_paths import MOST_FILES, PathFinder
 from holdgate.policy._files._git import has_branch
-from holdgate.policy._files._judge import WRITES, Files, by_rule, strongest
-from holdgate.policy._files._places import in_temporary_folder, is_hidden_store
+from holdgate.policy._files._judge import CAUTIONS, WRITES, Files, by_rule, strongest
+from holdgate.policy._files._places import cache_folders, in_temporary_folder, is_hidden_store
 from holdgate.policy._files._secrets import is_secret
+from holdgate.policy._leaks._commands import LeakReview
+from holdgate.policy._rules._paths import inside
 from holdgate.policy._rules._rule import Rule
 from holdgate.policy._shell._classify import analyse, classify
 from holdgate.policy._shell._model import UNKNOWN, FileAccess, FolderMove, Invocation, Word
@@ -33,11 +35,15 @@ class CommandReview:
         self._own_output: set[str] = set()
         self._alone = False
         """Whether only one command changes anything, so that it meets the file system as it is now."""
-        self._finder = PathFinder(files.cwd)
+        self._finder = PathFinder(files.cwd, zsh=files.zsh)
+        self._commands: list[Invocation] = []
+        self._objections: list[Finding] = []
+        """What rules, places and secrets say against the command, whatever its tier."""
         self._judged: dict[tuple[str, str, str, bool], Finding] = {}
 
     def run(self, text: str, programs: Mapping[str, ProgramSpec], unconfined: bool) -> Finding:
-        commands = self._analyse(text, programs, unconfined)
+        self._commands = commands = self._analyse(text, programs, unconfined)
+        leaks = LeakReview(self._files, self._finder, commands)
         self._alone = len([command for command in commands if command.tier is not Tier.READ_ONLY]) == 1
         tier, reason, part = classify(commands)
         findings = [Finding(tier, None, reason, part=part), *self._restrictions(text, commands)]
@@ -55,16 +61,20 @@ class CommandReview:
                 findings.append(Finding(tier, "caution", command.doubt, part=command.text))
             if command.git_at is not None and not exact:
                 findings += self._planted_repositories(command.text, command.git_at)
+            if not exact and (leak := leaks.of(command)):
+                findings.append(leak)
+                self._pries = True
             everything = bool(whole or self._blanket)
             for access, found in self._places(command, everything, operands=bool(permit or command.covered)):
                 if found.effect == "allow":
                     permits.append(found)
-                elif found.effect == "caution" and exact and not found.rule:
+                elif found.effect in CAUTIONS and exact and not found.rule:
                     continue
                 elif found.effect or found.tier is Tier.IRREVERSIBLE:
                     findings.append(found)
                 elif access.redirect and access.use in WRITES and not everything and not self._edit_runs(found):
                     lacking = lacking or found._replace(tier=tier)
+        self._objections = findings[1:]
         if tier is not Tier.IRREVERSIBLE and lacking:
             findings.insert(0, lacking)
         elif permits and not lacking:
@@ -73,15 +83,49 @@ class CommandReview:
         self.rehearsable = self._may_rehearse(commands, found)
         return found._replace(volatile=any(command.accesses or command.git_at is not None for command in commands))
 
+    def proven(self, found: Finding) -> Finding:
+        """What becomes of the finding of `run` if a checkpoint is taken, and the text proves that it is enough."""
+        settled = found.tier is Tier.READ_ONLY or (found.effect == "allow" and found.tier is not Tier.IRREVERSIBLE)
+        objected = [each for each in self._objections if each.effect != "outside"]
+        if settled or objected:
+            return found
+        from holdgate.policy._consent._effects import Unproven
+        from holdgate.policy._consent._proof import prove
+
+        try:
+            proof = prove(self._commands, self._files, self._finder)
+        except Unproven as why:
+            told = why.args and found.tier is Tier.IRREVERSIBLE
+            return found._replace(reason=f"{found.reason}, and {why}") if told else found
+        if proof.whole and not self._objections:
+            reason = "its checkpoint holds all that it changes" if proof.paths else "it reads the project's own remote"
+            return Finding(Tier.REVERSIBLE, "checkpoint", reason, volatile=True, must_hold=proof.paths)
+        if found.tier is not Tier.IRREVERSIBLE or (self._objections and self._mode == "bypassPermissions"):
+            return found
+        reason = "its checkpoint holds what it destroys, but it does more than that"
+        return Finding(Tier.EXTERNAL_REVERSIBLE, "checkpoint", reason, volatile=True, must_hold=proof.paths)
+
     def _analyse(self, text: str, programs: Mapping[str, ProgramSpec], unconfined: bool) -> list[Invocation]:
         """The commands, with what their text alone does not show."""
-        commands = analyse(text, programs)
+        commands = analyse(text, programs, zsh=self._files.zsh)
+        if any(command.program in ("zsh", "shopt") for command in commands):
+            self._finder = PathFinder(self._files.cwd, zsh=True)
         for command in commands:
+            if self._files.consented and command.git_at is not None and self._in_scratch_repository(command.git_at):
+                command.changes("git obeys the settings of a repository in a temporary folder or a cache")
             if unconfined:
                 command.changes("it asks to run outside the sandbox")
             if command.discards and (path := next(self._discarded(command), None)):
                 command.destroys(f"git checkout discards the changes to {quote(path)} that are not committed")
         return commands
+
+    def _in_scratch_repository(self, moves: tuple[FolderMove, ...]) -> bool:
+        """Whether git works where a command may have laid out a repository unasked, with settings that run programs."""
+        away = [os.path.realpath(folder) for folder in self._finder.folders(moves) if folder]
+        away = [folder for folder in away if not self._files.holds(folder)]
+        return any(
+            in_temporary_folder(folder) or any(inside(folder, top) for top in cache_folders()) for folder in away
+        )
 
     def _may_rehearse(self, commands: Sequence[Invocation], found: Finding) -> bool:
         if found.tier is Tier.READ_ONLY or found.effect in ("deny", "ask", "allow"):
@@ -100,7 +144,7 @@ class CommandReview:
             self._pries = self._pries or (found.tier > Tier.REVERSIBLE and is_hidden_store(path))
             if access.redirect and in_temporary_folder(path) and not is_secret(path):
                 self._own_output.add(path)
-        elif found.effect == "caution" and not found.rule and not command.text.startswith("cd "):
+        elif found.effect in CAUTIONS and not found.rule and not command.text.startswith("cd "):
             self._pries = self._pries or path not in self._own_output
 
     def _discarded(self, command: Invocation) -> Iterator[str]:

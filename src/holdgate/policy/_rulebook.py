@@ -10,7 +10,7 @@ from holdgate.core._errors import WiringError
 from holdgate.core._json import digest
 from holdgate.core._text import quote, suggest
 from holdgate.core._tiers import Tier
-from holdgate.policy._files._judge import Files, by_rule, strongest
+from holdgate.policy._files._judge import CAUTIONS, Files, by_rule, strongest
 from holdgate.policy._rules._agent_tools import FAMILY, IN_BACKGROUND, KINDS, MAIN_ARGUMENT, SEARCHES, UNCONFINED
 from holdgate.policy._rules._domains import domain_matches, host_of
 from holdgate.policy._rules._rule import EFFECTS, Rule, RuleOrigin, parse_rule, server_of
@@ -125,14 +125,16 @@ class Rulebook:
         elif reach.kind == "shell":
             from holdgate.policy._commands import CommandReview
 
-            review = CommandReview(reach.patterns, self._files(reach, scope), self.mode, allowed)
+            review = CommandReview(reach.patterns, self._files(reach, scope, subject), self.mode, allowed)
             findings = [review.run(target, self.programs, bool(args.get(UNCONFINED)))]
             unrestricted = found is allowed
             if unrestricted and review.rehearsable and self._rehearses(subject, args, scope):
                 return _PROVISIONAL
+            if unrestricted and subject.checkpoints and self._lets_undoable_run(args):
+                findings = [review.proven(findings[0])]
             allowed = None
         else:
-            files = self._files(reach, scope)
+            files = self._files(reach, scope, subject)
             paths = {target, os.path.expanduser(target)}
             if picker and isinstance(args.get(picker), str):
                 paths.add(os.path.join(target, os.path.expanduser(args[picker])))
@@ -140,24 +142,32 @@ class Rulebook:
             judged = [files.judge(p, "written" if reach.kind == "edit" else "name" if lists else "file") for p in paths]
             findings = [each for each in judged if each.effect != "allow"] or judged
             if allowed:
-                findings = [each._replace(effect=None) if each.effect == "caution" else each for each in findings]
+                findings = [each._replace(effect=None) if each.effect in CAUTIONS else each for each in findings]
+            if picker and not lists:
+                from holdgate.policy._leaks._searched_files import leak_by_tool
+
+                findings += filter(None, [leak_by_tool(files, target, args)])
         if found and findings and (allowed or found.effect != "allow"):
             findings.insert(0, found._replace(tier=Tier.READ_ONLY))
         return strongest(findings) if findings else None
 
     def _rehearses(self, subject: Subject, args: Mapping[str, Any], scope: Scope) -> bool:
-        if subject.rehearses is None or args.get(UNCONFINED) or args.get(IN_BACKGROUND):
-            return False
-        # A mode that refuses what is reversible would refuse whatever the rehearsal finds.
-        return weigh(_PROVISIONAL, self.mode).verdict is not Verdict.DENY and subject.rehearses(scope)
+        return subject.rehearses is not None and self._lets_undoable_run(args) and subject.rehearses(scope)
+
+    def _lets_undoable_run(self, args: Mapping[str, Any]) -> bool:
+        """A mode that refuses what is reversible would refuse whatever a rehearsal or a proof finds."""
+        refused = weigh(_PROVISIONAL, self.mode).verdict is Verdict.DENY
+        return not (refused or args.get(UNCONFINED) or args.get(IN_BACKGROUND))
 
     def files(self, scope: Scope) -> Files:
         """The file system under every rule on paths, for changes that no one call names."""
         reach = self.reach(_EDITOR, scope.grants)
         return Files(reach.paths if reach else (), scope, self.directories, self.protected)
 
-    def _files(self, reach: ToolRules, scope: Scope) -> Files:
-        return Files(reach.paths, scope, self.directories, self.protected)
+    def _files(self, reach: ToolRules, scope: Scope, subject: Subject) -> Files:
+        files = Files(reach.paths, scope, self.directories, self.protected)
+        files.consented = subject.consented
+        return files
 
     def reach(self, subject: Subject, grants: tuple[str, ...] = ()) -> ToolRules | None:
         key = (subject.names, subject.kind, grants)

@@ -35,7 +35,7 @@ def suggest_rules(rulebook: Rulebook, subject: Subject, args: Mapping[str, Any],
 def _working(rulebook: Rulebook, subject: Subject, args: Mapping[str, Any], scope: Scope) -> Iterator[list[str]]:
     """The suggested rules that really allow the call, found by trying each set on it."""
     # A question may come from what a rehearsal found. A rule ends it by letting the command run unrehearsed.
-    subject = subject._replace(rehearses=None)
+    subject = subject._replace(rehearses=None, checkpoints=False)
 
     def runs(rules: list[str]) -> bool:
         try:

@@ -1,4 +1,4 @@
-"""Where a repository keeps its data, and which of it ordinary work changes. git itself is never run."""
+"""Where a repository keeps its data, and which of it ordinary work changes."""
 
 import os
 import re

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from holdgate.core._decide import Finding, Scope
 from holdgate.core._text import quote, shorten, visible
 from holdgate.core._tiers import Tier
-from holdgate.policy._files._places import OWN_PYTHON, SINKS, STREAMS, Protected, in_own_python
+from holdgate.policy._files._places import OWN_PYTHON, SINKS, STREAMS, Protected, in_own_python, is_hidden_store
 from holdgate.policy._files._secrets import is_secret
 from holdgate.policy._rules._paths import PathPattern, inside, spellings_of
 from holdgate.policy._rules._rule import Rule
@@ -21,8 +21,9 @@ Use = Literal["name", "file", "written", "tree", "script", "other"]
 holds; it is run; or it is handed to a program that nothing is known about."""
 
 WRITES = ("written", "tree")
+CAUTIONS = ("caution", "outside")
 _READS = ("name", "file", "script")
-_STRENGTH = {"deny": 4, "ask": 3, "caution": 2, "allow": 1, None: 0}
+_STRENGTH = {"deny": 5, "ask": 4, "caution": 3, "outside": 2, "allow": 1, "checkpoint": 1, None: 0}
 _VERBS = {
     "name": "looks at",
     "file": "reads",
@@ -44,7 +45,7 @@ def strongest(findings: Sequence[Finding]) -> Finding:
     """The finding with the strongest effect, at the highest tier of all."""
     ceiling = any(finding.tier is Tier.IRREVERSIBLE and finding.effect is None for finding in findings)
     # Beside something irreversible, an allow rule or a caution is not what a person needs to hear.
-    weighty = [finding for finding in findings if not ceiling or finding.effect not in ("allow", "caution")]
+    weighty = [finding for finding in findings if not ceiling or finding.effect not in ("allow", *CAUTIONS)]
     found = max(weighty, key=lambda finding: (_STRENGTH[finding.effect], finding.tier))
     return found._replace(
         tier=max(finding.tier for finding in findings), volatile=any(finding.volatile for finding in findings)
@@ -58,6 +59,9 @@ class Files:
         self.cwd = scope.cwd or os.getcwd()
         self.rules = rules
         """Those on paths, the strongest effect first."""
+        self.consented = False
+        """Whether the user consents to fewer questions, so that more may be read."""
+        self.zsh = scope.zsh
         self._scope = scope
         self._roots = scope.folders or (self.cwd,)
         self._extra = extra
@@ -114,8 +118,17 @@ class Files:
         if use in ("file", "script", "other") and any(map(is_secret, spellings)):
             return usual._replace(effect="caution", reason=f"{does}, which may hold secrets")
         if use in ("name", "file") and outside and not roams and not self._is_open(spellings[-1]):
-            return usual._replace(effect="caution", reason=f"{does}, which is outside the working folders")
+            away = usual._replace(effect="caution", reason=f"{does}, which is outside the working folders")
+            return self._with_consent(spellings[-1], usual, away) if self.consented else away
         return usual
+
+    def _with_consent(self, real_path: str, usual: Finding, away: Finding) -> Finding:
+        from holdgate.policy._files._common_places import is_common
+
+        # The gate's own state holds copies of secret files, wherever it lies.
+        if is_hidden_store(real_path) or any(inside(real_path, os.path.realpath(own)) for own in self._gate_files):
+            return away
+        return usual if is_common(real_path) else away._replace(effect="outside")
 
     def is_confidential(self, path: str) -> bool:
         """Whether a file's text must not be shown, because it may hold secrets or a `Read` deny rule covers it."""

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from holdgate.policy._files._secrets import is_secret, is_secret_name
+from holdgate.policy._files._secrets import SHORTEST, URL_PASSWORD, is_secret, is_secret_name, is_secret_setting
 
 MASK = b"[secret]"
-SHORTEST = 8
 
-_URL_PASSWORD = rb"(://[^\s/:@]{0,200}:)([^\s/@]{1,500})(?=@)"
+_URL_PASSWORD = URL_PASSWORD.encode()
 _UNFINISHED_URL = rb"(:/?|://[^\s/:@]{0,200}(:[^\s/@]{0,500})?)\Z"
 _SETTING = r"""([A-Za-z_][\w.-]{0,200})["']?[ \t]*[=:][ \t]*(?:"([^"\n]*)"|'([^'\n]*)'|([^\n]*))"""
 _KEY_LINE = r"(?m)^[A-Za-z0-9+/=]{40,}"
@@ -84,9 +83,8 @@ def mask_for(folders: Iterable[str], env: Mapping[str, str] | None = None) -> Se
             settings += [(name, double or single or _bare(bare)) for name, double, single, bare in _settings_in(text)]
             values += re.findall(_KEY_LINE, text) if "PRIVATE KEY" in text else ()
     for name, value in settings:
-        values += [found[2].decode(errors="replace") for found in re.finditer(_URL_PASSWORD, _encoded(value))]
-        # A variable such as GOOGLE_APPLICATION_CREDENTIALS only says where the secret is.
-        if is_secret_name(name) and not (value.startswith("/") and os.path.exists(value)):
+        values += [password for _, password in re.findall(URL_PASSWORD, value)]
+        if is_secret_name(name) and is_secret_setting(name, value):
             values += [value, *value.splitlines(), *value.split("\\n")]
     return SecretMask(value.strip() for value in values)
 

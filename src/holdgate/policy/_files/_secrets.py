@@ -23,6 +23,9 @@ _PLACES = [f"/{name.casefold()}/" for name in SECRETS_AT_HOME[:-1]]
 _PLACES += [f"\0{top}{path}/" for path in _OF_THE_SYSTEM for top in ("", "/private")]
 _LAST_NAMES = frozenset(place.split("/")[-2] for place in _PLACES)
 
+SHORTEST = 8
+URL_PASSWORD = r"(://[^\s/:@]{0,200}:)([^\s/@]{1,500})(?=@)"
+
 _SECRET_WORDS = frozenset("key pass pwd auth pat dsn cookie salt jwt bearer authorization webhook".split())
 _SECRET_WORD_ENDINGS = tuple(
     "token secret secrets password passwd passphrase credential credentials apikey accesskey secretkey".split()
@@ -42,6 +45,19 @@ def is_secret(path: str) -> bool:
     if name == "environ" and folded.startswith("/proc/"):
         return True
     return not _LAST_NAMES.isdisjoint(names) and any(place in f"\0{folded}/" for place in _PLACES)
+
+
+def may_be_secret(name: str) -> bool:
+    """A quick test of a file's name. Every secret file passes it, unless it is its folder that is secret."""
+    name = name.casefold()
+    return name in _LAST_NAMES or name.endswith(_ENDINGS) or name.startswith(".env.") or name == "environ"
+
+
+def is_secret_setting(name: str, value: str) -> bool:
+    """Whether a variable holds a secret. One such as GOOGLE_APPLICATION_CREDENTIALS only says where that is."""
+    if len(value) >= SHORTEST and is_secret_name(name):
+        return not (value.startswith("/") and os.path.exists(value))
+    return "://" in value and re.search(URL_PASSWORD, value) is not None
 
 
 def is_secret_name(name: str) -> bool:

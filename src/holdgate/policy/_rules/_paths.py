@@ -2,14 +2,13 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice
 
 from holdgate.policy._rules._rule import Rule
 
-_IGNORES_CASE = sys.platform == "darwin"
 _MOST_NAMES = 100_000
 
 
@@ -48,17 +47,33 @@ def inside(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-class Globs:
-    """Expands globs as bash does by default, and reads only so much of the file system for all of them."""
+def ignores_case(path: str) -> bool:
+    """Whether a file system on the way to a path finds a name under another case, as most of macOS's do."""
+    for folder in upwards(os.path.dirname(path)):
+        with suppress(OSError):
+            names = set(os.listdir(folder))
+            other = next((name.swapcase() for name in names if name.isascii() and name.swapcase() not in names), None)
+            if other and os.path.lexists(f"{folder}/{other}"):
+                return True
+    return False
 
-    def __init__(self) -> None:
-        self._budget = _MOST_NAMES
+
+class Globs:
+    """Expands globs as a shell does by default, and reads only so much of the file system for all of them.
+
+    If they are `recursive`, as in zsh, `**/` stands for any number of folders.
+    """
+
+    def __init__(self, *, recursive: bool = False) -> None:
+        self._budget, self._recursive = _MOST_NAMES, recursive
 
     def expand(self, pattern: str, folder: str) -> list[str] | None:
         """The paths that a glob matches, or None if finding them would take too long."""
         found = [""]
-        for segment in pattern.split("/"):
-            if has_magic(segment):
+        for at, segment in enumerate(segments := pattern.split("/")):
+            if self._recursive and segment in ("**", "***") and at + 1 < len(segments):
+                found = self._below(folder, found, follows=segment == "***")
+            elif has_magic(segment):
                 found = [f"{head}{name}/" for head in found for name in self._names(folder, head, segment)]
             else:
                 found = [f"{head}{segment}/" for head in found]
@@ -66,6 +81,16 @@ class Globs:
             if self._budget < 0:
                 return None
         return [path[:-1] for path in found if os.path.lexists(os.path.join(folder, path[:-1]))]
+
+    def _below(self, folder: str, heads: list[str], follows: bool) -> list[str]:
+        """Some folders and all below them. A link to a folder is taken too, as bash takes it, and `follows` on."""
+        found, waiting = list(heads), list(heads)
+        for head in waiting:
+            for inner in (f"{head}{name}" for name in self._names(folder, head, "*")):
+                if os.path.isdir(path := os.path.join(folder, inner)):
+                    found.append(f"{inner}/")
+                    waiting += [f"{inner}/"] if follows or not os.path.islink(path) else []
+        return found
 
     def _names(self, folder: str, head: str, segment: str) -> list[str]:
         if self._budget < 0:
@@ -103,8 +128,8 @@ class PathPattern:
         starts = [os.path.join(spelling, head) for root in roots for spelling in spellings_of(root, "/")]
         if self.wide or rule.pattern.startswith(("//", "~")):
             starts += [os.path.realpath(start) for start in starts]
-        self.starts = {self._fold(os.path.normpath(start)) for start in starts}
-        self.segments = [self._fold(segment) for segment in self.segments]
+        self.starts = {os.path.normpath(start) for start in starts}
+        self._folded = {_fold(start) for start in self.starts}, [_fold(segment) for segment in self.segments]
         # An exception permits, so it is read narrowly.
         narrow = rule._replace(effect="allow", exceptions=())
         self._exceptions = [PathPattern(narrow._replace(pattern=text), folders, cwd) for text in rule.exceptions]
@@ -128,21 +153,14 @@ class PathPattern:
         single = pattern.count("/") == 1 and pattern.endswith("/**") and not pattern.startswith("..")
         return {*folders, cwd, *filter(None, [rule.origin.anchor])}, pattern, single
 
-    def _fold(self, text: str) -> str:
-        """A name without its case or the composition of its accents, both of which macOS ignores."""
-        if not (self.wide and _IGNORES_CASE):
-            return text
-        from unicodedata import normalize
-
-        return normalize("NFC", text.casefold())
-
     def among(self, paths: Iterable[str]) -> list[str]:
         """Those of many paths that match. Most lack the pattern's longest plain piece, and are passed over at once."""
-        plain = (piece for segment in self.segments if "[" not in segment for piece in re.split(r"[*?]", segment))
-        piece, starts = max(plain, key=len, default=""), tuple(self.starts)
-        if self.wide and _IGNORES_CASE:
-            return list(filter(self.matches, paths))
-        return [path for path in paths if piece in path and path.startswith(starts) and self.matches(path)]
+        starts, segments = tuple(self._folded[0]), self._folded[1]
+        plain = (piece for segment in segments if "[" not in segment for piece in re.split(r"[*?]", segment))
+        piece = max(plain, key=len, default="")
+        return [
+            path for path in paths if piece in (name := _fold(path)) and name.startswith(starts) and self.matches(path)
+        ]
 
     def matches(self, path: str) -> bool:
         if not self._covers(path):
@@ -151,12 +169,29 @@ class PathPattern:
         return not any(each.matches(path) for each in self._exceptions) or self._covers(os.path.dirname(path))
 
     def _covers(self, path: str) -> bool:
-        path = self._fold(path)
-        return any(
-            segments_match(self.segments, [name for name in path[len(start) :].split("/") if name])
-            for start in self.starts
-            if inside(path, start)
-        )
+        if _is_under(self.starts, self.segments, path):
+            return True
+        if not self.wide:
+            return False
+        # Even where macOS heeds the case, it ignores how accents are composed.
+        return _is_under(*self._folded, _fold(path)) and (not path.isascii() or ignores_case(path))
+
+
+def _fold(text: str) -> str:
+    """A name without its case or the composition of its accents."""
+    if text.isascii():
+        return text.lower()
+    from unicodedata import normalize
+
+    return normalize("NFC", text.casefold())
+
+
+def _is_under(starts: Iterable[str], segments: Sequence[str], path: str) -> bool:
+    return any(
+        segments_match(segments, [name for name in path[len(start) :].split("/") if name])
+        for start in starts
+        if inside(path, start)
+    )
 
 
 def segments_match(segments: Sequence[str], names: Sequence[str]) -> bool:

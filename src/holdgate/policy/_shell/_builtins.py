@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 
 from holdgate.core._text import quote
+from holdgate.policy._files._secrets import is_secret_name
 from holdgate.policy._shell._call import ProgramCall
-from holdgate.policy._shell._model import UNKNOWN, Invocation, Word, literal, unknown
+from holdgate.policy._shell._model import ENVIRONMENT, UNKNOWN, Invocation, Word, literal, unknown
 from holdgate.policy._shell._programs._spec import ProgramSpec
 from holdgate.policy._shell._variables import HOME, harmless_in_environment
 
@@ -84,11 +85,14 @@ def _unset(call: ProgramCall) -> None:
 
 def _declare(call: ProgramCall) -> None:
     found = call.read(ProgramSpec("-prx" if call.name != "export" else "-p", ordered=True))
+    if not found.operands and call.name != "local":
+        call.command.reveals = ENVIRONMENT
     exports = call.name == "export" or found.has("-x")
     for word in found.operands:
         name, equals, _ = word.head.partition("=")
         value = word.after(len(name) + 1) if equals else unknown(word.text)
         if found.has("-p") and _is_name(word.value):
+            call.command.reveals = call.command.reveals or _secret_among([word])
             continue
         if exports and not harmless_in_environment(name, value):
             call.command.changes(f"exporting {quote(name)} can change what later programs do")
@@ -98,7 +102,19 @@ def _declare(call: ProgramCall) -> None:
         _set(call, literal(name) if equals else word, unknown(value.text))
 
 
+def _printenv(call: ProgramCall) -> None:
+    names = call.apply(call.shell.programs[call.name]).operands
+    known = names and all(word.value is not None for word in names)
+    call.command.reveals = _secret_among(names) if known else ENVIRONMENT
+
+
+def _secret_among(names: Sequence[Word]) -> str:
+    return next((f"${word.text}" for word in names if is_secret_name(word.text)), "")
+
+
 def _set_options(call: ProgramCall) -> None:
+    if not call.words:
+        call.command.reveals = ENVIRONMENT
     for word in call.words:
         if word.value == "--":
             return
@@ -135,6 +151,7 @@ HANDLERS: dict[str, Callable[[ProgramCall], None]] = {
     **dict.fromkeys(("read", "mapfile", "readarray"), _read),
     **dict.fromkeys(("export", "declare", "typeset", "local", "readonly"), _declare),
     "printf": _printf,
+    "printenv": _printenv,
     "unset": _unset,
     "set": _set_options,
     "alias": _alias,

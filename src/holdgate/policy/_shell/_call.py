@@ -17,6 +17,7 @@ from holdgate.policy._shell._programs._spec import (
     read_arguments,
     roles_of,
 )
+from holdgate.policy._shell._variables import Variables
 
 _NAMES_ONLY = "-l -L --files --files-with-matches --files-without-match --name-only"
 
@@ -27,6 +28,8 @@ class CallScope(Protocol):
     moves: tuple[FolderMove, ...]
     stdin: Stdin
     depth: int
+    zsh: bool
+    variables: Variables
 
     def script(self, text: str) -> None: ...
 
@@ -127,13 +130,17 @@ class ProgramCall:
         if word.value == "-" and role not in WRITES:
             return
         if role in WRITES and word.value not in SINKS:
-            self.command.changes(f"{who} writes {quote(word.text)}")
+            self.command.writes(f"{who} writes {quote(word.text)}")
         self.command.uses(word, cast("Use", role))
 
     def check_needs(self, program: ProgramSpec) -> None:
         words = self.command.text.split(" ")
         if (not program.only_with or _any_fits(program.only_with, words)) and not _any_fits(program.unless, words):
             self.command.needs = program.needs
+
+    def check_reveals(self, program: ProgramSpec) -> None:
+        if program.reveals == "*" or _any_fits(program.reveals, [word.text for word in self.words]):
+            self.command.reveals = "a token"
 
     def check_destroys(self, program: ProgramSpec) -> None:
         if program.tier is Tier.IRREVERSIBLE:

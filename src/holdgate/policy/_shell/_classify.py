@@ -7,8 +7,9 @@ from typing import NamedTuple
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.policy._files._places import SINKS
-from holdgate.policy._shell._model import Invocation, UnreadableCommand
-from holdgate.policy._shell._programs._spec import BACKGROUND, ProgramSpec
+from holdgate.policy._files._secrets import is_secret
+from holdgate.policy._shell._model import ENVIRONMENT, Invocation, UnreadableCommand, unknown
+from holdgate.policy._shell._programs._spec import BACKGROUND, PERSON, ProgramSpec
 
 MAX_LENGTH = 100_000
 
@@ -29,16 +30,20 @@ def classify_command(text: str) -> Classification:
     return classify(analyse(text, {}))
 
 
-def analyse(text: str, programs: Mapping[str, ProgramSpec]) -> list[Invocation]:
-    """Every command that `text` would run. `programs` replaces the built-in table, unless it is empty."""
+def analyse(text: str, programs: Mapping[str, ProgramSpec], *, zsh: bool = False) -> list[Invocation]:
+    """Every command that `text` would run. `programs` replaces the built-in table, unless it is empty.
+
+    With `zsh`, only what holds in both shells is proven.
+    """
     if len(text) > MAX_LENGTH:
         command = Invocation(text[:1000])
         command.hides(f"it is longer than {MAX_LENGTH:,} characters, too long to analyse")
+        command.needs = PERSON
         return [command]
     from holdgate.policy._shell._programs._table import PROGRAMS
     from holdgate.policy._shell._walk import ScriptWalker
 
-    walk = ScriptWalker(programs or PROGRAMS, len(text))
+    walk = ScriptWalker(programs or PROGRAMS, len(text), zsh)
     try:
         walk.script(text)
     except (UnreadableCommand, RecursionError) as error:
@@ -47,9 +52,24 @@ def analyse(text: str, programs: Mapping[str, ProgramSpec]) -> list[Invocation]:
         command.hides(f"the command cannot be trusted to do what it seems to: {why}")
         # bash runs the lines before a fault, so deny rules get a rough cut of them.
         command.written_as = tuple(" ".join(piece.split()) for piece in re.split(r"[;&|()`\n]+", text))
+        _note_roughly(command)
     for command in walk.in_background:
         command.needs = command.needs or BACKGROUND
     return walk.commands
+
+
+def _note_roughly(command: Invocation) -> None:
+    """Note every file and variable that a command may name, where it cannot be read properly."""
+    from holdgate.policy._shell._variables import Variables
+    from holdgate.policy._shell._words import join
+
+    for word in dict.fromkeys(re.findall(r"[\w~.*/@+-]+", re.sub(r"\$\{?HOME\}?", "~", command.text))):
+        if "." in word or "/" in word or is_secret(word):
+            command.uses(join([word]), "file" if is_secret(word) else "other")
+    if secret := Variables().secret_in(unknown(command.text)):
+        command.reveals = f"${secret}"
+    elif any(re.fullmatch(r"(print)?env( -0)?", piece) for piece in command.written_as):
+        command.reveals = ENVIRONMENT
 
 
 def classify(commands: list[Invocation]) -> Classification:

@@ -7,6 +7,7 @@ from typing import Protocol
 from tree_sitter import Node
 
 from holdgate.core._text import quote
+from holdgate.policy._shell import _zsh
 from holdgate.policy._shell._model import (
     Invocation,
     UnreadableCommand,
@@ -33,6 +34,7 @@ class WordScope(Protocol):
 
     variables: Variables
     depth: int
+    zsh: bool
 
     def substitute(self, source: ParsedScript, node: Node | None, text: str) -> Word:
         """Analyse the script in `node`, or else all of `source`, and give what is known of its output."""
@@ -59,9 +61,15 @@ class WordReader:
     def peek(self, count: int = 1) -> str:
         return self.text[self.at : self.at + count]
 
+    def check_zsh(self, pattern: str) -> None:
+        """Object to what stands here, if zsh would read it in its own way."""
+        if self.shell.zsh and (found := re.compile(pattern).match(self.text, self.at)):
+            _zsh.object_to(self.shell.note(found[0]))
+
     def pieces(self) -> list[Piece]:
         """Read one word. There are no pieces where an operator, a blank or the end stands."""
         pieces: list[Piece] = []
+        self.check_zsh(_zsh.WORD_START)
         while True:
             piece: Piece | None
             if found := _PLAIN.match(self.text, self.at):
@@ -70,6 +78,8 @@ class WordReader:
                 self.at += 2
                 continue
             elif (piece := self._special(quoted=False)) is None:
+                if self.shell.zsh and _zsh.closes_group([each for each in pieces if isinstance(each, str)]):
+                    _zsh.object_to(self.shell.note("}"))
                 return pieces
             if isinstance(piece, str) and pieces and isinstance(pieces[-1], str):
                 pieces[-1] += piece
@@ -87,6 +97,7 @@ class WordReader:
             self.at += len(two)
             return literal(two[-1])
         if first in ("'", '"') or two in ("$'", '$"'):
+            self.check_zsh(_zsh.QUOTATION)
             if first == "'" or two == "$'":
                 quotation = self._single_quoted()
             else:
@@ -140,6 +151,7 @@ class WordReader:
         if self.shell.depth > MAX_DEPTH:
             raise UnreadableCommand(f"it nests more than {MAX_DEPTH} levels deep")
         start, word = self.at, None
+        self.check_zsh(_zsh.EXPANSION)
         if self.peek() == "`":
             word = self._backticks(quoted and not in_document)
         elif self.peek(3) == "$((" or self.peek(2) == "$[":

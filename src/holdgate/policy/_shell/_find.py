@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from holdgate.core._text import quote
 from holdgate.policy._shell._call import ProgramCall
-from holdgate.policy._shell._model import UNKNOWN, Stdin, Word, literal, unknown
+from holdgate.policy._shell._model import UNKNOWN, Search, Stdin, Word, literal, unknown
 from holdgate.policy._shell._wrappers import fill, mark_bulk
 
 _PLAIN = frozenset(
@@ -60,6 +60,28 @@ def find(call: ProgramCall) -> None:
             roots.append(word)
     for root in roots or [literal(".")]:
         call.use(root, "name", "find")
+    follows = any(word.value in ("-L", "-follow") for word in words)
+    command.search = Search(roots or [literal(".")], prints=False, only=_names_found(words), follows=follows)
+
+
+def _names_found(words: Sequence[Word]) -> list[str]:
+    """Globs of which the name of each file that is found matches one. There are none if any name may be found."""
+    texts = [word.text for word in words]
+    end = next((at for at, text in enumerate(texts) if text in (*_ACTIONS, "-print", "-print0")), len(texts))
+    if {",", "-o", "-or"} & {*texts[end:]} or re.search(r"(^| )(,|(!|-not) \()( |$)", " ".join(texts[:end])):
+        return []
+    names, picked = [], False
+    for at, text in enumerate([*texts[:end], "-o"]):
+        if text in ("-o", "-or"):
+            if not picked:
+                return []
+            picked = False
+        elif text in ("-name", "-iname") and at + 1 < end and (at == 0 or texts[at - 1] not in ("!", "-not")):
+            names.append("*" if UNKNOWN in words[at + 1].shape else texts[at + 1])
+            picked = True
+        elif text == "-prune" and end < len(texts):
+            picked = True
+    return names
 
 
 def _check(call: ProgramCall, word: Word, forbidden: Sequence[str]) -> None:

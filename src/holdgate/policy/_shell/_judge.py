@@ -6,10 +6,11 @@ from functools import lru_cache
 
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
-from holdgate.policy._shell import _builtins, _special_programs, _wrappers
+from holdgate.policy._shell import _builtins, _searches, _special_programs, _wrappers, _zsh
 from holdgate.policy._shell._call import CallScope, ProgramCall
 from holdgate.policy._shell._expansions import MAX_DEPTH
-from holdgate.policy._shell._model import Invocation, Stdin, UnreadableCommand, Word
+from holdgate.policy._shell._model import Invocation, Stdin, UnreadableCommand, Word, literal
+from holdgate.policy._shell._programs._git import DRY_RUNS
 from holdgate.policy._shell._programs._spec import PERSON, ProgramSpec
 from holdgate.policy._shell._programs._table import PARENT, UNKNOWN_PROGRAM, VERSION_FLAGS
 from holdgate.policy._shell._variables import harmless_in_environment
@@ -17,9 +18,12 @@ from holdgate.policy._shell._variables import harmless_in_environment
 _SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/sbin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin")
 _HANDLERS: dict[str, Callable[[ProgramCall], None]] = {
     **_builtins.HANDLERS,
+    **_searches.HANDLERS,
     **_special_programs.HANDLERS,
     **_wrappers.HANDLERS,
 }
+_PRINT_NO_ARGUMENT = frozenset("test [ : true false export local declare typeset readonly".split())
+_LAUNCHERS = ("pnpm", "yarn", "bun")
 _OPEN_ENDED = frozenset("run exec x dlx api config shell eval".split())
 """A rule for all uses of such a subcommand would allow anything."""
 _DECIDING = frozenset(
@@ -44,7 +48,7 @@ def judge(
             potent.append(f"{name}={value.text}")
     command = shell.note(" ".join(potent + texts))
     folder, _, program = first.text.rpartition("/")
-    command.read_as = ((program, texts[1:]),)
+    command.read_as, command.stdin = ((program, texts[1:]),), stdin
     known = first.value == first.text or _is_fixed_path(first)
     if first.expanded or not known:
         command.hides(f"the program {quote(first.text)} is computed, which hides what runs")
@@ -54,6 +58,13 @@ def judge(
         if not usual or (program != first.text and folder not in _SYSTEM_FOLDERS):
             command.changes(f"{quote(first.text)} is not known to be the system's own program")
             command.covered = False
+        elif not potent and not first.expanded:
+            command.words = words
+        if shell.zsh and (_zsh.differs(name, words[1:]) or any(_zsh.is_special(*each) for each in assignments)):
+            _zsh.object_to(command)
+    if command.only_writes and program not in _PRINT_NO_ARGUMENT:
+        secret = next(filter(None, map(shell.variables.secret_in, [*words, *filter(None, [stdin.text])])), "")
+        command.reveals = command.reveals or (secret and f"${secret}")
     if potent:
         command.covered = False
         command.changes(f"setting {potent[0].partition('=')[0]} can change what {quote(program)} does")
@@ -87,21 +98,19 @@ def _usual_name(program: str) -> tuple[str, bool]:
 
 def _dispatch(call: ProgramCall) -> None:
     program, words = call.shell.programs.get(call.name), call.words
-    if len(words) == 1 and words[0].value in VERSION_FLAGS.get(call.name, ()):
+    if (len(words) == 1 and words[0].value in VERSION_FLAGS.get(call.name, ())) or _is_dry_run(call):
         return
     if program is not None:
-        # No row further down can take this back.
-        if program.destroys or program.tier is Tier.IRREVERSIBLE:
-            call.check_destroys(program)
-        if program.needs:
-            call.check_needs(program)
-        call.command.installs |= program.installs or (call.name == "yarn" and not words)
+        _check_row(call, program)
     if call.name == "git":
         call.command.git_at = call.command.moves
     if _has_own_row(call):
         _descend(call, words)
     elif handler := _HANDLERS.get(call.name):
         handler(call)
+    elif program is None and (launched := _launched_by_name(call)):
+        call.command.changes(f"{call.name} starts another program")
+        call.start(launched, covered=True)
     elif program is None:
         call.command.changes(f"{quote(call.name)} is not known to only read")
         call.apply(UNKNOWN_PROGRAM)
@@ -113,6 +122,30 @@ def _dispatch(call: ProgramCall) -> None:
         found = call.apply(program)
         if call.name in _special_programs.COPIERS:
             _special_programs.note_destination(call, found)
+
+
+def _check_row(call: ProgramCall, program: ProgramSpec) -> None:
+    """Note what a row says of the whole call. No row further down can take that back."""
+    if program.destroys or program.tier is Tier.IRREVERSIBLE:
+        call.check_destroys(program)
+    if program.needs:
+        call.check_needs(program)
+    if program.reveals:
+        call.check_reveals(program)
+    call.command.installs |= program.installs or (call.name == "yarn" and not call.words)
+
+
+def _is_dry_run(call: ProgramCall) -> bool:
+    flags = {word.value for word in call.words} if call.name in DRY_RUNS else set()
+    return not flags.isdisjoint(("-n", "--dry-run")) and flags <= {"-n", "--dry-run", "-v", "--verbose", "--all"}
+
+
+def _launched_by_name(call: ProgramCall) -> Sequence[Word]:
+    """The command in `pnpm prisma ...` and its kin, which start a package's program without `exec`."""
+    launcher, _, name = call.name.rpartition(" ")
+    row = call.shell.programs.get(name)
+    known = row is not None and (row.tier is not Tier.READ_ONLY or row.destroys)
+    return [literal(name), *call.words] if known and launcher in _LAUNCHERS else ()
 
 
 def _has_own_row(call: ProgramCall) -> bool:

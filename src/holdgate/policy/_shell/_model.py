@@ -11,6 +11,9 @@ UNKNOWN = "\ufffd"
 """In a shape, text that only the running shell will know."""
 
 
+ENVIRONMENT = "the environment"
+
+
 class UnreadableCommand(Exception):
     """The command cannot be read the way that bash would read it."""
 
@@ -37,6 +40,8 @@ class Word(NamedTuple):
     """A variable went into it, even if one whose value is known."""
     revision: bool = False
     """It is git's name for a branch, a tag or a commit."""
+    counted: bool = False
+    """Each of its unknown parts is a number, or nothing."""
 
     @property
     def may_be_option(self) -> bool:
@@ -46,6 +51,11 @@ class Word(NamedTuple):
     @property
     def single(self) -> bool:
         return not (self.splits or self.many)
+
+    @property
+    def is_glob(self) -> bool:
+        """Whether nothing but the file system decides what it becomes."""
+        return self.many and not self.splits and not self.expanded and not any(sign in self.text for sign in "$`{")
 
     @property
     def is_process(self) -> bool:
@@ -74,7 +84,7 @@ def number(text: str) -> Word:
 
 def number_or_nothing(text: str) -> Word:
     """What a counting program prints. If it fails, that is nothing at all."""
-    return unknown(text)._replace(numeric=True)
+    return unknown(text)._replace(numeric=True, counted=True)
 
 
 class FolderMove(NamedTuple):
@@ -98,12 +108,41 @@ class FileAccess(NamedTuple):
     """The file is not changed, but gets a second name under which it could be."""
 
 
+class Search(NamedTuple):
+    """The files that a program goes through by itself, below those that it names."""
+
+    roots: Sequence[Word]
+    prints: bool = True
+    """It prints their text, and not only their names."""
+    patterns: Sequence[str] | None = None
+    """It passes over a file in which none of these regular expressions matches."""
+    fixed: bool = False
+    """The patterns are plain text."""
+    context: bool = False
+    """It also prints the lines around a match."""
+    only: Sequence[str] = ()
+    """Globs of which a file's name must match one, if there are any."""
+    but: Sequence[str] = ()
+    but_folders: Sequence[str] = ()
+    hidden: bool = True
+    """It looks at names that start with a dot."""
+    ignored: bool = True
+    """It looks at what git ignores."""
+    untracked: bool = True
+    overrides: bool = False
+    """A file that `only` picks is looked at although git ignores it."""
+    follows: bool = False
+    """It follows the links that it finds."""
+
+
 class Stdin(NamedTuple):
     piped: bool = False
     listed: bool = False
     """It carries only names that a search has found."""
     text: Word | None = None
     """A here-document or a here-string."""
+    sources: Sequence["Invocation"] = ()
+    """The commands of the pipeline before it."""
 
 
 class Invocation:
@@ -123,6 +162,16 @@ class Invocation:
     """Whatever allows the program that starts it allows it too."""
     installs = False
     """It is known to install or remove packages."""
+    words: Sequence[Word] | None = None
+    """The program and its arguments, unless something else also decides what it does, such as a variable."""
+    only_writes = True
+    """If it is no read, that is only for the files that it is seen to write."""
+    unordered = False
+    """It may run more than once, or at the same time as a command that stands before it."""
+    search: Search | None = None
+    stdin = Stdin()
+    reveals = ""
+    """The secret that it prints, in words, or `ENVIRONMENT`."""
     lists = False
     """It prints names of files, or passes on what it is given."""
     git_at: tuple[FolderMove, ...] | None = None
@@ -155,10 +204,16 @@ class Invocation:
 
     def changes(self, reason: str) -> None:
         """Note that the command is not proven to only read."""
+        self.only_writes = False
+        self.writes(reason)
+
+    def writes(self, reason: str) -> None:
+        """Note that the command writes a file which is among its accesses."""
         if self.tier is Tier.READ_ONLY:
             self.tier, self.reason = Tier.EXTERNAL_REVERSIBLE, reason
 
     def destroys(self, reason: str) -> None:
+        self.only_writes = False
         if self.tier is not Tier.IRREVERSIBLE:
             self.tier, self.reason = Tier.IRREVERSIBLE, reason
 

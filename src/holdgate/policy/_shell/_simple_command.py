@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from holdgate.core._text import quote
+from holdgate.policy._shell import _zsh
 from holdgate.policy._shell._expansions import WordReader
 from holdgate.policy._shell._model import UNKNOWN, Invocation, Stdin, UnreadableCommand, Word, literal, unknown
 from holdgate.policy._shell._words import Piece, join
@@ -81,6 +82,7 @@ def _misread_keyword(name: str) -> UnreadableCommand:
 
 
 def _redirect(reader: WordReader, found: re.Match[str]) -> Redirect:
+    reader.check_zsh(_zsh.REDIRECT)
     if (found[1] or "").startswith("{"):
         reader.shell.assign(found[1][1:-1], unknown(found[1]), (reader.text, found.start()))
     if found[2] in ("<<", "<<-"):
@@ -179,10 +181,12 @@ def apply_redirect(command: Invocation, redirect: Redirect) -> None:
     onto_output = descriptor.lstrip("0") in ("1", "2") if descriptor else operator == ">&"
     if onto_output and (operator == "<" or (duplicates and target.text not in ("1", "2", "-"))):
         command.changes("it puts another file behind /dev/stdout or /dev/stderr, through which that can be written")
+        command.words = None
     if duplicates or operator.startswith("<<") or target.is_process:
         return
     if any(device.startswith(target.head[:9]) for device in ("/dev/tcp/", "/dev/udp/")) and _may_be_socket(target):
         command.changes(f"the redirect to {quote(target.text)} could open a network connection")
+        command.words = None
     command.uses(target, "file" if operator in ("<", "<&") else "written", redirect=True)
 
 

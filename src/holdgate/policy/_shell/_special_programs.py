@@ -2,13 +2,25 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
+from holdgate.policy._files._secrets import is_secret_name
 from holdgate.policy._shell._call import ProgramCall
-from holdgate.policy._shell._model import UNKNOWN, FileAccess, FolderMove, Stdin, Word, literal, unknown
+from holdgate.policy._shell._model import (
+    ENVIRONMENT,
+    UNKNOWN,
+    FileAccess,
+    FolderMove,
+    Invocation,
+    Search,
+    Stdin,
+    Word,
+    literal,
+    unknown,
+)
 from holdgate.policy._shell._programs._spec import ProgramSpec, SortedArguments, read_arguments
 from holdgate.policy._shell._words import join
 from holdgate.policy._shell._wrappers import fill, mark_bulk
@@ -31,6 +43,8 @@ _GIT_RUNNING_KEYS = (
 _DESTROYS_DATA = (
     r"(?i)\b(drop\s+(table|database|schema)|truncate\s|delete\s+from|flush(all|db)|(dropDatabase|drop|deleteMany)\()"
 )
+_PASS_TEXT = ("echo", "printf", "cat", "tee", "yes")
+JQ_VARIABLE = r"""(?:\$ENV|(?<![\w.$"])(?:str)?env)\b(?!\s*:)(?:[.(](\w+))?"""
 COPIERS = ("cp", "mv", "ln", "link", "install", "rsync", "scp", "git mv")
 
 
@@ -49,7 +63,7 @@ def _sed(call: ProgramCall) -> None:
     elif not read_arguments(_SED._replace(ordered=True), call.words).has("-e --expression"):
         call.command.doubts("BSD sed would take the first operand for its script")
     if in_place:
-        call.command.changes("sed -i edits files in place")
+        call.command.writes("sed -i edits files in place")
     if any(UNKNOWN in word.shape for word in found.computed):
         call.command.doubts("a computed word could be a flag of sed")
     for file in files:
@@ -72,6 +86,7 @@ def _awk(call: ProgramCall) -> None:
         call.command.doubts("awk is given a program that is not analysed")
     elif files:
         program, *files = files
+        _note_variables(call, [program], r"""\bENVIRON\b(?:\["(\w+)"\])?""")
         _apply(call, None if program.value is None else awk_effects(program.value))
     if found.has("-i"):
         call.command.changes("awk -i loads code, and can edit files in place")
@@ -107,7 +122,15 @@ def _fd(call: ProgramCall) -> None:
     words, program = list(call.words), call.shell.programs["fd"]
     at = next((i for i, word in enumerate(words) if word.value in ("-x", "-X", "--exec", "--exec-batch")), len(words))
     end = next((i for i in range(at, len(words)) if words[i].value == ";"), len(words))
-    call.with_words([*words[:at], *words[end + 1 :]]).apply(program)
+    found = call.with_words([*words[:at], *words[end + 1 :]]).apply(program)
+    call.command.search = Search(
+        [*found.operands[1:], *found.values_of("--search-path")] or [literal(".")],
+        prints=False,
+        only=[f"*.{word.value or '*'}" for word in found.values_of("-e --extension")],
+        hidden=found.has("-H -u --hidden --unrestricted"),
+        ignored=any(flag.startswith(("-I", "-u", "--no-ignore", "--unrestricted")) for flag in found.flags),
+        follows=found.has("-L --follow"),
+    )
     if inner := words[at + 1 : end]:
         if any(word.may_be_option for word in inner) or (
             at and words[at - 1].head.startswith("-") and end < len(words)
@@ -168,11 +191,21 @@ def _unzip(call: ProgramCall) -> None:
         call.use(folder, "written", call.name)
 
 
-def _rg(call: ProgramCall) -> None:
-    """Judge rg. A glob that picks files counts as naming them."""
-    for glob in call.apply(call.shell.programs[call.name]).values_of("-g --glob --iglob"):
-        if glob.value and not glob.value.startswith("!"):
-            call.use(literal(glob.value.lstrip("/")), "file", call.name)
+def _jq(call: ProgramCall) -> None:
+    _note_variables(call, call.apply(call.shell.programs[call.name]).operands[:1], JQ_VARIABLE)
+
+
+def _ps(call: ProgramCall) -> None:
+    call.apply(call.shell.programs[call.name])
+    if any(re.fullmatch(r"[a-z]{0,4}e[a-z]{0,4}|-[a-zA-Z]*E\w*", word.text) for word in call.words[:1]):
+        call.command.reveals = ENVIRONMENT
+
+
+def _note_variables(call: ProgramCall, programs: Sequence[Word], pattern: str) -> None:
+    """Note the variables that a program in another language reads. The pattern's group is a name, if one is given."""
+    for name in (name for program in programs for name in re.findall(pattern, program.text)):
+        if not name or is_secret_name(name):
+            call.command.reveals = f"${name}" if name else ENVIRONMENT
 
 
 def _crontab(call: ProgramCall) -> None:
@@ -200,6 +233,7 @@ def _dd(call: ProgramCall) -> None:
 
 def _yq(call: ProgramCall) -> None:
     found = call.apply(call.shell.programs["yq"])
+    _note_variables(call, found.operands[:1], JQ_VARIABLE)
     if len(found.operands) == 1 and found.operands[0].value and not call.stdin.piped:
         call.use(found.operands[0], "file", "yq")  # A lone operand is a file, if there is one of that name.
     for word in found.operands[:2]:
@@ -241,6 +275,10 @@ def _git_object(call: ProgramCall) -> None:
     for word in (*found.operands, *found.values_of("-L")):
         if word.value and ":" in word.value:
             call.use(literal(word.value.rpartition(":")[2]), "file", call.name)
+        elif word.single and (named := re.fullmatch(rf"{UNKNOWN}:([\w./-]+)", word.shape)):
+            # Whichever revision is computed, the file is known.
+            call.command.accesses = [access for access in call.command.accesses if access.word is not word]
+            call.use(literal(named[1]), "file", call.name)
 
 
 def _git_stash_show(call: ProgramCall) -> None:
@@ -261,7 +299,7 @@ def _git_checkout(call: ProgramCall) -> None:
     else:
         paths = any(word.value in ("--", ".") or word.many for word in call.words) or len(found.operands) > 1
         paths = paths or any(re.search(r"[*?\[]|^:|^\.\.?/", word.value or "") for word in found.operands)
-        creates = found.has("-b -B --orphan")
+        creates = found.has("-b -B --orphan -t --track")
         discards = (paths and not creates) or bool(found.may_have("-p --patch --pathspec-from-file"))
         if not creates:
             call.command.discards = tuple(FileAccess(word, "written", call.command.moves) for word in found.operands)
@@ -305,12 +343,17 @@ def _note_link(call: ProgramCall, found: SortedArguments, source: Word, destinat
 
 def _sql(call: ProgramCall) -> None:
     call.apply(ProgramSpec("*", "other...", Tier.EXTERNAL_REVERSIBLE, does="can change a database"))
-    for word in (*call.words, *filter(None, [call.stdin.text])):
+    piped = [word for each in call.stdin.sources if each.program in _PASS_TEXT for word in _given_text(each)]
+    for word in (*call.words, *filter(None, [call.stdin.text]), *piped):
         # SQLite also opens a file by URI, and by ATTACH.
         for path in re.findall(r"""(?i)(?:file:(?://)?|\battach\s+(?:database\s+)?["'])([\w~$./-]+)""", word.text):
             call.use(join([path.replace("$HOME", "~")]), "other", call.name)
         if found := re.search(_DESTROYS_DATA, word.text):
             call.command.destroys(f"{quote(found[0].strip())} destroys data")
+
+
+def _given_text(command: Invocation) -> list[Word]:
+    return [literal(command.text.replace("\\n", " ")), *filter(None, [command.stdin.text])]
 
 
 def _download(call: ProgramCall) -> None:
@@ -343,7 +386,8 @@ HANDLERS: dict[str, Callable[[ProgramCall], None]] = {
     "git stash show": _git_stash_show,
     "tar": _tar,
     "unzip": _unzip,
-    "rg": _rg,
+    "jq": _jq,
+    "ps": _ps,
     "crontab": _crontab,
     "date": _date,
     "dd": _dd,

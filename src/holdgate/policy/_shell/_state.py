@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import attrgetter
 
+from holdgate.policy._shell import _zsh
 from holdgate.policy._shell._model import FolderMove, Invocation, Stdin, UnreadableCommand, Word, unknown
 from holdgate.policy._shell._variables import Variables, harmless_in_shell
 
@@ -19,7 +20,9 @@ _ELSEWHERE = FolderMove(unknown("another folder"))
 class ShellState:
     """What is known of one shell. `commands` gathers what this shell and the shells that it starts would run."""
 
-    def __init__(self, length: int) -> None:
+    def __init__(self, length: int, zsh: bool) -> None:
+        self.zsh = zsh
+        """Whether zsh may be what runs the script."""
         self.commands: list[Invocation] = []
         self.in_background: list[Invocation] = []
         """Those that were started with `&`, and that nothing has waited for."""
@@ -49,10 +52,16 @@ class ShellState:
     def assign(self, name: str, value: Word, site: object) -> None:
         if not harmless_in_shell(name, value):
             self.note(f"{name}={value.text}").changes(f"setting {name} can change what later commands do")
+        if self.zsh and _zsh.is_special(name, value):
+            _zsh.object_to(self.note(f"{name}={value.text}"))
         self.variables.assign(name, value, site)
 
     def move(self, to: Word) -> None:
         self.moves = (*self.moves, FolderMove(to)) if len(self.moves) < _MOST_MOVES else (_ELSEWHERE,)
+
+    def lose_order(self, since: int) -> None:
+        for command in self.commands[since:]:
+            command.unordered = True
 
     def only_lists(self, since: int) -> bool:
         return since < len(self.commands) <= since + 20 and all(map(_LISTS, self.commands[since:]))
@@ -85,4 +94,5 @@ class ShellState:
         self.moves = (_ELSEWHERE,)
         for command in self.commands[since:]:
             command.accesses = [access._replace(moves=self.moves) for access in command.accesses]
+            command.moves = self.moves
             command.git_at = None if command.git_at is None else self.moves

@@ -2,6 +2,7 @@
 
 import re
 
+from holdgate.policy._files._secrets import is_secret_name
 from holdgate.policy._shell._model import Word, number, number_or_nothing, unknown
 
 _HARMLESS = frozenset(
@@ -9,12 +10,12 @@ _HARMLESS = frozenset(
     LS_COLORS LSCOLORS TIME_STYLE BLOCK_SIZE BLOCKSIZE QUOTING_STYLE TIMEFORMAT IFS CI NODE_ENV RUST_LOG RUST_BACKTRACE
     PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE GIT_OPTIONAL_LOCKS GIT_TERMINAL_PROMPT GOOS GOARCH CGO_ENABLED""".split()
 )
-_PAGERS = ("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER")
+_PAGERS = ("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER", "GH_PAGER")
 
 # The shell itself acts on these, or they are often exported already, so that a plain assignment reaches programs.
 _POTENT = (
     r"(BASH|LD_|DYLD_|GIT|XDG_|LESS|MAN|PYTHON|NODE|NPM|PIP|PERL|RUBY|JAVA|GO[A-Z]|CARGO|RUST|DOCKER|SSH|SUDO|HIST"
-    r"|HOLDGATE|CLAUDE|PROMPT|GCONV|GLIBC|MALLOC|POSIX|TERMINFO|TAR_|GREP_|AWK|BAT_|COMP_|ZDOT|SYSTEMD).*"
+    r"|HOLDGATE|CLAUDE|PROMPT|GCONV|GLIBC|MALLOC|POSIX|TERMINFO|TAR_|GREP_|AWK|BAT_|COMP_|ZDOT|GH_|SYSTEMD).*"
     r"|[A-Z]*PATH|.*(PAGER|EDITOR|HOME|PROXY|proxy)|.+(OPTS?|OPTIONS|CONFIG|CONFIG_PATH|COMMAND|IGNORE|FLAGS)|npm_.*"
     r"|ENV|SHELL|PS\d|PWD|OLDPWD|TMPDIR|TMOUT|VISUAL|BROWSER|TAPE|GZIP|BZIP2?|UNZIP|ZIPINFO|XZ_DEFAULTS|MORE|MAGIC"
     r"|S?RANDOM|SECONDS|OPTIND|LINENO|MAILCHECK|FUNCNEST|_|path|fpath|cdpath|module_path"
@@ -49,8 +50,12 @@ class Variables:
         self._values: dict[str, Word] = {}
         self._order: list[str] = []
         self._relied_on: set[str] = set()
+        self._secrets: dict[str, str] = {}
+        """The names that were given a secret, each with the variable from which it came."""
 
     def assign(self, name: str, value: Word, site: object) -> None:
+        if secret := self.secret_in(value):
+            self._secrets[name] = secret
         sites = self._sites.setdefault(name, {})
         sites[site] = sites.get(site, True) and value.numeric
         if name not in self._values:
@@ -70,6 +75,14 @@ class Variables:
         if name in ("HOME", "PWD") and name not in self._sites:
             return (HOME if name == "HOME" else HERE)._replace(text=text)
         return unknown(text)
+
+    def secret_in(self, word: Word) -> str:
+        """The variable from outside the script that looks secret and whose value goes into a word, if there is one."""
+        if word.value is None and "$" in word.text:
+            for name in re.findall(r"\$(\w+|\{\w+(?!\w|:?\+))", word.text):
+                if (name := name.lstrip("{")) in self._secrets or (name not in self._values and is_secret_name(name)):
+                    return self._secrets.get(name, name)
+        return ""
 
     def mark(self) -> int:
         return len(self._order)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from tree_sitter import Node
 
 from holdgate.core._text import quote
+from holdgate.policy._shell import _zsh
 from holdgate.policy._shell._builtins import check_condition
 from holdgate.policy._shell._expansions import MAX_DEPTH, WordReader
 from holdgate.policy._shell._judge import judge
@@ -31,23 +32,23 @@ _BLOCKS = frozenset("program compound_statement do_group if_statement elif_claus
 _REDIRECTS = ("file_redirect", "herestring_redirect")
 _PIPES = ("|", "|&")
 _OPERATORS = frozenset([*_PIPES, "&&", "||", "!"])
-_PIPED, _PIPED_NAMES = Stdin(piped=True), Stdin(piped=True, listed=True)
 _LOOPS = ("while_statement", "for_statement", "c_style_for_statement")
 _COUNTS = r"(?s)(wc -[lwcm]( <.*)?|date \+%s|seq( \d+){1,3}|nproc|id -[ug])"
+_NUMBERS_OF_THE_FORGE = r"gh (pr|issue|run) (view|list)( [\w=./,-]+)* (-q|--jq) \.(\[\d?\]\.)?(number|databaseId)"
 _REVISIONS = (
     r"git (branch --show-current|(rev-parse|symbolic-ref)( (-q|--quiet|--short|--verify|--abbrev-ref))* \w[\w/~^.-]*"
     r"|describe( --(tags|always|abbrev=\d+))*|merge-base( \w[\w/~^.-]*)+)"
 )
 _SCRIPTS = ("program", "command_substitution", "process_substitution")
 _MAY_FAIL = r"\$\(\(|\$\[|\$\{(?!\w+\})|\]\+?=|\b(readonly|declare|typeset|shift|exit|return|break|continue)\b"
-_MOST_PASSES = 16
+_MOST_PASSES, _MOST_SOURCES = 16, 8
 
 
 class ScriptWalker(ShellState):
     """Follows the control flow, so that the state holds only what is sure at each command."""
 
-    def __init__(self, programs: Mapping[str, ProgramSpec], length: int) -> None:
-        super().__init__(length)
+    def __init__(self, programs: Mapping[str, ProgramSpec], length: int, zsh: bool) -> None:
+        super().__init__(length, zsh)
         self.programs = programs
         self._passes = 1
 
@@ -84,6 +85,8 @@ class ScriptWalker(ShellState):
             last = self.commands[-1].text
             if re.fullmatch(_COUNTS, last) and not re.search(r">|[<>]&", script.replace("2>/dev/null", "")):
                 return number_or_nothing(text)
+        if len(self.commands) == count + 1 and re.fullmatch(_NUMBERS_OF_THE_FORGE, self.commands[-1].text):
+            return number_or_nothing(text) if ">&" not in script and "&>" not in script else unknown(text)
         names_revision = len(self.commands) == count + 1 and re.fullmatch(_REVISIONS, self.commands[-1].text)
         return unknown(text, listed=self.only_lists(count))._replace(revision=bool(names_revision))
 
@@ -129,17 +132,26 @@ class ScriptWalker(ShellState):
             if after_first and operator == "||":
                 self.perhaps_skipped(after_first)
             if operator in _PIPES or following in _PIPES:
-                outer = self.enter_subshell()
-                if operator in _PIPES:
-                    self.stdin = _PIPED_NAMES if self.only_lists(start) else _PIPED
-                self._statement(source, node, redirects)
-                self.leave_subshell(outer)
+                self._stage(source, node, redirects, start if operator in _PIPES else None, following not in _PIPES)
             else:
                 self._statement(source, node, redirects)
             if after_first and operator in ("||", "!"):
                 self.perhaps_skipped(after_first)
         if after_first:
             self.perhaps_skipped(after_first)
+
+    def _stage(self, source: ParsedScript, node: Node, redirects: Sequence[Node], fed: int | None, last: bool) -> None:
+        """Walk one stage of a pipeline. It is `fed` by the commands from that number on, unless it is the first."""
+        outer, count = self.enter_subshell(), len(self.commands)
+        if fed is not None:
+            sources = self.commands[max(fed, count - _MOST_SOURCES) :]
+            self.stdin = Stdin(piped=True, listed=self.only_lists(fed), sources=sources)
+        self._statement(source, node, redirects)
+        if fed is not None:
+            self.lose_order(count)
+        if self.zsh and last and self.moves != outer[0]:  # zsh runs the last stage in the shell itself.
+            _zsh.object_to(self.note(source.text[node.start_byte : node.end_byte]))
+        self.leave_subshell(outer)
 
     def _compound(self, source: ParsedScript, node: Node) -> None:
         kind, mark, count = node.type, self.mark(), len(self.commands)
@@ -159,6 +171,8 @@ class ScriptWalker(ShellState):
             self._function(source, node)
         else:
             raise UnreadableCommand(f"the parser found a {kind.replace('_', ' ')} where a command belongs")
+        if kind in _LOOPS:
+            self.lose_order(count)
         if kind in _LOOPS and self.moves != mark[0]:
             # Each round starts where the last one ended.
             self.lose_folder(count)
@@ -185,6 +199,7 @@ class ScriptWalker(ShellState):
                 with self.subshell():
                     self._statement(source, child)
                 self.in_background += self.commands[count:]
+                self.lose_order(count)
             elif child.type == "do_group":
                 self._block(source, child)
             else:
@@ -198,6 +213,8 @@ class ScriptWalker(ShellState):
         elif source.breaks_at(node.start_byte + 2):
             words = read_condition(reader)
             check_condition(self.note(text), words)
+            if self.zsh and re.search(r"[^\s(]\(|-t\s", text):
+                _zsh.object_to(self.commands[-1])
         agree(reader.at, node.end_byte)
 
     def _for(self, source: ParsedScript, node: Node) -> None:

@@ -21,7 +21,7 @@ def unquoted(word: Word) -> Word:
     if word.value and not re.search(r"[\s*?\[(]", word.value):
         return word
     shape = word.shape if word.value is None else UNKNOWN
-    return word._replace(value=None, head="", shape=shape, splits=True)
+    return word._replace(value=None, head="", shape=shape, splits=True, counted=word.counted and word.numeric)
 
 
 def join(pieces: Sequence[Piece]) -> Word:
@@ -46,7 +46,7 @@ def join(pieces: Sequence[Piece]) -> Word:
         if words[index].value is None and words[index].head == "/":
             # $HOME and $PWD are places only at the start of a path, or after `--flag=`.
             shapes[index] = shapes[index] if shapes[index - 1].endswith("=") else UNKNOWN
-    head, vague = "".join(heads), [word for word in words if UNKNOWN in word.shape]
+    head, vague = "".join(heads), [word for word, shape in zip(words, shapes, strict=True) if UNKNOWN in shape]
     return Word(
         "".join(word.text for word in words),
         head if all(word.value is not None for word in words) else None,
@@ -56,6 +56,7 @@ def join(pieces: Sequence[Piece]) -> Word:
         many=any(word.many for word in words),
         numeric=any(word.numeric for word in words) and all(word.numeric or word.value == "" for word in words),
         expanded=any(word.expanded for word in words),
+        counted=bool(vague) and all(word.counted for word in vague),
         listed=bool(vague) and all(word.listed for word in vague) and "".join(shapes).startswith(UNKNOWN),
     )
 

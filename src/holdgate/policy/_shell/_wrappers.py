@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.policy._shell._call import ProgramCall
-from holdgate.policy._shell._model import UNKNOWN, Stdin, Word, literal, unknown
+from holdgate.policy._shell._model import ENVIRONMENT, UNKNOWN, Stdin, Word, literal, unknown
 from holdgate.policy._shell._programs._spec import PERSON, ProgramSpec, read_arguments
 from holdgate.policy._shell._simple_command import RESERVED
 from holdgate.policy._shell._words import join
@@ -90,7 +90,7 @@ def _start_elsewhere(call: ProgramCall, words: Sequence[Word]) -> None:
     count = len(call.shell.commands)
     _start(call, words, covered=True)
     for command in call.shell.commands[count:]:
-        command.accesses, command.git_at = [], None
+        command.accesses, command.git_at, command.words, command.search = [], None, None, None
     for word in words:  # A folder of this machine may be mounted there.
         call.use(word, "other", call.name)
 
@@ -119,13 +119,17 @@ def _start(call: ProgramCall, words: Sequence[Word], *, covered: bool = False) -
 
 
 def _env(call: ProgramCall) -> None:
-    found, moves = call.read(_ENV), call.shell.moves
+    found, moves, count = call.read(_ENV), call.shell.moves, len(call.shell.commands)
     if found.strays or found.has("-S --split-string"):
         call.command.hides("it cannot be told what env would run")
     for folder in found.values_of("-C --chdir")[-1:]:
         call.shell.move(folder)
     _start(call, found.operands[1:] if found.operands and found.operands[0].value == "-" else found.operands)
     call.shell.moves, call.command.lists = moves, bool(found.operands)
+    if all("=" in word.head for word in found.operands) and not found.has("-i --ignore-environment"):
+        call.command.reveals = ENVIRONMENT
+    for started in call.shell.commands[count:] if found.has("-i -u --ignore-environment --unset") else ():
+        started.words = None
 
 
 def fill(words: Sequence[Word], marker: str, name: Word) -> list[Word]:
@@ -165,8 +169,9 @@ def _xargs(call: ProgramCall) -> None:
 
 
 def mark_bulk(call: ProgramCall, since: int) -> None:
-    """Count a removal of whatever a search finds as a recursive removal."""
+    """Note that the commands run once for each find. To remove whatever is found counts as a recursive removal."""
     for command in call.shell.commands[since:]:
+        command.unordered = True
         if any(text.partition(" ")[0] in ("rm", "unlink") for text in command.denied_as()):
             command.destroys(f"{call.name} removes every file that it is given")
 

@@ -57,7 +57,7 @@ GIT = {
         "text file...", when={"-e -f": "file..."}, lists=True,
     ),
     "git ls-files, git ls-tree": P("* -x= --exclude= --format=", _NAMES, lists=True),
-    "git check-ignore, git check-attr": P("*", _NAMES),
+    "git check-ignore, git check-attr, git verify-pack": P("*", _NAMES),
     "git rev-parse, git merge-base, git name-rev, git show-ref, git show-branch, git count-objects, git var": P(
         "*", _TEXT, lists=True
     ),
@@ -69,7 +69,7 @@ GIT = {
     "git for-each-ref": P(f"{_REFS} --count= --exclude=", _TEXT),
     "git cat-file": P("-tspe --batch=? --batch-check=? --batch-all-objects", _TEXT),
     "git hash-object": P("-t= --stdin --no-filters"),
-    "git fsck": P("--full --unreachable --dangling --no-dangling --no-reflogs --strict --no-progress", _TEXT),
+    "git fsck": P("--full --unreachable --dangling --no-* --strict --connectivity-only", _TEXT),
     "git symbolic-ref": P("-q --quiet --short", "text"),
     "git branch": P(
         f"-arvli --all --remotes --verbose --list --show-current --abbrev=? --no-abbrev {_REFS}",
@@ -130,3 +130,6 @@ GIT = {
     ),
     "git filter-branch, git filter-repo": P("*", _TEXT, _DESTROYS, does="rewrites the whole history"),
 }  # fmt: skip
+
+DRY_RUNS = ("git reflog expire", "git prune", "git worktree prune")
+"""Subcommands that only read under `--dry-run`."""

@@ -109,6 +109,9 @@ SERVICES = {
     "gh secret delete, aws s3 rb": destroyer("deletes what a service holds", _TEXT),
     "terraform apply, tofu apply": destroyer("changes infrastructure", _TEXT),
     "gh, glab": parent(needs=NETWORK),
+    "gh auth token, gh config get oauth_token, git credential fill, aws configure export-credentials,"
+    "security find-generic-password, security find-internet-password": changer("prints a token", _TEXT, reveals="*"),
+    "gh auth status, glab auth status": changer("reaches an API", _TEXT, reveals="-t --show-token*"),
     "gh api, glab api": changer("reaches an API", "other...", "-XHfFq= --method=", "-X=DELETE --method=DELETE"),
     "aws": parent("--profile= --region= --output= --endpoint-url=", needs=NETWORK),
     "aws s3 rm, aws s3 sync": changer("changes a bucket", destroys="--recursive --delete"),
@@ -116,7 +119,8 @@ SERVICES = {
         "reaches a cloud account", destroys="delete-* terminate-*"
     ),
     "gcloud, az, gsutil, flyctl, fly, heroku": changer(
-        "reaches a cloud account", destroys="delete *destroy rm pg:reset", needs=NETWORK
+        "reaches a cloud account", destroys="delete *destroy rm pg:reset", needs=NETWORK,
+        reveals="print-*-token get-access-token auth:token",
     ),
     # Databases, and the frameworks that reset them.
     "psql, mysql, mariadb, redis-cli, valkey-cli, mongosh, mongo, createdb, pg_dump, mysqldump": changer(
@@ -125,7 +129,7 @@ SERVICES = {
     "dropdb, dropuser": destroyer("deletes what a service holds", _TEXT, needs=SERVICE),
     "mysqladmin": changer(_WIPES, destroys="drop", needs=SERVICE),
     "pg_restore, mongorestore": changer(_WIPES, destroys="-c --clean --drop", needs=SERVICE),
-    "prisma, pnpm prisma, yarn prisma, bun prisma, supabase, pnpm supabase, yarn supabase": changer(
+    "prisma, supabase": changer(
         _WIPES, destroys="reset --force-reset --accept-data-loss", remote=True
     ),
     "npm run, pnpm run, yarn run, bun run": changer(

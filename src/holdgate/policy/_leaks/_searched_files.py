@@ -1,0 +1,183 @@
+"""Finding a file that a search would print from, although it may not be read unasked."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
+
+from holdgate.core._decide import Finding
+from holdgate.core._text import quote
+from holdgate.core._tiers import Tier
+from holdgate.policy._files._git import repository_root
+from holdgate.policy._files._judge import Files
+from holdgate.policy._files._secrets import is_secret, may_be_secret
+from holdgate.policy._rules._paths import upwards
+from holdgate.policy._shell._model import Search
+
+_MOST_ENTRIES = 300_000
+_FEW_ENTRIES = 5000
+"""Up to so many, to look at all of them is quicker than to ask git which it ignores."""
+_MOST_BYTES = 1 << 20
+_PACKAGES = ("node_modules", "site-packages")
+"""What is named like a secret in these is a package's sample or its list of certificates."""
+
+
+class _TooMany(Exception):
+    pass
+
+
+def leak_by_search(files: Files, root: str, *searches: Search) -> Finding | None:
+    """Object to a search of a folder. Each of several searches goes through what the one before it has found."""
+    if not os.path.isdir(root):
+        return None
+    try:
+        for path in _SearchedFolder(files, os.path.realpath(root), searches[0]).restricted():
+            name = os.path.basename(path)
+            if all(_picks(search, name) and _may_match(search, path) for search in searches):
+                return leak_of(files, path, "it searches")
+    except _TooMany:
+        reason = f"it searches {quote(root)}, which holds too many files to check for secrets"
+        return Finding(Tier.READ_ONLY, "caution", reason, part=root, volatile=True)
+    return None
+
+
+def leak_by_tool(files: Files, folder: str, args: Mapping[str, Any]) -> Finding | None:
+    """Object to a call of a coding agent's Grep tool, which passes over what git ignores unless a glob picks it."""
+    if args.get("output_mode") in ("files_with_matches", "count"):
+        return None
+    pattern, picked = args.get("pattern"), str(args.get("glob") or "").split()
+    only = [] if any(glob.startswith("!") for glob in picked) else picked
+    search = Search(
+        (),
+        patterns=[pattern] if isinstance(pattern, str) else None,
+        fixed=bool(args.get("fixed_strings")),
+        only=[each for glob in only for each in ([glob] if "{" in glob else glob.split(","))],
+        ignored=bool(args.get("no_ignore")),
+        overrides=any(not glob.startswith("!") for glob in picked),
+    )
+    return leak_by_search(files, os.path.join(files.cwd, os.path.expanduser(folder)), search)
+
+
+def leak_of(files: Files, path: str, does: str) -> Finding | None:
+    """Object to printing from a file that the call does not name. Even a deny rule only asks, for that reason."""
+    found, shown = files.judge(path, "file", roams=True), path.removeprefix(f"{files.folders[0]}/")
+    if found.effect not in ("deny", "ask", "caution"):
+        return None
+    why = f"is under the {found.effect} rule {found.rule}" if found.rule else "may hold secrets"
+    return Finding(Tier.READ_ONLY, "caution", f"{does} {quote(shown)}, which {why}", part=shown, volatile=True)
+
+
+class _SearchedFolder:
+    def __init__(self, files: Files, root: str, search: Search) -> None:
+        if not (search.hidden and search.ignored) and search.untracked and _has_own_settings(root):
+            search = search._replace(hidden=True, ignored=True)
+        self._files, self._root, self._search = files, root, search
+        restricting = (rule for rule in files.rules if rule.tool == "read" and rule.effect != "allow")
+        self._patterns = [files.pattern(rule) for rule in restricting if not rule.bare]
+
+    def restricted(self) -> Iterator[str]:
+        """The files that the search looks at, and that may not be read unasked."""
+        for folder, entries in self._walk():
+            secret = is_secret(folder)
+            found = [entry.path for entry in entries if secret or may_be_secret(entry.name) or entry.is_symlink()]
+            if any(f"/{name}/" in f"{folder[len(self._root) :]}/" for name in _PACKAGES):
+                found = []
+            for pattern in self._patterns:
+                found += pattern.among([entry.path for entry in entries])
+            yield from (path for path in found if leak_of(self._files, path, "") and not self._is_skipped(path))
+
+    def _walk(self) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
+        """Each folder, with its files."""
+        search, folders, count = self._search, [self._root], 0
+        seen = set(folders)
+        for folder in folders:
+            if count > _FEW_ENTRIES and self._is_skipped(folder):
+                continue
+            files = []
+            for entry in _entries(folder):
+                count += 1
+                # A program that is handed a link's name reads through it.
+                if (entry.name[0] == "." and not search.hidden) or (entry.is_symlink() and self._skips_links):
+                    continue
+                if not os.path.isdir(entry.path) if entry.is_symlink() else not entry.is_dir():
+                    files.append(entry)
+                elif self._enters(entry):
+                    real = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
+                    folders += [] if real in seen else [real]
+                    seen.add(real)
+            if count > _MOST_ENTRIES:
+                raise _TooMany
+            yield folder, files
+
+    @property
+    def _skips_links(self) -> bool:
+        return self._search.prints and not self._search.follows
+
+    def _enters(self, folder: os.DirEntry[str]) -> bool:
+        if folder.name == ".git" or (folder.name in _PACKAGES and not self._patterns):
+            return False
+        left_out = any(fnmatchcase(folder.name, glob.rstrip("/")) for glob in self._search.but_folders)
+        return not left_out and (self._search.follows or not folder.is_symlink())
+
+    def _is_skipped(self, path: str) -> bool:
+        """Whether the search passes over a path because git ignores it, or does not track it."""
+        return bool(self._skipped) and not self._skipped.isdisjoint(upwards(path))
+
+    @cached_property
+    def _skipped(self) -> set[str]:
+        search = self._search
+        if (search.ignored and search.untracked) or repository_root(self._root) is None:
+            return set()
+        from holdgate.policy._files._repository import NoAnswer, Repository
+
+        ignored = ["--ignored", "--exclude-standard"] if search.untracked else []
+        try:
+            names = Repository(self._root).entries("ls-files", "--others", "--directory", *ignored)
+        except NoAnswer:
+            return set()
+        # A folder that is listed along with its files is not ignored itself.
+        paths = {f"{self._root}/{name.rstrip('/')}" for name in names if name != "./"}
+        paths -= {os.path.dirname(path) for path in paths}
+        return {path for path in paths if not (search.overrides and _picks(search, os.path.basename(path)))}
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return list(entries)
+    return []
+
+
+def _has_own_settings(root: str) -> bool:
+    """Whether ripgrep may be told to look at what it would pass over."""
+    listed = (f"{folder}/{name}" for folder in upwards(root) for name in (".ignore", ".rgignore"))
+    return bool(os.environ.get("RIPGREP_CONFIG_PATH")) or any("\n!" in f"\n{_text(path)}" for path in listed)
+
+
+def _picks(search: Search, name: str) -> bool:
+    if any(fnmatchcase(name, glob) for glob in search.but):
+        return False
+    globs = [choice.rpartition("/")[2].casefold() for glob in search.only for choice in _choices(glob)]
+    return not globs or any(re.search(r"[{}\\\[]", glob) or fnmatchcase(name.casefold(), glob) for glob in globs)
+
+
+def _choices(glob: str) -> Sequence[str]:
+    """The globs that one pair of braces stands for."""
+    found = re.fullmatch(r"([^{}]*)\{([^{}]*)\}([^{}]*)", glob)
+    return [f"{found[1]}{choice}{found[3]}" for choice in found[2].split(",")] if found else [glob]
+
+
+def _may_match(search: Search, path: str) -> bool:
+    from holdgate.policy._leaks._patterns import may_match
+
+    text = _text(path)
+    return bool(text) and (len(text) >= _MOST_BYTES or may_match(search.patterns, text, fixed=search.fixed))
+
+
+def _text(path: str) -> str:
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, errors="replace", encoding="utf-8", newline="") as file:
+            return file.read(_MOST_BYTES)
+    return ""

@@ -1,0 +1,132 @@
+"""Which files a search goes through, and which lines of them it would print."""
+
+from collections.abc import Callable, Sequence
+
+from holdgate.policy._shell._call import ProgramCall
+from holdgate.policy._shell._model import Search, Word, literal
+from holdgate.policy._shell._programs._spec import SortedArguments, roles_of
+
+_PRINTS_NO_LINE = "-l -L -c -q --files-with-matches --files-without-match --count --count-matches --quiet --silent"
+_PRINTS_NO_LINE += " --name-only --files"
+_ANY_LINE = "-v -f -L --invert-match --file --files-without-match --passthru --files --not"
+_CONTEXT = "-A -B -C --after-context --before-context --context"
+_HERE = (literal("."),)
+
+
+def _lines(call: ProgramCall, found: SortedArguments) -> Search:
+    """What grep and its kin share."""
+    roles = roles_of(call.shell.programs[call.name], found)
+    roots = [word for word, role in zip(found.operands, roles, strict=True) if role != "text"]
+    patterns = _values([*found.values_of("-e --regexp"), *found.operands[: len(found.operands) - len(roots)]])
+    follows = call.name == "rg" and found.has("-L")  # There it is no --files-without-match.
+    return Search(
+        roots,
+        patterns=None if found.may_have(_ANY_LINE) or not patterns else patterns,
+        fixed=call.name == "fgrep" or bool(found.may_have("-F --fixed-strings")),
+        prints=not found.has(_PRINTS_NO_LINE.replace("-L ", "") if follows else _PRINTS_NO_LINE),
+        context=bool(found.may_have(_CONTEXT)) or any(flag[1:].isdigit() for flag in found.flags),
+    )
+
+
+def _grep(call: ProgramCall) -> None:
+    found = call.apply(call.shell.programs[call.name])
+    search = _lines(call, found)
+    deep = found.may_have("-r -R -d --recursive --dereference-recursive --directories")
+    only, but = _values(found.values_of("--include")), _values(found.values_of("--exclude"))
+    call.command.search = search._replace(
+        roots=search.roots or _HERE if deep else [word for word in search.roots if word.listed],
+        # Where both are given, their order decides.
+        only=only if only and not found.has("--exclude") else (),
+        but=but if but and not found.has("--include") else (),
+        but_folders=_values(found.values_of("--exclude-dir")) or (),
+        follows=bool(found.may_have("-R -S --dereference-recursive")),
+    )
+
+
+def _rg(call: ProgramCall) -> None:
+    found = call.apply(call.shell.programs[call.name])
+    search, globs = _lines(call, found), _values(found.values_of("-g --glob --iglob"))
+    picked = [glob for glob in globs or () if not glob.startswith("!")]
+    for glob in picked:  # A glob that picks files counts as naming them.
+        call.use(literal(glob.lstrip("/")), "file", call.name)
+    unrestricted = found.flags.count("-u") + found.flags.count("--unrestricted")
+    overrides = globs is None or bool(picked)
+    left_out = () if overrides else [glob[1:] for glob in globs or ()]
+    call.command.search = search._replace(
+        roots=search.roots or (() if call.stdin.piped and not found.has("--files") else _HERE),
+        only=picked,
+        but=left_out,
+        but_folders=left_out,
+        hidden=overrides or unrestricted > 1 or found.has("-. --hidden -t --type"),
+        ignored=unrestricted > 0 or any(flag.startswith(("--no-ignore", "--ignore-file")) for flag in found.flags),
+        overrides=overrides,
+        follows=found.has("-L --follow"),
+    )
+
+
+def _ag(call: ProgramCall) -> None:
+    found = call.apply(call.shell.programs[call.name])
+    search, everything = _lines(call, found), found.has("-u -a")
+    call.command.search = search._replace(
+        roots=search.roots or (() if call.stdin.piped else _HERE),
+        fixed=found.has("-Q --literal"),
+        hidden=everything or found.has("--hidden"),
+        ignored=everything,
+        follows=found.has("-f"),
+    )
+
+
+def _git_grep(call: ProgramCall) -> None:
+    found = call.apply(call.shell.programs[call.name])
+    search = _lines(call, found)
+    after = next((at + 1 for at, word in enumerate(call.words) if word.value == "--"), len(call.words))
+    paths = _values(call.words[after:])
+    loose = found.has("--no-index --untracked")
+    call.command.search = search._replace(
+        roots=[literal(":/")] if any(word.head.startswith((":", "..")) for word in search.roots) else _HERE,
+        only=paths if paths and all(path.startswith("*.") for path in paths) else (),
+        ignored=found.has("--no-index") and not found.has("--exclude-standard"),
+        untracked=loose,
+    )
+
+
+def _diff(call: ProgramCall) -> None:
+    found = call.apply(call.shell.programs[call.name])
+    roots = [*found.operands, *found.values_of("--from-file --to-file")]
+    call.command.search = Search(
+        roots, prints=not found.has("-q --brief"), but=_values(found.values_of("-x --exclude")) or (), follows=True
+    )
+
+
+def _git_ls_files(call: ProgramCall) -> None:
+    found = call.apply(call.shell.programs[call.name])
+    paths, others = _values(found.operands), bool(found.may_have("-o --others"))
+    call.command.search = Search(
+        _HERE,
+        prints=False,
+        only=paths if paths and all(path.startswith("*.") for path in paths) else (),
+        ignored=others and (found.has("-i --ignored") or not found.has("--exclude-standard")),
+        untracked=others,
+    )
+
+
+def _ls(call: ProgramCall) -> None:
+    found = call.apply(call.shell.programs[call.name])
+    hidden = bool(found.may_have("-a -A -f --all --almost-all"))
+    call.command.search = Search(found.operands or _HERE, prints=False, hidden=hidden)
+
+
+def _values(words: Sequence[Word]) -> list[str] | None:
+    """The words as they were written, or None if any is computed. A glob that matches nothing stays as it is."""
+    return [word.text for word in words] if all(word.value == word.text or word.is_glob for word in words) else None
+
+
+HANDLERS: dict[str, Callable[[ProgramCall], None]] = {
+    **dict.fromkeys(("grep", "egrep", "fgrep"), _grep),
+    "rg": _rg,
+    "ag": _ag,
+    "git grep": _git_grep,
+    "diff": _diff,
+    "git ls-files": _git_ls_files,
+    "ls": _ls,
+}
