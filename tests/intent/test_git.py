@@ -157,3 +157,40 @@ def test_a_branch_may_have_a_name_that_is_also_a_word_of_the_grammar(request_, b
     answer = ask(request_, "git", cwd=repo, dry_run=True)
 
     assert [word for word in answer.argv if word.isalpha()] == ["log", *filter(None, [branch])]
+
+
+@pytest.mark.parametrize("current", ["main", "xyz", "develop"])
+@pytest.mark.parametrize(
+    "request_", ["list all changed files in branch xyz", "which files have I modified in branch xyz"]
+)
+def test_a_branchs_changed_files_are_its_own_whichever_is_checked_out(request_, current, own_repo):
+    git(own_repo, "commit", "-qam", "On main")
+    git(own_repo, "switch", "-qc", "xyz", "main~1")
+    git(own_repo, "rm", "-q", "package.json")
+    git(own_repo, "commit", "-qm", "On the branch")
+    git(own_repo, "switch", "-q", current)
+
+    assert ask(request_, "git", cwd=own_repo).stdout_text == "package.json\n"
+
+
+def test_this_branch_has_its_commits_and_what_is_not_committed(own_repo):
+    git(own_repo, "commit", "-qam", "On main")
+    git(own_repo, "switch", "-q", "feature/login")
+    git(own_repo, "rm", "-q", "package.json")
+
+    for request in ("which files changed on this branch", "what files did this branch change"):
+        assert ask(request, "git", cwd=own_repo).stdout_text.split() == ["package.json", "src/login.py"]
+
+
+@pytest.mark.parametrize(
+    ("request_", "words"),
+    [
+        ("date of the last commit of package.json", "Apr 2 12:00:00 2024"),
+        ("package.json last commit date", "Apr 2 12:00:00 2024"),
+        ("details of the last commit that touched package.json", "Bump version"),
+        ("what changed in the last commit of package.json", '+{"version": "1.1.0"}'),
+        ("files in the last commit of package.json", "README.md"),
+    ],
+)
+def test_the_last_commit_of_a_file_is_the_last_that_changed_it(request_, words, repo):
+    assert words in ask(request_, "git", cwd=repo).stdout_text
