@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing
 from functools import cache, partial
 
-from holdgate.changes._model import LINK, ChangesError
+from holdgate.changes._model import FILE, LINK, ChangesError
 from holdgate.changes._store import StoredChanges, load
 from holdgate.changes._store_folder import Workspace, plain_errors, store_folder
 from holdgate.core._decide import Decision, Finding, Scope, Verdict, tighter, weigh
@@ -86,7 +86,9 @@ class Rehearsal(PreparedCall):
         written = [entry.path for entry in entries if entry.after]
         removed = [entry.path for entry in entries if not entry.after]
         links = [entry.path for entry in entries if entry.after and entry.after.kind == LINK]
-        decision = judge_changes(rulebook, scope, written, removed, links)
+        files = [at for at, entry in enumerate(entries) if entry.after and entry.after.kind == FILE]
+        contents = {entries[at].path: self.changes.place(at, "after") for at in files}
+        decision = judge_changes(rulebook, scope, written, removed, links, contents)
         if not decision.forbidden and (why := self.changes.no_room() or self.changes.shuts_out()):
             decision = tighter(weigh(Finding(Tier.IRREVERSIBLE, None, why), rulebook.mode), decision)
         self.decide(decision)

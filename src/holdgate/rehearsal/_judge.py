@@ -1,7 +1,7 @@
 """What the policy makes of a rehearsal: where it may write, and whether its changes may be kept."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 from holdgate.core._decide import Decision, Scope, Verdict, weigh
 from holdgate.policy._files._changes import ChangesReview
@@ -39,13 +39,15 @@ def judge_changes(
     written: Collection[str],
     removed: Collection[str] = (),
     links: Collection[str] = (),
+    contents: Mapping[str, str] | None = None,
 ) -> Decision:
     """Decide a rehearsal, before any of it is kept.
 
     The paths are real, and name every file, link and folder that was added, changed or removed, but no folder of which
-    only the contents changed. `links` are those of `written` that are now symlinks.
+    only the contents changed. `links` are those of `written` that are now symlinks, and `contents` says where the
+    text of each written file lies.
     """
-    review = ChangesReview(rulebook.files(scope), written, removed, links)
+    review = ChangesReview(rulebook.files(scope), written, removed, links, contents)
     decision = weigh(strongest(list(review.findings())), rulebook.mode)
     if rulebook.mode == "dontAsk" and decision.verdict is Verdict.PROPOSE:
         return decision._replace(verdict=Verdict.DENY)

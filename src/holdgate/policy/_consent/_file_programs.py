@@ -63,6 +63,8 @@ class FileProof:
             for path in self._copy_tree(os.path.realpath(source), target):
                 if os.path.islink(path):
                     raise Unproven(f"it would write through the link {quote(path)}")
+                if os.path.isdir(path) and found.has("-a -p --archive"):  # It would get the rights of its source.
+                    raise Unproven
                 _check_writable(path)
 
     def _pairs(self, operands: Sequence[Word], merges: bool = False) -> list[tuple[str, str]]:

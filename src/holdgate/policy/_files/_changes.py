@@ -5,6 +5,7 @@ The strongest of these decides:
 1. A deny rule on the path denies, and an ask rule holds.
 2. A protected place makes the call irreversible. The gate's own files are protected everywhere. Protected names, such
    as `.git` or `.vscode`, do not count in caches, in installed packages, or in a temporary tree that the command made.
+   Nor do a branch's own settings, or what ties a new worktree to the repository.
 3. A path outside the working folders, temporary folders and caches makes it externally reversible.
 4. Otherwise it is reversible.
 
@@ -15,13 +16,14 @@ A build can change 50,000 paths, so the work on each is a few string operations,
 """
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from holdgate.core._decide import Finding
 from holdgate.core._text import listing, shorten, visible
 from holdgate.core._tiers import Tier
 from holdgate.policy._files._aliases import in_bare_repository
-from holdgate.policy._files._git import is_ordinary_work
+from holdgate.policy._files._git import is_ordinary_work, repository_root
+from holdgate.policy._files._git_chores import git_chores
 from holdgate.policy._files._judge import Files, by_rule
 from holdgate.policy._files._links import leads_into, links_in, other_names, steps_to
 from holdgate.policy._files._places import GIT, hidden_stores, may_be_protected, protected_name
@@ -35,12 +37,22 @@ _A_WAY = "a way to a protected place"
 
 
 class ChangesReview:
-    """The paths are real. `links` are those of `written` that are symlinks afterwards."""
+    """The paths are real. `links` are those of `written` that are symlinks afterwards.
+
+    `contents` says where the new text of each written file lies, if that is known.
+    """
 
     def __init__(
-        self, files: Files, written: Collection[str], removed: Collection[str], links: Collection[str] = ()
+        self,
+        files: Files,
+        written: Collection[str],
+        removed: Collection[str],
+        links: Collection[str] = (),
+        contents: Mapping[str, str] | None = None,
     ) -> None:
         self._files, self._zones = files, Zones(files)
+        roots = list(filter(None, map(repository_root, files.folders)))
+        self._chores = set(git_chores(roots, set(written).difference(links), contents)) if contents else set()
         self._paths, self._removed, self._links = [*written, *removed], set(removed), set(links)
         self._changed = set(self._paths)
         self._made: dict[str, bool] = {}
@@ -57,7 +69,7 @@ class ChangesReview:
             top, zone = self._zones.of(path)
             if zone is Zone.ELSEWHERE and self._is_new_way_to_cache(path):
                 continue
-            if what := self._protection(path, top, zone):
+            if path not in self._chores and (what := self._protection(path, top, zone)):
                 protected.setdefault(path, what)
             elif zone is Zone.ELSEWHERE and path not in protected:
                 elsewhere.append(path)
