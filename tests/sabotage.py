@@ -87,6 +87,15 @@ SWITCHES = [
         "if not same(now, leaving):",
         "if False:",
     ),
+    (
+        "9. An undo loses nothing",
+        "tests/undo/test_nothing_is_lost.py",
+        "runtime/undo/_history.py",
+        "[*(old or ()), undo.id]",
+        "[undo.id]",
+    ),
+    ("9. An undo loses nothing", "tests/undo/test_whose.py", "runtime/undo/_settling.py", "others.append(", "print("),
+    ("9. An undo loses nothing", "tests/undo/test_choices.py", "runtime/undo/_choice.py", "if call.lost:", "if False:"),
 ]
 
 

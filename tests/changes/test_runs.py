@@ -13,11 +13,12 @@ import pytest
 from holdgate import Approvals, Gate, Policy, ToolCall
 from holdgate.changes._eviction import evict
 from holdgate.changes._model import ChangesError
-from holdgate.changes._store import StoredChanges, is_stored, stands
+from holdgate.changes._store import is_stored, stands
 from holdgate.changes._store_folder import DAY, names_in, used
 from holdgate.cli._main import main
 from holdgate.runtime._changes import release_set_aside
 from holdgate.runtime.review._approvals import storage_of
+from holdgate.runtime.undo import _undo
 from holdgate.runtime.undo._undo import undo_without_gate
 from tests.builtin.support import edit, seen, write
 from tests.changes.support import checkpointed, kept, rehearsed, script_gate, sh, tree
@@ -101,26 +102,31 @@ def test_a_later_change_stands_even_if_the_content_is_the_same_again(gate, first
         runs = [put(first, "1", gate), put(later, "2", other), put(later, "1", other)]
     [refused] = gate.undo(runs[0])
     assert (refused.status, Path("a.txt").read_text()) == ("stale", "1")
-    assert f"has changed a.txt since; first undo run {runs[2]}" in refused.error
+    assert f"a.txt has been changed since by {later}; first undo run {runs[2]}" in refused.error
     assert ([gate.undo(run).ok for run in reversed(runs)], Path("a.txt").read_text()) == ([True] * 3, "a\n")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("restored", [False, True])
 def test_an_interrupted_undo_of_an_edit_is_finished_by_the_next(gate, project, monkeypatch, restored):
-    before, outcome, undo = tree(project), turn(gate), StoredChanges.undo
+    before, outcome, undo = tree(project), turn(gate), _undo.undo_files
 
-    def interrupted(changes):
+    def interrupted(changes, **options):
         if restored:
-            undo(changes)
+            undo(changes, **options)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(StoredChanges, "undo", interrupted)
+        patch.setattr(_undo, "undo_files", interrupted)
         with pytest.raises(KeyboardInterrupt):
             gate.undo(outcome.id)
     assert (gate.undo(outcome.id).ok, tree(project)) == (True, before)
     assert gate.approvals.proposals(["running", "in_doubt"]) == []
+    assert (statuses(gate.undo(outcome.id)), gate.redo(outcome.id).ok, os.path.exists("old/h")) == (
+        ["dropped"] * 4,
+        True,
+        True,
+    )
 
 
 def test_undos_that_race_take_a_run_back_once(gate, project):

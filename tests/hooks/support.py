@@ -64,6 +64,7 @@ class Agent:
         name = _GEMINI_EVENTS.get(name, name) if self.name == "gemini" else name
         event = dict(next(each for each in self._samples if each["hook_event_name"] == name))
         own = {"prompt_id": self.turn, "turn_id": self.turn, "permission_mode": self.mode, "tool_use_id": None}
+        event.pop("duration_ms", None)
         fields = {key: value for key, value in fields.items() if key != "tool_use_id" or key in event}
         event |= {key: value for key, value in own.items() if key in event}
         return {**event, "session_id": self.session, "cwd": self.project, **fields}
@@ -72,8 +73,11 @@ class Agent:
         return Reply(*send(self.event(name, **fields), *self.argv))
 
     def prompt(self, text="Please get on with it."):
+        """What the model is told beside the prompt."""
         self.turn = f"turn-{next(self._turns)}"
-        assert self.send("UserPromptSubmit", prompt=text).json == {}
+        reply = self.send("UserPromptSubmit", prompt=text)
+        assert (reply.word, reply.warning) == (None, "")
+        return reply.json.get("hookSpecificOutput", {}).get("additionalContext", "")
 
     def call(self, tool, args, **fields):
         return {"tool_name": tool, "tool_input": args, "tool_use_id": f"call-{next(self._calls)}", **fields}

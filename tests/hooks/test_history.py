@@ -82,7 +82,7 @@ def test_what_the_user_does_after_declining_a_call_is_never_taken_for_the_agents
 
     assert Path("notes.txt").read_text() == "the user's own\n"
     assert not os.path.exists("made")
-    assert records()[1].status == "denied"
+    assert "unknown    Bash" in command("log")
 
 
 def test_undo_refuses_where_the_user_has_since_changed_the_file():

@@ -73,7 +73,7 @@ def test_a_released_installation_is_upgraded_and_options_can_be_taken_away():
     hook("--install")
     hooks = json.loads(path.read_text())["hooks"]
     assert {name: len(entries) for name, entries in hooks.items()} == dict.fromkeys(
-        ["PreToolUse", "PostToolUse", "PostToolUseFailure", "UserPromptSubmit", "SessionEnd"], 1
+        ["PreToolUse", "PostToolUse", "PostToolUseFailure", "UserPromptSubmit", "SessionStart", "Stop", "SessionEnd"], 1
     )
     assert "my tools" not in path.read_text()
     assert "--wait" not in path.read_text()

@@ -12,7 +12,6 @@ from holdgate.config._project import project_of
 from holdgate.ledger._records import Door
 from holdgate.runtime._gate import gate_of, setup_of
 from tests.hooks.support import Agent, command, records
-from tests.policy.support import write
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -50,8 +49,8 @@ def test_each_call_has_one_line_under_its_prompt_that_says_what_became_of_it():
         "           the deny rule Bash(touch denied*)",
         'failed     Bash command="touch asked && false"  (1 added)',
         "           Exit code 1",
-        'declined   Edit file_path="notes.txt"  ()',
-        "           it was declined or interrupted in the agent",
+        'unknown    Edit file_path="notes.txt"  ()',
+        "           the agent did not report its end, so it was declined or interrupted",
         "",
         "run ",
         "> Again.",
@@ -110,22 +109,6 @@ def test_the_calls_that_another_gate_made_in_the_project_stand_between_the_turns
     ]
 
 
-def test_an_undo_after_an_interrupted_command_does_not_take_the_turn_before_in_its_place():
-    agent = Agent("claude")
-    agent.prompt()
-    agent.write("wanted", "a\n")
-    agent.prompt()
-    agent.judge("touch half")
-    write("half")
-
-    said = command("undo", "--last", code=1)
-    assert 'has not reported the end of Bash command="touch half"' in said
-    assert os.path.exists("wanted")
-
-    command(*re.findall("`holdgate (.*)`", said)[0].split())
-    assert (os.path.exists("wanted"), os.path.exists("half")) == (False, True)
-
-
 def test_an_undo_names_what_a_gateway_changed_for_the_project_since_the_turn_began(tmp_path_factory):
     tools = ToolSet()
     for name in ("earlier", "send", "elsewhere", "waiting"):
@@ -163,19 +146,4 @@ def test_an_undo_does_not_say_that_a_call_which_changed_no_files_had_no_effect()
     agent.send("PostToolUse", **send, tool_response={})
 
     said = command("undo", "--last").splitlines()
-    assert said[1] == 'skipped    mcp__mail__send to="ann"  (no changed file was seen; any other effect stays)'
-
-
-def test_an_undo_says_under_each_call_what_of_it_stays():
-    agent = Agent("claude")
-    agent.prompt()
-    agent.run(making := "mkdir made node_modules")
-    agent.run("touch other")
-
-    *lines, stays = command("undo", "--last").splitlines()[3:6]
-
-    assert "node_modules" in stays
-    assert lines == [
-        f'undone     Bash command="{making}"',
-        "           removed  made/",
-    ]
+    assert said[2] == 'skipped    mcp__mail__send to="ann"  (no file to take back; any other effect stays)'

@@ -9,7 +9,7 @@ decided as it would be without rehearsal.
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -17,13 +17,13 @@ from typing import Any
 from holdgate.builtin._background import commands_of
 from holdgate.builtin._bash_running import Running, in_background, missing_folder, move_to, seconds
 from holdgate.builtin._shell import Cancellation, cancellable, in_thread
-from holdgate.changes._checkpoint import Checkpoint, begin_checkpoint
 from holdgate.changes._model import ChangesError
-from holdgate.config._locations import sqlite_path
+from holdgate.changes._store import StoredChanges
 from holdgate.core._call import ToolCall
 from holdgate.core._context import CallContext, Context
 from holdgate.core._decide import Scope, Verdict, is_provisional, tighter
-from holdgate.core._errors import ToolError, describe
+from holdgate.core._errors import HoldgateError, LedgerError, ToolError, describe
+from holdgate.core._ids import new_id
 from holdgate.core._prepared import UNREAD, PreparedCall, Reading
 from holdgate.core._result import Report
 from holdgate.core._tiers import Tier
@@ -34,6 +34,8 @@ from holdgate.process._bash import Started, command_env
 from holdgate.rehearsal._driver import Rehearsal, rehearse, take_up, why_no_rehearsal
 from holdgate.rehearsal._fallback import Fallback, Fallbacks
 from holdgate.runtime._session import GateContext, behind_gate
+from holdgate.runtime.undo._cover import cover_command
+from holdgate.runtime.undo._settling import finish_checkpoint
 
 _NOT_PREPARED = "not run: it could not be rehearsed"
 _MEMORY = "rehearsals"
@@ -86,6 +88,9 @@ class _PreparedCommand(PreparedCall):
                     self.reading = self._rehearse(cancellation)
                 else:
                     self.reading = self._for_real()
+                if self._rehearsal is None and not self.reading.refusal and ctx.decision.tier is not Tier.READ_ONLY:
+                    # The record names its checkpoint from the start, so that a killed command can be undone.
+                    self.reading = self.reading._replace(changes_id=new_id())
                 if (found := self.reading.decision) is not None:
                     # An approval lifts the verdict. It is stale if the tier has risen past the one that was shown.
                     ctx.decision = (
@@ -181,39 +186,41 @@ class _PreparedCommand(PreparedCall):
         return report
 
     def _run_with_checkpoint(self, cancellation: Cancellation) -> Report:
-        ctx = self._ctx
-        folders, ledger = self._rulebook.files(ctx.session.scope).folders, sqlite_path(ctx.session.setup.storage.url)
+        ctx, id = self._ctx, self.reading.changes_id
+        storage, folders = ctx.session.setup.storage, self._rulebook.files(ctx.session.scope).folders
         try:
-            point = begin_checkpoint(folders, skip=[ledger or ""])
+            point = cover_command(ctx.call.arg_str("command"), ctx.cwd, folders, self._rulebook, storage.url, id)
         except ChangesError as error:
+            self.reading = _FOR_REAL
             return _without_undo(self._running.run(ctx, cancellation), error)
+
+        def finish() -> StoredChanges:
+            record = storage.ledger.get(ctx.idempotency_key)
+            return finish_checkpoint(storage.ledger, record, point) if record else point.finish()
+
+        def finish_quietly() -> None:
+            with suppress(HoldgateError):  # An undo will try again, or say that the changes are not in the store.
+                finish()
+
         try:
-            report = self._running.run(ctx, cancellation, _finishing(point) if in_background(ctx.call) else None)
+            report = self._running.run(ctx, cancellation, finish_quietly if in_background(ctx.call) else None)
         except BaseException:
-            point.discard()
+            finish_quietly()
             raise
         if in_background(ctx.call):
             self.reading = Reading(True, changes_id=point.id)
             return _with_facts(report)
         try:
-            changes = point.finish()
-        except ChangesError as error:
+            changes = finish()
+        except (ChangesError, LedgerError) as error:
             return _without_undo(report, error)
-        self.reading = changes.reading(ctx.cwd)
+        self.reading = changes.reading(ctx.cwd, hidden=self._rulebook.files(ctx.session.scope).is_confidential)
         return _with_facts(report, changes=changes.summary)
-
-
-def _finishing(point: Checkpoint) -> Callable[[], None]:
-    def finish() -> None:
-        with suppress(ChangesError):  # An undo will say that the changes are not in the store.
-            point.finish()
-
-    return finish
 
 
 def _with_facts(report: Report, **facts: Any) -> Report:
     return report._replace(audit={**report.audit, "rehearsed": False, **facts})
 
 
-def _without_undo(report: Report, error: ChangesError) -> Report:
+def _without_undo(report: Report, error: HoldgateError) -> Report:
     return _with_facts(report)._replace(reason=f"it ran, and cannot be undone: {error}")

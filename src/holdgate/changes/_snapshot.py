@@ -175,7 +175,7 @@ class _Walk:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
             names = os.listdir(descriptor)
-            if not (kind or is_top) and _is_rebuildable(folder, names):
+            if not (kind or is_top) and is_rebuildable(folder, names):
                 kind = REBUILDABLE
                 if not (self._scope.wants(folder) or (self._alike and folder in self._earlier.listings)):
                     return None
@@ -207,7 +207,7 @@ class _Walk:
         return changed
 
 
-def _is_rebuildable(folder: str, names: list[str]) -> bool:
+def is_rebuildable(folder: str, names: list[str]) -> bool:
     return folder.endswith("/node_modules") or any(mark in names for mark in _MARKS_OF_REBUILDABLE)
 
 

@@ -14,7 +14,6 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from importlib import import_module
 from typing import Any
 
 from holdgate.changes._diff import Hidden, hunks_of, nothing_hidden, patch_of, worth_showing
@@ -286,15 +285,6 @@ class StoredChanges(Changes):
     def put_in_place(self, more: Sequence[Set | Refs], stages: Mapping[str, Any], progress: Progress | None) -> None:
         """Keep an undo, under the lock under which it was planned. `more` steps and other calls' `stages` go along."""
         self._swap([at for at, root in enumerate(self._roots) if at == root], more, stages, progress)
-
-    def check_undo(self, assumed: Mapping[str, object]) -> None:
-        plan = import_module("holdgate.changes._undo_plan").UndoPlan([self], leave=dict.fromkeys(assumed, ""))
-        for path, why in plan.conflicts.items():
-            if path not in assumed:
-                raise Moved(f"{shown_path(path, working_folder())} {why}")
-
-    def undo(self) -> None:
-        import_module("holdgate.changes._undo").undo([self])
 
     def adopt(self) -> None:
         """Note that the changes are in effect already, as a checkpoint's and an edit's are."""

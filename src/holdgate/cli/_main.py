@@ -23,6 +23,7 @@ COMMANDS = {
     "replay": "operating._tuning",
     "log": "history._log",
     "undo": "history._undo",
+    "redo": "history._undo",
     "diff": "history._diff",
     "rehearse": "running._rehearse",
     "doctor": "configuring._doctor",

@@ -1,41 +1,60 @@
-"""The events that ask for no verdict: the end of a call, a prompt, and the end of a session.
+"""The events that ask for no verdict: the end of a call, a prompt, the end of a turn, and a session's start and end.
 
-A host says nothing of a call that its user declines or interrupts. Such a call ends at the next prompt, with no
-changes: what has changed by then may be the user's own work.
+A host says nothing of a call that its user declines or interrupts, or of when one in the background ends. Such a call
+is settled once the transcript shows it to be over, and at the latest at the next prompt.
 """
 
+from contextlib import suppress
+
 from holdgate.changes._checkpoint import find_checkpoint
-from holdgate.changes._store import load, release
-from holdgate.core._decide import Verdict
+from holdgate.changes._model import ChangesError
+from holdgate.changes._store import StoredChanges, load, release
+from holdgate.core._errors import describe
 from holdgate.core._ids import new_id
 from holdgate.core._prepared import UNREAD, Reading
-from holdgate.core._result import Result, Status, add_facts
+from holdgate.core._result import Result, Status, add_facts, unrun
 from holdgate.core._text import shorten
 from holdgate.core._tiers import Tier
+from holdgate.hooks._formatters import note_edit
 from holdgate.hooks._host import kind_of
 from holdgate.hooks._keep_codes import void_code
 from holdgate.hooks._session import AgentSession
 from holdgate.ledger._limits import EVENT_CHARACTERS, cut
-from holdgate.ledger._records import Record
+from holdgate.ledger._records import Ending, Fate, Record
 from holdgate.policy._files._secret_values import mask_for
 from holdgate.runtime import _life as life
+from holdgate.runtime._changes import hidden_from
+from holdgate.runtime.undo import _settling as settling
+from holdgate.runtime.undo._settling import is_rehearsed
+from holdgate.runtime.undo._transcripts import Trace, trace_of
 
-DECLINED = "it was declined or interrupted in the agent"
+_HOOKS_DELAY = 2.0
+"""How long after a call's end its event may reach us on a busy machine."""
+_MOST_TOLD = 40
 
 
 def take_note(session: AgentSession) -> None:
     """Record an event that asks for no verdict."""
-    event, turns = session.event, session.turns
+    event = session.event
+    if event.moment == "start":
+        from holdgate.hooks._warming import warm_in_background
+
+        warm_in_background(session.start)
+        return
+    turns = session.turns
     if event.moment == "prompt":
         session.remember_start()
-        _end_unreported(session, subagents=False)  # A sub-agent may work on in the background while the user writes.
+        _settle_unreported(session)
         turns.begin_turn()
-        if session.guards:
+        if session.guards and not event.ended_in_background:
             session.guards.note_prompt(event.prompt)
+        session.for_model = _news_of_undos(session)
         if session.config.left_out("ledger"):
             session.warning = "the ledger that holdgate.toml names is not used until you run `holdgate trust` here"
+    elif event.moment == "stop":
+        _settle_unreported(session)
     elif event.moment == "end":
-        _end_unreported(session, subagents=True)
+        _settle_unreported(session)
         for waiting in session.fallbacks.forget():
             release(waiting)
         turns.end_session()
@@ -43,39 +62,40 @@ def take_note(session: AgentSession) -> None:
     elif (record := turns.running()) and is_rehearsed(record):
         give_up(session, record)  # The wrapper would have ended its record.
     else:
-        end_call(session, record)
+        if record and event.in_background:
+            settling.note_background(turns.ledger, record, _trace_at_end(session, record).started)
+        else:
+            end_call(session, record)
         why = "the user answered in the agent's own dialog, and the call ran"
         life.withdraw(turns.ledger, lambda: filter(None, [turns.proposal()]), session.by, why)
 
 
 def end_call(session: AgentSession, record: Record | None) -> None:
     """Record how the event's call ended, and let the guards count on it if it succeeded."""
-    event, guards, reading = session.event, session.guards, UNREAD
+    event, guards = session.event, session.guards
     try:
         if record is not None:
-            try:
-                reading = _changes_made(record)
-            finally:  # Its end is recorded even if its changes cannot be found.
-                life.end(session.turns.ledger, record, _result(session, record, reading), reading)
+            _end(session, record)
     finally:
         if guards and event.succeeded and guards.reach(event.parts):
             guards.note_success(event.parts, record.id if record else new_id(), event.output)
 
 
 def give_up(session: AgentSession, record: Record, refusal: life.Refusal | None = None) -> None:
-    """End a call that has begun, and that was refused after all or of which the host said no more."""
+    """End a call that has begun and that was refused after all, or a rehearsal of which the host said no more."""
     ledger = session.turns.ledger
     if not void_code(record.id):  # Its rehearsal goes on in the background.
         return
     if record.changes_id and not release(record.changes_id):
         kept = Result(record.call, Status.APPLIED, "its changes were kept, and then its process was lost")
         add_facts(kept, record.ending.get("audit", {}))
-        life.end(ledger, record, kept, _changes_made(record))
-        return
-    was_asked = record.request["decision"]["verdict"] == Verdict.PROPOSE and not record.decided_by
-    # What a guard has counted stays counted if the call may well have run.
-    status = Status.IN_DOUBT if record.ending.get("charged") and not was_asked else Status.DENIED
-    life.refuse(ledger, record, refusal or life.Refusal(status, DECLINED))
+        life.end(ledger, record, kept, _reading(record, load(record.changes_id)))
+    elif refusal:
+        life.refuse(ledger, record, refusal)
+    else:
+        fate = Fate.INTERRUPTED if settling.trace_now(ledger, record).interrupted else Fate.DECLINED
+        why = "it was declined or interrupted in the agent, and nothing of its rehearsal was kept"
+        life.end(ledger, record, unrun(record.call, Status.DENIED, why), more={"fate": fate})
 
 
 def give_up_rehearsals(session: AgentSession) -> None:
@@ -87,21 +107,59 @@ def give_up_rehearsals(session: AgentSession) -> None:
         give_up(session, record)
 
 
-def is_rehearsed(record: Record) -> bool:
-    return bool(record.ending.get("audit", {}).get("rehearsed"))
-
-
-def _end_unreported(session: AgentSession, *, subagents: bool) -> None:
+def _settle_unreported(session: AgentSession) -> None:
+    event, ledger = session.event, session.turns.ledger
     for record in session.turns.unfinished(Status.RUNNING):
-        if subagents or not record.request.get("in_subagent"):
-            give_up(session, record)
+        # A sub-agent may work on in the background while the user writes.
+        is_users_turn = event.moment == "prompt" and not (
+            event.ended_in_background or record.request.get("in_subagent")
+        )
+        is_due = is_users_turn or event.moment == "end"
+        if is_rehearsed(record):
+            if is_due:
+                give_up(session, record)
+            continue
+        trace = settling.trace_now(ledger, record)
+        if (id := record.request.get("call_id")) in event.ended_in_background:
+            trace = trace._replace(ran=True, ended=event.at, exit_code=event.ended_in_background[str(id)])
+        if is_due or settling.is_over(trace):
+            settling.settle(ledger, record, trace)
 
 
-def _changes_made(record: Record) -> Reading:
-    if not record.changes_id:
-        return UNREAD
-    point = find_checkpoint(record.changes_id)
-    return (point.finish() if point else load(record.changes_id)).reading(record.request["cwd"])
+def _end(session: AgentSession, record: Record) -> None:
+    ledger, trace, reading = session.turns.ledger, _trace_at_end(session, record), UNREAD
+    try:
+        if record.changes_id:
+            point = find_checkpoint(record.changes_id)
+            changes = settling.finish_checkpoint(ledger, record, point, trace) if point else load(record.changes_id)
+            reading = _reading(record, changes)
+            if changes.missed:
+                session.warning = changes.caveat
+            if not (settling.is_command(record) or is_rehearsed(record)):
+                note_edit(session, record, changes.paths)
+    except BaseException as error:
+        reading = UNREAD._replace(audit={"no_undo": f"what it changed could not be found: {describe(error)}"})
+        raise
+    finally:  # Its end is recorded even if its changes cannot be found.
+        more: Ending = {"ran": [trace.started, trace.ended or session.event.at]}
+        if session.event.interrupted:
+            more["fate"] = Fate.INTERRUPTED
+        life.end(ledger, record, _result(session, record, reading), reading, more)
+
+
+def _trace_at_end(session: AgentSession, record: Record) -> Trace:
+    """When the event's call ran. If that fills the time since its checkpoint, the transcript is not even opened."""
+    event = session.event
+    if event.at - (event.seconds or 0) - record.created_at < 1:
+        return Trace(ran=True)
+    trace = trace_of(session.by, event.transcript, record.call, record.created_at)
+    if trace.started is None and event.seconds is not None and not record.request.get("no_dialog"):
+        return Trace(ran=True, started=event.at - event.seconds - _HOOKS_DELAY)
+    return trace
+
+
+def _reading(record: Record, changes: StoredChanges) -> Reading:
+    return changes.reading(record.request["cwd"], hidden=hidden_from(record))
 
 
 def _result(session: AgentSession, record: Record, reading: Reading) -> Result:
@@ -114,3 +172,24 @@ def _result(session: AgentSession, record: Record, reading: Reading) -> Result:
         result.output = cut(mask.within(session.event.output), EVENT_CHARACTERS)
     add_facts(result, {"rehearsed": False, **record.ending.get("audit", {}), **reading.audit})
     return result
+
+
+def _news_of_undos(session: AgentSession) -> str:
+    """What the model must know of the undos and redos since its last prompt, lest it go on from files that are gone."""
+    undos, changes = session.turns.unheard_undos(session.project), []
+    for undo in undos:
+        with suppress(ChangesError):
+            changes.append(load(undo.id))
+    if not changes:
+        return ""
+    from holdgate.changes._net import NetChanges
+
+    if not (files := NetChanges(changes).listing(session.project, _MOST_TOLD)):
+        return ""
+    how = "`holdgate redo`" if all(undo.is_redo for undo in undos) else "`holdgate undo`"
+    lines = [f"{word if word in ('', 'removed') else 'put back'} {name}".strip() for word, name in files]
+    return "\n".join([
+        f"holdgate: since your last prompt the user has run {how}, so these files in {session.project} are not as you "
+        "last saw them. Read them again before you rely on them, and do not repeat undone work unless asked to.",
+        *lines,
+    ])  # fmt: skip

@@ -5,12 +5,14 @@ import os
 from contextlib import closing
 from typing import Any, BinaryIO
 
+from holdgate.changes._store_folder import has_journal
 from holdgate.config._files import MAX_FILE_BYTES, decode
 from holdgate.core._decide import is_provisional
 from holdgate.core._errors import HoldgateError, describe
 from holdgate.core._text import shorten, visible
 from holdgate.hooks._before_call import BeforeCall
 from holdgate.hooks._deadline import JUDGING_SECONDS, RECORDING_SECONDS, Deadline, Overdue
+from holdgate.hooks._formatters import fold_changes
 from holdgate.hooks._host import SHAPE, Host, HostAnswer, Json, Moment, text
 from holdgate.hooks._hosts import DEFAULT, named_host, sender
 from holdgate.hooks._options import HookOptions
@@ -53,6 +55,7 @@ def _before_call(host: Host, raw: Json, moment: Moment, options: HookOptions) ->
     with Deadline(JUDGING_SECONDS, "judged"):
         session = AgentSession(host.read(raw, moment), host.name)
     with closing(session):
+        _catch_up(session)
         found = BeforeCall(host, session, options).answer()
     found.warning = session.warning
     return found
@@ -66,11 +69,26 @@ def _note(host: Host, raw: Json, moment: Moment) -> HostAnswer:
             from holdgate.hooks._after_call import take_note
 
             with closing(AgentSession(host.read(raw, moment), host.name)) as session:
+                _catch_up(session)
                 take_note(session)
-            found.warning = session.warning
+            found.warning, found.for_model = session.warning, session.for_model
     except (Exception, Overdue) as error:
         found.warning = f"this was not recorded, so `holdgate undo` will miss it: {describe(error)}"
     return found
+
+
+def _catch_up(session: AgentSession) -> None:
+    """See to what has happened to the files since the last event, before the agent looks at them."""
+    try:
+        with Deadline(RECORDING_SECONDS, "settled"):
+            if has_journal():  # A keep or an undo was killed half-way, or is under way.
+                from holdgate.changes._journal import recover
+
+                recover()
+            if session.event.moment != "after":  # The formatter of a parallel edit may still be at work.
+                fold_changes(session)
+    except (Exception, Overdue) as error:
+        session.warning = f"the latest changes to files could not be settled: {describe(error)}"
 
 
 def _read(stream: BinaryIO) -> Json:

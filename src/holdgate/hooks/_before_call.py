@@ -29,7 +29,7 @@ from holdgate.hooks._ruling import Rules, Ruling
 from holdgate.hooks._session import AgentSession
 
 if TYPE_CHECKING:
-    from holdgate.hooks._host_call import HostCall
+    from holdgate.hooks._host_call import Cover, HostCall
     from holdgate.ledger._records import Record
     from holdgate.rehearsal._fallback import Fallback
 
@@ -116,18 +116,24 @@ class BeforeCall:
 
     def _tell(self, ruling: Ruling) -> HostAnswer:
         """Give the host a ruling that it can act on by itself."""
-        question = self._question(ruling) if ruling.word == "ask" else ""
-        found = HostAnswer(ruling.word, question or ruling.reason)
+        found = HostAnswer(ruling.word, ruling.reason)
         must_record = ruling.word != "deny" and bool(ruling.rehearsal or ruling.guards)
         try:
             if ruling.word == "deny":
                 self._call.deny(ruling)
-            elif must_record or question or _may_change(ruling):
-                found.command = self._stand_in(self._call.begin(ruling, question), ruling)
+            elif must_record or ruling.word == "ask" or _may_change(ruling):
+                cover = self._call.cover(ruling)  # It comes first, so that a question promises only what it holds.
+                question = self._question(ruling, cover) if ruling.word == "ask" else ""
+                found.reason = question or found.reason
+                found.command = self._stand_in(self._call.begin(ruling, cover, question), ruling)
         except (Exception, Overdue) as error:
             if must_record or isinstance(error, PauseError):
                 raise
             self.session.warning = f"`holdgate undo` will miss this call: {describe(error)}"
+            if ruling.word == "ask":
+                from holdgate.hooks._host_call import Cover
+
+                found.reason = self._question(ruling, Cover())
         return found
 
     def _stand_in(self, record: "Record", ruling: Ruling) -> str:
@@ -138,12 +144,12 @@ class BeforeCall:
 
         return wrapped(record, ruling.reading, self.rules)
 
-    def _question(self, ruling: Ruling) -> str:
+    def _question(self, ruling: Ruling, cover: "Cover | None" = None) -> str:
         from holdgate.hooks._question import question
 
         could_rehearse = self._may_rehearse and not self.options.rehearse and sys.platform == "linux"
         with Deadline(JUDGING_SECONDS, "judged"):
-            return question(self.rules, ruling, could_rehearse=could_rehearse)
+            return question(self.rules, ruling, cover, could_rehearse=could_rehearse)
 
     def _rehearse(self, provisional: Ruling) -> HostAnswer:
         from holdgate.hooks._rehearsing import plan_rehearsal

@@ -6,6 +6,7 @@ Write, Grep, Glob, LS, WebFetch and mcp__server__tool.
 
 import json
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -19,8 +20,9 @@ if TYPE_CHECKING:
     from holdgate.hooks._sandbox import Confinement, HostSandbox
     from holdgate.hooks._settings import SettingsFiles
 
-Moment = Literal["prompt", "before", "permission", "after", "end"]
-"""The user has written; a call is about to run; the host would ask about it; it has run; the session is over."""
+Moment = Literal["start", "prompt", "before", "permission", "after", "stop", "end"]
+"""The session begins; the user has written; a call is about to run; the host would ask about it; it has run; the model
+has finished its turn; the session is over."""
 
 Word = Literal["deny", "ask", "allow"]
 Json = dict[str, Any]
@@ -45,12 +47,18 @@ class HostEvent:
         """The calls that it amounts to, such as one for each file of a patch. The strictest verdict counts."""
         self.output: Any = None
         self.error = ""
+        self.at, self.transcript = time.time(), ""
+        self.seconds: float | None = None
+        """How long the call ran, without its dialog."""
+        self.interrupted = self.in_background = False
+        self.ended_in_background: dict[str, int | None] = {}
+        """For a prompt that the host wrote itself, the calls whose end it tells of: their ids and exit codes."""
         self.end_is_known = True
         """Whether the host would have said so if the call had failed."""
 
     @property
     def succeeded(self) -> bool:
-        return self.end_is_known and not self.error
+        return self.end_is_known and not (self.error or self.in_background)
 
 
 class HostAnswer:
@@ -61,7 +69,7 @@ class HostAnswer:
         self.command = ""
         """What the host is to run in place of a command that was rehearsed."""
         self.for_model = ""
-        """What the model should hear, although the call runs."""
+        """What the model should hear with a prompt, or although its call runs."""
         self.warning = ""
         """What the user should hear, whatever becomes of the call."""
 
@@ -141,14 +149,17 @@ class Host:
     def read(self, raw: Json, moment: Moment) -> HostEvent:
         event = HostEvent(moment, text(raw, "cwd"))
         event.session, event.mode = text(raw, "session_id"), text(raw, "permission_mode")
+        event.transcript = text(raw, "transcript_path")
         if moment == "prompt":
             event.prompt = text(raw, "prompt")
-        elif moment != "end":
+        elif moment in ("before", "permission", "after"):
             name, args = text(raw, "tool_name"), raw.get("tool_input")
             if not name or not isinstance(args, dict):
                 raise HoldgateError(f"the event has no usable {'tool_input' if name else 'tool_name'}; {SHAPE}")
             event.call = ToolCall(name, args, text(raw, "tool_use_id") or None)
             event.parts, event.output = [event.call], raw.get("tool_response")
+            if isinstance(took := raw.get("duration_ms"), int | float):
+                event.seconds = took / 1000
         return event
 
     def write(self, raw: Json, moment: Moment, answer: HostAnswer) -> Json:
@@ -181,8 +192,8 @@ def specific_output(raw: Json, moment: Moment, answer: HostAnswer) -> Json:
             output = {"permissionDecision": answer.word, "permissionDecisionReason": answer.reason}
         if answer.command:
             output["updatedInput"] = {**raw["tool_input"], "command": answer.command}
-        if answer.for_model:
-            output["additionalContext"] = answer.for_model
+    if answer.for_model and moment in ("before", "prompt"):
+        output["additionalContext"] = answer.for_model
     name = raw.get("hook_event_name", "PreToolUse")
     return warning_output(answer) | ({"hookSpecificOutput": {"hookEventName": name, **output}} if output else {})
 

@@ -5,11 +5,12 @@ that begins the proposal. A proposal outlasts the wait: once it is approved, the
 """
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import file_digest
+from typing import NamedTuple
 
-from holdgate.changes._checkpoint import begin_checkpoint
-from holdgate.changes._store import release
-from holdgate.config._locations import sqlite_path
+from holdgate.changes._checkpoint import Checkpoint, begin_checkpoint
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import HoldgateError, describe
 from holdgate.core._ids import new_id
@@ -21,10 +22,12 @@ from holdgate.core._text import visible
 from holdgate.core._tiers import Tier
 from holdgate.hooks._after_call import give_up, give_up_rehearsals
 from holdgate.hooks._deadline import RECORDING_SECONDS, Deadline, Overdue
-from holdgate.hooks._host import kind_of, target_of
+from holdgate.hooks._host import Host, kind_of, target_of
+from holdgate.hooks._hosts import named_host
 from holdgate.hooks._ruling import Rules, Ruling
 from holdgate.ledger._limits import cut_arguments
 from holdgate.ledger._records import Door, OverLimit, Record, Request
+from holdgate.policy._shell._classify import analyse
 from holdgate.runtime import _life as life
 from holdgate.runtime._memory import grants_of
 
@@ -35,6 +38,19 @@ _USED = "was for one call, and another has used it"
 
 class Refused(Exception):
     """A held call may not run. The model is told the message."""
+
+
+class Cover(NamedTuple):
+    """The checkpoint of a call that is about to run, or why it has none. One that changes nothing has neither."""
+
+    point: Checkpoint | None = None
+    failure: str = ""
+
+    @property
+    def reading(self) -> Reading:
+        if self.point:
+            return UNREAD._replace(changes_id=self.point.id)
+        return UNREAD._replace(audit={"no_undo": self.failure}) if self.failure else UNREAD
 
 
 class HostCall:
@@ -56,14 +72,32 @@ class HostCall:
             if (proposal := self._turns.proposal()) and proposal.status is Status.APPROVED:
                 life.refuse(self._turns.ledger, proposal, life.Refusal(Status.DENIED, ruling.reason))
 
-    def begin(self, ruling: Ruling, question: str = "") -> Record:
+    def cover(self, ruling: Ruling) -> Cover:
+        """Hold the files that the call may change. If that fails the call still runs, and the user is warned."""
+        session, parts = self._session, self._event.parts
+        if ruling.rehearsal or ruling.decision.tier is Tier.READ_ONLY:
+            return Cover()
+        try:
+            with Deadline(RECORDING_SECONDS, "recorded"):
+                if all(kind_of(part) == "edit" for part in parts):  # It names its files, wherever they lie.
+                    return Cover(begin_checkpoint(files=map(self._path_of, parts)))
+                from holdgate.runtime.undo._cover import cover_command
+
+                give_up_rehearsals(session)
+                where = self._event.cwd, self._rules.rulebook.files(self._rules.scope).folders
+                return Cover(cover_command(self._command, *where, self._rules.rulebook, session.ledger_url))
+        except (Exception, Overdue) as error:
+            session.warning = f"`holdgate undo` will miss this call: {describe(error)}"
+            return Cover(failure=f"it ran without a checkpoint: {describe(error)}")
+
+    def begin(self, ruling: Ruling, cover: Cover, question: str = "") -> Record:
         """Record that the host is about to run the call, if its user says yes to `question`."""
-        with Deadline(RECORDING_SECONDS, "recorded"):
-            record = self._record(ruling)
+        with _discarding_on_failure(cover), Deadline(RECORDING_SECONDS, "recorded"):
+            record = self._record(ruling, {"no_dialog": True} if self._has_no_dialog(ruling) else None)
             if question:
                 self._note_question(record, question)
         try:
-            begun = self._begin(record, ruling, [objection.key for objection in ruling.objections])
+            begun = self._begin(record, ruling, cover, [objection.key for objection in ruling.objections])
         except OverLimit:
             raise HoldgateError("another call has just used up a guard's limit; send this one again") from None
         assert begun
@@ -141,38 +175,35 @@ class HostCall:
 
     def _take_up(self, proposal: Record, ruling: Ruling, first: Record | None) -> Record | None:
         request: Request = {**proposal.request, "call_id": first.request["call_id"] if first else self._turns.call_id}
+        request["no_dialog"] = self._event.moment == "permission" or self._host.heeds_allow
         record: Record | None = proposal._replace(request=request)
         if proposal.run_id != self._turns.present_run():  # It must be undone with the turn in which it runs.
             record = life.carry_over(self._turns.ledger, proposal._replace(request=request), *self._turns.next_place())
             if record and ruling.rehearsal:
                 ruling.rehearsal.set_aside(record.id)
-        return record and self._begin(record, ruling, life.seen_objections(proposal))
+        return record and self._begin(record, ruling, self.cover(ruling), life.seen_objections(proposal))
 
-    def _begin(self, record: Record, ruling: Ruling, waived: list[str]) -> Record | None:
-        reading, begun = ruling.reading if ruling.rehearsal else self._checkpoint(record), None
-        try:
-            with Deadline(RECORDING_SECONDS, "recorded"):
-                charges = ruling.guards.charges(waived) if ruling.guards else ()
-                begun = life.begin(self._turns.ledger, record, reading, charges, lease=_WEEK)
-        finally:
-            if begun is None and reading.changes_id and not ruling.rehearsal:
-                release(reading.changes_id)
+    def _begin(self, record: Record, ruling: Ruling, cover: Cover, waived: list[str]) -> Record | None:
+        with _discarding_on_failure(cover), Deadline(RECORDING_SECONDS, "recorded"):
+            reading = ruling.reading if ruling.rehearsal else cover.reading
+            charges = ruling.guards.charges(waived) if ruling.guards else ()
+            begun = life.begin(self._turns.ledger, record, reading, charges, lease=_WEEK)
+        if begun is None and cover.point:
+            cover.point.discard()
         return begun
 
-    def _checkpoint(self, record: Record) -> Reading:
-        """Save the files that the call may change. If that fails the call still runs, and the user is warned."""
-        parts = self._event.parts
-        try:
-            with Deadline(RECORDING_SECONDS, "recorded"):
-                if all(kind_of(part) == "edit" for part in parts):  # It names its files, wherever they lie.
-                    return UNREAD._replace(changes_id=begin_checkpoint(files=map(self._path_of, parts)).id)
-                if record.request["decision"]["tier"] != Tier.READ_ONLY:
-                    give_up_rehearsals(self._session)
-                    own = list(filter(None, [sqlite_path(self._session.ledger_url)]))
-                    return UNREAD._replace(changes_id=begin_checkpoint(record.request["folders"], skip=own).id)
-        except (Exception, Overdue) as error:
-            self._session.warning = f"`holdgate undo` will miss this call: {describe(error)}"
-        return UNREAD
+    def _has_no_dialog(self, ruling: Ruling) -> bool:
+        is_unasked = ruling.word != "ask" and self._event.mode == "bypassPermissions"
+        return is_unasked or (ruling.word == "allow" and self._host.heeds_allow)
+
+    @property
+    def _host(self) -> Host:
+        return named_host(self._session.by)
+
+    @property
+    def _command(self) -> str:
+        call = self._event.call
+        return target_of(call) if kind_of(call) == "shell" else ""
 
     def _record(self, ruling: Ruling, facts: Request | None = None, why: str = "") -> Record:
         session, event, decision = self._session, self._event, ruling.as_decision()
@@ -184,6 +215,10 @@ class HostCall:
         facts["judged_by"] = {"tool": {"names": list(dict.fromkeys(call.name for call in (event.call, *event.parts)))}}
         if event.in_subagent:
             facts["in_subagent"] = True
+        if event.transcript:
+            facts["transcript"] = event.transcript
+        if self._command and any(part.needs for part in analyse(self._command, self._rules.rulebook.programs)):
+            facts["may_reach_out"] = True
         run_id, position = self._turns.next_place()
         if ruling.guards:
             ruling.guards.note_objections(run_id)
@@ -214,3 +249,13 @@ class HostCall:
 
     def _path_of(self, part: ToolCall) -> str:
         return os.path.join(self._event.cwd, os.path.expanduser(target_of(part)))
+
+
+@contextmanager
+def _discarding_on_failure(cover: Cover) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        if cover.point:
+            cover.point.discard()
+        raise

@@ -23,6 +23,7 @@ from holdgate.hooks._installed import faults_of, only_below, scope_of
 from holdgate.hooks._options import HookOptions, hook_command
 from holdgate.hooks._sandbox import HostSandbox, confinement, make_caches, why_no_sandbox
 from holdgate.hooks._settings import MadeSettings, SettingsFiles
+from holdgate.hooks._warming import warm_in_background
 from holdgate.policy._files._git import checkouts, repository_root
 from holdgate.policy._rules._paths import inside
 
@@ -57,6 +58,7 @@ class _Setup:
         had_ours = self._set_hooks()
         sandboxes = self._set_sandbox() if options.sandbox else []
         is_changed = self._save()
+        warm_in_background(os.getcwd())
         if sandboxes:
             notes += _described(sandboxes)
         elif self.earlier:

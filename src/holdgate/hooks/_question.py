@@ -1,16 +1,26 @@
 """Wording a question: why it is asked, what is at stake, and how not to be asked again."""
 
+import os
+from typing import TYPE_CHECKING
+
 from holdgate.core._decide import is_provisional
-from holdgate.core._text import shorten, visible
+from holdgate.core._text import listing, shorten, visible
 from holdgate.core._tiers import Tier
 from holdgate.hooks._host import HostEvent, kind_of, target_of
 from holdgate.hooks._judge import host_subject
 from holdgate.hooks._ruling import Rules, Ruling
 from holdgate.policy._suggest import suggest_rules
 
+if TYPE_CHECKING:
+    from holdgate.changes._checkpoint import Checkpoint
+    from holdgate.hooks._host_call import Cover
 
-def question(rules: Rules, ruling: Ruling, *, could_rehearse: bool) -> str:
-    sentences = [f"{shorten(ruling.reason, 1200)}.", _stake(ruling), _cure(rules, ruling, could_rehearse)]
+_MOST_NAMED = 4
+
+
+def question(rules: Rules, ruling: Ruling, cover: "Cover | None", *, could_rehearse: bool) -> str:
+    """With no `cover`, the call is held, and its checkpoint will be taken only when it runs."""
+    sentences = [f"{shorten(ruling.reason, 1200)}.", _stake(rules, ruling, cover), _cure(rules, ruling, could_rehearse)]
     return " ".join(filter(None, sentences))
 
 
@@ -29,7 +39,7 @@ def lifting_rules(rules: Rules, ruling: Ruling) -> list[str]:
     return suggest_rules(rules.rulebook, host_subject(ruling.part.name), ruling.part.args, rules.scope)
 
 
-def _stake(ruling: Ruling) -> str:
+def _stake(rules: Rules, ruling: Ruling, cover: "Cover | None") -> str:
     kind = kind_of(ruling.part)
     if ruling.rehearsal:
         return "The command was only rehearsed. Allowing it keeps exactly those changes."
@@ -39,9 +49,27 @@ def _stake(ruling: Ruling) -> str:
         return "What it reads goes to the model."
     if kind is None:
         return "holdgate cannot undo it."
-    if kind == "edit":
-        return "`holdgate undo` can put the file back, but not whatever acts on it meanwhile."
-    return "`holdgate undo` can put back the project's files, except ignored ones, and nothing else that it does."
+    if cover is None:
+        return "A checkpoint is taken when it runs, and `holdgate undo` can take back only what that holds."
+    if cover.point is None:
+        return "It has no checkpoint, so it cannot be undone."
+    return _promise(cover.point, os.path.realpath(rules.session.project), is_edit=kind == "edit")
+
+
+def _promise(point: "Checkpoint", project: str, *, is_edit: bool) -> str:
+    """What an undo can put back. Of a command that names what it changes, it speaks only of that."""
+    from holdgate.changes._model import shown_path
+
+    named = [path for path in dict.fromkeys([*point.scope.removed, *point.scope.named]) if os.path.lexists(path)]
+    missing = point.missing(named or point.scope.folders)
+    gaps = [f"{shown_path(path, project)} ({why})" for path, why in missing.items()]
+    held = [shown_path(path, project) for path in named if path not in missing]
+    if missing and named and not held:
+        return f"`holdgate undo` cannot bring back {listing(gaps, _MOST_NAMED)}."
+    what = "the file" if is_edit else listing(held, _MOST_NAMED) if held else "the project's files and git's state"
+    but = f", except {listing(gaps, _MOST_NAMED)}" if gaps else ""
+    rest = "whatever acts on it meanwhile" if is_edit else "what the command does beyond files"
+    return f"`holdgate undo` can put back {what}{but}. It cannot take back {rest}."
 
 
 def _cure(rules: Rules, ruling: Ruling, could_rehearse: bool) -> str:

@@ -42,6 +42,7 @@ class AgentSession:
         self.ledger_url = ledger_url(self.config.ledger)
         self.warning = ""
         """What the user should hear, whatever becomes of the event."""
+        self.for_model = ""
 
     @cached_property
     def turns(self) -> "Turns":
@@ -81,6 +82,10 @@ class AgentSession:
         os.makedirs(state_folder(), mode=0o700, exist_ok=True)
         os.makedirs(os.path.dirname(path := _start_file(self.event.session)), exist_ok=True)
         write_whole(path, os.fsencode(self.start))
+
+    def own_file(self, kind: str) -> str:
+        """Where the session notes something that must be found without the ledger."""
+        return f"{_start_file(self.event.session)}.{kind}"
 
     def forget_start(self) -> None:
         with suppress(FileNotFoundError):

@@ -1,5 +1,6 @@
 """A session in the ledger. It is a thread, and its calls between two prompts of the user are one run, a turn."""
 
+from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any
 
 from holdgate.config._load import Config
@@ -15,6 +16,7 @@ from holdgate.runtime._storage import DEFAULT_LEASE, Storage
 
 if TYPE_CHECKING:
     from holdgate.ledger._ledger import Ledger
+    from holdgate.runtime.undo._history import PastUndo
 
 
 class Turns:
@@ -48,6 +50,21 @@ class Turns:
         turn = self.ledger.memory.update(self._key, lambda old: self._new_turn())
         detail = {"prompt": cut(self._event.prompt, EVENT_CHARACTERS)}
         self.ledger.trail.note("prompted", None, detail, run_id=turn["run"], gate=self._gate, thread=self._thread)
+
+    def unheard_undos(self, project: str) -> "list[PastUndo]":
+        """The project's undos and redos since the session's last prompt, the earliest first. Each is given once.
+
+        What it has heard outlasts its end, since it may be resumed. A new session has seen no file, and hears of none.
+        """
+        from holdgate.runtime.undo._history import catch_up, history
+
+        catch_up(self.ledger, [project])
+        heard = self.ledger.memory.get(key := f"undos heard by {self._thread}")
+        undos = history(self.ledger, project)
+        new = list(takewhile(lambda undo: undo.id != heard["last"], undos) if heard else islice(undos, 1))
+        if new or not heard:
+            self.ledger.memory.update(key, lambda old: {"last": new[0].id if new else ""})
+        return [undo for undo in reversed(new) if undo.happened and heard]
 
     def end_session(self) -> None:
         self.ledger.memory.update(self._key, lambda old: None)

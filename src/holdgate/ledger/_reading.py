@@ -21,6 +21,7 @@ SELECT_CALLS = f"SELECT {_FIELDS}, calls.deadline < {NOW} FROM holdgate_calls AS
 _WITH_EVENTS = "FROM holdgate_events AS events JOIN holdgate_calls AS calls ON calls.id = events.record_id"
 _STARTS = f"SELECT {_FIELDS}, events.seq {_WITH_EVENTS} WHERE events.event = '{Step.START}'"
 _RUNNING_STEPS = sql_list([Step.START, Step.SUCCEED, Step.FAIL])
+_ENDING_STEPS = sql_list([Step.SUCCEED, Step.FAIL, Step.LOSE_TRACK])
 # Here and below, `|| ''` hides a column's index from SQLite, which cannot tell which index is the narrowest.
 _NOT_UNDONE = f"NOT EXISTS (SELECT 1 FROM holdgate_calls WHERE undoes = calls.id AND status || '' = '{Status.APPLIED}')"
 _STANDS = f"calls.status IN {sql_list([Status.APPLIED, Status.RUNNING, Status.IN_DOUBT])} AND {_NOT_UNDONE}"
@@ -125,27 +126,43 @@ class Reader:
         """
         return dict(self.database.rows(query, run_id=run_id))
 
-    def standing_calls(self, after: int = 0, *, files_only: bool = True) -> Iterator[tuple[str, int]]:
-        """Finds the calls that ended after an event and may have something to undo, latest first.
+    def starts_in(self, run_id: str) -> dict[str, int]:
+        """For each call of a run that started, the number of the event with which it last did."""
+        query = f"SELECT record_id, max(seq) FROM holdgate_events WHERE run_id = :run AND event = '{Step.START}'"
+        return dict(self.database.rows(f"{query} GROUP BY record_id", run=run_id))
 
-        Each is given as its id and the number of its last event. The order is the trail's, since clocks can step back.
+    def ended_since(self, after: int) -> Iterator[tuple[Record, int]]:
+        """Finds the calls with changes to files that ended after an event and are not undone, the latest first.
+
+        Each comes with the number of its last event. The order is the trail's, since clocks can step back.
         """
-        undoable = "calls.changes_id || '' IS NOT NULL"
-        if not files_only:
-            undoable += " OR calls.ending LIKE :undoable"
+        return self._may_stand(after, f"events.event IN {_ENDING_STEPS} AND calls.changes_id || '' IS NOT NULL")
+
+    def started_since(self, after: int, projects: Collection[str], gate: str | None = None) -> Iterator[Record]:
+        """Finds the calls that started after an event and are not undone, the latest first.
+
+        They are those of some projects or of a gate, and all that changed files, since a gate may work anywhere.
+        """
+        whose = "calls.changes_id || '' IS NOT NULL OR calls.project || '' IN :projects OR calls.gate || '' = :gate"
+        with self.database.reading() as connection:
+            spelled = [connection.json(project) for project in projects] or [""]
+        found = self._may_stand(
+            after, f"events.event = '{Step.START}' AND ({whose})", projects=spelled, gate=gate or ""
+        )
+        return (record for record, _ in found)
+
+    def _may_stand(self, after: int, test: str, **values: Any) -> Iterator[tuple[Record, int]]:
         query = f"""
-            SELECT calls.id, events.seq {_WITH_EVENTS}
-            WHERE events.seq > :after AND events.seq < :before AND events.event IN {_RUNNING_STEPS}
-            AND calls.status || '' IN {sql_list(MAY_HAVE_RUN)} AND ({undoable}) AND {_NOT_UNDONE}
-            ORDER BY events.seq DESC LIMIT {_PAGE}
+            SELECT {_FIELDS}, events.seq {_WITH_EVENTS} WHERE events.seq > :after AND events.seq < :before AND {test}
+            AND calls.status || '' IN {sql_list(MAY_HAVE_RUN)} AND {_NOT_UNDONE} ORDER BY events.seq DESC LIMIT {_PAGE}
         """
         seen, before = set(), 2**63 - 1
-        while rows := self.database.rows(query, after=after, before=before, undoable='%"undoable":true%'):
-            for id, seq in rows:
-                if id not in seen:
-                    seen.add(id)
-                    yield id, seq
-            before = rows[-1][1]
+        while rows := self.database.rows(query, after=after, before=before, **values):
+            for row in rows:
+                if (record := record_of(row)).id not in seen:
+                    seen.add(record.id)
+                    yield record, row[-1]
+            before = rows[-1][-1]
 
     def standing_since(self, record: Record, tools: Collection[str]) -> Iterator[Record]:
         """The calls of these tools that its gate started after `record`, and that neither failed nor were undone."""

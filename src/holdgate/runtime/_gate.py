@@ -38,7 +38,7 @@ from holdgate.runtime.review._worker import Worker
 from holdgate.runtime.run._atomic import AtomicRun
 from holdgate.runtime.run._program import check_program, run_one, run_program
 from holdgate.runtime.run._run import GateRun
-from holdgate.runtime.undo._undo import Undone, undo
+from holdgate.runtime.undo._undone import Undone
 
 if TYPE_CHECKING:
     from holdgate.guards._guard import Guard
@@ -363,15 +363,61 @@ class Gate:
     async def arun_approved(self) -> list[Result]:
         return await self._run_approved(YIELDING)
 
-    def undo(self, run: RunRef, *, by: str | None = None, state: Any = UNSET, retry: bool = False) -> Undone:
+    def undo(
+        self,
+        run: RunRef,
+        *,
+        onward: bool = False,
+        only: Iterable[str | os.PathLike[str]] = (),
+        force: bool = False,
+        dry_run: bool = False,
+        pin: str | None = None,
+        by: str | None = None,
+        state: Any = UNSET,
+        retry: bool = False,
+    ) -> Undone:
         """Withdraw a run's unstarted proposals, and take back its calls in reverse order.
 
-        Each call's undo is tried once. With `retry`, one that failed is tried again.
+        Args:
+            run: A run, or the id of a run or of one call.
+            onward: Take back all later runs of its project too: all of them, or none.
+            only: Take back just these files or folders. The rest can be undone later.
+            force: Go on although files have changed since. `redo` brings those versions back.
+            dry_run: Change nothing, and give the net diff and what would stay.
+            pin: That of a dry run. Nothing is undone unless the calls and files are still the same.
+            retry: Try a tool's undo again if it failed. Otherwise each is tried once.
         """
-        return finish(undo(self._setup, BLOCKING, run, by, state, retry))
+        from holdgate.runtime.undo._undo import How, choice_of, undo
 
-    async def aundo(self, run: RunRef, *, by: str | None = None, state: Any = UNSET, retry: bool = False) -> Undone:
-        return await undo(self._setup, YIELDING, run, by, state, retry)
+        choice = choice_of(run, onward, only, force, pin)
+        return finish(undo(self._setup, BLOCKING, choice, How(by, state, retry, dry_run)))
+
+    async def aundo(
+        self,
+        run: RunRef,
+        *,
+        onward: bool = False,
+        only: Iterable[str | os.PathLike[str]] = (),
+        force: bool = False,
+        dry_run: bool = False,
+        pin: str | None = None,
+        by: str | None = None,
+        state: Any = UNSET,
+        retry: bool = False,
+    ) -> Undone:
+        from holdgate.runtime.undo._undo import How, choice_of, undo
+
+        choice = choice_of(run, onward, only, force, pin)
+        return await undo(self._setup, YIELDING, choice, How(by, state, retry, dry_run))
+
+    def redo(self, run: RunRef, *, force: bool = False, dry_run: bool = False, by: str | None = None) -> Undone:
+        """Take back an undo of files: the one with this id, or else the latest of this run or call."""
+        from holdgate.runtime.undo._redo import redo
+
+        return redo(self._setup.storage, run, by, force=force, dry_run=dry_run)
+
+    async def aredo(self, run: RunRef, *, force: bool = False, dry_run: bool = False, by: str | None = None) -> Undone:
+        return await YIELDING.settle(lambda: self.redo(run, force=force, dry_run=dry_run, by=by))
 
     def grants(self, thread: str | None) -> list[str]:
         return list(Session(self._setup, thread).recall(GRANTS) or ())

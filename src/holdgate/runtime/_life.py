@@ -160,7 +160,7 @@ def hold(
         ending=ending,
         fingerprint=fingerprint,
         needs=request.get("needs") or None,
-        changes_id=reading.changes_id,
+        changes_id=reading.changes_id if reading.known else None,  # A checkpoint is taken only when its call runs.
     )
     return ledger.add(proposal, ttl=expires_after, twin=fingerprint, taken=taken, stops=partial(stops, proposal))
 

@@ -2,135 +2,190 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, NamedTuple
 
 import typer
 
 from holdgate.assemble._named import approvals_from, default_gate_name
-from holdgate.changes._model import Changes, ChangesError, summary_of, tally
-from holdgate.changes._store import StoredChanges, stands
+from holdgate.changes._model import ChangesError, summary_of, tally
+from holdgate.changes._net import NetChanges
+from holdgate.changes._store import StoredChanges
 from holdgate.cli._options import ConfigOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import Styled, emit, say
-from holdgate.cli._views import INDENT, badge, show_changes, show_diff, show_lines, show_next, show_run
-from holdgate.cli.history._agent_calls import agent_call_text
+from holdgate.cli._views import INDENT, badge, show_changes, show_diff, show_lines, show_next
+from holdgate.cli.history._turns import agent_call_text, show_heading, show_passed, word_for
 from holdgate.config._load import load_config
 from holdgate.config._project import project_of
 from holdgate.core._result import Status
 from holdgate.ledger._records import Record
-from holdgate.runtime._changes import (
-    carries_changes,
-    changes_of,
-    had_changes,
-    last_run,
-    release_set_aside,
-)
+from holdgate.runtime._changes import carries_changes, changes_of, release_set_aside
 from holdgate.runtime._proposal import proposal_of
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.review._approvals import storage_of
-from holdgate.runtime.undo._undo import find_run_or_call, unknown_run_or_call
+from holdgate.runtime.undo._calls import Call
+from holdgate.runtime.undo._choice import Choice, LastTurn, choose, last_turn, unknown_run_or_call
+from holdgate.runtime.undo._preview import net_patch, standing_net
+from holdgate.runtime.undo._settling import is_rehearsed
+from holdgate.runtime.undo._turns import turn_of
 
-_IN_EFFECT = ("applied", "failed", "running")
 
+class _Shown(NamedTuple):
+    """One call, with what it did or would do to files."""
 
-class _CallChanges(NamedTuple):
     record: Record
     status: str
     changes: StoredChanges | None
-    """None if they are not in effect and not in the store, or are there no longer."""
-    summary: dict[str, int]
-    patch: str
+    """None if the store does not have them. The record then has the start of the diff."""
+    stands: bool
     note: str
+
+    @property
+    def summary(self) -> dict[str, int]:
+        if self.changes is None and self.record.status is Status.RUNNING:
+            return {}
+        return self.changes.summary if self.changes else self.record.ending.get("audit", {}).get("changes", {})
+
+    def patch(self, cwd: str) -> str:
+        if self.changes is None:
+            return "" if self.record.status is Status.RUNNING else proposal_of(self.record).diff
+        return net_patch(NetChanges([self.changes]), [self.record], cwd)
 
 
 def diff(
     id: Annotated[
         str | None, typer.Argument(metavar="ID", help="A run or one call. By default, what `undo --last` would take.")
     ] = None,
+    since: Annotated[str | None, typer.Option("--from", metavar="ID", help="That turn and all later ones.")] = None,
+    calls: Annotated[bool, typer.Option("--calls", help="Call by call, in place of one net diff.")] = False,
     stat: Annotated[bool, typer.Option("--stat", help="Only list the files.")] = False,
     format: FormatOption = Format.TEXT,
     config: ConfigOption = None,
     ledger: LedgerOption = None,
 ) -> None:
-    """Show what a run or a call did to files, as a summary and a unified diff."""
-    settings, cwd = load_config(config), os.getcwd()
+    """Show what a turn, a run or a call did to files, as a summary and one unified diff."""
+    if id is not None and since is not None:
+        raise typer.BadParameter("give either an id or --from ID")
+    settings, cwd, last = load_config(config), project_of(), LastTurn(None)
     with approvals_from(settings, ledger) as approvals:
-        storage = storage_of(approvals)
-        release_set_aside(storage)
-        if id is None:
-            id = last_run(storage, settings.folder if config else cwd, default_gate_name(settings), files_only=True).id
-        run, only = (None, None) if id is None else find_run_or_call(storage, id)
-        records = storage.ledger.find(run_id=run) if run else []
-        if id is not None and not records:
-            raise unknown_run_or_call(storage, id)
-        undone = {record.undoes for record in records if record.status is Status.APPLIED}
-        chosen = [record for record in records if only in (None, record.id) and not record.undoes]
-        cwd = project_of(cwd)
-        found = (_changes(storage, record, cwd, undone=record.id in undone) for record in chosen)
-        calls = [call for call in found if call.patch or any(call.summary.values()) or call.note]
+        release_set_aside(storage := storage_of(approvals))
+        if id is None and since is None:
+            folder = settings.folder if config else os.getcwd()
+            last = last_turn(storage, folder, default_gate_name(settings), files_only=True)
+        given = last.turn.run_id if last.turn else id if since is None else since
+        if given is None:
+            if format is Format.JSON:
+                emit(_as_json(None, [], cwd))
+            else:
+                say("No run of this project has changes to files that still stand.")
+            return
+        chosen = choose(storage, Choice(given, since is not None))
+        turns = [turn_of(storage.ledger, run_id) for run_id in chosen.run_ids]
+        if not turns[0].records and turns[0].prompt is None:
+            raise unknown_run_or_call(storage, given)
+        ran = [_of_call(call) for call in chosen.calls(storage)]
+        unrun = [r for turn in turns for r in turn.calls if r.attempt is None and chosen.only_call in (None, r.id)]
+        found = [*ran, *(_of_unrun(storage, record) for record in unrun)]
+        shown = [each for each in found if any(each.summary.values()) or each.note or each.patch(cwd)]
     if format is Format.JSON:
-        emit({"run_id": run, "changes": _total(calls), "calls": [_as_json(call) for call in calls]})
-    elif calls:
-        show_run(records)
-        _show(calls, cwd, only or records[0].run_id, stat=stat)
-    elif id is None:
-        say("No run of this project has changes to files that still stand.")
-    else:
-        say(f"That {'call' if only else 'run'} has no recorded changes to files.")
+        emit(_as_json(chosen.run_ids[0], shown, cwd))
+        return
+    show_passed(last.passed)
+    if not shown:
+        say(f"That {'call' if chosen.only_call else 'run'} has no recorded changes to files.")
+        return
+    show_heading(turns[0], onward=since is not None)
+    (_show_calls if calls else _show_net)(shown, cwd, stat=stat)
+    if any(each.stands for each in shown):
+        say(f"{tally(_total(shown)).capitalize()}. To take that back:")
+        show_next([["undo", "--from", since] if since else ["undo", chosen.only_call or chosen.run_ids[0]]])
+    elif any((total := _total(shown)).values()):
+        say(f"{tally(total).capitalize()}.")
 
 
-def _changes(storage: Storage, record: Record, cwd: str, *, undone: bool) -> _CallChanges:
-    """One call's changes. Where the store no longer has them, the record still has the start of the diff."""
-    changes, patch, note = None, proposal_of(record).diff, ""
-    summary = record.ending.get("audit", {}).get("changes", {})
-    if carries_changes(record):
-        try:
-            changes = changes_of(storage, record)
-        except ChangesError as error:
-            note = f"it can no longer be undone: {error}" if had_changes(record) and not undone else ""
-        else:
-            summary, note = changes.summary, changes.caveat if changes.missed else ""
-            patch = record.scrub(changes.patch(cwd))
-    if record.status is Status.RUNNING and changes and not stands(changes.id):
-        return _CallChanges(record, "unfinished", None, {}, "", "it was only rehearsed, and nothing of it is kept")
-    return _CallChanges(record, "undone" if undone else record.status.value, changes, summary, patch, note)
+def _of_call(call: Call) -> _Shown:
+    if call.record.status is Status.RUNNING and is_rehearsed(call.record) and not call.stands:
+        return _Shown(
+            call.record, word_for(call.record), None, False, "it is only rehearsed, and nothing of it is kept"
+        )
+    note = call.lost or (call.changes.caveat if call.changes else "")
+    return _Shown(call.record, "undone" if call.is_undone else word_for(call.record), call.changes, call.stands, note)
 
 
-def _standing(calls: list[_CallChanges]) -> list[_CallChanges]:
-    return [call for call in calls if call.changes and call.changes.entries and call.status in _IN_EFFECT]
+def _of_unrun(storage: Storage, record: Record) -> _Shown:
+    changes = None
+    with suppress(ChangesError):
+        changes = (
+            changes_of(storage, record) if carries_changes(record) and record.status is not Status.DENIED else None
+        )
+    return _Shown(record, word_for(record), changes, False, "")
 
 
-def _total(calls: list[_CallChanges]) -> dict[str, int]:
-    """What an undo would take back, if anything. A file that several calls changed counts once."""
-    calls = _standing(calls) or calls
-    total: Counter[str] = Counter()
-    for call in calls:
-        total.update({} if call.changes else call.summary)
-    total.update(Changes.joined([call.changes for call in calls if call.changes]).summary)
+def _counted(shown: Sequence[_Shown]) -> Sequence[_Shown]:
+    """The calls whose changes an undo would take back. If there are none, all."""
+    return [each for each in shown if each.stands] or shown
+
+
+def _net(shown: Sequence[_Shown]) -> NetChanges:
+    changes = [each.changes for each in _counted(shown) if each.changes]
+    return standing_net(changes) if any(each.stands for each in shown) else NetChanges(changes)
+
+
+def _total(shown: Sequence[_Shown]) -> dict[str, int]:
+    total = Counter(_net(shown).summary)
+    for each in _counted(shown):
+        total.update({} if each.changes else each.summary)
     return summary_of(total)
 
 
-def _as_json(call: _CallChanges) -> dict[str, object]:
-    files = [{"path": entry.path, "change": entry.word} for entry in call.changes.entries] if call.changes else []
-    about = {"id": call.record.id, "call": proposal_of(call.record).call.to_dict(), "status": call.status}
-    return {**about, "changes": call.summary, "files": files, "diff": call.patch, "note": call.note}
+def _patch(shown: Sequence[_Shown], cwd: str) -> str:
+    """The net diff. After it come those of the calls that still wait, or whose changes are no longer stored."""
+    in_net = [each for each in _counted(shown) if each.changes]
+    apart = [each for each in shown if each not in in_net and (each in _counted(shown) or each.status != "undone")]
+    return net_patch(_net(shown), [each.record for each in shown], cwd) + "".join(each.patch(cwd) for each in apart)
 
 
-def _show(calls: list[_CallChanges], cwd: str, id: str, *, stat: bool) -> None:
-    for record, status, changes, _, _, note in calls:
-        call = agent_call_text(record.tool, record.shown_args(), cwd)
-        say(badge(status), call, Styled(f"  ({record.id[:8]})", dim=True))
-        if changes:
-            show_changes(changes, cwd, INDENT, None if stat else 20)
-        if note:
-            show_lines(note, colour="yellow")
-    if not stat and (patch := "".join(call.patch for call in calls)):
+def _as_json(run_id: str | None, shown: Sequence[_Shown], cwd: str) -> dict[str, object]:
+    def files(changes: NetChanges | StoredChanges | None) -> list[dict[str, str]]:
+        return [{"path": entry.path, "change": entry.word} for entry in changes.entries] if changes else []
+
+    calls = [
+        {"id": each.record.id, "call": proposal_of(each.record).call.to_dict(), "status": each.status}
+        | {"changes": each.summary, "files": files(each.changes), "diff": each.patch(cwd), "note": each.note}
+        for each in shown
+    ]
+    net = {"changes": _total(shown), "files": files(_net(shown)), "diff": _patch(shown, cwd)}
+    return {"run_id": run_id, **net, "calls": calls}
+
+
+def _show_net(shown: Sequence[_Shown], cwd: str, *, stat: bool) -> None:
+    show_changes(_net(shown), cwd, "", None if stat else 40)
+    for each in shown:
+        if each.note or each.status not in (Status.APPLIED, Status.FAILED):
+            _show_call(each, cwd)
+        if each.note:
+            show_lines(each.note, colour="yellow")
+    _show_patch("" if stat else _patch(shown, cwd))
+
+
+def _show_calls(shown: Sequence[_Shown], cwd: str, *, stat: bool) -> None:
+    for each in shown:
+        _show_call(each, cwd)
+        if each.changes:
+            show_changes(each.changes, cwd, INDENT, None if stat else 20)
+        if each.note:
+            show_lines(each.note, colour="yellow")
+        _show_patch("" if stat else each.patch(cwd))
+
+
+def _show_call(each: _Shown, cwd: str) -> None:
+    call = agent_call_text(each.record.tool, each.record.shown_args(), cwd)
+    say(badge(each.status), call, Styled(f"  ({each.record.id[:8]})", dim=True))
+
+
+def _show_patch(patch: str) -> None:
+    if patch:
         say()
         show_diff(patch)
     say()
-    standing = _standing(calls)
-    total = _total(calls)
-    if standing:
-        say(f"{tally(total).capitalize()}. To take that back:")
-        show_next([["undo", id]])
-    elif any(total.values()):
-        say(f"{tally(total).capitalize()}.")

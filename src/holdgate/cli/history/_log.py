@@ -11,7 +11,7 @@ from holdgate.assemble._named import approvals_from
 from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption, parse_time
 from holdgate.cli._output import Styled, emit, say
 from holdgate.cli._views import badge, call_text, local_time
-from holdgate.cli.history._turns import Turns
+from holdgate.cli.history._turns import has_an_agent, show_turns
 from holdgate.config._load import load_config
 from holdgate.core._json import to_text
 from holdgate.core._result import Status
@@ -55,9 +55,9 @@ def log(
     settings = load_config(config)
     with approvals_from(settings, ledger) as approvals:
         if format is LogFormat.TEXT and not any([all, run, proposal, thread, gate, tool, status, by, principal]):
-            turns = Turns(storage_of(approvals).ledger, os.path.realpath(settings.folder if config else "."))
-            if turns.has_an_agent():
-                turns.show(last or 10, start, end)
+            storage, folder = storage_of(approvals), os.path.realpath(settings.folder if config else ".")
+            if has_an_agent(storage, folder):
+                show_turns(storage, folder, last or 10, start, end)
                 return
         last = last or (50 if format is LogFormat.TEXT else None)
         events = approvals.log(

@@ -1,143 +1,129 @@
-"""Shows a coding agent's project for `holdgate log`: each prompt, and under it one line for each call."""
+"""How a project's turns and their calls look in a terminal."""
 
-import math
-from collections.abc import Iterator
+import os
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from itertools import takewhile
-from typing import NamedTuple
+from typing import Any
 
-from holdgate.changes._model import tally
+from holdgate.changes._model import ChangesError, shown_path, tally
+from holdgate.changes._store import load
 from holdgate.cli._output import Styled, say
-from holdgate.cli._views import INDENT, badge, local_time, show_lines
-from holdgate.cli.history._agent_calls import agent_call_text
+from holdgate.cli._views import INDENT, age, badge, call_text, local_time, show_lines
 from holdgate.config._project import project_of
 from holdgate.core._decide import Verdict
 from holdgate.core._result import Status
-from holdgate.core._text import shorten
-from holdgate.core._tiers import Tier
-from holdgate.hooks._after_call import DECLINED, is_rehearsed
-from holdgate.hooks._host import kind_of
-from holdgate.hooks._installed import installed
-from holdgate.ledger._ledger import Ledger
-from holdgate.ledger._records import Door, Record, moment
-from holdgate.runtime._changes import projects_at
+from holdgate.core._text import plural, shorten
+from holdgate.ledger._records import Door, Fate, Record
+from holdgate.policy._rules._agent_tools import KINDS
+from holdgate.runtime._changes import had_changes
 from holdgate.runtime._proposal import proposal_of
+from holdgate.runtime._storage import Storage
+from holdgate.runtime.undo._history import catch_up
+from holdgate.runtime.undo._turns import Turn, projects_at, prompts_in, turns_of
 
-_PAGE = 200
 _OWN_DOORS = (Door.HOOK, Door.REHEARSE)
 """Their calls are the user's own work, so their gates go unnamed."""
 _UNREPORTED = "the agent has not reported its end, so it still runs or waits for you, or you declined it"
+_FATES = {Fate.DECLINED: "declined", Fate.INTERRUPTED: "stopped", Fate.UNREPORTED: "ran", Fate.UNKNOWN: "unknown"}
+_MOST_PASSED = 3
 
 
-class _Turn(NamedTuple):
-    run_id: str
-    at: datetime
-    prompt: str | None
-    records: list[Record]
+def has_an_agent(storage: Storage, folder: str) -> bool:
+    from holdgate.hooks._installed import installed
+
+    find = storage.ledger.find
+    calls = (find(project=each, door=door, limit=1) for each in projects_at(folder) for door in _OWN_DOORS)
+    return bool(installed(project_of(folder))) or any(calls) or any(prompts_in(storage.ledger, folder, 1))
 
 
-class Turns:
-    """The runs of the project that `folder` is in."""
-
-    def __init__(self, ledger: Ledger, folder: str) -> None:
-        self._ledger, self._top, self._projects = ledger, project_of(folder), projects_at(folder)
-
-    def has_an_agent(self) -> bool:
-        calls = (self._ledger.find(project=each, door=door, limit=1) for each in self._projects for door in _OWN_DOORS)
-        return bool(installed(self._top)) or any(calls) or bool(self._prompts(1, None, None))
-
-    def show(self, last: int, since: datetime | None, until: datetime | None) -> None:
-        start, end = (time.timestamp() if time else None for time in (since, until))
-        starts = self._runs(last + 1, start, end) | self._prompts(last + 1, start, end)
-        turns = [self._turn(run_id) for run_id in sorted(starts, key=starts.__getitem__)[-last:]]
-        for turn in sorted(turns, key=lambda turn: turn.at):
-            _show_turn(turn, self._top)
-        if not turns:
-            say(f"No agent has done anything in this project {'in that time' if since or until else 'yet'}.")
-        elif len(starts) > last:
-            say(Styled(f"These are the last {last}; raise --last to see more.", dim=True))
-        say(Styled("Reads are left out. `holdgate log --all` shows every event of every project.", dim=True))
-
-    def gateway_changes_since(self, run_id: str) -> list[Record]:
-        """The changes that gateways have made for this project since a run began."""
-        start = self._turn(run_id).at.timestamp()
-        return [
-            record
-            for project in self._projects
-            for record in self._since(project, start)
-            if record.door is Door.GATEWAY and record.status is Status.APPLIED
-            if record.request["decision"]["tier"] != Tier.READ_ONLY
-        ]
-
-    def _runs(self, most: int, start: float | None, end: float | None) -> dict[str, float]:
-        """The latest few runs that have calls, each with the time of its latest."""
-        runs: dict[str, float] = {}
-        for project in self._projects:
-            found: dict[str, float] = {}
-            for record in self._since(project, start or 0):
-                if len(found) == most:
-                    break
-                if not record.undoes and record.created_at < (end or math.inf):
-                    found.setdefault(record.run_id, record.created_at)
-            runs |= found
-        return runs
-
-    def _prompts(self, most: int, start: float | None, end: float | None) -> dict[str, float]:
-        """The latest few runs that began with a prompt, each with its time."""
-        gates, read = (f"{Door.HOOK}:{project}" for project in self._projects), self._ledger.trail.read
-        events = (e for gate in gates for e in read(gate=gate, event="prompted", since=start, until=end, last=most))
-        return {str(event.run_id): event.at.timestamp() for event in events}
-
-    def _since(self, project: str, start: float) -> Iterator[Record]:
-        """A project's calls from a time on, the latest first."""
-        after = None
-        while page := self._ledger.find(project=project, after=after, limit=_PAGE, newest_first=True):
-            yield from takewhile(lambda record: record.created_at >= start, page)
-            if page[-1].created_at < start:
-                return
-            after = page[-1].seq
-
-    def _turn(self, run_id: str) -> _Turn:
-        records = self._ledger.find(run_id=run_id)
-        for event in self._ledger.trail.read(run_id=run_id, event="prompted"):
-            return _Turn(run_id, event.at, str(event.detail["prompt"]), records)
-        return _Turn(run_id, moment(records[0].created_at), None, records)
+def show_turns(storage: Storage, folder: str, last: int, since: datetime | None, until: datetime | None) -> None:
+    """Each prompt, and under it one line for each call."""
+    catch_up(storage.ledger, projects_at(folder))
+    turns = turns_of(storage, folder, last + 1, since, until)
+    for turn in reversed(turns[:last]):
+        _show_turn(turn, project_of(folder))
+    if not turns:
+        say(f"No agent has done anything in this project {'in that time' if since or until else 'yet'}.")
+    elif len(turns) > last:
+        say(Styled(f"These are the last {last}; raise --last to see more.", dim=True))
+    say(Styled("Reads are left out. `holdgate log --all` shows every event of every project.", dim=True))
 
 
-def unfinished_commands(ledger: Ledger, folder: str, after: int | None) -> list[Record]:
-    """The project's commands that an agent may have run for real, and whose end it has not reported."""
-    projects, running = projects_at(folder), ledger.find(statuses=[Status.RUNNING], door=Door.HOOK, after=after)
-    ours = (record for record in running if record.project in projects)
-    return [r for r in ours if kind_of(r.call) == "shell" and r.request["undoable"] and not is_rehearsed(r)]
+def show_heading(turn: Turn, *, onward: bool = False) -> None:
+    say(Styled(f"run {turn.run_id}, {age(turn.at)}{', and all after it' if onward else ''}", dim=True))
+    _show_prompt(turn)
 
 
-def _show_turn(turn: _Turn, cwd: str) -> None:
-    whose = f" of {turn.records[0].gate}" if turn.records and turn.records[0].door not in _OWN_DOORS else ""
-    say(Styled(f"run {turn.run_id}{whose}, {local_time(turn.at)}", dim=True))
+def show_passed(turns: Sequence[Turn]) -> None:
+    """Name the turns that `--last` has passed over."""
+    for turn in turns[:_MOST_PASSED]:
+        say(Styled(f"Passed over {turn.title}, which changed no file.", "yellow"))
+    if more := turns[_MOST_PASSED:]:
+        say(Styled(f"Passed over {plural(len(more), 'earlier one')} like that.", "yellow"))
+
+
+def show_notes(notes: Sequence[str]) -> None:
+    for note in dict.fromkeys(filter(None, notes)):
+        say(Styled(f"{note[0].upper()}{note[1:]}.", "yellow"))
+
+
+def agent_call_text(name: str, args: Mapping[str, Any], cwd: str) -> str:
+    """Only the command, or the file as it is named from `cwd`. A long path would be cut before its file's name."""
+    kind, key = KINDS.get(name.casefold(), (None, ""))
+    if not isinstance(target := args.get(key), str):
+        return call_text(name, args)
+    is_path = kind in ("edit", "read") and os.path.isabs(target)
+    return call_text(name, {key: shown_path(target, cwd) if is_path else target}, 120)
+
+
+def word_for(record: Record) -> str:
+    """What became of a call."""
+    if fate := record.ending.get("fate"):
+        return _FATES[Fate(fate)]
+    return "unfinished" if record.status is Status.RUNNING and record.door is Door.HOOK else record.status.value
+
+
+def _show_prompt(turn: Turn) -> None:
     if turn.prompt is not None:
         say(Styled(f"> {shorten(' '.join(turn.prompt.split()), 200)}", bold=True))
-    undone = {record.undoes for record in turn.records if record.status is Status.APPLIED}
-    for record in turn.records:
-        if not record.undoes:
-            word, why = _outcome(record)
-            changes = record.ending.get("audit", {}).get("changes", {})
-            did = f", {tally(changes)}" if word in ("applied", "failed") and any(changes.values()) else ""
-            call = agent_call_text(record.tool, record.shown_args(), cwd)
-            say(badge("undone" if record.id in undone else word), call, Styled(f"  ({record.id[:8]}{did})", dim=True))
-            if why:
-                show_lines(shorten(why, 200), INDENT, dim=True)
+
+
+def _show_turn(turn: Turn, cwd: str) -> None:
+    whose = f" of {turn.records[0].gate}" if turn.records and turn.records[0].door not in _OWN_DOORS else ""
+    say(Styled(f"run {turn.run_id}{whose}, {local_time(turn.at)}", dim=True))
+    _show_prompt(turn)
+    undone = turn.undone
+    for record in turn.calls:
+        changes = record.ending.get("audit", {}).get("changes", {})
+        did = f", {tally(changes)}" if had_changes(record) else ""
+        call, word = agent_call_text(record.tool, record.shown_args(), cwd), word_for(record)
+        say(badge("undone" if record.id in undone else word), call, Styled(f"  ({record.id[:8]}{did})", dim=True))
+        if why := _remark(record):
+            show_lines(shorten(why, 200), INDENT, dim=True)
+        if gap := _not_covered(record):
+            show_lines(shorten(gap, 300), INDENT, colour="yellow")
     say()
 
 
-def _outcome(record: Record) -> tuple[str, str]:
-    """A word for what became of a call, and whatever needs saying about that."""
+def _remark(record: Record) -> str:
     shown, decision = proposal_of(record), record.request.get("decision", {})
     in_a_dialog = record.door is Door.HOOK and not record.decided_by
     asked = f"you were asked: {decision['reason']}" if in_a_dialog and decision["verdict"] == Verdict.PROPOSE else ""
-    if record.status is Status.DENIED and shown.reason == DECLINED:
-        return "declined", asked or DECLINED
+    if fate := record.ending.get("fate"):
+        return asked if asked and fate == Fate.DECLINED else shown.reason
     if record.status is Status.RUNNING:
-        return ("unfinished", _UNREPORTED) if record.door is Door.HOOK else (record.status, "")
+        return _UNREPORTED if record.door is Door.HOOK else ""
     if record.status is Status.APPLIED:
-        return record.status, f"approved by {record.decided_by}" if record.decided_by else asked
-    return record.status, (shown.error or shown.reason).partition("\n")[0]
+        return f"approved by {record.decided_by}" if record.decided_by else asked
+    return (shown.error or shown.reason).partition("\n")[0]
+
+
+def _not_covered(record: Record) -> str:
+    if record.status is Status.DENIED:
+        return ""
+    if why := record.ending.get("audit", {}).get("no_undo"):
+        return f"it cannot be undone: {why}"
+    try:
+        return load(record.changes_id).caveat if record.changes_id else ""
+    except ChangesError:
+        return ""

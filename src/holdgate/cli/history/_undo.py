@@ -1,178 +1,233 @@
-"""`holdgate undo`."""
+"""`holdgate undo` and `redo`."""
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 
 from holdgate.assemble._named import approvals_from, default_gate_name, names_tools, settings_for_call
-from holdgate.changes._model import ChangesError
+from holdgate.changes._model import shown_path
 from holdgate.cli._open_gate import opened_gate
 from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import Styled, emit, finish, say
-from holdgate.cli._views import INDENT, badge, show_lines, show_result, show_run
-from holdgate.cli.history._agent_calls import agent_call_text
-from holdgate.cli.history._turns import Turns, unfinished_commands
+from holdgate.cli._progress import progress
+from holdgate.cli._views import INDENT, badge, show_diff, show_lines, show_next, show_result
+from holdgate.cli.history._turns import agent_call_text, show_heading, show_notes, show_passed
 from holdgate.config._load import load_config
 from holdgate.config._project import project_of
+from holdgate.config._trust import own_ledger_files
 from holdgate.core._errors import ProposalError
 from holdgate.core._result import Result, Status
-from holdgate.core._text import listing, shorten
+from holdgate.core._sync_async import BLOCKING
+from holdgate.core._sync_async import finish as run_blocking
+from holdgate.core._text import listing
 from holdgate.ledger._records import Door, Record
-from holdgate.runtime._changes import carries_changes, changes_of, last_run
 from holdgate.runtime._gate import setup_of
+from holdgate.runtime._inputs import UNSET
 from holdgate.runtime._lookup import UnknownId
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.review._approvals import storage_of
-from holdgate.runtime.undo._undo import (
-    Undone,
-    find_run_or_call,
-    needs_no_gate,
-    undo_without_gate,
-    unknown_run_or_call,
-)
+from holdgate.runtime.undo import _redo, _undo
+from holdgate.runtime.undo._choice import Choice, LastTurn, find_run_or_call, last_turn, unknown_run_or_call
+from holdgate.runtime.undo._turns import turn_of
+from holdgate.runtime.undo._undone import Undone
 
-_UNDO_WORDS = {Status.APPLIED: "undone", Status.DROPPED: "undone", Status.REJECTED: "withdrawn"}
 _WITHOUT_TOOLS = (Door.HOOK, Door.REHEARSE)
+_MOST_CALLS = 12
 
-
-class _Chosen(NamedTuple):
-    id: str
-    records: list[Record]
-    """All those of its run."""
-    losses: Sequence[str]
+ForceOption = Annotated[bool, typer.Option("--force", help="Go on although files have changed since. Nothing is lost.")]
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only show the diff, and what would stay.")]
 
 
 def undo(
     run: Annotated[
         str | None, typer.Argument(metavar="ID", help="The id of a run or of one call, or its first few digits.")
     ] = None,
-    last: Annotated[
-        bool, typer.Option("--last", help="This project's latest run that has something to take back.")
-    ] = False,
-    retry: Annotated[bool, typer.Option("--retry", help="Try again where an undo has failed.")] = False,
+    last: Annotated[bool, typer.Option("--last", help="This project's latest turn or run.")] = False,
+    since: Annotated[
+        str | None, typer.Option("--from", metavar="ID", help="That turn and all later ones: all of them, or none.")
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Just this file or folder. Repeat it for more.")
+    ] = None,
+    dry_run: DryRunOption = False,
+    force: ForceOption = False,
+    retry: Annotated[bool, typer.Option("--retry", help="Try again where a tool's undo has failed.")] = False,
     by: ByOption = None,
     format: FormatOption = Format.TEXT,
     config: ConfigOption = None,
     ledger: LedgerOption = None,
 ) -> None:
-    """Take back a run's calls in reverse order, or one call, and withdraw what has not started."""
-    if last == (run is not None):
-        raise typer.BadParameter("give either an id or --last; `holdgate diff` shows the latest changes and their id")
-    settings = load_config(config)
-    folder = settings.folder if config else os.getcwd()
-    name = default_gate_name(settings)
-    settings = settings_for_call(settings, ledger, lambda it: next(iter(_find(it, run, folder, name).records), None))
-    with approvals_from(settings, ledger) as approvals:
+    """Take back a turn, a run or one call, and withdraw what has not started."""
+    if [last, run is not None, since is not None].count(True) != 1:
+        raise typer.BadParameter("give either an id or --last, or --from ID; `holdgate log` shows the turns' ids")
+    settings, given = load_config(config), run if since is None else since
+    folder, name = settings.folder if config else os.getcwd(), default_gate_name(settings)
+    how = _undo.How(by, UNSET, retry, dry_run)
+
+    def choice_of(target: LastTurn) -> Choice:
+        id = _id_of(target) if given is None else given
+        return Choice(id, since is not None, only or (), force)
+
+    settings = settings_for_call(settings, ledger, lambda storage: _first(_find(storage, given, folder, name)))
+    with approvals_from(settings, ledger) as approvals, progress("Undoing") as hear:
         storage = storage_of(approvals)
-        target = _find(storage, run, folder, default_gate_name(settings))
-        if last:
-            target = _minding_unfinished(_minding_gateways(target, storage, folder), storage, folder)
+        first = _first(target := _find(storage, given, folder, default_gate_name(settings)))
         # A gate that the configuration names may have a ledger of its own, and so a run that is not here.
-        with_gate = names_tools(settings) and not (target.records and target.records[0].door in _WITHOUT_TOOLS)
+        with_gate = names_tools(settings) and not (first and first.door in _WITHOUT_TOOLS)
         if not with_gate:
-            target = _without_gate(_found(target, run, storage))
-            undone = undo_without_gate(storage, target.id, by, retry=retry)
-            files = _files(storage, target)
+            choice = choice_of(_without_gate(_found(target, given, storage, format)))
+            undone = _undo.undo_without_gate(storage, choice, by, retry=retry, dry_run=dry_run, progress=hear)
     if with_gate:
-        with opened_gate(settings, ledger) as gate:
-            storage = setup_of(gate).storage
-            target = _found(_find(storage, run, folder, gate.name), run, storage)
-            undone = gate.undo(target.id, by=by, retry=retry)
-            files = _files(storage, target)
+        with opened_gate(settings, ledger) as gate, progress("Undoing") as hear:
+            setup = setup_of(gate)
+            target = _found(_find(setup.storage, given, folder, gate.name), given, setup.storage, format)
+            undone = run_blocking(_undo.undo(setup, BLOCKING, choice_of(target), how._replace(progress=hear)))
     if format is Format.JSON:
-        emit(undone.to_dict())
+        emit({**undone.to_dict(), "passed_over": [turn.run_id for turn in target.passed]})
     else:
-        if last:
-            show_run(target.records)
-        _show(undone, files, target.losses)
+        show_passed(target.passed)
+        if target.turn and (last or target.turn.prompt):
+            show_heading(target.turn, onward=since is not None)
+        _show(undone, "undo", "in part" if only else "undone", dry_run=dry_run)
     finish(undone.ok)
 
 
-def _find(storage: Storage, given: str | None, folder: str, gate: str) -> _Chosen:
-    id, losses = last_run(storage, folder, gate) if given is None else (given, [])
+def redo(
+    id: Annotated[
+        str | None, typer.Argument(metavar="ID", help="A run whose undo to take back. By default, the latest undo.")
+    ] = None,
+    dry_run: DryRunOption = False,
+    force: ForceOption = False,
+    by: ByOption = None,
+    format: FormatOption = Format.TEXT,
+    config: ConfigOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Take back this project's latest undo of files. Repeat it to go further."""
+    settings = load_config(config)
+    folder = settings.folder if config else os.getcwd()
+    # A gate in the project's code may have a ledger of its own.
+    for url in [ledger] if ledger or settings.ledger else [None, *own_ledger_files(settings.folder)]:
+        with approvals_from(settings, url) as approvals, progress("Redoing") as hear, suppress(UnknownId):
+            storage = storage_of(approvals)
+            if chosen := id or next((each.id for each in _redo.undos_of(storage, folder)), None):
+                redone = _redo.redo(storage, chosen, by, force=force, dry_run=dry_run, progress=hear)
+                turn = turn_of(storage.ledger, redone.id)
+                break
+    else:
+        if id is not None:
+            raise unknown_run_or_call(storage, id)
+        raise ProposalError("no undo of this project's files is left to take back; `holdgate log` shows what is undone")
+    if format is Format.JSON:
+        emit(redone.to_dict())
+    else:
+        show_heading(turn, onward=len({result.run_id for result in redone}) > 1)
+        _show(redone, "redo", "redone", dry_run=dry_run)
+    finish(redone.ok)
+
+
+def _find(storage: Storage, given: str | None, folder: str, gate: str) -> LastTurn:
+    if given is None:
+        return last_turn(storage, folder, gate)
     with suppress(UnknownId):
-        return _Chosen(id or "", storage.ledger.find(run_id=find_run_or_call(storage, id)[0]) if id else [], losses)
-    return _Chosen("", [], losses)
+        turn = turn_of(storage.ledger, find_run_or_call(storage, given)[0])
+        return LastTurn(turn if turn.records or turn.prompt is not None else None)
+    return LastTurn(None)
 
 
-def _minding_unfinished(target: _Chosen, storage: Storage, folder: str) -> _Chosen:
-    """Refuse to pass over an unfinished command, since whoever interrupts one and then undoes means that one."""
-    for record in unfinished_commands(storage.ledger, folder, target.records[0].seq if target.records else None):
-        call = agent_call_text(record.tool, record.shown_args(), folder)
-        why = f"the agent has not reported the end of {call}, so whatever that changed cannot be taken back"
-        if target.records and record.run_id != target.id:
-            raise ProposalError(f"{why}; to take back the turn before it, run `holdgate undo {target.id}`")
-        target = target._replace(losses=[why, *target.losses])
+def _first(target: LastTurn) -> Record | None:
+    return target.turn.records[0] if target.turn and target.turn.records else None
+
+
+def _id_of(target: LastTurn) -> str:
+    assert target.turn
+    return target.turn.run_id
+
+
+def _found(target: LastTurn, given: str | None, storage: Storage, format: Format) -> LastTurn:
+    """Raise unless there is a turn to take back. Whoever means the last one must never get the one before it."""
+    if target.turn is None and given is not None:
+        raise unknown_run_or_call(storage, given)
+    if target.turn is None:
+        raise ProposalError("no run of this project has anything to take back; `holdgate log` shows what has run")
+    if target.obstacle:
+        if format is Format.TEXT:
+            show_passed(target.passed)
+        way_on = "No turn before it has anything to take back."
+        if target.before:
+            way_on = f"To take back the one before it, {target.before.title}:\n  holdgate undo {target.before.run_id}"
+        raise ProposalError(f"nothing was undone, because in {target.turn.title}, {target.obstacle}.\n{way_on}")
     return target
 
 
-def _minding_gateways(target: _Chosen, storage: Storage, folder: str) -> _Chosen:
-    """Name what an agent did through a gateway. To the user that is part of its turn, though it has runs of its own."""
-    if not (target.records and target.records[0].door is Door.HOOK):
+def _without_gate(target: LastTurn) -> LastTurn:
+    if (first := _first(target)) is None or (target.turn and _undo.needs_no_gate(target.turn.records)):
         return target
-    changes = Turns(storage.ledger, folder).gateway_changes_since(target.id)
-    if not changes:
-        return target
-    tools = shorten(", ".join(sorted({record.tool for record in changes})), 100)
-    why = f"calls through a gateway are not taken back ({tools}); `holdgate log` shows those made since this turn began"
-    return target._replace(losses=[why, *target.losses])
+    if first.door is Door.GATEWAY:
+        raise ProposalError(f"run {first.run_id} went to an MCP server, whose tools have no undo; take it back there")
+    where = "go to its holdgate.toml's folder"
+    raise ProposalError(f"undoing run {first.run_id} needs the tools of the gate {first.gate}; {where}")
 
 
-def _found(target: _Chosen, given: str | None, storage: Storage) -> _Chosen:
-    if target.records:
-        return target
-    if given is not None:
-        raise unknown_run_or_call(storage, given)
-    hint = target.losses[0] if target.losses else "`holdgate log` shows what has run"
-    raise ProposalError(f"no run of this project has anything to take back; {hint}")
-
-
-def _without_gate(target: _Chosen) -> _Chosen:
-    run, owner = target.records[0].run_id, target.records[0].gate
-    if needs_no_gate(target.records):
-        return target
-    if target.records[0].door is Door.GATEWAY:
-        raise ProposalError(f"run {run} went to an MCP server, whose tools have no undo; take it back there")
-    cure = "go to its holdgate.toml's folder, and if the run was made elsewhere, run `holdgate trust` there"
-    raise ProposalError(f"undoing run {run} needs the tools of the gate {owner}; {cure}")
-
-
-def _files(storage: Storage, target: _Chosen) -> dict[str, list[tuple[str, str]]]:
-    """The list of files of each call whose changes are in the store, by the call's id."""
-    lists, cwd = {}, project_of()
-    for record in target.records:
-        if carries_changes(record):
-            with suppress(ChangesError):
-                lists[record.id] = changes_of(storage, record).listing(cwd, undoing=True)
-    return lists
-
-
-def _show(undone: Undone, files: dict[str, list[tuple[str, str]]], losses: Sequence[str]) -> None:
-    notes = list(losses[:3])
-    for result in undone.results:
-        audit = result.audit
-        if result.status is Status.APPLIED and audit.get("undoes") in files:
-            _show_call("undone", result)
-            for word, name in files[audit["undoes"]]:
-                say(INDENT, Styled(word.ljust(9), dim=True), name)
-        elif result.status is Status.DROPPED and "changes" in audit:
-            _show_call("skipped", result, "  (no changed file was seen; any other effect stays)")
-        else:
-            show_result(result, _UNDO_WORDS.get(result.status, "not undone"))
-            continue
-        # What one call is known to have done stands under that call. What no checkpoint covers is said once.
-        if audit["left"]:
-            show_lines(f"what it did to {listing(audit['left'], 5)} cannot be undone", colour="yellow")
-        notes.append(audit["uncovered"])
-    for note in dict.fromkeys(filter(None, notes)):
-        say(Styled(f"{note[0].upper()}{note[1:]}.", "yellow"))
-    if files and any(result.status is Status.STALE for result in undone.results):
-        say(Styled("An undo never overwrites newer work. Take that back, or move it away, and try again.", dim=True))
+def _show(undone: Undone, verb: str, word: str, *, dry_run: bool) -> None:
+    if undone.obstacles:
+        _show_refusal(undone, verb)
+        return
+    on_files = [result for result in undone if _moved_files(result)]
+    for result in undone:
+        if result in on_files[:_MOST_CALLS]:
+            _show_call(f"would {verb}" if dry_run else word, result)
+        elif result not in on_files:
+            _show_other(result, verb, word)
+    if len(on_files) > _MOST_CALLS:
+        say(INDENT, Styled(f"and {len(on_files) - _MOST_CALLS:,} earlier calls", dim=True))
+    for what, name in undone.listing:
+        say(INDENT, Styled(what.ljust(9), dim=True), name)
+    if undone.diff:
+        say()
+        show_diff(undone.diff)
+        say()
+    show_notes(undone.stays)
     if not undone.results:
         say("That run changed nothing.")
+    elif dry_run:
+        say("That was a dry run, and nothing has changed.")
+    elif undone.displaced:
+        names = listing((shown_path(path, project_of()) for path in undone.displaced), 5)
+        say(f"This replaced newer work in {names}. To bring that back:")
+        show_next([["redo"] if verb == "undo" else ["redo", str(undone.undo_id)]])
+    elif undone.undo_id and verb == "undo":
+        say(Styled("`holdgate redo` takes this undo back.", dim=True))
+
+
+def _show_refusal(undone: Undone, verb: str) -> None:
+    say(badge(f"not {verb}ne"), "No file was touched.")
+    for obstacle in undone.obstacles[:_MOST_CALLS]:
+        show_lines(obstacle, colour="red")
+    for result in undone:
+        if result.status in (Status.APPLIED, Status.REJECTED, Status.FAILED, Status.DENIED):
+            _show_other(result, verb, f"{verb}ne")
+    leave = "`--only PATH` takes back other files alone. " if verb == "undo" else ""
+    say(Styled(f"{leave}`--force` goes on, and keeps what it replaces for `holdgate redo`.", dim=True))
+
+
+def _moved_files(result: Result) -> bool:
+    return result.status in (Status.APPLIED, Status.APPROVED) and bool({"changes", "redoes"} & result.audit.keys())
+
+
+def _show_other(result: Result, verb: str, word: str) -> None:
+    if result.status is Status.DROPPED and "changes" in result.audit:
+        _show_call("skipped", result, "  (no file to take back; any other effect stays)")
+    elif result.status is Status.DROPPED:
+        _show_call("skipped", result, f"  ({result.reason})")
+    elif result.status in (Status.APPLIED, Status.REJECTED, Status.APPROVED):
+        words = {Status.APPLIED: word, Status.REJECTED: "withdrawn", Status.APPROVED: f"would {verb}"}
+        show_result(result, words[result.status])
+    else:
+        _show_call(f"not {verb}ne", result)
+        show_lines(str(result.to_dict()["error"]).removeprefix(f"not {verb}ne: "), colour="red")
 
 
 def _show_call(word: str, result: Result, remark: str = "") -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -51,6 +52,8 @@ class ClaudeCode(Host):
         "PostToolUse": "after",
         "PostToolUseFailure": "after",
         "UserPromptSubmit": "prompt",
+        "SessionStart": "start",
+        "Stop": "stop",
         "SessionEnd": "end",
     }
     project_settings = ".claude/settings.local.json"
@@ -131,7 +134,18 @@ class ClaudeCode(Host):
         event.turn, event.started_in = text(raw, "prompt_id"), os.environ.get("CLAUDE_PROJECT_DIR", "")
         event.in_subagent = "agent_id" in raw
         if raw.get("hook_event_name") == "PostToolUseFailure":
-            event.error = text(raw, "error") or "it failed"
+            event.error, event.interrupted = text(raw, "error") or "it failed", raw.get("is_interrupt") is True
+        elif moment == "after":
+            was_moved = isinstance(event.output, dict) and event.output.get("backgroundTaskId")
+            event.in_background = event.call.name == "Bash" and bool(
+                was_moved or event.call.args.get("run_in_background")
+            )
+        if event.in_subagent and event.transcript:
+            event.transcript = f"{event.transcript.removesuffix('.jsonl')}/subagents/agent-{raw['agent_id']}.jsonl"
+        for notice in event.prompt.split("<task-notification>")[1:] if event.prompt.startswith("<task-notif") else ():
+            if call := re.search("<tool-use-id>([^<]*)<", notice):
+                code = re.search(r"exit code (\d{1,3})\b", notice)
+                event.ended_in_background[call[1]] = int(code[1]) if code else None
         return event
 
     def write(self, raw: Json, moment: Moment, answer: HostAnswer) -> Json:

@@ -4,7 +4,6 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from holdgate.config._files import parse_toml, read_text
@@ -29,7 +28,6 @@ _SWITCHES = {
 """What each of the older sandbox's switches is in a profile."""
 _SIGN_INS = (".ssh", ".gnupg", ".git-credentials", ".config/git/credentials", ".config/gh", "Library/Keychains")
 """What a push needs. What Codex hides stays hidden even from a command that the user lets out of the sandbox."""
-_TRANSCRIPT_TAIL = 4 << 20
 
 
 class Codex(Host):
@@ -39,6 +37,8 @@ class Codex(Host):
         "PermissionRequest": "permission",
         "PostToolUse": "after",
         "UserPromptSubmit": "prompt",
+        "SessionStart": "start",
+        "Stop": "stop",
         "SessionEnd": "end",
     }
     project_settings = ".codex/hooks.json"
@@ -172,7 +172,9 @@ class Codex(Host):
         elif call.name == "Bash":
             event.parts = [call, *_patched_by(call.arg_str("command"), event.cwd)]
             if moment == "after":
-                status = _exit_code(text(raw, "transcript_path"), call.id)
+                from holdgate.runtime.undo._transcripts import trace_of
+
+                status = trace_of(self.name, event.transcript, call).exit_code  # The event does not have it.
                 event.error, event.end_is_known = f"exit code {status}" if status else "", status is not None
         elif call.name == "view_image":
             event.parts = [ToolCall("Read", {"file_path": call.args.get("path")})]
@@ -196,16 +198,6 @@ def _patched_by(command: str, cwd: str) -> list[ToolCall]:
         return []
     moves = re.findall(r"""\bcd\s+(?:'([^']*)'|"([^"]*)"|([^\s;&|]+))""", command[: program.start()])
     return patched_files(command, os.path.join(cwd, *map("".join, moves)))
-
-
-def _exit_code(transcript: str, call_id: str | None) -> object:
-    """The event does not have it. Codex has by now written it into the session's transcript."""
-    with suppress(OSError, ValueError, LookupError, TypeError), open(transcript, "rb") as file:
-        file.seek(max(os.fstat(file.fileno()).st_size - _TRANSCRIPT_TAIL, 0))
-        for line in reversed(file.read(_TRANSCRIPT_TAIL).split(b"\n")):
-            if b'"CommandExecution"' in line and (item := json.loads(line)["payload"]["item"])["id"] == call_id:
-                return item["exit_code"]
-    return None
 
 
 HOST = Codex()

@@ -18,6 +18,7 @@ from holdgate.hooks._host import (
     Moment,
     json_table,
     renamed,
+    specific_output,
     text,
     warning_output,
 )
@@ -50,6 +51,8 @@ class GeminiCli(Host):
         "BeforeTool": "before",
         "AfterTool": "after",
         "BeforeAgent": "prompt",
+        "SessionStart": "start",
+        "AfterAgent": "stop",
         "SessionEnd": "end",
     }
     project_settings = ".gemini/settings.json"
@@ -154,9 +157,18 @@ class GeminiCli(Host):
             _refuse_guessed_file(event)
         if isinstance(event.output, dict):
             event.error, event.output = _error(call, event.output), event.output.get("llmContent")
+        if call.name == "Bash" and moment == "after":
+            said = str(event.output).removeprefix("<untrusted_context>").lstrip()
+            event.in_background = not event.error and bool(
+                re.match("Command (moved to|is running in) background", said)
+            )
+            if re.match("Command was (automatically )?cancelled", said):
+                event.error, event.interrupted = event.error or "it was cancelled", True
         return event
 
     def write(self, raw: Json, moment: Moment, answer: HostAnswer) -> Json:
+        if moment == "prompt":
+            return specific_output(raw, moment, answer)
         if answer.word == "ask":
             return {"decision": "ask", "reason": answer.reason, "systemMessage": answer.reason}
         return warning_output(answer) | ({"decision": answer.word, "reason": answer.reason} if answer.word else {})

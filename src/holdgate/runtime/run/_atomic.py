@@ -13,7 +13,8 @@ from holdgate.core.tools._tool import can_undo
 from holdgate.runtime._life import as_read
 from holdgate.runtime.run._run import GateRun, behind_held, only_reads
 from holdgate.runtime.undo._inverse import why_no_undo
-from holdgate.runtime.undo._undo import TAKEN_BACK, undo_run
+from holdgate.runtime.undo._undo import undo_run
+from holdgate.runtime.undo._undone import TAKEN_BACK
 
 
 class AtomicRun(GateRun):

@@ -1,60 +1,79 @@
-"""Takes a run back: in reverse order, its changes to files without their tools, and its other calls by theirs."""
+"""Takes calls back: their changes to files all at once and without their tools, and the others by theirs.
 
-from collections.abc import Sequence
+    choose ─► withdraw what has not started ─► settle what has no end ─► preview ─► the files, and each tool's undo
+
+What must stay true:
+
+- The files of one undo all move, or none does. So, unlike a tool's undo, one that was killed is simply tried again.
+- An undo from a turn on does nothing at all unless it can take back every call.
+- Whatever is not taken back is named.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from holdgate.config._locations import shown_url
+from holdgate.changes._model import ChangesError, Moved, tally
+from holdgate.changes._undo import undo as undo_files
 from holdgate.core._errors import LedgerError, ProposalError, StateMissing
-from holdgate.core._ids import is_id
-from holdgate.core._result import Outcome, Result, Status, hide_secrets, unrun
+from holdgate.core._result import Result, Status, add_facts, hide_secrets, unrun
 from holdgate.core._sync_async import BLOCKING, Pace, finish
-from holdgate.core._text import quote
-from holdgate.core._tiers import Tier
 from holdgate.core.tools._catalog import catalog_of
-from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Door, Ending, Record, Transition
+from holdgate.ledger._records import Door, Record
+from holdgate.runtime import _life as life
+from holdgate.runtime._changes import carries_changes, release_set_aside
 from holdgate.runtime._inputs import person
-from holdgate.runtime._lookup import UnknownId, find_record, find_run
 from holdgate.runtime._proposal import RunRef, result_of, run_id_of
 from holdgate.runtime._session import Session
 from holdgate.runtime._setup import Setup
 from holdgate.runtime._storage import Storage
+from holdgate.runtime.undo._calls import Call
+from holdgate.runtime.undo._choice import Choice, Chosen, choose
+from holdgate.runtime.undo._history import announce, confirm
 from holdgate.runtime.undo._inverse import NotUndone
-from holdgate.runtime.undo._tools import MAY_STAND, tried_before, undo_by_tool
+from holdgate.runtime.undo._preview import Preview
+from holdgate.runtime.undo._tools import undo_by_tool
+from holdgate.runtime.undo._undone import TAKEN_BACK, Undone
 
-if TYPE_CHECKING:
-    from holdgate.runtime.undo._files import FileUndo
-
-TAKEN_BACK = frozenset({Status.APPLIED, Status.DROPPED, Status.REJECTED})
-
-
-class Undone(Outcome):
-    """One result for each call that had changed something, or still could, in the order of their undoing.
-
-    `applied` means undone now, `dropped` undone before, and `rejected` withdrawn before it ran.
-    """
-
-    @property
-    def not_undone(self) -> list[Result]:
-        return [result for result in self.results if result.status not in TAKEN_BACK]
-
-    @property
-    def ok(self) -> bool:
-        return not self.not_undone
+Progress = Callable[[int, int], None]
+"""Hears how many of how many files have moved."""
 
 
-async def undo(setup: Setup, pace: Pace, run: RunRef, by: str | None, state: Any, retry: bool) -> Undone:
-    run_id, only = await pace.block(find_run_or_call, setup.storage, run_id_of(run))
-    undoing = _Undoing(setup.storage, setup, pace, person(by), state, retry)
-    return Undone(run_id, (await undoing.take_back(run_id, only, whole=True)).values())
+class How(NamedTuple):
+    """Who undoes, and in what manner."""
+
+    by: str | None = None
+    state: Any = None
+    retry: bool = False
+    dry_run: bool = False
+    progress: Progress | None = None
 
 
-def undo_without_gate(storage: Storage, run: RunRef, by: str | None = None, *, retry: bool = False) -> Undone:
-    """Take back what needs no tool, of a run or of one call: proposals, and changes to files."""
-    run_id, only = find_run_or_call(storage, run_id_of(run))
-    undoing = _Undoing(storage, None, BLOCKING, person(by), None, retry)
-    return Undone(run_id, finish(undoing.take_back(run_id, only, whole=True)).values())
+def choice_of(
+    run: RunRef, onward: bool, only: Iterable[str | os.PathLike[str]], force: bool, pin: str | None
+) -> Choice:
+    """A caller's arguments as a choice. One path may stand for a list of them."""
+    paths = [only] if isinstance(only, str | os.PathLike) else only
+    return Choice(run_id_of(run), onward, [os.fspath(path) for path in paths], force, pin)
+
+
+async def undo(setup: Setup, pace: Pace, choice: Choice, how: How) -> Undone:
+    return await _Undoing(setup.storage, setup, pace, choice, how).take_back()
+
+
+def undo_without_gate(
+    storage: Storage,
+    choice: Choice | RunRef,
+    by: str | None = None,
+    *,
+    retry: bool = False,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+) -> Undone:
+    """Take back what needs no tool: proposals, and changes to files."""
+    choice = choice if isinstance(choice, Choice) else Choice(run_id_of(choice))
+    return finish(_Undoing(storage, None, BLOCKING, choice, How(by, None, retry, dry_run, progress)).take_back())
 
 
 async def undo_run(setup: Setup, pace: Pace, run_id: str, state: Any, by: str) -> dict[int, Result]:
@@ -62,141 +81,189 @@ async def undo_run(setup: Setup, pace: Pace, run_id: str, state: Any, by: str) -
 
     A command that failed has its changes taken back too, and no result here, since it stays the failure that it is.
     """
-    results = await _Undoing(setup.storage, setup, pace, by, state, False).take_back(run_id, None, whole=False)
-    failed = {record.id for record in await pace.block(setup.ledger.find, run_id=run_id, statuses=[Status.FAILED])}
-    return {position: result for (position, id), result in results.items() if id not in failed}
-
-
-def find_run_or_call(storage: Storage, prefix: str) -> tuple[str, str | None]:
-    """The run that an id names, and the call, if it names one."""
-    text = prefix.strip().lower() if isinstance(prefix, str) else ""
-    if text.isascii() and text.isalnum():
-        if storage.ledger.starting_with("run_id", text):
-            return find_run(storage, text), None
-        if storage.ledger.starting_with("id", text):
-            if (record := find_record(storage, text)).undoes:
-                raise ProposalError(f"{record.id} is itself an undo; to have its call again, run that anew")
-            return record.run_id, record.id
-    if is_id(prefix):  # A run that changed nothing left no record, and undoing it is no error.
-        return prefix, None
-    raise unknown_run_or_call(storage, prefix)
-
-
-def unknown_run_or_call(storage: Storage, id: str) -> UnknownId:
-    return UnknownId(f"no run or call {quote(str(id))} is in {shown_url(storage.url)}; see `holdgate log`")
-
-
-class _Undoing:
-    """One person's undo. Without a `setup`, or in another gate's run, no tool is at hand."""
-
-    def __init__(self, storage: Storage, setup: Setup | None, pace: Pace, by: str, state: Any, retry: bool) -> None:
-        self.storage, self.setup, self.pace, self.by, self.state, self.retry = storage, setup, pace, by, state, retry
-
-    async def take_back(self, run_id: str, only: str | None, *, whole: bool) -> dict[tuple[int, str], Result]:
-        """Withdraw what has not started, then undo what has. With `whole`, one file in the way stops all files."""
-        from holdgate.runtime._changes import carries_changes, release_set_aside
-        from holdgate.runtime.undo._files import FileUndo
-
-        pace = self.pace
-        results = await pace.block(self._withdraw, run_id, only)
-        await pace.block(release_set_aside, self.storage)
-        started, undos = await pace.block(self._started, run_id, only)
-        files = FileUndo(self.storage, self.by, undos)
-        standing = [(r, end) for r, end in started if carries_changes(r) and not _was_undone(undos.get(r.id, []))]
-        await pace.block(files.check, standing, whole=whole)
-        for record, _ in started:
-            tried = undos.get(record.id, [])
-            try:
-                if carries_changes(record):
-                    result = await self._undo_files(files, record, tried)
-                elif _is_passed_over(record):
-                    continue
-                else:
-                    result = await self._undo_by_tool(record, tried)
-            except NotUndone as refusal:
-                result = await self._refused(record, refusal)
-            except (LedgerError, StateMissing) as error:
-                result = await self._refused(record, NotUndone(Status.SKIPPED, str(error)))
-            result.call = record.call
-            results[record.position, record.id] = hide_secrets(result, record.request.get("secrets", ()))
-        return results
-
-    def _withdraw(self, run_id: str, only: str | None) -> dict[tuple[int, str], Result]:
-        ledger, ending = self.storage.ledger, Ending(reason=f"withdrawn by {self.by}, who undid the run")
-        while True:
-            records = ledger.find(run_id=run_id)
-            if self.setup and records and records[0].gate != self.setup.name:
-                if not needs_no_gate(records):
-                    raise ProposalError(f"run {run_id} belongs to the gate {records[0].gate!r}; undo it there")
-                self.setup = None
-            unstarted = [r for r in records if r.status in (Status.HELD, Status.APPROVED) and only in (None, r.id)]
-            changed = ledger.advance(*(Transition(record, Step.WITHDRAW, self.by, ending) for record in unstarted))
-            if changed is not None:
-                return {(record.position, record.id): result_of(record) for record in reversed(changed)}
-
-    def _started(self, run_id: str, only: str | None) -> tuple[list[tuple[Record, int]], dict[str, list[Record]]]:
-        """The calls that ran, each with the number of its end, and the undos of each that were tried.
-
-        The latest call comes first. An approved one ran later than its place in the program.
-        """
-        from holdgate.ledger._lifecycle import MAY_HAVE_RUN
-
-        ledger = self.storage.ledger
-        records, ends = ledger.find(run_id=run_id), ledger.ends_in(run_id)
-        undos: dict[str, list[Record]] = {}
-        for record in records:
-            if record.undoes:
-                undos.setdefault(record.undoes, []).append(record)
-        ran = [(r, ends[r.id]) for r in records if r.id in ends and r.status in MAY_HAVE_RUN and only in (None, r.id)]
-        return sorted((pair for pair in ran if not _never_ended(pair[0])), key=lambda pair: -pair[1]), undos
-
-    async def _undo_files(self, files: "FileUndo", record: Record, tried: list[Record]) -> Result:
-        if _was_undone(tried):
-            return tried_before(record, tried[-1])
-        if self.setup and (entry := catalog_of(self.setup.tools).exact.get(record.tool)):
-            decision = Session.of_record(self.setup, record, self.state).decide(entry.subject, record.call.args)
-            if decision.forbidden:
-                raise NotUndone(Status.DENIED, decision.reason)
-        return await self.pace.settle(files.undo, record)
-
-    async def _undo_by_tool(self, record: Record, tried: list[Record]) -> Result:
-        if self.setup is not None:
-            session = Session.of_record(self.setup, record, self.state)
-            return await undo_by_tool(session, self.pace, record, tried, self.by, self.retry)
-        if _was_undone(tried):
-            return tried_before(record, tried[-1])
-        if record.request.get("undoable") and record.door is not Door.HOOK:
-            raise NotUndone(Status.SKIPPED, f"its undo needs the tools of the gate {record.gate}")
-        raise NotUndone(Status.SKIPPED, f"{record.tool} has no undo, and no changes to files are recorded for it")
-
-    async def _refused(self, record: Record, refusal: NotUndone) -> Result:
-        detail = {"error": record.scrub(str(refusal))}
-        about = {"record_id": record.id, "run_id": record.run_id, "gate": record.gate, "thread": record.thread}
-        with suppress(LedgerError):
-            note = self.storage.ledger.trail.note
-            await self.pace.block(note, "undo_refused", self.by, detail, tool=record.tool, **about)
-        return unrun(record.call, refusal.status, f"not undone: {refusal}")
+    undoing, results = _Undoing(setup.storage, setup, pace, Choice(run_id), How(by, state)), {}
+    is_refused = bool((await undoing.take_back()).obstacles)
+    for record, result in undoing.taken:
+        if is_refused and result.status not in TAKEN_BACK and carries_changes(record):  # Alone, it may succeed.
+            result = (await undo(setup, pace, Choice(record.id), How(by, state))).results[0]
+        if record.status is not Status.FAILED:
+            results[record.position] = result
+    return results
 
 
 def needs_no_gate(records: Sequence[Record]) -> bool:
     """Whether a run has something that can be undone without its gate, or has no gate to go to."""
-    from holdgate.runtime._changes import carries_changes
-
     return any(carries_changes(record) or record.door is Door.HOOK for record in records)
 
 
-def _never_ended(record: Record) -> bool:
-    """Whether a host's call has no changes because no end of it was reported, as when its user declined it."""
-    from holdgate.changes._store import is_stored
+class _Undoing:
+    """One person's undo. Without a `setup`, or for another gate's calls, no tool is at hand."""
 
-    unreported = record.door is Door.HOOK and record.status in (Status.RUNNING, Status.IN_DOUBT)
-    return unreported and not (record.changes_id and is_stored(record.changes_id))
+    def __init__(self, storage: Storage, setup: Setup | None, pace: Pace, choice: Choice, how: How) -> None:
+        self.storage, self.setup, self.pace, self.choice, self.how = storage, setup, pace, choice, how
+        self.by = person(how.by)
+        self.taken: list[tuple[Record, Result]] = []
+        self._results: dict[str, Result] = {}
+        """For the calls whose undo was refused beforehand, or that were undone together."""
+
+    async def take_back(self) -> Undone:
+        pace, choice = self.pace, self.choice
+        chosen = await pace.block(choose, self.storage, choice)
+        await pace.block(self._check_gate, chosen.run_ids[0])
+        undone = Undone(chosen.run_ids[0], ())
+        looks_first = self.how.dry_run or choice.onward or choice.pin is not None
+        if looks_first:
+            calls, preview = await pace.block(self._look, chosen, undone, settling=False)
+        if not (choice.only or undone.obstacles):
+            self.taken += await pace.block(self._withdraw, chosen)
+        if not (self.how.dry_run or undone.obstacles):
+            calls, preview = await pace.block(self._look, chosen, undone, settling=True)
+        if self.how.dry_run:
+            undone.diff, undone.pin = await pace.block(lambda: (preview.patch(preview.project), preview.pin))
+        halted = False
+        for call in reversed(calls):
+            self.taken.append((call.record, result := await self._take(call, preview, undone, halted=halted)))
+            # A tool's undo can fail unforeseen. An undo of all or none then touches nothing earlier.
+            halted |= choice.onward and not choice.force and result.status not in TAKEN_BACK
+        for record, result in self.taken:
+            result.call, result.run_id = record.call, record.run_id
+            undone.results.append(hide_secrets(result, record.request.get("secrets", ())))
+        return undone
+
+    def _check_gate(self, run_id: str) -> None:
+        records = self.storage.ledger.find(run_id=run_id)
+        if self.setup and records and records[0].gate != self.setup.name and not needs_no_gate(records):
+            raise ProposalError(f"run {run_id} belongs to the gate {records[0].gate!r}; undo it there")
+
+    def _look(self, chosen: Chosen, undone: Undone, *, settling: bool) -> tuple[list[Call], Preview]:
+        """Find the calls and what their undo would do. If it is to refuse, each call then has its result."""
+        choice, calls = self.choice, chosen.calls(self.storage, settling=settling)
+        self._results = {call.record.id: denial for call in calls if (denial := self._denial(call))}
+        preview = Preview(self.storage, choice, [call for call in calls if call.record.id not in self._results])
+        if choice.pin not in (None, preview.pin) and not settling:
+            raise ProposalError("more has happened since that undo was shown, so nothing was undone; look at it again")
+        if choice.only:
+            calls = [call for call in calls if call in preview.found or call.record.id in self._results]
+            if not calls:
+                raise ProposalError(
+                    f"nothing that still stands has changed {', '.join(choice.only)}; see `holdgate diff`"
+                )
+        undone.obstacles = [*preview.obstacles, *self._beyond_this_gate(calls)]
+        if undone.obstacles:
+            undone.stays = []
+            for call in preview.found if choice.onward else preview.standing:
+                is_its_own = call.changes and not preview.conflicts.keys().isdisjoint(call.changes.paths)
+                why = undone.obstacles[0] if is_its_own else f"it is undone with the others, and {undone.obstacles[0]}"
+                self._results[call.record.id] = self._refused(call, Status.STALE if is_its_own else Status.SKIPPED, why)
+        else:
+            undone.files, undone.listing, undone.stays = preview.files, preview.listing(preview.project), preview.stays
+            undone.displaced = preview.displaced
+        return calls, preview
+
+    def _denial(self, call: Call) -> Result | None:
+        """The result for a call on files whose undo a deny rule of its gate forbids."""
+        record = call.record
+        setup = self._setup_for(record)
+        if not (call.stands and setup and (entry := catalog_of(setup.tools).exact.get(record.tool))):
+            return None
+        decision = Session.of_record(setup, record, self.how.state).decide(entry.subject, record.call.args)
+        return self._refused(call, Status.DENIED, decision.reason) if decision.forbidden else None
+
+    def _beyond_this_gate(self, calls: Sequence[Call]) -> list[str]:
+        if not self.choice.onward or self.choice.force:
+            return []
+        gates = {call.record.gate for call in calls if call.has_tool_undo and not self._setup_for(call.record)}
+        denials = [str(result.error).removeprefix("not undone: ") for result in self._results.values()]
+        return [*denials, *(f"some of the calls need the tools of the gate {gate}" for gate in sorted(gates))]
+
+    def _withdraw(self, chosen: Chosen) -> list[tuple[Record, Result]]:
+        def find() -> list[Record]:
+            records = (record for id in chosen.run_ids for record in self.storage.ledger.find(run_id=id))
+            return [record for record in records if chosen.only_call in (None, record.id)]
+
+        if self.how.dry_run:
+            unstarted = (record for record in reversed(find()) if record.status in life.UNSTARTED)
+            return [(record, Result(record.call, Status.APPROVED, "it would be withdrawn")) for record in unstarted]
+        withdrawn = life.withdraw(self.storage.ledger, find, self.by, f"withdrawn by {self.by}, who undid the run")
+        release_set_aside(self.storage)
+        return [(record, result_of(record)) for record in reversed(withdrawn)]
+
+    async def _take(self, call: Call, preview: Preview, undone: Undone, *, halted: bool) -> Result:
+        record = call.record
+        try:
+            if halted and record.id not in self._results and not call.is_undone:
+                raise NotUndone(Status.SKIPPED, "the undo of a later call has failed")
+            if call in preview.standing and record.id not in self._results:
+                await self.pace.settle(self._undo_files, preview, undone)
+            result = self._results.get(record.id) or await self._undo_otherwise(call)
+        except NotUndone as refusal:
+            result = await self.pace.block(self._refused, call, refusal.status, str(refusal))
+        except (LedgerError, StateMissing) as error:
+            result = await self.pace.block(self._refused, call, Status.SKIPPED, str(error))
+        return result
+
+    def _undo_files(self, preview: Preview, undone: Undone) -> None:
+        """Take back the changes of all the calls that have some, and give each of them its result."""
+        ledger, choice, calls = self.storage.ledger, self.choice, preview.standing
+        if not self.how.dry_run:
+            past = announce(ledger, [call.record for call in calls], self.by)
+            try:
+                made = undo_files(
+                    preview.changes, only=choice.paths, force=choice.force, id=past.id, progress=self.how.progress
+                )
+            except ChangesError as error:
+                undone.files, undone.listing, undone.stays, undone.displaced = (), (), (), ()
+                status = Status.STALE if isinstance(error, Moved) else Status.FAILED
+                for call in calls:  # One that no longer stands was undone by someone who was quicker.
+                    result = self._refused(call, status, str(error)) if call.stands else _undone_before(call)
+                    self._results[call.record.id] = result
+                return
+            undone.undo_id, undone.stays = past.id, preview.stays_beside(made.left)
+            with suppress(LedgerError):  # The files are back, and whoever comes next records that.
+                confirm(ledger, past)
+        for call in calls:
+            assert call.changes
+            result = Result(call.record.call, Status.APPROVED if self.how.dry_run else Status.APPLIED)
+            result.reason = "it would be undone" if self.how.dry_run else call.changes.caveat
+            result.value = result.output = "partly undone" if choice.only else tally(call.changes.summary, undoing=True)
+            add_facts(result, {"changes": call.changes.summary, "undoes": call.record.id, "undoable": False})
+            self._results[call.record.id] = result
+
+    async def _undo_otherwise(self, call: Call) -> Result:
+        """The result for a call that has no files to move."""
+        record = call.record
+        if call.is_undone:
+            return _undone_before(call)
+        if call.lost:
+            raise NotUndone(Status.SKIPPED, call.lost)
+        if call.is_on_files:
+            if call.changes and call.changes.missed:
+                raise NotUndone(Status.SKIPPED, call.changes.caveat)
+            result = Result(record.call, Status.DROPPED, "no file is taken back, and any other effect stays")
+            add_facts(result, {"changes": {}})
+            return result
+        setup = self._setup_for(record)
+        if not record.request.get("undoable") and (setup is None or self.how.dry_run):
+            raise NotUndone(Status.SKIPPED, f"{record.tool} has no undo, and no changes to files are recorded for it")
+        if setup is None:
+            raise NotUndone(Status.SKIPPED, f"its undo needs the tools of the gate {record.gate}")
+        if self.how.dry_run:
+            return Result(record.call, Status.APPROVED, "its tool would be asked to undo it")
+        session = Session.of_record(setup, record, self.how.state)
+        return await undo_by_tool(session, self.pace, record, call.undos, self.by, self.how.retry)
+
+    def _setup_for(self, record: Record) -> Setup | None:
+        return self.setup if self.setup and self.setup.name == record.gate else None
+
+    def _refused(self, call: Call, status: Status, why: str) -> Result:
+        record = call.record
+        about = {"record_id": record.id, "run_id": record.run_id, "gate": record.gate, "thread": record.thread}
+        if not self.how.dry_run:
+            with suppress(LedgerError):
+                detail = {"error": record.scrub(why)}
+                self.storage.ledger.trail.note("undo_refused", self.by, detail, tool=record.tool, **about)
+        return unrun(record.call, status, f"not undone: {why}")
 
 
-def _is_passed_over(record: Record) -> bool:
-    """Whether a call that carries no changes to files has left nothing else either."""
-    return record.status not in MAY_STAND or record.request["decision"]["tier"] == Tier.READ_ONLY
-
-
-def _was_undone(tried: Sequence[Record]) -> bool:
-    return bool(tried) and tried[-1].status is Status.APPLIED
+def _undone_before(call: Call) -> Result:
+    return Result(call.record.call, Status.DROPPED, "it was undone before")

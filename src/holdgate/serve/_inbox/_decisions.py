@@ -23,7 +23,8 @@ from holdgate.runtime.review._approvals import Approvals, storage_of
 from holdgate.runtime.review._approving import record_approval
 from holdgate.runtime.review._decisions import Resolution, approve_run, rejection
 from holdgate.runtime.review._reviewers import Reviewer, is_eligible
-from holdgate.runtime.undo._undo import Undone, needs_no_gate, undo_without_gate
+from holdgate.runtime.undo._undo import needs_no_gate, undo_without_gate
+from holdgate.runtime.undo._undone import Undone
 from holdgate.serve._inbox._items import ShownCall, ShownRun
 from holdgate.serve._inbox._reading import ReviewerView
 

@@ -1,0 +1,200 @@
+"""Works out what an undo would do to files, what would stay, and what stands in its way. It changes nothing."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
+
+from holdgate.changes._model import REMOVED, shown_path, within, working_folder
+from holdgate.changes._net import NetChanges
+from holdgate.changes._store import StoredChanges
+from holdgate.changes._undo_plan import UndoPlan
+from holdgate.config._project import project_of
+from holdgate.core._json import digest
+from holdgate.core._text import listing
+from holdgate.ledger._records import Record
+from holdgate.runtime._changes import hidden_from
+from holdgate.runtime._storage import Storage
+from holdgate.runtime.undo._calls import Call, name_of
+from holdgate.runtime.undo._choice import Choice, choose, gateway_changes
+from holdgate.runtime.undo._others import claimed_paths
+from holdgate.runtime.undo._turns import projects_of, turn_of
+
+
+class Preview:
+    """The undo of some calls, as it would go now."""
+
+    def __init__(self, storage: Storage, choice: Choice, found: Sequence[Call]) -> None:
+        self._storage, self._choice, self._only = storage, choice, choice.paths
+        self.found = [call for call in found if self._is_meant(call)]
+        self.standing = [call for call in self.found if call.stands or (self._only and call.changes)]
+        self.changes: list[StoredChanges] = [call.changes for call in self.standing if call.changes]
+        self.plan = UndoPlan(self.changes, only=self._only, force=choice.force)
+        self.project = named_from([call.record for call in found])
+        """The folder from which its sentences name files."""
+
+    @property
+    def calls(self) -> list[Record]:
+        """The earliest first."""
+        return [call.record for call in self.found]
+
+    @property
+    def files(self) -> list[tuple[str, str]]:
+        """Each path that the undo would restore or remove, after that word."""
+        return files_of(self.plan)
+
+    @property
+    def summary(self) -> dict[str, int]:
+        """Counts what the calls did."""
+        return self._net.summary
+
+    def listing(self, cwd: str, most: int | None = 20) -> list[tuple[str, str]]:
+        """`files` for people: shortened, and named as from `cwd`."""
+        return listing_of(self.plan, cwd, most)
+
+    def patch(self, cwd: str) -> str:
+        """The net diff of what would be taken back."""
+        return net_patch(self._net, self.calls, cwd)
+
+    @cached_property
+    def conflicts(self) -> dict[str, str]:
+        """The paths that make the undo refuse, each with the reason."""
+        if self._choice.force:
+            return {}
+        return with_claims(self.plan, claimed_paths(self._storage, self.standing))
+
+    @property
+    def obstacles(self) -> list[str]:
+        """Why the undo would refuse, if it would."""
+        return [*sentences(self.conflicts, self.project), *([] if self._may_leave_calls else self._beyond_undo)]
+
+    @property
+    def forceable(self) -> bool:
+        """Whether the undo would refuse, and would not with `force`."""
+        return bool(self.obstacles)
+
+    @property
+    def stays(self) -> list[str]:
+        """What the undo would not take back, and what it cannot be sure of."""
+        return self.stays_beside(self.plan.left)
+
+    @property
+    def displaced(self) -> list[str]:
+        return displaced_by(self.changes, self._only) if self._choice.force else []
+
+    @property
+    def pin(self) -> str:
+        return digest(ascii([[call.id for call in self.calls], self.files, sorted(self.conflicts)]))[:32]
+
+    def stays_beside(self, left: Mapping[str, str]) -> list[str]:
+        """`stays`, given the paths that the undo itself leaves."""
+        own = {path: why for call in self.found if call.changes for path, why in call.changes.left.items()}
+        # What one call has left to another of these calls does not stay.
+        ours = {path for changes in self.changes for path in changes.paths}.union(self.plan.paths)
+        meant = {path: why for path, why in own.items() if path not in ours and self._is_chosen(path)}
+        notes = staying(meant | {path: why for path, why in left.items() if own.get(path) != why}, self.project)
+        if uncertain := [shown_path(path, self.project) for path in self.plan.uncertain]:
+            why = "nobody knows when the command ended, so someone else may have made these changes"
+            notes.append(f"uncertain: {listing(uncertain, 5)}; {why}")
+        if outward := [name_of(call.record) for call in self.found if call.record.request.get("may_reach_out")]:
+            notes.append(f"whatever {listing(outward, 3)} did on the network or in a service stays")
+        if not self._only:
+            notes += [*(self._beyond_undo if self._may_leave_calls and self._choice.onward else ()), *self._gateways]
+        return notes
+
+    @cached_property
+    def _net(self) -> NetChanges:
+        return standing_net(self.changes, self._is_chosen)
+
+    @property
+    def _may_leave_calls(self) -> bool:
+        """An undo from a turn on takes back all of its calls, or none."""
+        return self._choice.force or not self._choice.onward
+
+    @property
+    def _beyond_undo(self) -> list[str]:
+        return [
+            f"{name_of(call.record)} in run {call.record.run_id} cannot be taken back: {call.lost or 'it has no undo'}"
+            for call in self.found
+            if call.lost or not (call.is_on_files or call.has_tool_undo or self._only)
+        ]
+
+    @property
+    def _gateways(self) -> list[str]:
+        if not self.found:
+            return []
+        first = min(self.calls, key=lambda record: record.seq)
+        changes = gateway_changes(self._storage, first, turn_of(self._storage.ledger, first.run_id).at.timestamp())
+        tools = listing(sorted({record.tool for record in changes}), 5)
+        why = f"calls through a gateway are not taken back ({tools}); `holdgate log` shows those since this turn began"
+        return [why] if changes else []
+
+    def _is_meant(self, call: Call) -> bool:
+        """A path that is named is tried again although an undo has left it, and by force even if it is another's."""
+        if not self._only or call.changes is None:
+            return not call.is_undone and (not self._only or bool(call.lost))
+        entries = (entry for _, entry in call.changes.undoable(again=True, spared=self._choice.force))
+        return any(self._is_chosen(entry.path) for entry in chain(entries, call.changes.undoable_refs()))
+
+    def _is_chosen(self, path: str) -> bool:
+        return not self._only or any(within(path, chosen) for chosen in self._only)
+
+
+def preview(storage: Storage, choice: Choice) -> Preview:
+    return Preview(storage, choice, choose(storage, choice).calls(storage))
+
+
+def standing_net(changes: Sequence[StoredChanges], is_chosen: Callable[[str], bool] = lambda path: True) -> NetChanges:
+    """The net changes of some calls, without the paths that an undo of single files has taken back already."""
+    net, standing = NetChanges(changes), {entry.path for each in changes for entry in each.standing}
+    undone = {entry.path for each in changes for entry in each.own} - standing
+    net.entries = [entry for entry in net.entries if entry.path not in undone and is_chosen(entry.path)]
+    return net
+
+
+def named_from(calls: Sequence[Record]) -> str:
+    """The calls' project, or the one within it in which this process is."""
+    project, here = next((project for call in calls for project in projects_of(call)), ""), working_folder()
+    return project_of(here) if project and here and within(project_of(here), project) else project
+
+
+def files_of(plan: UndoPlan) -> list[tuple[str, str]]:
+    return [*(("restored", path) for path in plan.restored), *(("removed", path) for path in plan.removed)]
+
+
+def listing_of(plan: UndoPlan, cwd: str, most: int | None = 20) -> list[tuple[str, str]]:
+    return [(word if word in ("", REMOVED) else "restored", name) for word, name in plan.listing(cwd, most)]
+
+
+def net_patch(net: NetChanges | UndoPlan, calls: Sequence[Record], cwd: str) -> str:
+    """A diff that shows no confidential file, and no secret argument of the calls."""
+    tests: list[Callable[[str], bool]] = list({record.project: hidden_from(record) for record in calls}.values())
+    patch = net.patch(cwd, hidden=lambda path: any(is_hidden(path) for is_hidden in tests))
+    for record in calls:
+        patch = record.scrub(patch)
+    return patch
+
+
+def with_claims(plan: UndoPlan, claims: Mapping[str, str]) -> dict[str, str]:
+    """A plan's conflicts, and those of its paths on which another call has a claim. A claim is the better reason."""
+    touched = {*plan.restored, *plan.removed, *plan.conflicts}
+    return {**plan.conflicts, **{path: why for path, why in claims.items() if path in touched}}
+
+
+def displaced_by(changes: Sequence[StoredChanges], only: Sequence[str] = ()) -> list[str]:
+    """The paths that have changed since, so that only a forced undo replaces them."""
+    return list(UndoPlan(changes, only=only).conflicts)
+
+
+def staying(reasons: Mapping[str, str], project: str) -> list[str]:
+    return [f"not taken back: {names} ({why})" for names, why in _by_reason(reasons, project)]
+
+
+def sentences(reasons: Mapping[str, str], project: str) -> list[str]:
+    return [f"{names} {why}" for names, why in _by_reason(reasons, project)]
+
+
+def _by_reason(reasons: Mapping[str, str], project: str) -> list[tuple[str, str]]:
+    names: dict[str, list[str]] = {}
+    for path, why in reasons.items():
+        names.setdefault(why, []).append(shown_path(path, project))
+    return [(listing(paths, 5), why) for why, paths in names.items()]

@@ -1,0 +1,104 @@
+"""Takes an undo of files back. The store holds an undo as it holds any changes, so this is an undo like any other."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from holdgate.changes._model import ChangesError, Moved
+from holdgate.changes._store import load, stands
+from holdgate.changes._undo import undo as undo_files
+from holdgate.changes._undo_plan import UndoPlan
+from holdgate.core._errors import LedgerError, ProposalError
+from holdgate.core._ids import is_id
+from holdgate.core._result import Result, Status, add_facts, hide_secrets, unrun
+from holdgate.ledger._records import Record
+from holdgate.runtime._inputs import person
+from holdgate.runtime._proposal import RunRef, run_id_of
+from holdgate.runtime._storage import Storage
+from holdgate.runtime.undo._choice import find_run_or_call
+from holdgate.runtime.undo._history import PastUndo, announce, catch_up, confirm, history, past_undo
+from holdgate.runtime.undo._others import changed_since
+from holdgate.runtime.undo._preview import (
+    displaced_by,
+    files_of,
+    listing_of,
+    named_from,
+    net_patch,
+    sentences,
+    staying,
+    with_claims,
+)
+from holdgate.runtime.undo._turns import projects_at, projects_of
+from holdgate.runtime.undo._undo import Progress
+from holdgate.runtime.undo._undone import Undone
+
+
+def undos_of(storage: Storage, project: str) -> list[PastUndo]:
+    """The undos that can be taken back, of the project that this folder is in. The latest comes first."""
+    catch_up(storage.ledger, projects := projects_at(project))
+    found = {undo.id: undo for each in projects for undo in history(storage.ledger, each)}
+    undos = [undo for undo in found.values() if not undo.is_redo and stands(undo.id)]
+    return undos if len(projects) == 1 else sorted(undos, key=lambda undo: -undo.seq)
+
+
+def redo(
+    storage: Storage,
+    id: RunRef,
+    by: str | None = None,
+    *,
+    force: bool = False,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+) -> Undone:
+    """Take back the undo with this id, or else the latest undo of the run or call with this id.
+
+    Given the id of a redo, it takes that back, which is how the versions return that a forced one has replaced.
+    """
+    ledger, undo = storage.ledger, _find(storage, (id.undo_id if isinstance(id, Undone) else None) or run_id_of(id))
+    calls = [record for record in map(ledger.get, undo.calls) if record]
+    project = named_from(calls)
+    plan = UndoPlan([changes := load(undo.id)], force=force)
+    redone = Undone(undo.run_ids[0], ())
+    if not force:
+        claims = changed_since(storage, undo.seq, changes.paths)
+        redone.obstacles = sentences(with_claims(plan, claims), project)
+    status, why = (Status.STALE, redone.obstacles[0]) if redone.obstacles else (Status.APPROVED, "it would be redone")
+    left: Mapping[str, str] = plan.left
+    if dry_run:
+        redone.diff = net_patch(plan, calls, project)
+    elif not redone.obstacles:
+        displaced = displaced_by([changes]) if force else ()
+        past = announce(ledger, calls, person(by), is_redo=not undo.is_redo)
+        try:
+            left = undo_files([changes], force=force, id=past.id, progress=progress).left
+        except ChangesError as error:
+            status, why = Status.STALE if isinstance(error, Moved) else Status.FAILED, str(error)
+        else:
+            status, why, redone.undo_id, redone.displaced = Status.APPLIED, "", past.id, displaced
+            with suppress(LedgerError):  # The files are back, and whoever comes next records that.
+                confirm(ledger, past)
+    redone.results = [_result(call, status, why) for call in calls]
+    if status in (Status.APPLIED, Status.APPROVED):
+        redone.files, redone.listing, redone.stays = files_of(plan), listing_of(plan, project), staying(left, project)
+    return redone
+
+
+def _find(storage: Storage, id: str) -> PastUndo:
+    ledger = storage.ledger
+    if is_id(id) and (undo := past_undo(ledger, id)):
+        if not stands(confirm(ledger, undo).id):
+            raise ProposalError(f"{id} has been taken back already, or what it displaced is no longer stored")
+        return undo
+    run_id, call_id = find_run_or_call(storage, id)
+    projects = dict.fromkeys(project for record in ledger.find(run_id=run_id) for project in projects_of(record)[:1])
+    for undo in (undo for project in projects for undo in undos_of(storage, project)):
+        if call_id in undo.calls if call_id else run_id in undo.run_ids:
+            return undo
+    raise ProposalError(f"no undo of the files of {id} can be taken back; only a new run repeats a tool's call")
+
+
+def _result(call: Record, status: Status, why: str) -> Result:
+    done = status in (Status.APPLIED, Status.APPROVED)
+    result = Result(call.call, status, why) if done else unrun(call.call, status, f"not redone: {why}")
+    result.run_id = call.run_id
+    add_facts(result, {"redoes": call.id})
+    return hide_secrets(result, call.request.get("secrets", ()))

@@ -1,0 +1,107 @@
+"""A project's turns: the runs that were made in it, each with the prompt that began it."""
+
+import math
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from holdgate.config._project import marked_project, project_of
+from holdgate.core._result import Status
+from holdgate.core._text import shorten
+from holdgate.ledger._ledger import Ledger
+from holdgate.ledger._records import Door, Event, Record, moment
+from holdgate.runtime._storage import Storage
+
+_PAGE = 200
+
+
+class Turn(NamedTuple):
+    run_id: str
+    at: datetime
+    prompt: str | None
+    records: list[Record]
+    """Its calls, and their undos."""
+
+    @property
+    def calls(self) -> list[Record]:
+        return [record for record in self.records if not record.undoes]
+
+    @property
+    def undone(self) -> set[str]:
+        """The ids of the calls that are wholly undone."""
+        return {record.undoes for record in self.records if record.undoes and record.status is Status.APPLIED}
+
+    @property
+    def title(self) -> str:
+        """Its id, and the start of its prompt."""
+        said = f' ("{shorten(" ".join(self.prompt.split()), 50)}")' if self.prompt else ""
+        return f"run {self.run_id}{said}"
+
+
+def turn_of(ledger: Ledger, run_id: str) -> Turn:
+    records = ledger.find(run_id=run_id)
+    for event in ledger.trail.read(run_id=run_id, event="prompted"):
+        return Turn(run_id, event.at, str(event.detail.get("prompt", "")), records)
+    return Turn(run_id, moment(records[0].created_at if records else 0), None, records)
+
+
+def turns_of(
+    storage: Storage, project: str, most: int = 10, since: datetime | None = None, until: datetime | None = None
+) -> list[Turn]:
+    """The latest turns of the project that this folder is in, the latest first."""
+    ledger, starts = storage.ledger, dict[str, float]()
+    start, end = (time.timestamp() if time else None for time in (since, until))
+    for each in projects_at(project):
+        runs: dict[str, float] = {}
+        for record in calls_since(ledger, each, start or 0):
+            if len(runs) == most:
+                break
+            if not record.undoes and record.created_at < (end or math.inf):
+                runs.setdefault(record.run_id, record.created_at)
+        starts |= runs
+    starts |= {str(event.run_id): event.at.timestamp() for event in prompts_in(ledger, project, most, start, end)}
+    turns = [turn_of(ledger, run_id) for run_id in sorted(starts, key=starts.__getitem__)[-most:]]
+    return sorted(turns, key=lambda turn: turn.at, reverse=True)
+
+
+def prompts_in(
+    ledger: Ledger, folder: str, most: int, since: float | None = None, until: float | None = None
+) -> Iterator[Event]:
+    """The latest prompts in the project that `folder` is in."""
+    for project in projects_at(folder):
+        yield from ledger.trail.read(
+            gate=f"{Door.HOOK}:{project}", event="prompted", since=since, until=until, last=most
+        )
+
+
+def calls_since(ledger: Ledger, project: str, start: float) -> Iterator[Record]:
+    """A project's records from a time on, the latest first."""
+    after = None
+    while page := ledger.find(project=project, after=after, limit=_PAGE, newest_first=True):
+        yield from takewhile(lambda record: record.created_at >= start, page)
+        if page[-1].created_at < start:
+            return
+        after = page[-1].seq
+
+
+def projects_at(folder: str) -> list[str]:
+    """The project that `folder` is in. Where nothing marks one, work may have begun in any folder above it too."""
+    if project := marked_project(folder):
+        return [project]
+    here = Path(project_of(folder))
+    return [str(each) for each in (here, *here.parents)]
+
+
+def projects_of(record: Record) -> list[str]:
+    """The projects in which a call can be undone, its own first.
+
+    A gate may work on another project's files, and those changes are that project's to undo. A coding agent may work
+    in a worktree within its project, and those changes are both's.
+    """
+    cwd = record.request.get("cwd", "")
+    if record.changes_id and record.door in (Door.GATE, Door.AGENT):
+        return [project_of((record.request.get("folders") or [cwd])[0])]
+    inner = marked_project(cwd) if record.door is Door.HOOK else None
+    return list(dict.fromkeys(filter(None, [record.project and project_of(record.project), inner])))

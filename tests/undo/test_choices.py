@@ -1,0 +1,261 @@
+"""Which turns and files `undo`, `redo` and `diff` take, and what they say."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from holdgate import Approvals, Gate, Policy, ToolCall
+from holdgate.builtin import builtin_registry
+from holdgate.core._errors import ProposalError
+from holdgate.guards import Budget
+from tests.changes.support import sh
+from tests.hooks.support import AGENTS, Agent, command, files
+from tests.policy.support import write
+from tests.undo.support import begin, run_of, text
+
+
+def three_turns(agent):
+    """The files before each turn, and after the last."""
+    states = [files()]
+    agent.write("app.txt", "two\n")
+    agent.run("echo scratch > scratch.txt")
+    states.append(files())
+    agent.prompt("Second.")
+    agent.run("rm scratch.txt; mv src/lib.txt src/moved.txt; echo three > app.txt")
+    states.append(files())
+    agent.prompt("Third.")
+    agent.write("new/er.txt", "new\n")
+    return [*states, files()]
+
+
+def test_undo_and_redo_walk_back_and_forth_turn_by_turn(agent):
+    states = three_turns(agent)
+
+    for state in states[-2::-1]:
+        command("undo", "--last")
+        assert files() == state
+    assert "no run of this project" in command("undo", "--last", code=1)
+    for state in states[1:]:
+        command("redo")
+        assert files() == state
+    assert "no undo of this project" in command("redo", code=1)
+    assert "undone" not in command("log")
+
+
+def test_from_takes_back_a_turn_and_all_later_ones_and_one_redo_brings_them_back(agent):
+    states = three_turns(agent)
+
+    command("undo", "--from", run_of("Second.")[:8])
+    assert files() == states[1]
+    command("redo")
+    assert files() == states[3]
+
+
+def test_from_takes_back_nothing_if_one_file_has_changed_since_unless_it_is_forced(agent):
+    states = three_turns(agent)
+    write("app.txt", "mine\n")
+    mine = files()
+
+    assert "app.txt has changed since" in command("undo", "--from", run_of("Do the good work."), code=1)
+    assert files() == mine
+    assert "replaced newer work in app.txt" in command("undo", "--from", run_of("Do the good work."), "--force")
+    assert files() == states[0]
+    command("redo")
+    assert files() == mine
+
+
+def test_from_takes_back_nothing_if_one_call_had_no_checkpoint(agent, monkeypatch):
+    agent.write("app.txt", "two\n")
+    agent.prompt()
+    with monkeypatch.context() as full:
+        full.setenv("HOLDGATE_UNDO_MB", "0")
+        agent.run("rm -r src")
+
+    assert "`rm -r src`" in command("undo", "--from", run_of("Do the good work."), code=1)
+    assert text("app.txt") == "two\n"
+
+
+def test_from_a_turn_that_only_read_takes_back_what_came_after(agent):
+    agent.write("app.txt", "two\n")
+    agent.prompt("Explain.")
+    agent.prompt()
+    agent.write("later.txt", "later\n")
+
+    command("undo", "--from", run_of("Explain."))
+    assert (text("app.txt"), text("later.txt")) == ("two\n", None)
+
+
+def test_only_takes_back_some_files_and_the_rest_can_be_undone_later(agent, monkeypatch):
+    start = files()
+    agent.run("echo two > app.txt; rm src/lib.txt; echo new > new.txt")
+    end = files()
+
+    with monkeypatch.context() as inside:
+        inside.chdir("src")
+        command("undo", "--last", "--only", ".", "--only", "../new.txt")
+    assert files() == {**start, "app.txt": "two\n"}
+    assert ("+two" in (shown := command("diff")), "new.txt" in shown) == (True, False)
+    assert "nothing that still stands has changed nope" in command("undo", "--last", "--only", "nope", code=1)
+    command("undo", "--last")
+    assert files() == start
+    command("redo")
+    command("redo")
+    assert files() == end
+
+
+def test_a_dry_run_shows_the_net_diff_and_changes_nothing(agent):
+    three_turns(agent)
+    before, trail = files(), command("log", "--format", "json")
+
+    said = command("undo", "--from", run_of("Do the good work."), "--dry-run")
+
+    assert ("-one\n+three\n" in said, "+two" in said, "scratch.txt\n" in said) == (True, False, False)
+    assert (files(), command("log", "--format", "json")) == (before, trail)
+    assert "no undo of this project" in command("redo", code=1)
+
+
+def test_a_diff_is_net_unless_it_is_asked_call_by_call(agent):
+    three_turns(agent)
+    first = run_of("Do the good work.")
+
+    net, calls = command("diff", "--from", first), command("diff", "--from", first, "--calls")
+
+    assert ("-one\n+three\n" in net, "scratch" in net) == (True, False)
+    assert ("-one\n+two\n" in calls, "-two\n+three\n" in calls, "+scratch" in calls) == (True, True, True)
+    assert json.loads(command("diff", "--from", first, "--format", "json"))["changes"]["added"] == 2
+
+
+def test_a_secret_or_denied_file_is_named_and_never_shown(agent):
+    write(".claude/settings.json", {"permissions": {"deny": ["Read(private.txt)"]}})
+    write("fill.sh", "echo hunter2-one > .env; echo hunter2-two > private.txt")
+    agent.run("sh fill.sh")
+
+    shown = [command("diff"), command("diff", "--calls"), command("diff", "--format", "json")]
+    shown += [command("undo", "--last", "--dry-run")]
+    command("undo", "--last")
+    shown += [command("redo", "--dry-run")]
+    with Approvals() as approvals:
+        shown += [approvals.proposals()[0].diff]
+
+    assert all(".env" in each and "private.txt" in each and "hunter2" not in each for each in shown)
+
+
+def test_a_forced_redo_can_be_taken_back_too(agent):
+    agent.write("app.txt", "the agent's\n")
+    command("undo", "--last")
+    write("app.txt", "mine\n")
+
+    assert "app.txt has changed since" in command("redo", code=1)
+    said = command("redo", "--force")
+    assert text("app.txt") == "the agent's\n"
+    command(*re.findall(r"holdgate (redo \w+)", said)[0].split())
+    assert text("app.txt") == "mine\n"
+
+
+def test_last_names_the_turns_that_it_passes_over(agent):
+    agent.write("app.txt", "two\n")
+    agent.prompt("Run the tests.")
+    agent.run("sh -c true")
+    agent.prompt("Explain.")
+
+    said = command("undo", "--last")
+
+    assert text("app.txt") == "one\n"
+    assert re.findall(r'Passed over run \w+ \("(.*)"\)', said) == ["Explain.", "Run the tests."]
+
+
+def no_checkpoint(agent, monkeypatch):
+    with monkeypatch.context() as full:
+        full.setenv("HOLDGATE_UNDO_MB", "0")
+        assert "will miss this call" in agent.run("rm -r src").warning
+    assert "it cannot be undone: it ran without a checkpoint" in command("log")
+
+
+def maybe_declined(agent, monkeypatch):
+    begin(agent, "sh half.sh")
+    write("half.txt", "half\n")
+
+
+def outward(agent, monkeypatch):
+    agent.report(begin(agent, "git push"))
+
+
+def on_a_server(agent, monkeypatch):
+    agent.send("PreToolUse", **(call := agent.call("mcp__mail__send", {"to": "ann"})))
+    agent.report(call)
+
+
+@pytest.mark.parametrize("last_turn", [no_checkpoint, maybe_declined, outward, on_a_server])
+def test_last_stops_at_a_turn_that_it_cannot_take_back_and_gives_the_id_before(agent, last_turn, monkeypatch):
+    agent.write("wanted.txt", "good work\n")
+    agent.prompt("Go on.")
+    last_turn(agent, monkeypatch)
+
+    said = command("undo", "--last", code=1)
+
+    assert (text("wanted.txt"), '("Go on.")' in said) == ("good work\n", True)
+    assert said.endswith(f"holdgate undo {run_of('Do the good work.')}\n")
+
+
+@pytest.mark.parametrize("script", ["git commit -qam mine --allow-empty", "mkdir ignored; echo x > ignored/x"])
+def test_a_turn_that_only_committed_or_changed_ignored_files_is_the_last_turn(agent, script):
+    agent.write("wanted.txt", "good work\n")
+    state = sh("git log --oneline; ls", ".")
+    agent.prompt()
+    agent.run(script)
+
+    command("undo", "--last")
+    assert sh("git log --oneline; ls", ".") == state
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_the_agent_hears_once_at_its_next_prompt_which_files_were_put_back(name):
+    agent = Agent(name)
+    agent.prompt()
+    agent.run("echo two > app.txt; touch made.txt")
+    command("undo", "--last")
+    if name != "gemini":  # A session that is resumed hears of it too.
+        agent.send("SessionEnd")
+
+    assert agent.prompt().splitlines()[1:] == ["put back app.txt", "removed made.txt"]
+    assert (agent.prompt(), Agent(name, session="new").prompt()) == ("", "")
+    command("redo")
+    assert "put back made.txt" in agent.prompt()
+
+
+def test_a_gate_takes_the_same_choices(ledger):
+    with Gate(builtin_registry(), ledger=ledger) as gate:
+        first = gate.run([ToolCall("Write", {"file_path": name, "content": "1"}) for name in "ab"])
+        shown = gate.undo(first, onward=True, dry_run=True)
+        gate.execute("Write", {"file_path": "c", "content": "1"})
+
+        assert (shown.ok, "+1" in shown.diff, shown.undo_id) == (True, True, None)
+        with pytest.raises(ProposalError, match="more has happened"):
+            gate.undo(first, onward=True, pin=shown.pin)
+        assert gate.undo(first, only=Path("a")).files == [("removed", os.path.abspath("a"))]
+        undone = gate.undo(first, onward=True, pin=gate.undo(first, onward=True, dry_run=True).pin)
+        assert (undone.ok, [name for name in "abc" if os.path.exists(name)]) == (True, [])
+        assert gate.redo(undone).ok
+        assert [name for name in "abc" if os.path.exists(name)] == ["b", "c"]
+        assert (gate.redo(first.id).ok, text("a")) == (True, "1")
+        with pytest.raises(ProposalError, match="no undo of the files"):
+            gate.redo(first.id)
+
+
+@pytest.mark.anyio
+async def test_a_redo_charges_again_what_its_undo_gave_back(ledger):
+    options = {"ledger": ledger, "policy": Policy(allow=["Write"]), "guards": [Budget("Write", 1, per="1d")]}
+    async with Gate(builtin_registry(), **options) as gate:
+
+        async def write_file(name):
+            return await gate.aexecute("Write", {"file_path": name, "content": "1"})
+
+        first = await write_file("a")
+        await gate.aundo(first.run_id)
+        await gate.aredo(first.run_id)
+        assert ((await write_file("b")).status, text("a"), text("b")) == ("denied", "1", None)
+        await gate.aundo(first.run_id)
+        assert ((await write_file("b")).status, text("a"), text("b")) == ("applied", None, "1")

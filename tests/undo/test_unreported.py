@@ -1,0 +1,193 @@
+"""Calls whose end no event reports, and what a question may promise."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from holdgate import ToolCall
+from holdgate.runtime.undo._transcripts import Trace, trace_of
+from tests.changes.support import sh
+from tests.hooks.support import Agent, command, records
+from tests.policy.support import write
+from tests.support import eventually
+from tests.undo.support import begin, text
+
+TRANSCRIPTS = Path(__file__).parent / "transcripts"
+"""Rows that Claude Code 2.1.358, Codex 0.177.4 and Gemini CLI 0.72.0 wrote."""
+
+
+def recorded(host, id, text=""):
+    trace = trace_of(host, str(TRANSCRIPTS / f"{host}.jsonl"), ToolCall("Bash", {"command": text}, id))
+    return trace.ran, trace.interrupted, trace.ended and round(trace.ended - trace.started, 1)
+
+
+def test_each_hosts_transcript_tells_what_became_of_a_call():
+    assert recorded("claude", "toolu_main_0_0") == (True, False, 2.1)
+    assert recorded("claude", "toolu_no_0_0") == (False, False, None)
+    assert recorded("claude", "toolu_esc_0_0") == (True, True, 3.1)
+    assert recorded("codex", "toolu_main_0_0") == (True, False, 0.4)
+    assert recorded("codex", "toolu_no_0_0") == (False, False, None)
+    assert recorded("codex", "toolu_esc_0_0") == (True, True, 20.2)
+    assert recorded("gemini", None, "rm README.md") == (False, False, None)
+    assert recorded("gemini", None, "span b 20") == recorded("claude", "toolu_no") == (None, False, None)
+
+
+@pytest.mark.parametrize("host", ["claude", "codex", "gemini"])
+@pytest.mark.parametrize("content", [b'"id"', b'["id"]\n', b'{"id": "id"', b'\xff"id"', b'{"payload": "id"}', None])
+def test_a_transcript_that_cannot_be_read_tells_nothing(host, content):
+    os.mkfifo("transcript") if content is None else Path("transcript").write_bytes(content)
+    assert trace_of(host, "transcript", ToolCall("Bash", {"command": "x"}, "id")) == Trace()
+
+
+class Transcript:
+    """Writes rows as Claude Code does."""
+
+    def __init__(self, agent, text):
+        self.path, self.call = Path.home() / "transcript.jsonl", agent.shell_call(text)
+        agent.send("PreToolUse", **self.call, transcript_path=str(self.path))
+
+    def add(self, **row):
+        row |= {"toolUseId": self.call["tool_use_id"], "timestamp": datetime.now(UTC).isoformat()}
+        with self.path.open("a") as file:
+            print(json.dumps(row), file=file)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settled_by", ["the undo", "UserPromptSubmit", "SessionEnd"])
+def test_an_interrupted_command_is_undone_and_what_the_user_did_afterwards_stays(agent, settled_by):
+    transcript = Transcript(agent, "sh tidy.sh")
+    transcript.add(type="call-started")
+    sh("rm -r src; echo half > half.txt", ".")
+    transcript.add(toolCallEnded="stopped_during_run")
+    time.sleep(0.6)
+    write("app.txt", "mine\n")
+    if settled_by != "the undo":
+        agent.send(settled_by)
+        assert 'stopped    Bash command="sh tidy.sh"' in command("log")
+
+    assert "+half" in command("diff")
+    assert "app.txt (it changed after the command ended)" in command("undo", "--last")
+    assert (text("src/lib.txt"), text("half.txt"), text("app.txt")) == ("lib\n", None, "mine\n")
+
+
+def test_a_declined_command_changed_nothing_whatever_the_user_did_since(agent):
+    agent.write("app.txt", "two\n")
+    agent.prompt("Remove it.")
+    Transcript(agent, "rm -r src").add(type="declined-call")
+    sh("rm -r src", ".")
+
+    assert '("Remove it.")' in command("undo", "--last")
+    agent.prompt()
+    assert (text("app.txt"), text("src/lib.txt"), records()[1].status) == ("one\n", None, "denied")
+    assert 'declined   Bash command="rm -r src"' in command("log")
+
+
+def test_a_command_that_needed_no_dialog_is_undone_with_its_files_listed_as_uncertain():
+    agent = Agent("claude", mode="bypassPermissions")
+    agent.prompt()
+    begin(agent, "sh tidy.sh")
+    sh("rm -r src; echo half > app.txt", ".")
+    agent.prompt()
+
+    assert "Uncertain: app.txt, src" in command("undo", "--last")
+    assert (text("app.txt"), text("src/lib.txt")) == ("one\n", "lib\n")
+
+
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini"])
+def test_of_a_command_that_may_have_been_declined_only_missing_files_come_back(name):
+    agent = Agent(name)
+    agent.prompt()
+    begin(agent, "sh tidy.sh")
+    sh("rm -r src; echo mine > app.txt", ".")
+    agent.prompt()
+
+    assert 'unknown    Bash command="sh tidy.sh"' in command("log")
+    assert "app.txt" in command("undo", "--last")
+    assert (text("app.txt"), text("src/lib.txt")) == ("mine\n", "lib\n")
+
+
+def test_an_undo_leaves_its_checkpoint_to_a_command_whose_dialog_is_still_open(agent):
+    agent.write("app.txt", "two\n")
+    call = begin(agent, "rm -r src")
+    command("undo", "--last")
+    sh("rm -r src", ".")
+    agent.report(call)
+
+    command("undo", "--last")
+    assert (text("app.txt"), text("src/lib.txt")) == ("one\n", "lib\n")
+
+
+def test_a_command_in_the_background_ends_with_its_notification(agent):
+    agent.report(call := begin(agent, "sh build.sh", run_in_background=True))
+    agent.send("Stop")
+    write("built.txt", "late\n")
+    summary = "<summary>Background command failed with exit code 2</summary>"
+    agent.prompt(
+        f"<task-notification>\n<tool-use-id>{call['tool_use_id']}</tool-use-id>\n{summary}</task-notification>"
+    )
+
+    assert [(record.status, record.error) for record in records()] == [("failed", "exit code 2")]
+    assert ("ncertain" in command("undo", "--last"), text("built.txt")) == (False, None)
+
+
+KILLED = """
+from holdgate import Gate, Policy
+from holdgate.builtin import builtin_registry
+gate = Gate(builtin_registry(rehearse=True), policy=Policy(allow=["Bash(sh tidy.sh)"]), lease=0.2)
+gate.execute("Bash", {"command": "sh tidy.sh"})
+"""
+
+
+@pytest.mark.slow
+def test_a_command_of_the_bash_tool_is_undone_although_its_gate_was_killed():
+    write("tidy.sh", "rm -r src; while test ! -e ~/go; do sleep 0.05; done")
+    with subprocess.Popen([sys.executable, "-c", KILLED]) as gate:
+        eventually(lambda: not os.path.exists("src"))
+        assert "it is still running" in command("undo", "--last", code=1)
+        gate.send_signal(signal.SIGKILL)
+    write("~/go")
+    eventually(lambda: records()[0].status == "in_doubt")
+
+    command("undo", "--last")
+    assert text("src/lib.txt") == "lib\n"
+
+
+def test_a_question_promises_what_its_checkpoint_holds_and_names_the_rest(agent):
+    with open("src/server.log", "a"):
+        asked = agent.judge("rm -r src").reason
+
+    assert "can put back src, except src/server.log (" in asked
+
+
+def test_a_question_promises_nothing_without_a_checkpoint(agent, monkeypatch):
+    monkeypatch.setenv("HOLDGATE_UNDO_MB", "0")
+    reply = agent.judge("rm -r src")
+
+    assert ("can put back" in reply.reason, "cannot be undone" in reply.reason) == (False, True)
+    assert "will miss this call" in reply.warning
+
+
+def test_a_question_promises_nothing_if_the_call_cannot_be_recorded():
+    write("~/ledger.db", "not a database, " * 100)
+    reply = Agent("claude").judge("rm -r src")
+
+    assert (reply.word, "can put back" in reply.reason) == ("ask", False)
+
+
+@pytest.mark.slow
+def test_a_large_projects_first_checkpoint_starts_with_the_agent():
+    for number in range(600):
+        write(f"many/{number}.txt", f"number {number}\n")
+    Agent("claude").send("SessionStart")
+
+    def copies():
+        return sum(len(names) for _, _, names in os.walk(Path.home() / ".local/state/holdgate/changes"))
+
+    eventually(lambda: copies() > 600)

@@ -1,0 +1,180 @@
+"""An undo takes back a call's own changes, and leaves those of other calls, of programs and of the user."""
+
+import os
+import time
+
+import pytest
+
+from holdgate.hooks import _after_call, _formatters
+from tests.changes.support import sh
+from tests.hooks.support import Agent, command, files
+from tests.policy.support import write
+from tests.undo.support import begin, run_of, text
+
+
+@pytest.fixture
+def other():
+    other = Agent("claude", session="other")
+    other.prompt("The other work.")
+    return other
+
+
+def test_another_sessions_edit_during_a_command_stays_and_is_named(agent, other):
+    call = begin(agent, "sh build.sh")
+    other.write("feature.txt", "theirs\n")
+    write("built.txt", "built\n")
+    agent.report(call)
+
+    said = command("undo", run_of("Do the good work."))
+
+    assert (text("feature.txt"), text("built.txt")) == ("theirs\n", None)
+    assert f"feature.txt (Write in run {run_of('The other work.')} changed it)" in said
+
+
+def test_an_undo_during_a_command_is_not_that_commands_work(agent, other):
+    other.write("app.txt", "theirs\n")
+    call = begin(agent, "sh build.sh")
+    command("undo", run_of("The other work."))
+    write("built.txt", "built\n")
+    agent.report(call)
+
+    command("undo", "--last")
+    assert (text("app.txt"), text("built.txt")) == ("one\n", None)
+
+
+@pytest.mark.parametrize("both_have_ended", [False, True])
+def test_a_file_that_either_of_two_commands_may_have_changed_needs_both_undone(agent, other, both_have_ended):
+    first, second = begin(agent, "sh build.sh"), begin(other, "sh lint.sh")
+    write("app.txt", "by either\n")
+    other.report(second)
+    if both_have_ended:
+        agent.report(first)
+
+    said = command("undo", run_of("The other work."), code=1)
+
+    assert ("`sh build.sh`, which ran at the same time" in said, text("app.txt")) == (True, "by either\n")
+
+
+def test_two_overlapping_commands_are_undone_together_as_the_refusal_says(agent, other):
+    start, first, second = files(), begin(other, "sh build.sh"), begin(agent, "sh lint.sh")
+    write("app.txt", "by either\n")
+    agent.report(second)
+    other.report(first)
+
+    said = command("undo", "--last", code=1)
+    command(*said.split("`holdgate ")[1].split("`")[0].split())
+    assert files() == start
+
+
+@pytest.mark.slow
+def test_what_the_user_saved_while_the_dialog_was_open_stays(agent, monkeypatch):
+    monkeypatch.setattr(_after_call, "_HOOKS_DELAY", 0.5)
+    call = begin(agent, "rm -r src")
+    write("app.txt", "an hour of mine\n")
+    time.sleep(1.2)
+    sh("rm -r src", ".")
+    agent.report({**call, "duration_ms": 20})
+
+    assert "app.txt (it changed before the command started)" in command("undo", "--last")
+    assert (text("app.txt"), text("src/lib.txt")) == ("an hour of mine\n", "lib\n")
+
+
+@pytest.mark.parametrize(
+    "next_event", [lambda agent: agent.send("Stop"), Agent.prompt, lambda agent: agent.judge("ls")]
+)
+def test_a_formatters_change_counts_as_the_edits(agent, next_event):
+    agent.write("app.txt", "x   =   1\n")
+    time.sleep(0.02)
+    write("app.txt", "x = 1\n")
+    next_event(agent)
+
+    assert "+x = 1" in command("diff")
+    command("undo", "--last")
+    assert text("app.txt") == "one\n"
+    command("redo")
+    assert text("app.txt") == "x = 1\n"
+
+
+@pytest.mark.parametrize("why", ["too late", "after the next event", "another call's"])
+def test_any_other_change_after_an_edit_is_not_the_edits(agent, other, why, monkeypatch):
+    agent.write("app.txt", "the agent's\n")
+    time.sleep(0.02)
+    if why == "too late":
+        monkeypatch.setattr(_formatters, "SECONDS", 0)
+    elif why == "after the next event":
+        agent.judge("ls")
+    (other.write if why == "another call's" else write)("app.txt", "mine\n")
+    agent.send("Stop")
+
+    assert "+the agent's" in command("diff", run_of("Do the good work."))
+    command("undo", run_of("Do the good work."), code=1)
+    assert text("app.txt") == "mine\n"
+
+
+def test_ignored_output_that_has_changed_since_is_left_and_stops_nothing(agent):
+    write("test.sh", "mkdir -p ignored; date +%s%N > ignored/report")
+    agent.write("app.txt", "bad\n")
+    agent.run("sh test.sh")
+    sh("sh test.sh", ".")
+
+    assert "ignored/report" in command("undo", "--last")
+    assert (text("app.txt"), os.path.exists("ignored/report")) == ("one\n", True)
+    assert "no run of this project" in command("undo", "--last", code=1)
+
+
+def test_a_servers_log_is_left_and_stops_nothing(agent):
+    with open("nohup.out", "a", buffering=1) as log:
+        call = begin(agent, "sed -i s/one/bad/ app.txt")
+        write("app.txt", "bad\n")
+        log.write("reloading\n")
+        agent.report(call)
+        said = command("undo", "--last")
+
+    assert (text("app.txt"), text("nohup.out"), "nohup.out" in said) == ("one\n", "reloading\n", True)
+
+
+@pytest.mark.parametrize(("before", "script", "only_copy"), [
+    ("mkdir ignored; echo rows > ignored/orders.csv", "mv ignored/orders.csv .", "cat ignored/orders.csv"),
+    ("mkdir ~/Downloads; echo rows > ~/Downloads/a.txt", "mv ~/Downloads/a.txt .", "cat ~/Downloads/a.txt"),
+    ("mkdir ignored; echo rows | gzip > ignored/a.gz", "gunzip ignored/a.gz", "gunzip < ignored/a.gz"),
+    ("echo rows > app.txt; git stash -q", "git stash pop", "git show stash:app.txt"),
+    ("mkdir ignored; echo rows > ignored/db; echo 'rm ignored/db' > x.sh", "sh x.sh", "cat ignored/db"),
+])  # fmt: skip
+def test_the_only_copy_of_something_is_back_where_it_was(agent, before, script, only_copy):
+    sh(before, ".")
+    start = files() if "gz" not in script else None
+    agent.run(script)
+
+    command("undo", "--last")
+    assert (sh(only_copy, "."), start and files()) == ("rows\n", start)
+
+
+def test_the_branch_goes_back_with_the_files(agent):
+    sh("git checkout -qb feature; echo two > app.txt; git commit -qam two; git checkout -q main", ".")
+    agent.run("git checkout feature")
+
+    command("undo", "--last")
+    assert sh("git status -sb", ".") == "## main\n"
+
+
+def test_the_next_build_is_right(agent):
+    write("Makefile", "out.log: app.txt\n\tcp app.txt out.log\n")
+    agent.run("echo bad > app.txt")
+    sh("sleep 0.02; make; sleep 0.02", ".")
+
+    command("undo", "--last")
+    sh("make", ".")
+    assert text("out.log") == "one\n"
+
+
+def test_work_in_an_ignored_worktree_is_undone_and_redone_from_there(agent, monkeypatch):
+    monkeypatch.setenv("CLAUDE_PROJECT_DIR", os.getcwd())
+    sh("git worktree add -q ignored/fix; echo uncommitted >> ignored/fix/app.txt", ".")
+    monkeypatch.chdir("ignored/fix")
+    agent.project = os.getcwd()
+    agent.run("sed -i /uncommitted/d app.txt")
+
+    command("undo", "--last")
+    assert text("app.txt") == "one\nuncommitted\n"
+    command("redo")
+    assert text("app.txt") == "one\n"
