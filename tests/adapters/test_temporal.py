@@ -10,12 +10,16 @@ import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import pydantic_ai
 import pytest
+from pydantic_ai.durable_exec.temporal import TemporalDurability
+from temporalio import workflow
 from temporalio.client import Client, WorkflowFailureError
-from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
+from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
-from holdgate import Approvals
-from tests.adapters.temporal_worker import Agent
+from holdgate import Approvals, WiringError
+from holdgate.adapters.pydantic_ai import Holdgate
+from tests.adapters.temporal_worker import Agent, Bulky, Continuing
 from tests.support import ROOT, eventually, holdgate, unavailable
 
 pytestmark = [pytest.mark.slow, pytest.mark.anyio]
@@ -64,9 +68,9 @@ class Fleet:
     async def start(self, *calls):
         return await self.start_with([{"name": name, "args": args} for name, args in calls])
 
-    async def start_with(self, program):
+    async def start_with(self, *args, kind=Agent):
         client = await Client.connect(self.address)
-        return await client.start_workflow(Agent.run, program, id=uuid.uuid4().hex, task_queue=self.queue)
+        return await client.start_workflow(kind.run, args=args, id=uuid.uuid4().hex, task_queue=self.queue)
 
     async def waiting(self, handle, count):
         """The held proposals, once the workflow waits for them with no activity under way."""
@@ -155,6 +159,88 @@ async def test_a_denial_is_recorded_once_and_an_output_that_temporal_would_refus
 
     handle = await fleet.start(("note", {"text": "long"}), ("note", {"text": "a"}))
     assert (await handle.result(), effects()) == ([["applied", "x" * 1000], ["applied", "did a"]], ["long", "a"])
+
+
+async def test_the_history_holds_a_program_twice_however_often_its_workflow_is_woken(fleet):
+    fleet.worker()
+    count, size = 5, 100_000
+    handle = await fleet.start_with(count, size, kind=Bulky)
+    for left in range(count, 0, -1):
+        fleet.approvals.approve((await fleet.waiting(handle, left))[0])
+        await asyncio.to_thread(eventually, lambda: len(effects()) > count - left)  # noqa: B023
+
+    assert [status for status, _ in await handle.result()] == ["applied"] * count
+    # The outcome repeats the arguments once more.
+    assert sum(event.ByteSize() for event in (await handle.fetch_history()).events) < 3.5 * count * size
+
+
+async def test_a_program_or_an_error_that_temporal_would_refuse_ends_its_wait(fleet):
+    fleet.worker()
+
+    [(status, reason)] = await (await fleet.start_with(1, 2_200_000, kind=Bulky)).result()
+    assert (status, "send less at a time" in reason, fleet.approvals.pending()) == ("invalid", True, [])
+
+    assert (await (await fleet.start(("note", {"text": "fails"}))).result(), effects()) == (
+        [["failed", None]],
+        ["fails"],
+    )
+
+
+@pytest.mark.parametrize("waits_again", [True, False])
+async def test_an_approval_after_continue_as_new_runs_the_call_once(waits_again, fleet):
+    fleet.worker()
+    handle = await fleet.start_with(True, waits_again, kind=Continuing)
+    [held] = await fleet.waiting(handle, 1)
+    await handle.signal(Continuing.go_on)
+    while (await handle.describe()).run_id == handle.result_run_id:
+        await asyncio.sleep(0.05)
+
+    fleet.approvals.approve(held)
+
+    await asyncio.to_thread(eventually, lambda: fleet.approvals.proposal(held).status == "applied")
+    assert (not waits_again or await handle.result() == "did a", effects()) == (True, ["a"])
+
+
+async def test_a_call_that_was_approved_during_a_pause_runs_at_its_end(fleet):
+    fleet.worker()
+    handle = await fleet.start(("send", {"text": "a"}))
+    [held] = await fleet.waiting(handle, 1)
+    fleet.approvals.pause()
+    fleet.approvals.approve(held)
+    while sum(e.HasField("timer_started_event_attributes") for e in (await handle.fetch_history()).events) < 2:
+        await asyncio.sleep(0.05)
+    assert effects() == []
+
+    fleet.approvals.resume()
+
+    assert await handle.result() == [["applied", "did a"]]
+
+
+def look() -> None:
+    """Look."""
+
+
+@workflow.defn(sandboxed=False)
+class Thinking:
+    agent = None
+
+    @workflow.run
+    async def run(self) -> None:
+        await self.agent.run("Go.")
+
+
+async def test_the_adapter_for_pydantic_ai_refuses_to_hang_in_a_workflow(address, monkeypatch):
+    gated = Holdgate({"look": "read_only"})
+    for capabilities in ([gated, TemporalDurability()], [TemporalDurability(), gated]):
+        with pytest.raises(WiringError, match="run_gated"):
+            pydantic_ai.Agent("test", name="desk", tools=[look], capabilities=capabilities)
+
+    monkeypatch.setattr(Thinking, "agent", pydantic_ai.Agent("test", tools=[look], capabilities=[gated]))
+    client = await Client.connect(address)
+    async with Worker(client, task_queue="thinking", workflows=[Thinking]):
+        with pytest.raises(WorkflowFailureError) as failure:
+            await client.execute_workflow(Thinking.run, id="thinking", task_queue="thinking")
+    assert failure.value.cause.type == "WiringError"
 
 
 async def test_the_example_runs(address):

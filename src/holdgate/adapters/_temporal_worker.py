@@ -5,26 +5,25 @@ died is in doubt.
 """
 
 import asyncio
-import json
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from itertools import starmap
 from typing import Any, TypeVar
 
 from temporalio import activity
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
-from holdgate.adapters._temporal_names import ADVANCE, WITHDRAW, signal_name
+from holdgate.adapters._temporal_history import ADVANCE, WITHDRAW, fitted, signal_name
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import LedgerError, Problem, WiringError, describe
-from holdgate.core._json import to_text
 from holdgate.core._program import Program
 from holdgate.core._result import ON_ITS_WAY, Outcome, Status
 from holdgate.core._sync_async import YIELDING
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Ending, Event, Transition
+from holdgate.ledger._records import Ending, Event, Record, Transition
 from holdgate.runtime._gate import Gate, setup_of
 from holdgate.runtime._memory import memory_key
 from holdgate.runtime.events._following import Subscription
@@ -34,7 +33,9 @@ from holdgate.runtime.run._keys import first_run
 
 T = TypeVar("T")
 _PAUSE = 0.5
-_MOST_BYTES, _KEPT_CHARACTERS = 1_500_000, 1000
+_LOOK_FOR_LEFT = 2.0
+_GONE_ON = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.COMPLETED)
+_RESUMED = "resumed"
 _NO_NEWS = ("held", "voted", "started", "objected", "reminded")
 
 
@@ -45,7 +46,10 @@ class GateActivities:
 
     @activity.defn(name=ADVANCE)
     async def advance(self, request: dict[str, Any]) -> tuple[dict[str, Any], bool]:
-        """Run the program, or whatever of it has been approved since. Returns the outcome, unless any waits."""
+        """Run the program, or whatever of it has been approved since.
+
+        Returns the outcome, if the request has the program and that is over, and whether any call waits.
+        """
         try:
             return await _with_heartbeat(self._advance(request))
         except WiringError as error:
@@ -60,37 +64,73 @@ class GateActivities:
         loop = asyncio.get_running_loop()
 
         def wake(event: Event) -> None:
-            for workflow_id, key in self._setup.ledger.memory.get(self._waiters(str(event.record_id))) or ():
+            ids = [event.record_id] if event.record_id else [record.id for record in self._approved()]
+            for workflow_id, key in {(waiter[0], waiter[1]) for id in ids for waiter in self._waiters_of(id)}:
                 asyncio.run_coroutine_threadsafe(self._signal(workflow_id, key), loop).result(60)
 
         def has_news(event: Event) -> bool:
-            return event.gate == self._gate.name and event.record_id is not None and event.event not in _NO_NEWS
+            if event.record_id is None:
+                return event.event == _RESUMED
+            return event.gate == self._gate.name and event.event not in _NO_NEWS
 
         worker = Worker(self._setup, YIELDING)
-        while True:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(_for_ever(self._run_left_behind, _LOOK_FOR_LEFT, "calls could not be taken over"))
+            tasks.create_task(_for_ever(worker.tell_people, _PAUSE, "people could not be told"))
+            deliver = partial(YIELDING.block, self._subscription.deliver, has_news, wake)
+            tasks.create_task(_for_ever(deliver, _PAUSE, "workflows could not be woken"))
+
+    async def _run_left_behind(self) -> None:
+        """Run the approved calls whose workflow has continued as new, and so no longer waits for them."""
+        for record in await YIELDING.block(self._approved):
+            if await self._is_left_behind(await YIELDING.block(self._waiters_of, record.id)):
+                await wait_for(self._setup, YIELDING, record.id, 0)
+
+    async def _is_left_behind(self, waiters: list[list[str]]) -> bool:
+        continued = False
+        for workflow_id, _, *runs in waiters:
             try:
-                await YIELDING.block(self._subscription.deliver, has_news, wake)
-                await worker.tell_people()
-            except Exception as error:
-                logging.getLogger("holdgate").warning("workflows could not be woken; trying again: %s", describe(error))
-            await asyncio.sleep(_PAUSE)
+                latest = await self._client.get_workflow_handle(workflow_id).describe()
+            except RPCError as error:
+                if error.status is not RPCStatusCode.NOT_FOUND:
+                    raise
+                continue
+            if runs and latest.run_id == runs[0] and latest.status is WorkflowExecutionStatus.RUNNING:
+                return False
+            is_later = bool(runs) and latest.run_id != runs[0] and latest.raw_info.first_run_id == runs[1]
+            continued |= is_later and latest.status in _GONE_ON
+        return continued
 
     async def _advance(self, request: dict[str, Any]) -> tuple[dict[str, Any], bool]:
         await YIELDING.block(self._subscription.begin)
+        if "program" not in request:
+            return {}, await self._run_approved(request, await YIELDING.block(self._waiting, request["key"]))
         outcome = await self._outcome(request)
         while any(result.status is Status.RUNNING for result in outcome):
             await asyncio.sleep(_PAUSE)  # An earlier attempt is still at work, or its lease has yet to end.
             outcome = await self._outcome(request)
-        waiting = [str(result.proposal_id) for result in outcome if result.status in ON_ITS_WAY]
-        waiter = [activity.info().workflow_id, request["key"]]
-        for id in waiting:
-            # Register before reading the outcome, so that a decision is either read now or signalled later.
+        if waiting := [str(result.proposal_id) for result in outcome if result.status in ON_ITS_WAY]:
+            return {}, await self._run_approved(request, waiting)
+        return fitted(outcome.to_dict()), False
+
+    async def _run_approved(self, request: dict[str, Any], ids: list[str]) -> bool:
+        """Run those of a program's proposals that are approved. Returns whether any still waits."""
+        info = activity.info()
+        waiter = [info.workflow_id, request["key"], info.workflow_run_id, request.get("first_run_id")]
+        results = []
+        for id in ids:
+            # Register before reading the result, so that a decision is either read now or signalled later.
             await YIELDING.block(self._note_waiter, id, waiter)
-            await wait_for(self._setup, YIELDING, id, None, through=[Status.RUNNING])
-        if waiting:  # A refused program has no key, so another look would judge and record it again.
-            outcome = await self._outcome(request)
-        waits = any(result.status in ON_ITS_WAY for result in outcome)
-        return {} if waits else _fitted(outcome.to_dict()), waits
+            results.append(await wait_for(self._setup, YIELDING, id, None, through=[Status.RUNNING]))
+        return any(result.status in ON_ITS_WAY for result in results)
+
+    def _waiting(self, key: str) -> list[str]:
+        first = first_run(self._setup, key)
+        records = self._setup.ledger.program(first.run_id) if first else ()
+        return [record.id for record in records if record.status in ON_ITS_WAY]
+
+    def _approved(self) -> list[Record]:
+        return self._setup.ledger.find(statuses=[Status.APPROVED], gate=self._gate.name)
 
     async def _outcome(self, request: dict[str, Any]) -> Outcome:
         """The run's present outcome. Trouble with the ledger is raised, so that Temporal tries again."""
@@ -109,9 +149,14 @@ class GateActivities:
             ledger.advance(*(Transition(record, Step.WITHDRAW, "Temporal", ending) for record in unstarted))
 
     def _note_waiter(self, id: str, waiter: list[str | None]) -> None:
-        self._setup.ledger.memory.update(
-            self._waiters(id), lambda old: [*(w for w in old or () if w != waiter), waiter]
-        )
+        if waiter not in self._waiters_of(id):
+            self._setup.ledger.memory.update(
+                self._waiters(id), lambda old: [*(each for each in old or () if each[:2] != waiter[:2]), waiter]
+            )
+
+    def _waiters_of(self, id: str) -> list[list[Any]]:
+        """Who waits for a proposal: a workflow's id, the program's key, that workflow's run, and its first run."""
+        return list(self._setup.ledger.memory.get(self._waiters(id)) or ())
 
     def _waiters(self, id: str) -> str:
         return memory_key(self._gate.name, f"\0temporal {self._client.namespace}", id)
@@ -124,16 +169,13 @@ class GateActivities:
                 raise
 
 
-def _fitted(outcome: dict[str, Any]) -> dict[str, Any]:
-    """Cut an outcome's largest outputs to fit. Temporal refuses a result of over 2 MB, and would retry for ever."""
-    excess = len(json.dumps(outcome)) - _MOST_BYTES
-    for size, result in sorted(((len(json.dumps(r["output"])), r) for r in outcome["results"]), key=lambda x: -x[0]):
-        if excess > 0 and size > _KEPT_CHARACTERS:
-            output = result["output"]
-            result["output"] = (output if isinstance(output, str) else to_text(output))[:_KEPT_CHARACTERS]
-            result["reason"] += "; the output is cut, because it is too large for Temporal"
-            excess -= size - len(json.dumps(result["output"]))
-    return outcome
+async def _for_ever(work: Callable[[], Awaitable[object]], pause: float, trouble: str) -> None:
+    while True:
+        try:
+            await work()
+        except Exception as error:
+            logging.getLogger("holdgate").warning("%s; trying again: %s", trouble, describe(error))
+        await asyncio.sleep(pause)
 
 
 async def _with_heartbeat(work: Awaitable[T]) -> T:

@@ -5,6 +5,7 @@ from holdgate._lazy import require
 
 require("pydantic-ai", "pydantic_ai")
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -88,6 +89,7 @@ class Holdgate(AbstractCapability[Any]):
         return None
 
     def for_agent(self, agent: Any) -> "Holdgate":
+        _refuse_temporal(agent)
         self._wiring.registry(_declared(tool.tool_def) for tool in _own_tools(agent).values())
         return self
 
@@ -195,6 +197,7 @@ class Holdgate(AbstractCapability[Any]):
 
     async def _begin(self, ctx: RunContext[Any], node: UserPromptNode[Any, Any]) -> None:
         """Take note of the user's words, and answer the calls that a new prompt leaves behind."""
+        _refuse_temporal(None)
         prompts = [node.user_prompt] if node.user_prompt is not None else _trailing_prompts(ctx.messages)
         items = (item for prompt in prompts for item in ([prompt] if isinstance(prompt, str) else prompt))
         await self._wiring.record_prompts(YIELDING, ctx.conversation_id, (t for t in items if isinstance(t, str)))
@@ -244,6 +247,25 @@ class Holdgate(AbstractCapability[Any]):
 
         known = ((ctx.tool_manager and ctx.tool_manager.tools) or {}).values()
         return self._wiring.registry(_declared(t.tool_def, check) for t in known if t.tool_def.kind != "output")
+
+
+def _refuse_temporal(agent: Any) -> None:
+    """Refuse an agent that has `TemporalDurability`, or any run in a workflow, where the gate would wait for ever."""
+    if (workflow := sys.modules.get("temporalio.workflow")) is None:
+        return
+    why = (
+        "Holdgate cannot run in a Temporal workflow, as TemporalDurability would have it, since it uses its ledger "
+        "there; run the agent inside an activity, or gate its calls with holdgate.adapters.temporal.run_gated"
+    )
+    if workflow.in_workflow():  # Temporal would retry any other error for ever.
+        from temporalio.exceptions import ApplicationError
+
+        raise ApplicationError(why, type="WiringError", non_retryable=True)
+    capabilities: list[Any] = []
+    if root := getattr(agent, "root_capability", None):
+        root.apply(capabilities.append)
+    if any(kind.__name__ == "TemporalDurability" for each in capabilities for kind in type(each).__mro__):
+        raise WiringError(why)
 
 
 def _own_tools(agent: Any) -> dict[str, Any]:

@@ -18,9 +18,12 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker import WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from holdgate.adapters._temporal_names import ADVANCE, WITHDRAW, signal_name
+from holdgate.adapters._temporal_history import ADVANCE, WITHDRAW, fitted, signal_name
+from holdgate.core._call import ToolCall
+from holdgate.core._errors import Problem
 from holdgate.core._limits import DEFAULT_LIMITS
-from holdgate.core._program import ProgramLike, as_program
+from holdgate.core._program import Program, ProgramLike, as_program
+from holdgate.core._result import Outcome, refuse_invalid
 
 if TYPE_CHECKING:
     from holdgate.runtime._gate import Gate
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = ["Holdgate", "run_gated"]
 
 _LOOK_ANYWAY = timedelta(hours=6)
+_LONGEST_NAME = 200
 
 
 class Holdgate(SimplePlugin):
@@ -66,9 +70,11 @@ async def run_gated(
     principal: str | None = None,
     ordered: bool = False,
     atomic: bool = False,
+    key: str | None = None,
     task_queue: str | None = None,
     timeout: timedelta = timedelta(hours=1),
     heartbeat_timeout: timedelta = timedelta(seconds=30),
+    max_bytes: int = 2_000_000,
 ) -> dict[str, Any]:
     """In a workflow: run a program, wait until none of its calls is held, and return `Outcome.to_dict()`.
 
@@ -76,20 +82,27 @@ async def run_gated(
 
     Args:
         thread: By default the workflow's id.
+        key: Names the program within its workflow, so that after continue-as-new the same key waits for it again.
         task_queue: That of the workers with the gate. By default the workflow's own.
         timeout: How long the program's handlers may take together. Waiting for people does not count.
         heartbeat_timeout: How soon another worker takes over from one that has died.
+        max_bytes: A larger program is invalid, since Temporal would refuse it.
     """
-    info, key = workflow.info(), str(workflow.uuid4())
+    info = workflow.info()
+    key = str(workflow.uuid4()) if key is None else f"{info.workflow_id}/{key}"
     read = as_program(program, DEFAULT_LIMITS)
     calls, faults = [call.to_dict() for call in read], [[str(fault), fault.position] for fault in read.faults]
     options = {"thread": thread or info.workflow_id, "principal": principal, "ordered": ordered, "atomic": atomic}
-    request = {"program": calls, "faults": faults, "key": key, "options": options}
-    woken = asyncio.Event()
+    # Every input stays in the history, which has a limit too. So a look at the calls that wait sends only the key.
+    look: dict[str, Any] = {"key": key, "first_run_id": info.first_execution_run_id}
+    whole = {**look, "program": calls, "faults": faults, "options": options}
+    if (size := workflow.payload_converter().to_payloads([whole])[0].ByteSize()) > max_bytes:
+        return _too_large(read, key, size, max_bytes)
+    woken, request = asyncio.Event(), whole
 
-    def start(name: str) -> "asyncio.Task[Any]":
+    def start(name: str, given: dict[str, Any]) -> "asyncio.Task[Any]":
         return workflow.start_activity(
-            name, request, task_queue=task_queue, start_to_close_timeout=timeout, heartbeat_timeout=heartbeat_timeout
+            name, given, task_queue=task_queue, start_to_close_timeout=timeout, heartbeat_timeout=heartbeat_timeout
         )
 
     workflow.set_signal_handler(signal_name(key), woken.set)
@@ -97,18 +110,27 @@ async def run_gated(
         while True:
             woken.clear()
             # A call that has started is seen through, since stopping it would leave it in doubt.
-            outcome, waits = await asyncio.shield(step := start(ADVANCE))
-            if not waits:
+            outcome, waits = await asyncio.shield(step := start(ADVANCE, request))
+            if outcome:
                 return dict(outcome)
+            request = look if waits else whole
+            if not waits:
+                continue
             with suppress(asyncio.TimeoutError):
                 await workflow.wait_condition(woken.is_set, timeout=_LOOK_ANYWAY)
     except asyncio.CancelledError:
         with suppress(Exception):
             await step
-        await start(WITHDRAW)
+        await start(WITHDRAW, look)
         raise
     finally:
         workflow.set_signal_handler(signal_name(key), None)
+
+
+def _too_large(program: Program, key: str, size: int, limit: int) -> dict[str, Any]:
+    problems = [Problem(f"the calls have {size:,} bytes, and Temporal takes {limit:,}; send less at a time")]
+    bare = [ToolCall(str(call.name)[:_LONGEST_NAME], {}, call.id) for call in program]
+    return fitted(Outcome(key, refuse_invalid(bare, problems), problems=problems).to_dict())
 
 
 def _passing_holdgate(runner: WorkflowRunner | None) -> WorkflowRunner:
