@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.changes.support import sh
 from tests.hooks.desk import LENIENT, RULES, Desk
 from tests.hooks.real_agents import new_file, shell
 from tests.policy.support import write
@@ -42,6 +43,36 @@ def test_a_read_passes_a_denial_holds_a_question_never_passes_and_the_turn_is_un
     assert "+second" in desk.holdgate("diff")
     desk.holdgate("undo", "--last")
     assert desk.files() == before
+
+
+@pytest.mark.parametrize("agent", LENIENT)
+def test_a_turn_with_a_commit_and_an_ignored_file_is_undone_and_redone(agent, tmp_path):
+    desk = Desk(agent, tmp_path)
+    write(desk.state / "home/.gitconfig", "[user]\nname = A\nemail = a@example.com\n")
+    write(desk.project / ".gitignore", "*.db\n")
+    write(desk.project / "data.db", "rows\n")
+    sh("git add -A; git commit -qm start", desk.project)
+    desk.holdgate("hook", "--install", "--agent", agent)
+
+    def state():
+        return desk.files(), sh("git log --format=%s%H; git status -sb", desk.project)
+
+    start = state()
+    calls = [
+        new_file(agent, desk.project / "new.txt", "new"),
+        "echo wiped > data.db",
+        "git add -A && git commit -qm work",
+    ]
+    # Codex's sandbox keeps git's folder read-only.
+    with desk.start(calls, ["--sandbox", "danger-full-access"] if agent == "codex" else None) as run:
+        run.told()
+    end = state()
+
+    assert (end[0]["data.db"], end[1][:4]) == ("wiped\n", "work")
+    desk.holdgate("undo", "--last")
+    assert state() == start
+    desk.holdgate("redo")
+    assert state() == end
 
 
 @pytest.mark.parametrize("agent", LENIENT)
