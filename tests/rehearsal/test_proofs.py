@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 
 from holdgate import Tier
-from holdgate.changes._checkpoint import begin_checkpoint
 from holdgate.core._decide import Verdict, needs_checkpoint
 from holdgate.policy import Policy
 from holdgate.policy._policy import rulebook_of
 from holdgate.policy._rules._paths import inside
 from holdgate.rehearsal._driver import rehearse
+from holdgate.runtime.undo._cover import cover_command
 from tests.policy.support import BASH, commit_all, git, here, judge, make_repository, write
 
 COUNT = int(os.environ.get("HOLDGATE_TEST_PROOFS", 60))
@@ -89,13 +89,12 @@ def test_a_proven_command_changes_nothing_that_its_checkpoint_lacks(project):
         if not needs_checkpoint(decision) or decision.tier is not Tier.REVERSIBLE:
             continue
         proven += 1
-        point = begin_checkpoint([os.getcwd()], removed=decision.must_hold)
-        assert point.missing(decision.must_hold) == {}, command
-        point.discard()
+        cover_command(command, os.getcwd(), [os.getcwd()], rulebook, "", must_hold=decision.must_hold).discard()
 
         rehearsal = rehearse(command, rulebook, here())
         assert rehearsal.changes is not None, (command, rehearsal.report, rehearsal.fallback)
-        changed = rehearsal.changes.paths
+        # git also removes the folders that it leaves empty.
+        changed = [each.path for each in rehearsal.changes.entries if each.after or not each.has_folder]
         rehearsal.discard()
         assert [path for path in changed if not any(inside(path, top) for top in decision.must_hold)] == [], command
         assert rehearsal.reading.decision.verdict is Verdict.APPLY, (command, rehearsal.reading.decision.reason)

@@ -2,6 +2,7 @@
 
     a provisional call              is rehearsed. Its changes are then kept, set aside for a person, or discarded.
     an approved rehearsal           is loaded, and judged again. The command does not run a second time.
+    a call that its text proves     gets its checkpoint now. If that falls short, it is decided without the proof.
     any other call                  runs on the real files, between two checkpoints unless it only reads.
 
 A provisional decision never lets a command run on the real files. Unless a person approved it, such a command is first
@@ -9,7 +10,7 @@ decided as it would be without rehearsal.
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -17,11 +18,12 @@ from typing import Any
 from holdgate.builtin._background import commands_of
 from holdgate.builtin._bash_running import Running, in_background, missing_folder, move_to, seconds
 from holdgate.builtin._shell import Cancellation, cancellable, in_thread
+from holdgate.changes._checkpoint import Checkpoint
 from holdgate.changes._model import ChangesError
 from holdgate.changes._store import StoredChanges
 from holdgate.core._call import ToolCall
 from holdgate.core._context import CallContext, Context
-from holdgate.core._decide import Scope, Verdict, is_provisional, tighter
+from holdgate.core._decide import Decision, Scope, Subject, Verdict, is_provisional, needs_checkpoint, tighter
 from holdgate.core._errors import HoldgateError, LedgerError, ToolError, describe
 from holdgate.core._ids import new_id
 from holdgate.core._prepared import UNREAD, PreparedCall, Reading
@@ -75,6 +77,8 @@ class _PreparedCommand(PreparedCall):
         super().__init__(UNREAD._replace(refusal=_NOT_PREPARED))
         self._ctx, self._running, self._rulebook = ctx, running, rulebook_of(ctx.session.setup.policy)
         self._rehearsal: Rehearsal | None = None
+        self._point: Checkpoint | None = None
+        """The checkpoint on which the decision rests, until the command takes it over."""
         self._busy = threading.Lock()
 
     def prepare(self, cancellation: Cancellation) -> None:
@@ -90,7 +94,7 @@ class _PreparedCommand(PreparedCall):
                     self.reading = self._for_real()
                 if self._rehearsal is None and not self.reading.refusal and ctx.decision.tier is not Tier.READ_ONLY:
                     # The record names its checkpoint from the start, so that a killed command can be undone.
-                    self.reading = self.reading._replace(changes_id=new_id())
+                    self.reading = self.reading._replace(changes_id=self._point.id if self._point else new_id())
                 if (found := self.reading.decision) is not None:
                     # An approval lifts the verdict. It is stale if the tier has risen past the one that was shown.
                     ctx.decision = (
@@ -117,6 +121,8 @@ class _PreparedCommand(PreparedCall):
         with self._busy:
             if self._rehearsal is not None:
                 self._rehearsal.discard()
+            if self._point is not None:
+                self._point.discard()
 
     @property
     def _fallbacks(self) -> Fallbacks:
@@ -167,7 +173,7 @@ class _PreparedCommand(PreparedCall):
             return _FOR_REAL
         entry = catalog_of(ctx.session.setup.tools).find(ctx.call.name)
         assert entry
-        plain = ctx.session.decide(entry.subject._replace(rehearses=None), ctx.call.args)
+        plain = self._unrehearsed(entry.subject._replace(rehearses=None), fallback)
         if fallback:
             decision = fallback.decide(plain)
             runs = ctx.approved or decision.verdict is Verdict.APPLY
@@ -175,6 +181,27 @@ class _PreparedCommand(PreparedCall):
         # Where a guard holds it, the guard's reason stands.
         held = ctx.decision.verdict is plain.verdict and ctx.decision.tier < plain.tier
         return _FOR_REAL._replace(decision=ctx.decision._replace(tier=plain.tier) if held else plain)
+
+    def _unrehearsed(self, subject: Subject, fallback: Fallback | None) -> Decision:
+        """The decision without rehearsal. A proof counts only for a call that runs now, with a checkpoint for it."""
+        ctx, lacking = self._ctx, ""
+        proven = ctx.session.decide(subject, ctx.call.args)
+        if not needs_checkpoint(proven):
+            return proven
+        verdict = tighter(ctx.decision, fallback.decide(proven) if fallback else proven).verdict
+        if verdict is Verdict.APPLY and not ctx.approved:
+            try:
+                self._point = self._cover(None, proven.must_hold) if proven.must_hold else None
+                return proven
+            except ChangesError as error:
+                lacking = f"{error}; "
+        plain = ctx.session.decide(subject._replace(checkpoints=False), ctx.call.args)
+        return plain._replace(reason=lacking + plain.reason)
+
+    def _cover(self, id: str | None, must_hold: Sequence[str] = ()) -> Checkpoint:
+        ctx = self._ctx
+        folders, ledger = self._rulebook.files(ctx.session.scope).folders, ctx.session.setup.storage.url
+        return cover_command(ctx.call.arg_str("command"), ctx.cwd, folders, self._rulebook, ledger, id, must_hold)
 
     def _keep(self, rehearsal: Rehearsal) -> Report:
         report = rehearsal.keep()
@@ -186,10 +213,9 @@ class _PreparedCommand(PreparedCall):
         return report
 
     def _run_with_checkpoint(self, cancellation: Cancellation) -> Report:
-        ctx, id = self._ctx, self.reading.changes_id
-        storage, folders = ctx.session.setup.storage, self._rulebook.files(ctx.session.scope).folders
+        ctx, storage = self._ctx, self._ctx.session.setup.storage
         try:
-            point = cover_command(ctx.call.arg_str("command"), ctx.cwd, folders, self._rulebook, storage.url, id)
+            point, self._point = self._point or self._cover(self.reading.changes_id), None
         except ChangesError as error:
             self.reading = _FOR_REAL
             return _without_undo(self._running.run(ctx, cancellation), error)

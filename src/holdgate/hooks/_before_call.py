@@ -9,6 +9,7 @@ What must stay true:
 
 - A question never passes unasked. Where it can be neither asked nor held, the hook fails, which blocks the call.
 - Trouble with recording never loosens a verdict. Unless it is recorded, no rehearsal is kept and no guarded call runs.
+- A command that is allowed for its checkpoint is allowed only once that is taken, holds its paths, and is recorded.
 - A read that nobody is asked about opens no ledger, unless a guard counts it.
 """
 
@@ -46,7 +47,7 @@ class BeforeCall:
         """Take the first step alone, which records nothing."""
         if not self._is_a_gateways:
             rehearses = self.options.rehearse and self.event.moment == "before" and self._may_rehearse
-            return self.rules.rule(rehearses=rehearses)
+            return self.rules.rule(rehearses=rehearses, checkpoints=self.event.moment == "before")
         self.rules.guarded = False
         ruling = self.rules.rule()
         if not ruling.decision.forbidden:  # One change is asked about once.
@@ -127,6 +128,8 @@ class BeforeCall:
                 found.reason = question or found.reason
                 found.command = self._stand_in(self._call.begin(ruling, cover, question), ruling)
         except (Exception, Overdue) as error:
+            if ruling.decision.must_hold and not isinstance(error, PauseError):
+                return self._without_checkpoint(describe(error))
             if must_record or isinstance(error, PauseError):
                 raise
             self.session.warning = f"`holdgate undo` will miss this call: {describe(error)}"
@@ -135,6 +138,13 @@ class BeforeCall:
 
                 found.reason = self._question(ruling, Cover())
         return found
+
+    def _without_checkpoint(self, why: str) -> HostAnswer:
+        """Decide a command by its text alone, since an undo could not take back all that it is proven to change."""
+        with Deadline(JUDGING_SECONDS, "judged"):
+            ruling = self.rules.rule()
+        ruling.reason = f"{ruling.reason}, and {why}"
+        return self._settle(ruling)
 
     def _stand_in(self, record: "Record", ruling: Ruling) -> str:
         """What the host is to run in place of a command that is to be, or was, rehearsed."""
@@ -177,7 +187,7 @@ class BeforeCall:
         from holdgate.hooks._question import lifting_rules
 
         with Deadline(JUDGING_SECONDS, "judged"):
-            ruling = self.rules.rule()
+            ruling = self.rules.rule(checkpoints=not fallback.must_ask)
             lifting = " and ".join(lifting_rules(self.rules, ruling)) if ruling.word is None else ""
         ruling.reason = f"{fallback}; {ruling.reason}" if ruling.word else str(fallback)
         if fallback.must_ask and ruling.word != "deny":

@@ -73,8 +73,11 @@ class HostCall:
                 life.refuse(self._turns.ledger, proposal, life.Refusal(Status.DENIED, ruling.reason))
 
     def cover(self, ruling: Ruling) -> Cover:
-        """Hold the files that the call may change. If that fails the call still runs, and the user is warned."""
-        session, parts = self._session, self._event.parts
+        """Hold the files that the call may change. If that fails the call still runs, and the user is warned.
+
+        But where the ruling rests on the checkpoint, the failure is raised.
+        """
+        session, parts, must_hold = self._session, self._event.parts, ruling.decision.must_hold
         if ruling.rehearsal or ruling.decision.tier is Tier.READ_ONLY:
             return Cover()
         try:
@@ -85,8 +88,11 @@ class HostCall:
 
                 give_up_rehearsals(session)
                 where = self._event.cwd, self._rules.rulebook.files(self._rules.scope).folders
-                return Cover(cover_command(self._command, *where, self._rules.rulebook, session.ledger_url))
+                rulebook, ledger = self._rules.rulebook, session.ledger_url
+                return Cover(cover_command(self._command, *where, rulebook, ledger, must_hold=must_hold))
         except (Exception, Overdue) as error:
+            if must_hold:
+                raise
             session.warning = f"`holdgate undo` will miss this call: {describe(error)}"
             return Cover(failure=f"it ran without a checkpoint: {describe(error)}")
 

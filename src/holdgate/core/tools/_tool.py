@@ -124,7 +124,9 @@ def subject_of(tool: Tool, *aliases: str) -> Subject:
     def with_defaults(args: Mapping[str, Any]) -> Any:
         return schema_of(tool.capability).view.with_defaults(args)
 
-    return Subject(names, tool.tier, traits.kind, hold, by_args, traits.rehearses, traits.uploads, with_defaults)
+    subject = Subject(names, tool.tier, traits.kind, hold, by_args, traits.rehearses, traits.uploads, with_defaults)
+    # To turn rehearsal on is to consent that what can be undone runs unasked.
+    return subject._replace(consented=True, checkpoints=True) if traits.rehearses else subject
 
 
 def effect_of(tool: Tool) -> Effect | None:

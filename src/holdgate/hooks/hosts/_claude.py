@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from holdgate.core._call import ToolCall
 from holdgate.hooks._host import Fault, Host, HostAnswer, HostEvent, Json, Moment, json_table, specific_output, text
 from holdgate.policy._files._git import main_checkout, repository_root
 from holdgate.policy._rules._paths import upwards
@@ -133,6 +134,8 @@ class ClaudeCode(Host):
         event = super().read(raw, moment)
         event.turn, event.started_in = text(raw, "prompt_id"), os.environ.get("CLAUDE_PROJECT_DIR", "")
         event.in_subagent = "agent_id" in raw
+        if event.call.name == "Grep":  # Unless told otherwise, it prints only names.
+            event.parts = [ToolCall("Grep", {"output_mode": "files_with_matches", **event.call.args}, event.call.id)]
         if raw.get("hook_event_name") == "PostToolUseFailure":
             event.error, event.interrupted = text(raw, "error") or "it failed", raw.get("is_interrupt") is True
         elif moment == "after":

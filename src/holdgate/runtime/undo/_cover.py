@@ -5,23 +5,40 @@ from collections.abc import Sequence
 
 from holdgate.changes._checkpoint import Checkpoint, begin_checkpoint
 from holdgate.changes._git import work_tree_of
+from holdgate.changes._model import ChangesError, shown_path
 from holdgate.changes._snapshot import is_rebuildable
 from holdgate.config._locations import sqlite_path
+from holdgate.core._text import listing
 from holdgate.policy._command_paths import NamedChanges, named_changes
 from holdgate.policy._rulebook import Rulebook
 
 
 def cover_command(
-    text: str, cwd: str, folders: Sequence[str], rulebook: Rulebook, ledger_url: str, id: str | None = None
+    text: str,
+    cwd: str,
+    folders: Sequence[str],
+    rulebook: Rulebook,
+    ledger_url: str,
+    id: str | None = None,
+    must_hold: Sequence[str] = (),
 ) -> Checkpoint:
-    """Raises `ChangesError` if there can be none. With no `text`, it is for a tool of which nothing is known."""
+    """Raises `ChangesError` if there can be none, or if it would lack any of the paths in `must_hold`.
+
+    With no `text`, it is for a tool of which nothing is known.
+    """
     named = named_changes(text, cwd, rulebook.programs) if text else NamedChanges()
-    return begin_checkpoint(
+    rebuildable = [path for path in named.handed if os.path.isdir(path) and is_rebuildable(path, os.listdir(path))]
+    point = begin_checkpoint(
         [*folders, *filter(None, map(work_tree_of, named.folders))],
         cwd=cwd,
         named=named.written,
-        removed=[*named.removed, *(p for p in named.handed if os.path.isdir(p) and is_rebuildable(p, os.listdir(p)))],
+        removed=[*named.removed, *rebuildable, *must_hold],
         installs=named.installs,
         skip=list(filter(None, [sqlite_path(ledger_url)])),
         id=id,
     )
+    if missing := point.missing(must_hold) if must_hold else None:
+        point.discard()
+        gaps = [f"{shown_path(path, os.path.realpath(cwd))} ({why})" for path, why in missing.items()]
+        raise ChangesError(f"a checkpoint cannot hold {listing(gaps, 3)}")
+    return point
