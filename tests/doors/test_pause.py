@@ -10,6 +10,22 @@ from holdgate.cli._main import main
 from holdgate.guards import Budget, Needs
 from tests.guards.shop import refund, shop_tools
 from tests.hooks.support import AGENTS, Agent
+from tests.rehearsal.support import need_view
+from tests.serve.gateway_support import gateway, redeem, soon, status, text, ticket
+from tests.support import holdgate
+
+DESK = '''
+from pathlib import Path
+from typing import Literal
+from holdgate import ToolSet
+
+tools = ToolSet()
+
+@tools.tool(tier="irreversible")
+def send(to: Literal["a", "b"]) -> None:
+    """Send."""
+    Path(to).touch()
+'''
 
 
 @pytest.mark.parametrize("name", AGENTS)
@@ -42,6 +58,39 @@ def test_a_coding_agents_approval_outlasts_a_pause():
         approvals.resume()
 
     assert (agent.run("touch a").word, Path("a").exists()) == ("allow", True)
+
+
+@pytest.mark.slow
+def test_no_rehearsal_is_kept_in_a_pause():
+    need_view()
+    agent = Agent("claude", "--rehearse")
+    agent.prompt()
+    main(["pause"])
+
+    hooked, typed = agent.run("sh -c 'touch a'"), holdgate("rehearse", "touch a")
+
+    assert (hooked.word, typed.returncode, "paused" in typed.stderr, Path("a").exists()) == ("deny", 1, True, False)
+
+
+@pytest.mark.slow
+@pytest.mark.anyio
+async def test_the_gateway_refuses_new_calls_and_runs_an_approved_one_after_the_pause():
+    Path("desk.py").write_text(DESK)
+    Path("holdgate.toml").write_text('tools = ["desk.py:tools"]')
+    with Approvals() as approvals:
+        async with gateway("--config", "holdgate.toml", "--wait", 0) as client:
+            held = ticket(await client.call_tool("send", {"to": "a"}))
+            approvals.pause("incident 7")
+            approvals.approve(held)
+
+            new, waiting = await client.call_tool("send", {"to": "b"}), await redeem(client, held)
+
+            assert (status(new), "incident 7" in text(new), status(waiting)) == ("denied", True, "approved")
+            assert not Path("a").exists()
+            approvals.resume()
+            await soon(Path("a").exists)
+
+    assert not Path("b").exists()
 
 
 def test_pause_refuses_to_fall_back_from_an_untrusted_projects_ledger(capsys):

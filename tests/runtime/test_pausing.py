@@ -151,6 +151,15 @@ def test_racing_workers_that_are_killed_start_nothing_in_a_pause_and_lose_nothin
     assert (len(paid(effects)), {*paid(effects), *doubts}, len(doubts) <= 6) == (len({*paid(effects)}), {*ids}, True)
 
 
+def test_a_database_user_without_privileges_can_run_calls_and_pause(postgres):
+    postgres.execute("CREATE ROLE clerk LOGIN; CREATE SCHEMA clerk AUTHORIZATION clerk")
+    with payments(postgres.url.replace("holdgate@", "clerk@"), "paid") as gate:
+        gate.approve(gate.execute("pay", {"n": 1}))
+        gate.approvals.pause()
+
+        assert (gate.execute("pay", {"n": 2}).status, paid()) == ("denied", [1])
+
+
 @pytest.mark.parametrize("in_place", [False, True])
 def test_a_restored_dump_starts_nothing_approved_before_until_someone_resumes(in_place, postgres):
     first = postgres.new_database()

@@ -24,8 +24,11 @@ class Trail:
         self._database = database
 
     def note(self, event: str, by: str | None, detail: dict[str, Any], **about: str | None) -> None:
-        """Append an event that changes no record, such as a grant."""
+        """Append an event that changes no record, such as a grant. One about a run names the run's principal."""
         with self._database.writing() as connection:
+            if about.get("run_id") and "principal" not in about:
+                whose = "SELECT principal FROM holdgate_calls WHERE run_id = :run_id LIMIT 1"
+                about["principal"] = connection.value(whose, run_id=about["run_id"])
             append_note(connection, event, by, detail, **about)
 
     def read(

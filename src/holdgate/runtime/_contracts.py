@@ -3,11 +3,14 @@
 A contract's terms are all of it but its descriptions. A back end's descriptions count too, as they do for its pin.
 """
 
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from holdgate.core._errors import LedgerError
 from holdgate.core._json import digest
 from holdgate.core.contracts._descriptions import undescribed
+from holdgate.core.tools._catalog import catalog_of
 from holdgate.core.tools._tool import Tool, approved_schema, traits_of
 from holdgate.ledger._records import Record
 from holdgate.runtime._memory import memory_key
@@ -32,13 +35,16 @@ def has_contract_of(tool: Tool, record: Record) -> bool:
 
 
 def announce_contracts(setup: "Setup") -> None:
-    """Note this gate's contracts in the ledger as the latest, once for each gate. It blocks."""
-    if setup.memory.get(_ANNOUNCED):
+    """Note this gate's contracts in the ledger as the latest, each of them once. It blocks."""
+    catalog, (earlier, announced) = catalog_of(setup.tools), setup.memory.get(_ANNOUNCED) or (None, {})
+    if catalog is earlier:
         return
     ours = {tool.name: _summary(tool) for tool in setup.tools if not approved_schema(tool).from_backend}
-    if ours != {name: each for name, each in latest_contracts(setup.storage, setup.name).items() if name in ours}:
-        setup.ledger.memory.update(_key(setup.name), lambda known: (known or {}) | ours)
-    setup.memory.update(_ANNOUNCED, lambda _: True)
+    news = {name: summary for name, summary in ours.items() if announced.get(name) != summary}
+    with suppress(LedgerError):  # Only a warning rests on it.
+        if news and (known := latest_contracts(setup.storage, setup.name)) != known | news:
+            setup.ledger.memory.update(_key(setup.name), lambda stored: (stored or {}) | news)
+        setup.memory.update(_ANNOUNCED, lambda _: (catalog, announced | news))
 
 
 def latest_contracts(storage: Storage, gate: str) -> dict[str, Any]:

@@ -234,8 +234,7 @@ class GateRun(Run):
         if stored.id != record.id:
             return self._reuse(judged, stored)
         self._recorded.add(judged.position)
-        with suppress(LedgerError):
-            await self.pace.block(announce_contracts, self.setup)
+        await self.pace.block(announce_contracts, self.setup)
         await notify(self.setup, self.pace, stored)
         return result_of(stored)
 
