@@ -8,7 +8,7 @@ from holdgate.ledger._erasing import altering_the_trail, forgotten, overwrite
 from holdgate.ledger._lifecycle import UNFINISHED, sql_list
 from holdgate.ledger._reading import SELECT_CALLS, record_of
 from holdgate.ledger._trail import append_note
-from holdgate.ledger.database._connection import Connection, from_json
+from holdgate.ledger.database._connection import Connection, Row, from_json
 from holdgate.ledger.database._database import Database
 
 MemoryKeys = Callable[[str, str], Iterable[str]]
@@ -25,7 +25,7 @@ def forget(database: Database, principal: str, by: str, memory_keys: MemoryKeys)
         places = "SELECT gate, thread FROM holdgate_{} WHERE principal = :principal AND thread IS NOT NULL"
         threads = connection.rows(f"{places.format('calls')} UNION {places.format('events')}", principal=principal)
         with altering_the_trail(connection):
-            _forget_events(connection, principal, [thread for _, thread in threads])
+            _forget_events(connection, principal, threads)
         connection.run("DELETE FROM holdgate_memory WHERE principal = :principal", principal=principal)
         for gate, thread in threads:
             connection.run("DELETE FROM holdgate_memory WHERE digest IN :keys", keys=memory_keys(gate, thread))
@@ -59,15 +59,14 @@ def _forget_calls(connection: Connection, principal: str) -> int:
     return count
 
 
-def _forget_events(connection: Connection, principal: str, threads: list[str]) -> None:
-    """An event of one of their threads that names no principal, such as a prompt, is theirs too."""
-    whose: list[tuple[str, list[str]]] = [("principal = :principal", [])]
-    for start in range(0, len(threads), _BATCH):
-        whose.append(("principal IS NULL AND thread IN :threads", threads[start : start + _BATCH]))
-    for test, batch in whose:
-        page, after = f"SELECT seq, detail FROM holdgate_events WHERE {test} AND seq > :after ORDER BY seq", 0
-        while rows := connection.rows(f"{page} LIMIT {_BATCH}", principal=principal, threads=batch, after=after):
-            for seq, text in rows:
-                detail = connection.json({key: value for key, value in from_json(text).items() if key in _IMPERSONAL})
-                connection.run("UPDATE holdgate_events SET detail = :detail WHERE seq = :seq", detail=detail, seq=seq)
+def _forget_events(connection: Connection, principal: str, threads: list[Row]) -> None:
+    """An event of one of their threads that is about no call and nobody, such as a prompt, is theirs too."""
+    select, theirs = "SELECT seq, gate, thread, principal, detail FROM holdgate_events", set(threads)
+    for test in ("principal = :principal", "principal IS NULL AND record_id IS NULL AND thread IS NOT NULL"):
+        page, after = f"{select} WHERE {test} AND seq > :after ORDER BY seq LIMIT {_BATCH}", 0
+        while rows := connection.rows(page, principal=principal, after=after):
+            for seq, gate, thread, named, text in rows:
+                if named is not None or (gate, thread) in theirs:
+                    kept = connection.json({key: each for key, each in from_json(text).items() if key in _IMPERSONAL})
+                    connection.run("UPDATE holdgate_events SET detail = :kept WHERE seq = :seq", kept=kept, seq=seq)
             after = rows[-1][0]
