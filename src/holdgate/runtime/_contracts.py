@@ -36,8 +36,8 @@ def has_contract_of(tool: Tool, record: Record) -> bool:
 
 def announce_contracts(setup: "Setup") -> None:
     """Note this gate's contracts in the ledger as the latest, each of them once. It blocks."""
-    catalog, (earlier, announced) = catalog_of(setup.tools), setup.memory.get(_ANNOUNCED) or (None, {})
-    if catalog is earlier:
+    earlier, announced = setup.memory.get(_ANNOUNCED) or (None, dict[str, Any]())
+    if (catalog := catalog_of(setup.tools)) is earlier:
         return
     ours = {tool.name: _summary(tool) for tool in setup.tools if not approved_schema(tool).from_backend}
     news = {name: summary for name, summary in ours.items() if announced.get(name) != summary}
