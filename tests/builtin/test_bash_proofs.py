@@ -24,7 +24,7 @@ def test_a_proven_command_runs_unasked_and_can_be_undone(data):
         result = outcome.results[0]
         assert (result.status, result.audit["rehearsed"], data.exists()) == ("applied", False, False)
 
-        gate.undo(outcome.run_id)
+        gate.undo(outcome.id)
         assert data.read_text() == "1,2\n"
         assert bash(gate, "rm -rf data && make").status == "held"
 
