@@ -15,7 +15,7 @@ from holdgate.changes._store_folder import Workspace
 from holdgate.core._prepared import PreparedCall, Reading
 from holdgate.core.tools._premises import Preparer
 from holdgate.rehearsal._layers import read_layers
-from tests.support import unavailable
+from tests.support import ROOT, unavailable
 
 GIT = "git -c user.name=A -c user.email=a@example.com -c init.defaultBranch=main"
 
@@ -35,6 +35,21 @@ def sh(command, folder):
     """Run a test's own command in a test's own folder."""
     script = f'git() {{ command {GIT} "$@"; }}; set -e; {command}'
     return subprocess.run(["bash", "-c", script], cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def git_state(folder):
+    """What git says of a sound repository. Objects that nothing refers to, and the reflog, are no part of that."""
+    return sh(
+        "export GIT_OPTIONAL_LOCKS=0; git fsck --no-dangling --no-reflogs --connectivity-only 2>&1; git status; "
+        "git for-each-ref; git stash list --format='%H %gs'; git ls-files --stage; git config --local --list",
+        folder,
+    )
+
+
+def need_reftable(monkeypatch):
+    monkeypatch.setenv("PATH", f"{ROOT}/.ci/cache/git/bin:{os.environ['PATH']}")
+    if "ref-format" not in sh("git init -h 2>&1 || true", "."):
+        unavailable("git is older than 2.45, and has no reftable")
 
 
 def whiteout(path):

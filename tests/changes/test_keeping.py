@@ -211,6 +211,15 @@ def test_keeping_overwrites_nothing_that_changed_meanwhile(project, theirs, mome
     assert (tree(project), MEANWHILE[theirs] in changes.conflict()) == (before, True)
 
 
+def test_two_commands_that_make_the_same_folder_and_file_are_both_kept(project):
+    both = [rehearsed(f"mkdir -p out/in; echo same >out/in/same; touch out/in/{name}", project) for name in "xy"]
+    for changes in both:
+        changes.keep()
+    assert sorted(os.listdir("out/in")) == ["same", "x", "y"]
+    undo(both)
+    assert not os.path.exists("out")
+
+
 def test_a_folder_that_became_a_link_is_not_followed(project, tmp_path):
     changes = rehearsed("echo ours >dist/1.js", project)
     sh("mv dist ../outside; ln -s ../outside dist", project)
@@ -254,55 +263,3 @@ def test_caches_stop_neither_a_keep_nor_an_undo(project):
     sh("echo theirs >dist/2.js; mkdir pkg/__pycache__", project)
     undo([changes])
     assert (tree("src"), sh("cat dist/*", project), os.path.exists("pkg")) == (before, "theirs\ntheirs\n", False)
-
-
-@pytest.fixture
-def repository(project):
-    sh("git init -q; git add .; git commit -qm one; echo two >>a.txt", project)
-    return project
-
-
-@pytest.mark.parametrize("version", [2, 4])
-def test_git_status_does_not_stop_an_undo_and_added_objects_stay(repository, version):
-    sh(f"git update-index --index-version {version}", repository)
-    changes = kept("git commit -qam two", repository)
-    index = Path(".git/index").read_bytes()
-    sh("git status; git tag later", repository)
-    assert Path(".git/index").read_bytes() != index
-    undo([changes])
-    assert (
-        sh("git fsck --no-dangling; git log --format=%s; git status -s; git log -1 --format=%s later", repository)
-        == "one\n M a.txt\ntwo\n"
-    )
-
-
-def test_staging_something_else_stops_the_undo_of_a_commit(repository):
-    changes = kept("git commit -qam two", repository)
-    sh("echo three >>a.txt; git add a.txt", repository)
-    with pytest.raises(Moved, match=r"\.git/index has changed"):
-        undo([changes])
-
-
-@pytest.mark.parametrize(
-    ("setup", "command"),
-    [
-        ("git checkout -qb side; git commit -qam two; git checkout -q main; rm .git/logs/HEAD", "git branch -D side"),
-        ("git add a.txt", "git rm -qf --cached a.txt"),
-    ],
-)
-def test_undo_brings_back_nothing_whose_objects_git_has_pruned(repository, setup, command):
-    sh(setup, repository)
-    changes = kept(command, repository)
-    sh("git prune", repository)
-    with pytest.raises(Moved, match="git has since pruned"):
-        undo([changes])
-    sh("git fsck", repository)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("command", ["git gc -q --prune=now", "rm -rf .git", "git stash -q; git checkout -qb x"])
-def test_a_repository_is_sound_after_an_undo(repository, command):
-    state = "git fsck --no-dangling; git log --all --format=%s%d; git status -s"
-    before = sh(state, repository)
-    undo([kept(command, repository)])
-    assert sh(state, repository) == before

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from holdgate.changes import _file_state
+from holdgate.changes._checkpoint import begin_checkpoint
 from holdgate.changes._edits import edit_file
 from holdgate.changes._eviction import evict
 from holdgate.changes._model import ChangesError, Moved
@@ -71,6 +72,20 @@ def test_a_changed_source_refuses_all_and_what_force_displaces_comes_back_with_r
     assert tree(project) == start
     undo([done])
     assert tree(project) == mine
+
+
+@pytest.mark.parametrize("ends", [(0, 1), (1, 0)])
+def test_commands_that_overlap_are_undone_together(project, ends):
+    points, calls = [], []
+    for number in (0, 1):
+        points.append(begin_checkpoint([str(project)]))
+        sh(f"echo began {number} >>a.txt", project)
+    for number in ends:
+        sh(f"sleep 0.01; echo ended {number} >>a.txt", project)
+        calls.append(points[number].finish())
+    assert NetChanges(calls).patch(str(project)).count("\n+") == 5
+    undo(calls)
+    assert Path("a.txt").read_text() == "a\n"
 
 
 def test_a_save_between_two_calls_refuses_their_undo(project):

@@ -67,11 +67,12 @@ def compare(
     spared = (ownership := _Ownership(found, known)).of_others()
     own = in_order([entry for entry in found.entries if entry.path not in spared])
     others = in_order([entry for entry in found.entries if entry.path in spared])
-    work = Workspace(id)
+    work, following = Workspace(id), []
     for position, entry in enumerate([*own, *others]):
         target, held = slot(work.folder, position, "before"), found.held.get(entry.path, "")
         if position < len(own) and (theirs := ownership.after_others(entry)):
             own[position] = entry._replace(before=theirs[0])
+            following.append(entry.path)
             write_whole(target, theirs[1])
             with suppress(OSError):
                 take_attributes(held or entry.path, target)
@@ -85,6 +86,8 @@ def compare(
         missed=found.missed,
         partial=True,
         flat=True,
+        window=(before.at, after.at),
+        following=following,
         uncertain=known.get("late", False) or known.get("maybe_declined", False),
         sources=[path for path in scope.named if path in found.facts],
     )
@@ -270,9 +273,9 @@ class _Ownership:
         born, status = birth_of(path), status_of(path)
         if born is None:
             return facts[2] in self._lost_inodes
-        # With another name, it is not the only copy. The file system's clock lags by a tick.
+        # With another name, it is not the only copy.
         only_name = status is not None and (status.st_nlink == 1 or facts[2] in self._lost_inodes)
-        return only_name and born < self._found.before.at - 12_000_000
+        return only_name and born < self._found.before.at
 
     def _folder_time(self, path: str) -> int | None:
         """When the nearest folder that is still there last changed, if it is covered."""

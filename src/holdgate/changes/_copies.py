@@ -26,6 +26,7 @@ from holdgate.changes._snapshot import (
     Snapshot,
     TooMuch,
     differences,
+    file_clock,
     look,
     no_snapshot,
     read_marshalled,
@@ -120,8 +121,9 @@ class Copies:
             raise ChangesError(f"the undo data has no room for a checkpoint; raise {SIZE_VARIABLE}")
         if not _disk_has(size):
             raise ChangesError(f"the disk of {store_folder()} has no room for a checkpoint; free some")
-        if 0 < (wait := max(map(settles_at, wanted.values()), default=0) - time.time_ns()) <= 2e9:
-            time.sleep(wait / 1e9)
+        settled = max(map(settles_at, wanted.values()), default=0)
+        while 0 < (wait := (settled - file_clock()) / 1e9) <= 2:  # More than that is another machine's clock.
+            time.sleep(min(wait, 0.002))
         self._until, unheld = time.monotonic() + patience, {}
         named, removed = (tuple(f"{path}/" for path in paths) for paths in (scope.named, scope.removed))
         # If time runs short, what the command names and small files, which are mostly sources, come first.

@@ -10,11 +10,24 @@ from holdgate.changes._store import StoredChanges
 
 
 class Step(NamedTuple):
-    """What one call did to one path."""
+    """What one call did to one path, or several that ran at once."""
 
     changes: StoredChanges
+    """Those that have its old side, at `position`."""
     position: int
     entry: PathChange
+    last: StoredChanges
+    """Those that saw its new side."""
+
+    def overlaps(self, later: "Step") -> bool:
+        if not (self.changes.window and later.changes.window) or later.entry.path in later.changes.following:
+            return False
+        return later.changes.window[0] < self.last.window[1] and not same(self.entry.after, later.entry.before)
+
+    def joined(self, other: "Step") -> "Step":
+        first = min(self, other, key=lambda step: step.changes.window[0])
+        last = max(other, self, key=lambda step: step.last.window[1])
+        return first._replace(entry=first.entry._replace(after=last.entry.after), last=last.last)
 
     @property
     def old_side(self) -> str:
@@ -24,11 +37,14 @@ class Step(NamedTuple):
 def steps_by_path(
     several: Sequence[StoredChanges], entries: Callable[[StoredChanges], Iterable[tuple[int, PathChange]]]
 ) -> dict[str, list[Step]]:
-    """For each path, what the calls did to it, in their order."""
+    """For each path, what the calls did to it, in the order of their ends."""
     steps: dict[str, list[Step]] = {}
     for changes in several:
         for position, entry in entries(changes):
-            steps.setdefault(entry.path, []).append(Step(changes, position, entry))
+            step, earlier = Step(changes, position, entry, changes), steps.setdefault(entry.path, [])
+            while earlier and earlier[-1].overlaps(step):
+                step = earlier.pop().joined(step)
+            earlier.append(step)
     return steps
 
 
@@ -48,9 +64,10 @@ class NetChanges(Changes):
 
     def _hunks(self, entry: PathChange) -> str | None:
         steps = self._steps[entry.path]
-        if len(steps) > 1 and (entry.after is None or entry.path in steps[-1].changes.texts):
+        texts = steps[-1].last.texts
+        if (len(steps) > 1 or steps[0].last is not steps[0].changes) and (not entry.after or entry.path in texts):
             with suppress(OSError):
                 old = content_at(steps[0].old_side, entry.before)
-                return file_hunks(old, steps[-1].changes.texts[entry.path] if entry.after else None)
-        each = [step.changes.hunks[entry.path] for step in steps if entry.path in step.changes.hunks]
+                return file_hunks(old, texts[entry.path] if entry.after else None)
+        each = [step.last.hunks[entry.path] for step in steps if entry.path in step.last.hunks]
         return "".join(each) if len(each) == len(steps) else None

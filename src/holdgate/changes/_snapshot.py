@@ -7,6 +7,7 @@ differ are ever unpacked.
 import marshal
 import os
 import stat
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -21,7 +22,8 @@ OBJECTS, REBUILDABLE = "objects", "rebuildable"
 NOT_LOOKED_AT = "a tool can rebuild it, so it is covered only around a command that installs or names it"
 UNREADABLE = "it may not be read"
 
-_TICK, _COARSE_TICK, _SECOND = 12_000_000, 2_000_000_000, 1_000_000_000
+_SECOND = 1_000_000_000
+_CLOCK_REALTIME_COARSE = 5
 _MARKS_OF_REBUILDABLE = ("pyvenv.cfg", "CACHEDIR.TAG")
 _ROOTS = ""
 """The listing that has the paths at which a snapshot starts."""
@@ -117,9 +119,14 @@ def differences(old: Snapshot, new: Snapshot) -> Iterator[tuple[str, Facts | Non
                     yield start + name, before.get(name), after.get(name)
 
 
+def file_clock() -> int:
+    """The time that a file would get now. On Linux that lags by a tick, and on a busy machine by more."""
+    return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) if sys.platform == "linux" else time.time_ns() - _SECOND // 100
+
+
 def settles_at(facts: Facts) -> int:
-    """From when on a write is sure to change these facts. One in the same tick of the clock may not."""
-    return facts[4] + (_TICK if facts[4] % _SECOND else _COARSE_TICK)
+    """From when on a write is sure to change these facts. Some file systems count time in steps of two seconds."""
+    return facts[4] + (1 if facts[4] % _SECOND else 2 * _SECOND)
 
 
 def write_marshalled(path: str, snapshot: Snapshot, more: Any) -> None:
@@ -135,7 +142,7 @@ def read_marshalled(path: str) -> tuple[Snapshot, Any] | None:
 
 class _Walk:
     def __init__(self, scope: Scope, earlier: Snapshot, alike: bool) -> None:
-        self.found = Snapshot(time.time_ns(), {}, {}, {})
+        self.found = Snapshot(file_clock(), {}, {}, {})
         self._scope, self._earlier, self._alike = scope, earlier, alike
         self._skip: dict[str, list[str]] = {}
         for folder, name in map(os.path.split, scope.skip):

@@ -87,6 +87,8 @@ class StoredChanges(Changes):
         partial: bool = False,
         flat: bool = False,
         uncertain: bool = False,
+        window: Sequence[int] = (),
+        following: Sequence[str] = (),
         sources: Sequence[str] = (),
         times: Mapping[str, Sequence[int]] | None = None,
         overtaken: Sequence[str] = (),
@@ -103,6 +105,8 @@ class StoredChanges(Changes):
             partial: The entries were found on the real files, so they were in effect from the start.
             flat: Each entry has a slot of its own. Otherwise a folder's slot holds all that is in it.
             uncertain: The call's end is unknown, so the entries may be someone's later work.
+            window: When a checkpoint saw the old sides, and when the new ones.
+            following: The paths whose old side is instead what another call left meanwhile.
             sources: The files that the call named, which are no build output even if git ignores them.
             times: The old and new time of files that were only touched.
             overtaken: The paths that someone else changed while the call was rehearsed.
@@ -113,6 +117,7 @@ class StoredChanges(Changes):
         self.note, self.left, self.missed, self.uncertain = note, left or {}, missed, uncertain
         self.partial, self.flat, self.sources = partial, flat, sources
         self.times, self.overtaken, self.undoes = times or {}, overtaken, undoes or {}
+        self.window, self.following = window, following
         self._folder = call_folder(id)
 
     @property
@@ -205,7 +210,7 @@ class StoredChanges(Changes):
         if self.hunks:
             write_json(os.path.join(self._folder, "hunks"), self.hunks)
             write_whole(os.path.join(self._folder, "texts"), marshal.dumps(self.texts))
-        more = {name: getattr(self, name) for name in (*_NOTED, "spared", "refs", "git_folders")}
+        more = {name: getattr(self, name) for name in (*_NOTED, "window", "following", "spared", "refs", "git_folders")}
         write_json(
             os.path.join(self._folder, "manifest"), [_FORMATS[-1], self.entries, more], durable=bool(self.entries)
         )

@@ -149,8 +149,9 @@ class UndoPlan(Changes):
 
     def _follow_refs(self, going: Collection[str]) -> None:
         trails: dict[str, dict[str, list[PathChange]]] = {folder: {} for folder in going}
-        for entry in (entry for each in self.several for entry in each.undoable_refs() if self.is_chosen(entry.path)):
-            trails.setdefault(git_folder_in(self.git_folders, entry.path), {}).setdefault(entry.path, []).append(entry)
+        for path, steps in steps_by_path(self.several, lambda each: enumerate(each.undoable_refs())).items():
+            if self.is_chosen(path):
+                trails.setdefault(git_folder_in(self.git_folders, path), {})[path] = [step.entry for step in steps]
         self._obstacles = {}
         for folder, by_path in trails.items():
             now = {f"{folder}/{name}": value for name, value in read_refs(ref_files(folder)).items()}

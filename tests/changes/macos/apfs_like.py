@@ -1,0 +1,80 @@
+"""`apfs_like.py BACKING MOUNT`: a file system that, like APFS, keeps names but ignores their case and composition."""
+
+import os
+import sys
+import unicodedata
+
+import mfusepy
+
+
+def folded(name):
+    return unicodedata.normalize("NFD", name).casefold()
+
+
+def real(path):
+    found = sys.argv[1]
+    for name in filter(None, path.split("/")):
+        if not os.path.lexists(f"{found}/{name}") and os.path.isdir(found):
+            name = next((other for other in os.listdir(found) if folded(other) == folded(name)), name)
+        found += f"/{name}"
+    return found
+
+
+def passed_on(function):
+    return lambda self, path, *more: function(real(path), *more)
+
+
+class Files(mfusepy.Operations):
+    use_ns = True
+    mkdir, rmdir, unlink, readlink = map(passed_on, (os.mkdir, os.rmdir, os.unlink, os.readlink))
+    chmod, chown, open = map(passed_on, (os.chmod, os.lchown, os.open))
+
+    def getattr(self, path, fh=None):
+        status = os.lstat(real(path))
+        facts = {
+            name: getattr(status, name) for name in "st_mode st_ino st_nlink st_uid st_gid st_size st_blocks".split()
+        }
+        return facts | {name: getattr(status, f"{name}_ns") for name in ("st_atime", "st_mtime", "st_ctime")}
+
+    def readdir(self, path, fh):
+        return [(name, self.getattr(f"{path}/{name}"), 0) for name in os.listdir(real(path))]
+
+    def symlink(self, path, target):
+        os.symlink(target, real(path))
+
+    def link(self, path, target):
+        os.link(real(target), real(path), follow_symlinks=False)
+
+    def utimens(self, path, times=None):
+        os.utime(real(path), **{"ns": times} if times else {}, follow_symlinks=False)
+
+    def truncate(self, path, length, fh=None):
+        os.truncate(real(path), length)
+
+    def rename(self, old, new):
+        source, target = real(old), real(new)
+        os.rename(source, f"{os.path.dirname(target)}/{os.path.basename(new)}" if source == target else target)
+
+    def create(self, path, mode, fi=None):
+        return os.open(real(path), os.O_RDWR | os.O_CREAT, mode)
+
+    def read(self, path, size, offset, fh):
+        return os.pread(fh, size, offset)
+
+    def write(self, path, data, offset, fh):
+        return os.pwrite(fh, data, offset)
+
+    def release(self, path, fh):
+        os.close(fh)
+
+
+mfusepy.FUSE(
+    Files(),
+    sys.argv[2],
+    foreground=True,
+    nothreads=True,
+    use_ino=True,
+    attr_timeout=0,
+    entry_timeout=0,
+    negative_timeout=0,
+)

@@ -1,0 +1,139 @@
+"""Git's state is undone by what it means, and git starts none of a repository's programs."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from holdgate.changes._checkpoint import begin_checkpoint
+from holdgate.changes._git_refs import read_refs, ref_files
+from holdgate.changes._model import ChangesError, Moved
+from holdgate.changes._undo import undo
+from tests.changes.support import checkpointed, git_state, kept, need_reftable, sh, tree
+
+pytestmark = pytest.mark.slow
+either = pytest.mark.parametrize("change", [checkpointed, kept])
+
+
+@pytest.fixture
+def repository(project):
+    sh("git init -q --template=; git add .; git commit -qm one; echo two >>a.txt", project)
+    return project
+
+
+@either
+def test_neither_status_nor_gc_stops_an_undo_and_added_objects_stay(repository, change):
+    before, changes = git_state("."), change("git commit -qam two", repository)
+    sh("git status; git tag later; git gc -q", repository)
+    undo([changes])
+    assert sh("git log -1 --format=%s later; git tag -d later >/dev/null", repository) == "two\n"
+    assert git_state(".") == before
+
+
+@either
+@pytest.mark.parametrize(
+    ("since", "named"),
+    [
+        ("echo three >>a.txt; git add a.txt", "index has changed"),
+        ("git commit -q --allow-empty -m three; git pack-refs --all", "refs/heads/main has changed"),
+        ("touch .git/index.lock", "git is at work"),
+    ],
+)
+def test_later_work_stops_the_undo_of_a_commit(repository, change, since, named):
+    changes = change("git commit -qam two", repository)
+    sh(since, repository)
+    with pytest.raises(Moved, match=named):
+        undo([changes])
+
+
+def test_a_later_branch_stops_the_undo_of_a_new_repository(project):
+    changes = checkpointed("git init -q; git add .; git commit -qm one", project)
+    sh("git branch mine", project)
+    before = git_state(".")
+    with pytest.raises(Moved, match="refs/heads/mine has been added"):
+        undo([changes])
+    done = undo([changes], force=True)
+    assert not os.path.exists(".git")
+    undo([done])
+    assert git_state(".") == before
+
+
+@either
+@pytest.mark.parametrize(
+    ("setup", "command"),
+    [
+        ("git checkout -qb side; git commit -qam two; git checkout -q main; rm .git/logs/HEAD", "git branch -D side"),
+        ("git add a.txt", "git rm -qf --cached a.txt"),
+    ],
+)
+def test_undo_brings_back_nothing_whose_objects_git_has_pruned(repository, change, setup, command):
+    sh(setup, repository)
+    changes = change(command, repository)
+    sh("git prune", repository)
+    with pytest.raises(Moved, match="git has since pruned"):
+        undo([changes])
+    sh("git fsck", repository)
+
+
+@pytest.mark.parametrize("command", ["git gc -q --prune=now", "rm -rf .git", "git stash -q; git checkout -qb x"])
+def test_a_repository_is_sound_after_the_undo_of_a_rehearsal(repository, command):
+    before = git_state(".")
+    undo([kept(command, repository)])
+    assert git_state(".") == before
+
+
+def test_reading_and_fetching_change_nothing_and_a_removed_remote_comes_back(repository):
+    sh("git clone -q . ../team; git remote add origin ../team; touch src/b.txt", repository)
+    assert checkpointed("git status; git fetch -q; git pack-refs --all", repository).standing == []
+    undo([checkpointed("git remote remove origin", repository)])
+    assert sh("git remote; git log --format=%s origin/main", repository) == "origin\none\n"
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("project", "other"), ("other", "project")])
+def test_what_happens_in_another_work_tree_is_not_the_calls(repository, tmp_path, ours, theirs):
+    sh("git worktree add -q ../other", repository)
+    point = begin_checkpoint([str(tmp_path / ours)])
+    for name in (ours, theirs):
+        sh(f"touch {name}; git add {name}; git commit -qm {name}", tmp_path / name)
+    undo([point.finish()])
+    shown = [sh("git log --format=%s; git diff --cached --name-only", tmp_path / name) for name in (ours, theirs)]
+    assert shown == ["one\n", f"{theirs}\none\n"]
+
+
+def test_when_git_refuses_a_ref_the_files_go_back_too(repository):
+    changes = checkpointed("echo three >a.txt; git checkout -qb x; git commit -qam two; git tag t", repository)
+    Path(".git/HEAD.lock").touch()
+    before = tree("src"), Path("a.txt").read_text(), git_state(".")
+    with pytest.raises(ChangesError, match=r"HEAD\.lock"):
+        undo([changes])
+    assert (tree("src"), Path("a.txt").read_text(), git_state(".")) == before
+
+
+def test_none_of_a_repositorys_programs_is_started(repository, monkeypatch):
+    changes = checkpointed("git commit -qam two; git tag t; rm -r src", repository)
+    sh(
+        "echo '* filter=f' >.gitattributes; mkdir .git/hooks; hook=.git/hooks/reference-transaction; "
+        f"printf '#!/bin/sh\\ntouch {repository}/ran' >$hook; chmod +x $hook; for where in --local --global; do "
+        "for key in core.fsmonitor filter.f.clean filter.f.smudge; do git config $where $key $PWD/$hook; done; done",
+        repository,
+    )
+    monkeypatch.setenv("GIT_DIR", "/nowhere")
+    undo([changes])
+    assert (os.path.exists("ran"), os.path.exists("src"), os.path.exists(".git/refs/tags/t")) == (False, True, False)
+
+
+def test_a_reftable_of_many_blocks_is_read_as_git_reads_it(project, monkeypatch):
+    need_reftable(monkeypatch)
+    sh(
+        "git init -q --ref-format=reftable; git add .; git commit -qm one; git tag -am t t; "
+        "for n in {1..3000}; do echo create refs/heads/b$n HEAD; done | git update-ref --stdin; git pack-refs; "
+        "for n in 1 2 3; do echo $n >a.txt; git stash -qm $n; done; git stash drop -q stash@{1}; git branch -qD b7",
+        project,
+    )
+    refs = dict(
+        line.split() for line in sh("git for-each-ref --format='%(refname) %(objectname)'", project).splitlines()
+    )
+    refs |= {"HEAD": "ref: refs/heads/main", "refs/stash": sh("git stash list --format='%H %gs' | tac", project)}
+    assert {
+        name: id for name, id in read_refs(ref_files(".git")).items() if name not in ("ORIG_HEAD", "AUTO_MERGE")
+    } == refs
