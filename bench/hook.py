@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
+from bench.checkpoints import write_files
 from bench.harness import BIN, Row, race, spawned, timed
 
 SESSION = {"prompt_id": "p", "permission_mode": "default"}
@@ -18,15 +19,17 @@ SESSION = {"prompt_id": "p", "permission_mode": "default"}
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         project, numbers = Path(folder).resolve() / "project", count()
-        for number in range(2000):
-            (project / f"src/{number // 40}").mkdir(parents=True, exist_ok=True)
-            (project / f"src/{number // 40}/{number}.py").write_text(f"VALUE = {number}\n" * 100)
+        write_files(project / "src", 2000)
         subprocess.run(["git", "init", "-q", project], check=True)
         own = {"XDG_STATE_HOME": f"{folder}/state", "HOLDGATE_LEDGER": f"{folder}/state/ledger.db"}
         env = {**os.environ, **own}
 
         shutil.copytree(project, guarded := project.with_name("guarded"))
         (guarded / "holdgate.toml").write_text('[[guards]]\nkind = "budget"\ntools = "Bash"\nlimit = 1000000')
+
+        write_files((large := project.with_name("large")) / "src", 20_000)
+        write_files(large / "node_modules", 50_000)
+        subprocess.run(["git", "init", "-q", large], check=True)
 
         def send(name: str, project: Path = project, **fields: object) -> str:
             env["CLAUDE_PROJECT_DIR"] = str(project)
@@ -54,6 +57,7 @@ def rows() -> Iterator[Row]:
             "read": timed(read),
             "command": timed(lambda: change("Bash", {"command": "make format"})),
             "guarded": timed(lambda: change("Bash", {"command": "make format"}, guarded)),
+            "large": timed(lambda: change("Bash", {"command": "make format"}, large)),
             "edit": timed(lambda: change("Edit", {"file_path": str(project / "src/0/0.py")})),
         }
         times = race(timers, turn=0)
@@ -61,5 +65,6 @@ def rows() -> Iterator[Row]:
     python = "`python -c pass`", times["python"]
     yield Row("The hook judges a command that reads", times["read"], *python, 4.5)
     yield Row("Both of its events for a command that changes one of 2,000 files", times["command"], *python, 18)
+    yield Row("The same among 20,000 files, with 50,000 more in `node_modules`", times["large"], *python, 45)
     yield Row("Both of its events for an edit", times["edit"], *python, 18)
     yield Row("Both of its events for a command that a guard counts", times["guarded"], *python, 22)

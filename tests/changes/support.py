@@ -40,7 +40,8 @@ def sh(command, folder):
 def git_state(folder):
     """What git says of a sound repository. Objects that nothing refers to, and the reflog, are no part of that."""
     return sh(
-        "export GIT_OPTIONAL_LOCKS=0; git fsck --no-dangling --no-reflogs --connectivity-only 2>&1; git status; "
+        "export GIT_OPTIONAL_LOCKS=0; git fsck --no-dangling --no-reflogs --connectivity-only 2>&1; "
+        "git status --porcelain=v2 --branch; git status | tail -n +2; "
         "git for-each-ref; git stash list --format='%H %gs'; git ls-files --stage; git config --local --list",
         folder,
     )

@@ -12,6 +12,7 @@ from typing import TypedDict
 from holdgate.changes._copies import LARGE, Copies
 from holdgate.changes._eviction import let_go, make_room
 from holdgate.changes._file_state import (
+    HAS_LEASES,
     StateReader,
     attributes_of,
     being_written,
@@ -124,10 +125,7 @@ class _Comparison:
         self._note_skipped()
         blind = tuple(f"{path}/" for path in {*before.skipped, *after.skipped})
         suspects = {p: each for p, each in self.facts.items() if p not in self.left and not p.startswith(blind)}
-        written = (
-            p for p, (old, new) in suspects.items() if new and stat.S_ISREG(new[0]) and (old or new)[2] == new[2]
-        )
-        busy = being_written([path for path in written if not _only_relinked(*suspects[path])])
+        busy = being_written([p for p, each in suspects.items() if _was_written(*each) and not self.git.folder_of(p)])
         for path, (old, new) in suspects.items():
             role = self.git.role(path)
             if role == BOOKKEEPING or (role == OBJECT and new):
@@ -288,6 +286,13 @@ class _Ownership:
 
 def _is_same_folder(old: Facts | None, new: Facts | None) -> bool:
     return old is not None and new is not None and stat.S_ISDIR(old[0]) and old[0] == new[0]
+
+
+def _was_written(old: Facts | None, new: Facts | None) -> bool:
+    """Whether a program may still be writing a file. Where asking is slow, a new file waits for its undo."""
+    if not (new and stat.S_ISREG(new[0])):
+        return False
+    return old[2] == new[2] and not _only_relinked(old, new) if old else HAS_LEASES
 
 
 def _only_relinked(old: Facts | None, new: Facts | None) -> bool:

@@ -16,6 +16,7 @@ from holdgate.changes._git_index import index_meaning
 from holdgate.changes._model import FILE, FOLDER, LINK, SPECIAL, State
 from holdgate.changes._trees import c_function
 
+HAS_LEASES = hasattr(fcntl, "F_SETLEASE")
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFLNK: LINK, stat.S_IFDIR: FOLDER}
 _HASHED_BYTES, _HASHED_FILES = 64 << 20, 4000
 _SMALLEST_SPARSE = 1 << 20
@@ -123,8 +124,8 @@ def digest_of(path: str, real: str) -> str:
 
 
 def being_written(paths: Collection[str]) -> set[str]:
-    """Those of the files that some process has open for writing."""
-    if hasattr(fcntl, "F_SETLEASE"):
+    """Those of the files that some process has open for writing. Linux tells that by refusing a lease."""
+    if HAS_LEASES:
         return set(filter(_refuses_lease, paths))
     if not paths:
         return set()

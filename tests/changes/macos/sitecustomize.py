@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import sysconfig
+import tempfile
 from importlib import import_module
 
 # These choose their behaviour as they are imported, and must still see Linux.
@@ -20,4 +21,5 @@ for module, names in LINUX_ONLY.items():
     for name in names.split():
         delattr(module, name)
 shutil._copyxattr = lambda *args, **options: None
+tempfile._O_TMPFILE_WORKS = False
 sys.platform = "darwin"
