@@ -175,7 +175,8 @@ def test_on_another_file_system(system):
     if os.geteuid() or subprocess.run(["unshare", "-m", "true"], capture_output=True).returncode:
         unavailable("only root may mount a file system")
     mount, chosen = MOUNTS[system]
-    tests = f'"$0" -m pytest -qx -p no:cacheprovider --tb=short --basetemp disk/t {__file__} -k "({chosen}) and not on_another"'
+    options = f'-qx -p no:cacheprovider --tb=short --basetemp disk/t -k "({chosen}) and not on_another"'
+    tests = f'"$0" -m pytest {options} {__file__}'
     done = subprocess.run(
         ["unshare", "-m", "bash", "-ec", f"mkdir disk\n{mount}\n{tests}", sys.executable],
         capture_output=True,
