@@ -1,14 +1,18 @@
 """Which turns and files `undo`, `redo` and `diff` take, and what they say."""
 
+import io
 import json
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
 from holdgate import Approvals, Gate, Policy, ToolCall
 from holdgate.builtin import builtin_registry
+from holdgate.changes import _progress
+from holdgate.cli._main import main
 from holdgate.core._errors import ProposalError
 from holdgate.guards import Budget
 from tests.changes.support import sh
@@ -200,6 +204,36 @@ def test_last_stops_at_a_turn_that_it_cannot_take_back_and_gives_the_id_before(a
     assert said.endswith(f"holdgate undo {run_of('Do the good work.')}\n")
 
 
+def test_last_does_not_reach_past_a_call_that_the_ledger_could_not_record(agent, monkeypatch):
+    agent.write("wanted.txt", "good work\n")
+    with monkeypatch.context() as broken:
+        broken.setenv("HOLDGATE_LEDGER", str(write("~/broken.db", "not a database, " * 100)))
+        assert "will miss this call" in agent.judge("rm -r src").warning
+
+    assert "the ledger could not record it" in command("undo", "--last", code=1)
+    assert text("wanted.txt") == "good work\n"
+
+
+def test_gits_state_is_listed_by_its_meaning(agent):
+    agent.run("git checkout -qb tidy; git rm -q app.txt; git commit -qm tidy; git tag v1")
+    tip = sh("git rev-parse --short=8 HEAD", ".").strip()
+
+    assert command("diff", "--stat").splitlines()[2:7] == [
+        "removed  app.txt",
+        "changed  git's HEAD, on tidy",
+        f"added    git's branch tidy, at {tip}",
+        f"added    git's tag v1, at {tip}",
+        "changed  git's index",
+    ]
+    assert [line.strip() for line in command("undo", "--last").splitlines()[3:-1]] == [
+        "restored app.txt",
+        "restored git's HEAD, on main",
+        "removed  git's branch tidy",
+        "removed  git's tag v1",
+        "restored git's index",
+    ]
+
+
 @pytest.mark.parametrize("script", ["git commit -qam mine --allow-empty", "mkdir ignored; echo x > ignored/x"])
 def test_a_turn_that_only_committed_or_changed_ignored_files_is_the_last_turn(agent, script):
     agent.write("wanted.txt", "good work\n")
@@ -259,3 +293,15 @@ async def test_a_redo_charges_again_what_its_undo_gave_back(ledger):
         assert ((await write_file("b")).status, text("a"), text("b")) == ("denied", "1", None)
         await gate.aundo(first.run_id)
         assert ((await write_file("b")).status, text("a"), text("b")) == ("applied", None, "1")
+
+
+@pytest.mark.parametrize(("is_a_terminal", "patience"), [(True, 0), (True, 60), (False, 0)])
+def test_only_a_slow_undo_in_a_terminal_shows_its_progress(agent, is_a_terminal, patience, monkeypatch):
+    agent.run("rm -r src")
+    monkeypatch.setattr(_progress, "PATIENCE", patience)
+    monkeypatch.setattr(sys, "stderr", screen := io.StringIO())
+    screen.isatty = lambda: is_a_terminal
+
+    assert (main(["undo", "--last"]), text("src/lib.txt")) == (0, "lib\n")
+    shown = screen.getvalue()
+    assert ("Undoing" in shown and shown.endswith("\r\x1b[K")) if is_a_terminal and not patience else not shown

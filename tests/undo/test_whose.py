@@ -66,6 +66,17 @@ def test_two_overlapping_commands_are_undone_together_as_the_refusal_says(agent,
     assert files() == start
 
 
+def test_a_command_in_the_background_and_one_within_it_are_undone_to_the_start(agent):
+    agent.report(begin(agent, "sh watch.sh", run_in_background=True))
+    write("app.txt", "by the first\n")
+    agent.run("echo second >> app.txt")
+    write("app.txt", "by the first again\n")
+    agent.prompt()
+
+    assert "Uncertain: app.txt" in command("undo", "--last")
+    assert text("app.txt") == "one\n"
+
+
 @pytest.mark.slow
 def test_what_the_user_saved_while_the_dialog_was_open_stays(agent, monkeypatch):
     monkeypatch.setattr(_after_call, "_HOOKS_DELAY", 0.5)

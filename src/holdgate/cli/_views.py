@@ -13,7 +13,6 @@ from holdgate.core._json import to_text
 from holdgate.core._result import Result, Status, decision_of, has_run
 from holdgate.core._text import plural, shorten, visible
 from holdgate.guards._objections import needs_in_words
-from holdgate.ledger._records import Record, moment
 from holdgate.runtime._proposal import Proposal
 
 INDENT = " " * 11
@@ -125,15 +124,13 @@ def _votes(proposal: Proposal) -> str:
     return f"{missing}; approved so far by {', '.join(proposal.votes)}" if missing and proposal.votes else missing
 
 
-def show_run(records: Sequence[Record]) -> None:
-    """A heading for a run that the user did not name."""
-    first = records[0]
-    say(Styled(f"run {first.run_id}, {age(moment(first.created_at))}", dim=True))
-
-
 def show_changes(changes: Changes, cwd: str, indent: str = "  ", most: int | None = 20) -> None:
     """The files that a call changed, one a line."""
-    for word, name in changes.listing(cwd, most):
+    show_listing(changes.listing(cwd, most), indent)
+
+
+def show_listing(lines: Iterable[tuple[str, str]], indent: str) -> None:
+    for word, name in lines:
         say(indent, Styled(word.ljust(9), _CHANGE_COLOURS.get(word)), name)
 
 

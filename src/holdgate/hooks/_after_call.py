@@ -134,7 +134,7 @@ def _end(session: AgentSession, record: Record) -> None:
             changes = settling.finish_checkpoint(ledger, record, point, trace) if point else load(record.changes_id)
             reading = _reading(record, changes)
             if changes.missed:
-                session.warning = changes.caveat
+                session.warning = f"this call cannot be wholly undone; {changes.caveat}"
             if not (settling.is_command(record) or is_rehearsed(record)):
                 note_edit(session, record, changes.paths)
     except BaseException as error:
@@ -183,8 +183,9 @@ def _news_of_undos(session: AgentSession) -> str:
     if not changes:
         return ""
     from holdgate.changes._net import NetChanges
+    from holdgate.runtime.undo._listing import net_listing
 
-    if not (files := NetChanges(changes).listing(session.project, _MOST_TOLD)):
+    if not (files := net_listing(NetChanges(changes), changes, session.project, _MOST_TOLD)):
         return ""
     how = "`holdgate redo`" if all(undo.is_redo for undo in undos) else "`holdgate undo`"
     lines = [f"{word if word in ('', 'removed') else 'put back'} {name}".strip() for word, name in files]

@@ -133,6 +133,10 @@ class BeforeCall:
             if must_record or isinstance(error, PauseError):
                 raise
             self.session.warning = f"`holdgate undo` will miss this call: {describe(error)}"
+            if ruling.word != "deny" and _may_change(ruling):
+                from holdgate.runtime.undo._missed import note_missed
+
+                note_missed(self.session.project)
             if ruling.word == "ask":
                 from holdgate.hooks._host_call import Cover
 

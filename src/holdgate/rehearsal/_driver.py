@@ -15,6 +15,7 @@ from contextlib import AbstractContextManager, closing
 from functools import cache, partial
 
 from holdgate.changes._model import FILE, LINK, ChangesError
+from holdgate.changes._progress import progress
 from holdgate.changes._store import StoredChanges, load
 from holdgate.changes._store_folder import Workspace, plain_errors, store_folder
 from holdgate.core._decide import Decision, Finding, Scope, Verdict, tighter, weigh
@@ -117,7 +118,8 @@ class Rehearsal(PreparedCall):
         if self.changes is None:
             return report
         try:
-            self.changes.keep()
+            with progress("Keeping the changes") as hear:
+                self.changes.keep(hear)
         except ChangesError as error:
             self.changes.discard()
             self.changes, self.folder, self.reading, self.conflict = None, None, UNREAD, str(error)

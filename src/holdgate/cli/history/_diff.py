@@ -14,7 +14,7 @@ from holdgate.changes._net import NetChanges
 from holdgate.changes._store import StoredChanges
 from holdgate.cli._options import ConfigOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import Styled, emit, say
-from holdgate.cli._views import INDENT, badge, show_changes, show_diff, show_lines, show_next
+from holdgate.cli._views import INDENT, badge, show_diff, show_lines, show_listing, show_next
 from holdgate.cli.history._turns import agent_call_text, show_heading, show_passed, word_for
 from holdgate.config._load import load_config
 from holdgate.config._project import project_of
@@ -26,6 +26,7 @@ from holdgate.runtime._storage import Storage
 from holdgate.runtime.review._approvals import storage_of
 from holdgate.runtime.undo._calls import Call
 from holdgate.runtime.undo._choice import Choice, LastTurn, choose, last_turn, unknown_run_or_call
+from holdgate.runtime.undo._listing import net_listing
 from holdgate.runtime.undo._preview import net_patch, standing_net
 from holdgate.runtime.undo._settling import is_rehearsed
 from holdgate.runtime.undo._turns import turn_of
@@ -160,7 +161,8 @@ def _as_json(run_id: str | None, shown: Sequence[_Shown], cwd: str) -> dict[str,
 
 
 def _show_net(shown: Sequence[_Shown], cwd: str, *, stat: bool) -> None:
-    show_changes(_net(shown), cwd, "", None if stat else 40)
+    several = [each.changes for each in _counted(shown) if each.changes]
+    show_listing(net_listing(_net(shown), several, cwd, None if stat else 40), "")
     for each in shown:
         if each.note or each.status not in (Status.APPLIED, Status.FAILED):
             _show_call(each, cwd)
@@ -173,7 +175,7 @@ def _show_calls(shown: Sequence[_Shown], cwd: str, *, stat: bool) -> None:
     for each in shown:
         _show_call(each, cwd)
         if each.changes:
-            show_changes(each.changes, cwd, INDENT, None if stat else 20)
+            show_listing(net_listing(NetChanges([each.changes]), [each.changes], cwd, None if stat else 20), INDENT)
         if each.note:
             show_lines(each.note, colour="yellow")
         _show_patch("" if stat else each.patch(cwd))

@@ -8,11 +8,11 @@ import typer
 
 from holdgate.assemble._named import approvals_from, default_gate_name, names_tools, settings_for_call
 from holdgate.changes._model import shown_path
+from holdgate.changes._progress import progress
 from holdgate.cli._open_gate import opened_gate
 from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import Styled, emit, finish, say
-from holdgate.cli._progress import progress
-from holdgate.cli._views import INDENT, badge, show_diff, show_lines, show_next, show_result
+from holdgate.cli._views import INDENT, badge, show_diff, show_lines, show_listing, show_next, show_result
 from holdgate.cli.history._turns import agent_call_text, show_heading, show_notes, show_passed
 from holdgate.config._load import load_config
 from holdgate.config._project import project_of
@@ -157,8 +157,8 @@ def _found(target: LastTurn, given: str | None, storage: Storage, format: Format
             show_passed(target.passed)
         way_on = "No turn before it has anything to take back."
         if target.before:
-            way_on = f"To take back the one before it, {target.before.title}:\n  holdgate undo {target.before.run_id}"
-        raise ProposalError(f"nothing was undone, because in {target.turn.title}, {target.obstacle}.\n{way_on}")
+            way_on = f"To take back {target.before.title}, which came before:\n  holdgate undo {target.before.run_id}"
+        raise ProposalError(f"nothing was undone, because {target.obstacle}.\n{way_on}")
     return target
 
 
@@ -183,8 +183,7 @@ def _show(undone: Undone, verb: str, word: str, *, dry_run: bool) -> None:
             _show_other(result, verb, word)
     if len(on_files) > _MOST_CALLS:
         say(INDENT, Styled(f"and {len(on_files) - _MOST_CALLS:,} earlier calls", dim=True))
-    for what, name in undone.listing:
-        say(INDENT, Styled(what.ljust(9), dim=True), name)
+    show_listing(undone.listing, INDENT)
     if undone.diff:
         say()
         show_diff(undone.diff)

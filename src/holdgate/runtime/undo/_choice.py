@@ -16,6 +16,7 @@ from holdgate.runtime._lookup import UnknownId, find_record, find_run
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.undo._calls import Call, calls_in, name_of
 from holdgate.runtime.undo._history import catch_up
+from holdgate.runtime.undo._missed import last_missed
 from holdgate.runtime.undo._turns import Turn, calls_since, projects_at, projects_of, turn_of, turns_of
 
 _MOST_PASSED = 50
@@ -111,10 +112,12 @@ def last_turn(storage: Storage, folder: str, gate: str | None = None, *, files_o
     for turn in turns:
         calls = calls_in(storage, turn.run_id)
         if _can_be_undone(calls, files_only):
+            if any(last_missed(project) > turn.at.timestamp() for project in projects_at(folder)):
+                return LastTurn(turn, (), "a later call ran while the ledger could not record it", turn)
             return _minding_gateways(storage, LastTurn(turn, _passed(storage, folder, turn, unchanged)))
         if obstacle := _obstacle(turn, calls, files_only):
             before = next((each for each in turns if _can_be_undone(calls_in(storage, each.run_id), files_only)), None)
-            return LastTurn(turn, _passed(storage, folder, turn, unchanged), obstacle, before)
+            return LastTurn(turn, _passed(storage, folder, turn, unchanged), f"in {turn.title}, {obstacle}", before)
         unchanged.add(turn.run_id)
     return LastTurn(None)
 
@@ -157,7 +160,7 @@ def _obstacle(turn: Turn, calls: Sequence[Call], files_only: bool) -> str:
         if turn.undone:
             continue
         if changes and changes.left:
-            return f"{name} left nothing that an undo would take back, and {changes.caveat}"
+            return f"what {name} {'did' if changes.missed else 'may have done'} cannot be taken back; {changes.caveat}"
         if files_only:
             continue
         if not call.is_on_files or (call.record.door is Door.HOOK and not call.record.request.get("undoable")):
@@ -182,5 +185,6 @@ def _minding_gateways(storage: Storage, last: LastTurn) -> LastTurn:
     for index, turn in enumerate(last.passed):
         if turn.prompt is not None and (changes := gateway_changes(storage, last.turn.calls[0], turn.at.timestamp())):
             tools = listing(sorted({record.tool for record in changes}), 5)
-            return LastTurn(turn, last.passed[:index], f"calls through a gateway have no undo ({tools})", last.turn)
+            obstacle = f"in {turn.title}, calls went through a gateway, and those have no undo ({tools})"
+            return LastTurn(turn, last.passed[:index], obstacle, last.turn)
     return last

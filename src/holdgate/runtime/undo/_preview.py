@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 
-from holdgate.changes._model import REMOVED, shown_path, within, working_folder
+from holdgate.changes._model import shown_path, within, working_folder
 from holdgate.changes._net import NetChanges
 from holdgate.changes._store import StoredChanges
 from holdgate.changes._undo_plan import UndoPlan
@@ -16,6 +16,7 @@ from holdgate.runtime._changes import hidden_from
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.undo._calls import Call, name_of
 from holdgate.runtime.undo._choice import Choice, choose, gateway_changes
+from holdgate.runtime.undo._listing import plan_listing
 from holdgate.runtime.undo._others import claimed_paths
 from holdgate.runtime.undo._turns import projects_of, turn_of
 
@@ -49,7 +50,7 @@ class Preview:
 
     def listing(self, cwd: str, most: int | None = 20) -> list[tuple[str, str]]:
         """`files` for people: shortened, and named as from `cwd`."""
-        return listing_of(self.plan, cwd, most)
+        return plan_listing(self.plan, cwd, most)
 
     def patch(self, cwd: str) -> str:
         """The net diff of what would be taken back."""
@@ -159,10 +160,6 @@ def named_from(calls: Sequence[Record]) -> str:
 
 def files_of(plan: UndoPlan) -> list[tuple[str, str]]:
     return [*(("restored", path) for path in plan.restored), *(("removed", path) for path in plan.removed)]
-
-
-def listing_of(plan: UndoPlan, cwd: str, most: int | None = 20) -> list[tuple[str, str]]:
-    return [(word if word in ("", REMOVED) else "restored", name) for word, name in plan.listing(cwd, most)]
 
 
 def net_patch(net: NetChanges | UndoPlan, calls: Sequence[Record], cwd: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
+from holdgate.changes._journal import Progress
 from holdgate.changes._model import ChangesError, Moved
 from holdgate.changes._store import load, stands
 from holdgate.changes._undo import undo as undo_files
@@ -16,11 +17,11 @@ from holdgate.runtime._proposal import RunRef, run_id_of
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.undo._choice import find_run_or_call
 from holdgate.runtime.undo._history import PastUndo, announce, catch_up, confirm, history, past_undo
+from holdgate.runtime.undo._listing import plan_listing
 from holdgate.runtime.undo._others import changed_since
 from holdgate.runtime.undo._preview import (
     displaced_by,
     files_of,
-    listing_of,
     named_from,
     net_patch,
     sentences,
@@ -28,7 +29,6 @@ from holdgate.runtime.undo._preview import (
     with_claims,
 )
 from holdgate.runtime.undo._turns import projects_at, projects_of
-from holdgate.runtime.undo._undo import Progress
 from holdgate.runtime.undo._undone import Undone
 
 
@@ -78,7 +78,7 @@ def redo(
                 confirm(ledger, past)
     redone.results = [_result(call, status, why) for call in calls]
     if status in (Status.APPLIED, Status.APPROVED):
-        redone.files, redone.listing, redone.stays = files_of(plan), listing_of(plan, project), staying(left, project)
+        redone.files, redone.listing, redone.stays = files_of(plan), plan_listing(plan, project), staying(left, project)
     return redone
 
 

@@ -10,10 +10,11 @@ What must stay true:
 """
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from holdgate.changes._journal import Progress
 from holdgate.changes._model import ChangesError, Moved, tally
 from holdgate.changes._undo import undo as undo_files
 from holdgate.core._errors import LedgerError, ProposalError, StateMissing
@@ -35,9 +36,6 @@ from holdgate.runtime.undo._inverse import NotUndone
 from holdgate.runtime.undo._preview import Preview
 from holdgate.runtime.undo._tools import undo_by_tool
 from holdgate.runtime.undo._undone import TAKEN_BACK, Undone
-
-Progress = Callable[[int, int], None]
-"""Hears how many of how many files have moved."""
 
 
 class How(NamedTuple):

@@ -12,12 +12,12 @@ _CLEAR_LINE = "\r\x1b[K"
 
 @contextmanager
 def progress(doing: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function that hears how many of how many files are done. The line is gone when the work ends."""
+    """Gives a function that hears how many of how many steps are done. The line is gone when the work ends."""
     stream, began, count, over = sys.stderr, time.monotonic(), "", threading.Event()
 
     def hear(done: int, total: int) -> None:
         nonlocal count
-        count = f", {done:,} of {total:,} files"
+        count = f", {100 * done // max(total, 1)}%"
 
     def show() -> None:
         if not over.wait(PATIENCE):
@@ -29,7 +29,7 @@ def progress(doing: str) -> Iterator[Callable[[int, int], None]]:
                     break
             print(_CLEAR_LINE, end="", file=stream, flush=True)
 
-    shower = threading.Thread(target=show, daemon=True) if stream.isatty() else None
+    shower = threading.Thread(target=show, daemon=True) if stream and stream.isatty() else None
     if shower:
         shower.start()
     try:
