@@ -93,6 +93,23 @@ def test_a_held_call_runs_once_when_another_process_approves_it(agent, tmp_path)
     assert json.loads(desk.holdgate("show", approved, "--format", "json"))["proposal"]["status"] == "applied"
 
 
+def test_claude_code_tells_of_a_refused_call_and_one_in_the_background_and_hears_of_an_undo(tmp_path):
+    desk = Desk("claude", tmp_path)
+    desk.holdgate("hook", "--install")
+    before = desk.files()
+    calls = [shell("claude", "sleep 1; touch late; exit 3", run_in_background=True), "sleep 3", "mktemp askedXXX"]
+    with desk.start(calls) as run:
+        run.told()
+
+    log = desk.holdgate("log")
+    assert ("exit code 3" in log, 'declined   Bash command="mktemp' in log, log.count("\n> ")) == (True, True, 1)
+    assert ("removed  late" in desk.holdgate("undo", "--last"), desk.files()) == (True, before)
+    with desk.start([], ["--continue"]) as run:
+        run.process.wait(300)
+    [transcript] = desk.state.glob("home/.claude/projects/*/*.jsonl")
+    assert "the user has run `holdgate undo`" in transcript.read_text()
+
+
 def test_claude_codes_own_question_waits_for_a_reviewer_too(tmp_path):
     desk = Desk("claude", tmp_path)
     desk.holdgate("hook", "--install", "--wait", "200")

@@ -77,10 +77,11 @@ def test_an_interrupted_command_is_undone_and_what_the_user_did_afterwards_stays
     assert (text("src/lib.txt"), text("half.txt"), text("app.txt")) == ("lib\n", None, "mine\n")
 
 
-def test_a_declined_command_changed_nothing_whatever_the_user_did_since(agent):
+@pytest.mark.parametrize("row", [{"type": "declined-call"}, {"toolDenialKind": "user-rejected"}])
+def test_a_declined_command_changed_nothing_whatever_the_user_did_since(agent, row):
     agent.write("app.txt", "two\n")
     agent.prompt("Remove it.")
-    Transcript(agent, "rm -r src").add(type="declined-call")
+    Transcript(agent, "rm -r src").add(**row)
     sh("rm -r src", ".")
 
     assert '("Remove it.")' in command("undo", "--last")
@@ -134,7 +135,8 @@ def test_a_command_in_the_background_ends_with_its_notification(agent):
     )
 
     assert [(record.status, record.error) for record in records()] == [("failed", "exit code 2")]
-    assert ("ncertain" in command("undo", "--last"), text("built.txt")) == (False, None)
+    agent.write("app.txt", "in the same turn\n")
+    assert ("ncertain" in command("undo", "--last"), text("built.txt"), text("app.txt")) == (False, None, "one\n")
 
 
 KILLED = """

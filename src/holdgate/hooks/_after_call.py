@@ -45,9 +45,12 @@ def take_note(session: AgentSession) -> None:
     if event.moment == "prompt":
         session.remember_start()
         _settle_unreported(session)
-        turns.begin_turn()
-        if session.guards and not event.ended_in_background:
-            session.guards.note_prompt(event.prompt)
+        if event.ended_in_background:  # The user has not written.
+            turns.continue_turn()
+        else:
+            turns.begin_turn()
+            if session.guards:
+                session.guards.note_prompt(event.prompt)
         session.for_model = _news_of_undos(session)
         if session.config.left_out("ledger"):
             session.warning = "the ledger that holdgate.toml names is not used until you run `holdgate trust` here"
@@ -120,8 +123,8 @@ def _settle_unreported(session: AgentSession) -> None:
                 give_up(session, record)
             continue
         trace = settling.trace_now(ledger, record)
-        if (id := record.request.get("call_id")) in event.ended_in_background:
-            trace = trace._replace(ran=True, ended=event.at, exit_code=event.ended_in_background[str(id)])
+        if (id := record.call.id) and id in event.ended_in_background:
+            trace = trace._replace(ran=True, ended=trace.ended or event.at, exit_code=event.ended_in_background[id])
         if is_due or settling.is_over(trace):
             settling.settle(ledger, record, trace)
 

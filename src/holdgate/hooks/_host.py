@@ -51,7 +51,7 @@ class HostEvent:
         self.seconds: float | None = None
         """How long the call ran, without its dialog."""
         self.interrupted = self.in_background = False
-        self.ended_in_background: dict[str, int | None] = {}
+        self.ended_in_background: dict[str | None, int | None] = {}
         """For a prompt that the host wrote itself, the calls whose end it tells of: their ids and exit codes."""
         self.end_is_known = True
         """Whether the host would have said so if the call had failed."""

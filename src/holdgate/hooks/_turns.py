@@ -51,6 +51,10 @@ class Turns:
         detail = {"prompt": cut(self._event.prompt, EVENT_CHARACTERS)}
         self.ledger.trail.note("prompted", None, detail, run_id=turn["run"], gate=self._gate, thread=self._thread)
 
+    def continue_turn(self) -> None:
+        """Go on with the present run, although the host may now name another turn."""
+        self.ledger.memory.update(self._key, lambda old: old and {**old, "id": self._event.turn})
+
     def unheard_undos(self, project: str) -> "list[PastUndo]":
         """The project's undos and redos since the session's last prompt, the earliest first. Each is given once.
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -145,10 +144,10 @@ class ClaudeCode(Host):
             )
         if event.in_subagent and event.transcript:
             event.transcript = f"{event.transcript.removesuffix('.jsonl')}/subagents/agent-{raw['agent_id']}.jsonl"
-        for notice in event.prompt.split("<task-notification>")[1:] if event.prompt.startswith("<task-notif") else ():
-            if call := re.search("<tool-use-id>([^<]*)<", notice):
-                code = re.search(r"exit code (\d{1,3})\b", notice)
-                event.ended_in_background[call[1]] = int(code[1]) if code else None
+        if moment == "prompt":
+            from holdgate.runtime.undo._transcripts import ended_in_background
+
+            event.ended_in_background = ended_in_background(event.prompt)
         return event
 
     def write(self, raw: Json, moment: Moment, answer: HostAnswer) -> Json:

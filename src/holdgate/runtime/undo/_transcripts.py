@@ -5,6 +5,7 @@ No host documents its transcript, so whatever cannot be read only means that not
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 from holdgate.core._call import ToolCall
 
 _TAIL = 8 << 20
+_NOTICE = "<task-notification>"
 Row = dict[str, Any]
 
 
@@ -34,6 +36,15 @@ def trace_of(host: str, transcript: str, call: ToolCall, since: float = 0) -> Tr
     return Trace()
 
 
+def ended_in_background(text: str) -> dict[str | None, int | None]:
+    """If Claude Code wrote this text to tell that commands have ended, the ids of their calls and their exit codes."""
+    ended: dict[str | None, int | None] = {}
+    for notice in text.split(_NOTICE)[1:] if text.startswith(_NOTICE) else ():
+        call, code = re.search("<tool-use-id>([^<]*)<", notice), re.search(r"exit code (\d{1,3})\b", notice)
+        ended[call and call[1]] = int(code[1]) if code else None
+    return ended
+
+
 def _claude(transcript: str, call: ToolCall, since: float) -> Trace:
     trace = Trace()
     for row in _rows(transcript, call.id):
@@ -42,10 +53,12 @@ def _claude(transcript: str, call: ToolCall, since: float) -> Trace:
             trace = Trace(ran=True, started=_time(row))
         elif row.get("toolCallEnded") == "stopped_during_run":
             trace = trace._replace(ran=True, ended=_time(row), interrupted=True)
-        elif row.get("type") == "declined-call" or row.get("toolDenialBeforeRun") or row.get("toolDenialByPerson"):
+        elif row.get("type") == "declined-call" or row.get("toolDenialKind") or row.get("toolDenialByPerson"):
             trace = trace._replace(ran=bool(trace.ran))
         elif isinstance(result, dict) and result.get("backgroundTaskId"):
             trace = trace._replace(ran=True)
+        elif row.get("operation") == "enqueue" and call.id in (ended := ended_in_background(row["content"])):
+            return trace._replace(ran=True, ended=_time(row), exit_code=ended[call.id])
         elif trace.ran and result is not None:
             trace = trace._replace(ended=_time(row))
     return trace
@@ -85,14 +98,14 @@ _READERS: dict[str, Callable[[str, ToolCall, float], Trace]] = {"claude": _claud
 
 
 def _rows(transcript: str, text: str | None) -> Iterator[Row]:
-    """The whole rows near the end that have `text`. An id is sought with its quotes, since it may begin another."""
+    """The whole rows near the end that have `text`. An id is sought as it is enclosed, since it may begin another."""
     if not text:
         return
-    sought = (text if " " in text else json.dumps(text)).encode()
+    sought = [each.encode(errors="replace") for each in ([text] if " " in text else [json.dumps(text), f">{text}<"])]
     with open(transcript, "rb") as file:
         file.seek(max(os.fstat(file.fileno()).st_size - _TAIL, 0))
         for line in file:
-            if sought in line:
+            if any(each in line for each in sought):
                 with suppress(ValueError):
                     yield json.loads(line)
 

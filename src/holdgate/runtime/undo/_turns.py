@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import takewhile
-from pathlib import Path
 from typing import NamedTuple
 
 from holdgate.config._project import marked_project, project_of
@@ -12,6 +11,7 @@ from holdgate.core._result import Status
 from holdgate.core._text import shorten
 from holdgate.ledger._ledger import Ledger
 from holdgate.ledger._records import Door, Event, Record, moment
+from holdgate.policy._rules._paths import upwards
 from holdgate.runtime._storage import Storage
 
 _PAGE = 200
@@ -90,8 +90,7 @@ def projects_at(folder: str) -> list[str]:
     """The project that `folder` is in. Where nothing marks one, work may have begun in any folder above it too."""
     if project := marked_project(folder):
         return [project]
-    here = Path(project_of(folder))
-    return [str(each) for each in (here, *here.parents)]
+    return upwards(project_of(folder))
 
 
 def projects_of(record: Record) -> list[str]:
