@@ -11,7 +11,7 @@ from starlette.testclient import TestClient
 
 from bench.harness import Row, race, timed
 from bench.subjects import ARGS, function, tool_set
-from holdgate import Gate, Tier
+from holdgate import Gate, Tier, ToolCall
 from holdgate.serve import inbox_app
 
 TOKEN = "a-token-for-the-benchmark"
@@ -35,10 +35,19 @@ def rows() -> Iterator[Row]:
         for work, path in PAGES.items():
             times = race({str(count): timed(partial(_get, http, path)) for count, http in clients.items()}, rounds=15)
             yield Row(f"{work}, at 100,000 calls", times["100000"], "at 1,000", times["1000"], 2)
+        clients = {count: stack.enter_context(_client_of_one_run(count)) for count in (50, 300)}
+        times = race({str(count): timed(partial(_get, http, "/", count)) for count, http in clients.items()}, rounds=15)
+        yield Row("The inbox, with one run of 300 held calls", times["300"], "with one of 50", times["50"], 8)
 
 
-def _get(http: TestClient, path: str) -> None:
-    assert http.get(path).text.count("<article") == 50, path
+def _get(http: TestClient, path: str, calls: int = 50) -> None:
+    assert http.get(path).text.count("<article") == calls, path
+
+
+def _client_of_one_run(count: int) -> TestClient:
+    gate = Gate(tool_set(function("send"), tier=Tier.IRREVERSIBLE), ledger=f"inbox-run-{count}.db")
+    gate.run([ToolCall("send", ARGS) for _ in range(count)])
+    return _signed_in(gate)
 
 
 def _client(count: int) -> TestClient:
@@ -56,4 +65,8 @@ def _client(count: int) -> TestClient:
             FROM numbers, (SELECT * FROM holdgate_calls LIMIT 1)""",
             {"count": count},
         )
+    return _signed_in(gate)
+
+
+def _signed_in(gate: Gate) -> TestClient:
     return TestClient(inbox_app(gate, tokens=TOKEN), "http://localhost", headers={"authorization": f"Bearer {TOKEN}"})

@@ -33,7 +33,7 @@ def test_each_filter_finds_the_same_calls_on_both_lists_and_in_the_api(shop, htt
     [ann] = shop.emails("Grüße aus der ÉCOLE, 100% sicher", thread="chat-1", principal="ann")
     [bob] = shop.emails('an "invoice" of 1000', thread="t" * 600, principal="bob")
     price = shop.hold("set_price", item="lamp", price=45)
-    with Shop(ledger=ledger, name="annex").gate as annex:
+    with Shop(ledger=ledger, name="/srv/annex").gate as annex:
         other = annex.proposal(annex.execute("refund", {"amount": 3}).proposal_id)
     today, soon = datetime.now(UTC).date(), datetime.now(UTC) + timedelta(hours=1)
     expected = [
@@ -41,11 +41,18 @@ def test_each_filter_finds_the_same_calls_on_both_lists_and_in_the_api(shop, htt
         ({"q": "100%"}, [ann]),
         ({"q": '"invoice"'}, [bob]),
         ({"q": "école invoice"}, []),
+        ({"q": '"aus  der école"'}, [ann]),
+        ({"q": "“der aus”"}, []),
+        ({"q": "100"}, [ann]),
+        ({"q": f"{price.run_id[:6]} 45 "}, [price]),
+        ({"tool": "set_price ", "gate": " shop"}, [price]),
         ({"q": "item's price"}, [price]),
         ({"q": "properties"}, []),
         ({"q": price.id[:8]}, [price]),
         ({"tool": "send_email"}, [ann, bob]),
         ({"gate": "annex"}, [other]),
+        ({"gate": "/srv/annex"}, [other]),
+        ({"gate": "nex"}, []),
         ({"thread": "chat-1"}, [ann]),
         ({"thread": "t" * 600}, [bob]),
         ({"principal": "bob", "tool": "send_email"}, [bob]),
@@ -64,6 +71,39 @@ def test_each_filter_finds_the_same_calls_on_both_lists_and_in_the_api(shop, htt
         listed = http.get("/api/runs", params=query).json()
         assert ([run["calls"][0]["id"] for run in listed["runs"]], listed["total"]) == (ids(found)[::-1], len(found))
         assert ids_on(http.get("/history", params=query)) == ids(found)[::-1], query
+
+
+def test_a_number_finds_neither_a_longer_one_nor_the_digits_of_a_random_id(shop, http):
+    bodies = ["ticket 42", "ticket T-42.", "ticket 421", "ticket 142", "ticket of cus_8f42ab", "ticket 7", "ticket 为"]
+    threads = ["a", "b", "c", "d", "e", "0a1b2c3d-42ab-4cde-8f00-123456789abc", "g"]
+    made = [shop.emails(body, thread=thread)[0] for body, thread in zip(bodies, threads, strict=True)]
+
+    def found(text):
+        return [one["id"] for one in http.get("/api/proposals", params={"q": text}).json()["proposals"]]
+
+    assert (found("ticket 42"), found('"ticket 42"'), found("8f42"), found("4")) == (
+        ids(made[:2]),
+        ids(made[:1]),
+        ids(made[4:5]),
+        [],
+    )
+    assert found(made[0].id[4:12]) == []
+
+
+def test_history_is_filtered_by_undone_and_by_withdrawn(shop, http):
+    undone, _ = shop.restock(lamp=9), shop.restock(desk=9)
+    withdrawn, rejected = shop.email("one"), shop.email("two")
+    for run in (undone, withdrawn.run_id):
+        shop.gate.undo(run)
+    shop.gate.reject(rejected.id)
+
+    def found(status):
+        listed = http.get("/api/runs", params={"status": status}).json()
+        assert listed["total"] == len(listed["runs"]) == len(ids_on(http.get("/history", params={"status": status})))
+        return [run["id"] for run in listed["runs"]]
+
+    assert (found("undone"), found("withdrawn")) == ([undone], [withdrawn.run_id])
+    assert found("undone,rejected") == [rejected.run_id, withdrawn.run_id, undone]
 
 
 def test_no_search_confirms_a_secret(shop, http):
@@ -181,6 +221,9 @@ def test_rejecting_all_that_match_spares_the_others_and_what_came_later(shop, ht
     later = shop.email("spam, but later")
     action = html.unescape(re.search(r'id="many" method="post" action="([^"]*)"', page)[1])
 
-    http.post(action, data={"all_up_to": re.search(r'name="all_up_to" value="(\d+)"', page)[1]})
+    up_to = re.search(r'name="all_up_to" value="(\d+)"', page)[1]
+    assert http.post(action, data={"all_up_to": up_to, "count": 4}).status_code == 409
+    assert len(shop.gate.pending()) == 7
+    http.post(action, data={"all_up_to": up_to, "count": 5})
 
     assert ids(shop.gate.pending()) == [wanted.id, later.id]

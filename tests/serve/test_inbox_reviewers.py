@@ -1,17 +1,19 @@
 """Who is signed in, what is theirs to see, and approvals by role."""
 
 import os
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from holdgate import ToolCall, WiringError
+from holdgate import InDoubt, ToolCall, WiringError
+from holdgate.config._load import load_config
 from holdgate.guards import Needs
-from holdgate.runtime.review._approvals import storage_of
-from holdgate.runtime.review._reviewers import may_see
+from holdgate.runtime.review._reviewers import configured_reviewer
 from holdgate.serve import Reviewer, inbox_app
+from tests.hooks.support import command
 from tests.serve.inbox_support import TOKENS, Shop, client, ids_on, served, text_of
 from tests.support import BIN
 
@@ -23,11 +25,13 @@ PEOPLE = {
         Reviewer("sid", ["supervisor"]),
         Reviewer("ivy", ["Supervisor", "visor", "principal"]),
         Reviewer("carl"),
+        Reviewer("dora", own_calls_only=True),
         Reviewer("ann", ["supervisor"], gates=["annex"]),
         Reviewer("nobody", ["supervisor"], gates=[]),
     )
 }
 GUARDS = [Needs("refund", {"supervisor": 2}), Needs("charge", {"principal": 1, "légal": 1})]
+GUARDS += [Needs("send_email(copies>1)", {"principal": 1}), Needs("set_stock(count>100)", {"supervisor": 1})]
 
 
 @pytest.fixture
@@ -65,11 +69,10 @@ def test_everyone_is_shown_what_is_theirs_and_nothing_else(shop, http, ledger):
         annexed = gate.proposal(gate.execute("refund", {"amount": 7}).proposal_id)
     everything = [email, refund, charge, annexed]
     theirs = {"sam": [email, refund, annexed], "sue": everything, "ivy": [email, annexed], "ann": [annexed]}
-    theirs |= {"carl": [email, refund, annexed], "nobody": []}
+    theirs |= {"carl": [email, refund, annexed], "dora": [charge], "nobody": []}
 
     for name, expected in theirs.items():
-        ids, records = [p.id for p in expected], storage_of(shop.gate.approvals).ledger.find()
-        assert [record.id for record in records if may_see(PEOPLE[name], record)] == ids
+        ids = [p.id for p in expected]
         listed = http.get("/api/proposals?q=a", **by(name)).json()
         assert ([one["id"] for one in listed["proposals"]], listed["total"]) == (ids, len(ids))
         assert ids_on(http.get("/", **by(name))) == ids
@@ -99,6 +102,62 @@ def test_a_run_that_is_partly_for_others_shows_only_ones_own_part(shop, http):
     assert all("set_stock" in text and "refund" not in text for text in shown)
     assert http.post(f"/api/runs/{run}/undo", **by("carl")).status_code == 409
     assert (shop.stock["lamp"], len(shop.gate.pending())) == (9, 1)
+
+
+def test_a_customer_finds_no_trace_of_anyone_elses_calls(shop, http):
+    mine, theirs = (shop.emails(f"for {name}", thread=f"of-{name}", principal=name)[0] for name in ("dora", "Dora"))
+    ran = shop.restock(lamp=9)
+    paths = ("/", "/history", f"/feed?watch={theirs.id}", "/?q=for", "/api/proposals", "/api/runs")
+
+    shown = " ".join(http.get(path, **by("dora")).text for path in paths)
+
+    assert (mine.id in shown, [word for word in (theirs.id, "Dora", ran, "set_stock") if word in shown]) == (True, [])
+    assert "Waiting for you 1 " in text_of(http.get("/", **by("dora")))
+    assert http.get("/api/proposals?principal=Dora", **by("dora")).json()["total"] == 0
+    assert http.post(f"/api/runs/{ran}/undo", **by("dora")).status_code == 404
+    http.post("/reject", data={"all_up_to": 99}, **by("dora"))
+    assert (shop.status(mine), shop.status(theirs), shop.stock["lamp"]) == ("rejected", "held", 9)
+
+
+def test_a_supervisor_may_reject_but_not_approve_what_waits_only_for_its_customer(shop, http):
+    email = held(shop, "send_email", {"to": "a@example.com", "body": "Hi", "copies": 2}, principal="dora")
+
+    page = text_of(http.get("/", **by("sam")))
+
+    assert "It waits for dora to confirm it. Redirect Reject" in page
+    assert ("Waiting for you 1" in page, "1 call here waits only for other people" in page) == (False, True)
+    assert [approve(http, name, email).status_code for name in ("sam", "carl")] == [409, 404]
+    http.post(f"/api/proposals/{email.id}/reject", json={"version": 1}, **by("sam"))
+    assert (shop.status(email), shop.effects) == ("rejected", [])
+
+
+def test_the_count_leaves_out_the_calls_to_which_one_can_add_nothing(shop, http):
+    voted, *_ = [held(shop, "refund", {"amount": 7}, principal=name) for name in ("carl", "carl", "sue", "SAM")]
+    approve(http, "sam", voted)
+
+    counts = [re.search(r"Waiting for you (\d*)", text_of(http.get("/", **by(name))))[1] for name in PEOPLE]
+
+    assert dict(zip(PEOPLE, counts, strict=True)) == dict.fromkeys(PEOPLE, "") | {"sam": "2", "sue": "3", "sid": "4"}
+
+
+def test_the_undo_of_a_call_is_for_those_who_could_decide_the_call(shop, http):
+    call = held(shop, "set_stock", {"item": "lamp", "count": 4321}, principal="dora")
+    approve(http, "sam", call)
+
+    def unanswered():
+        raise InDoubt("the warehouse did not answer")
+
+    shop.restocking = unanswered
+    shop.gate.undo(call.run_id)
+    [undo] = shop.gate.approvals.proposals(["in_doubt"])
+
+    def resolve(name):
+        body = {"version": undo.version, "outcome": "failed"}
+        return http.post(f"/api/proposals/{undo.id}/resolve", json=body, **by(name)).status_code
+
+    assert [ids_on(http.get("/", **by(name))) for name in ("carl", "sam")] == [[], [undo.id]]
+    assert http.get("/api/proposals?status=in_doubt", **by("carl")).json()["total"] == 0
+    assert [resolve(name) for name in ("carl", "dora", "sam")] == [404, 409, 200]
 
 
 def test_a_card_says_who_has_approved_and_who_is_still_needed(shop, http):
@@ -211,6 +270,22 @@ def test_the_command_takes_roles_and_gates_from_the_configuration():
                 assert approve(alice, "", refund).json()["proposal"]["votes"] == {"alice": "supervisor"}
         finally:
             process.terminate()
+
+
+@pytest.mark.parametrize("trusted", [[], ["--config", "holdgate.toml"]])
+def test_the_command_refuses_a_token_whose_name_is_not_among_the_reviewers(trusted):
+    Path("holdgate.toml").write_text('[reviewers.Alice]\nroles = ["supervisor"]\n')
+
+    said = command("inbox", "--port", "0", "--token", f"alice={TOKENS['alice']}", *trusted, code=None)
+
+    assert "'alice' has a token and is not among the reviewers" in said
+    assert "did you mean 'Alice'?" in said
+
+
+def test_a_reviewers_limits_count_in_an_untrusted_project_too():
+    Path("holdgate.toml").write_text('[reviewers.carl]\nown_calls_only = true\nroles = ["supervisor"]\n')
+
+    assert configured_reviewer(load_config(None), "carl") == Reviewer("carl", own_calls_only=True)
 
 
 @pytest.mark.slow

@@ -35,6 +35,9 @@ from holdgate.core.tools._tool import Tool, evolve
 NewBytes = Callable[[bytes | None, ToolCall], tuple[bytes, str]]
 """From a file's bytes, or None if there is no file, to its new bytes and a remark for the model."""
 
+_DIFF_LINES = 20_000
+"""An approver has no other way to read what a held edit would do."""
+
 
 class _NewContent(PreparedCall):
     """A file's next bytes, ready to be put in place."""
@@ -43,7 +46,7 @@ class _NewContent(PreparedCall):
         self, tool: "_Rewriter", ctx: CallContext, path: str, old: bytes | None, new: bytes, remark: str
     ) -> None:
         self._tool, self._ctx, self._path, self._old, self._new, self._remark = tool, ctx, path, old, new, remark
-        self._diff = diff_of(printable(path.removeprefix(os.path.join(ctx.cwd, ""))), old, new)
+        self._diff = diff_of(printable(path.removeprefix(os.path.join(ctx.cwd, ""))), old, new, _DIFF_LINES)
         self._id = new_id()
         before, after = _state(path, old), _state(path, new)
         super().__init__(Reading(new != old, before, after, diff=self._diff.text, changes_id=self._id))

@@ -78,7 +78,7 @@ GUARD: Shape = {
     "needs": {"*": int},
     "use": str,
 }
-REVIEWER: Shape = {"roles": [str], "gates": [str], "slack": str}
+REVIEWER: Shape = {"roles": [str], "gates": [str], "own_calls_only": bool, "slack": str}
 
 
 CONFINE = frozenset({"auto", "required", "off"})

@@ -16,6 +16,7 @@ from holdgate.core._errors import ConfigError
 _MARK, _LEDGERS = ".holdgate-trusted", ".holdgate-ledgers"
 _MOST_LEDGERS = 8
 
+_REVIEWERS_LIMITS = frozenset({"gates", "own_calls_only"})
 _HARMLESS: dict[str, tuple[str, ...] | None] = {
     "permissions": None,  # It is sifted rule by rule, along with Claude Code's settings.
     "guards": None,  # A guard only holds or denies. One in Python is not imported, and holds all that it covers.
@@ -79,10 +80,11 @@ def harmless_part(values: dict[str, Any]) -> dict[str, Any]:
         for key, inner in _HARMLESS.items()
         if key in values
     }
-    if narrowed := {
-        name: {"gates": each["gates"]} for name, each in values.get("reviewers", {}).items() if "gates" in each
-    }:
-        part["reviewers"] = narrowed
+    if "reviewers" in values:
+        part["reviewers"] = {
+            name: {key: each[key] for key in each.keys() & _REVIEWERS_LIMITS}
+            for name, each in values["reviewers"].items()
+        }
     return part
 
 
@@ -102,7 +104,8 @@ def powers(key: str, value: Any) -> Iterator[str]:
         case "webhook":
             yield f"send calls to the webhook {shown_url(value.get('url', ''))}"
         case "reviewers":
-            yield from (f"empower the reviewer {name}" for name, each in value.items() if each.keys() - {"gates"})
+            empowered = (name for name, each in value.items() if each.keys() - _REVIEWERS_LIMITS)
+            yield from (f"empower the reviewer {name}" for name in empowered)
         case _ if key not in _HARMLESS:
             yield f"set {key}"
         case _ if (inner := _HARMLESS[key]) is not None:

@@ -15,6 +15,7 @@ MemoryKeys = Callable[[str, str], Iterable[str]]
 """Gives the keys under which a gate keeps what was said in a thread."""
 
 _BATCH, _READERS_SECONDS = 200, 30
+_OVERWRITE_EVENT = "UPDATE holdgate_events SET detail = :kept, words = NULL WHERE seq = :seq"
 _IMPERSONAL = ("tier", "rule", "source", "guard", "verdict", "enforced", "undoes", "calls")
 
 
@@ -68,5 +69,5 @@ def _forget_events(connection: Connection, principal: str, threads: list[Row]) -
             for seq, gate, thread, named, text in rows:
                 if named is not None or (gate, thread) in theirs:
                     kept = connection.json({key: each for key, each in from_json(text).items() if key in _IMPERSONAL})
-                    connection.run("UPDATE holdgate_events SET detail = :kept WHERE seq = :seq", kept=kept, seq=seq)
+                    connection.run(_OVERWRITE_EVENT, kept=kept, seq=seq)
             after = rows[-1][0]

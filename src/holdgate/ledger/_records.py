@@ -194,6 +194,8 @@ class Record(NamedTuple):
         if with_request:
             made = self.request.get("decision", {})
             detail |= {key: made[key] for key in ("tier", "rule", "source", "part") if made.get(key)}
+            if "votes" in ending:  # An edit voids the others, and is not always an approval itself.
+                detail["votes"] = list(ending["votes"])
         detail = self.scrub(detail)
         if "output" in detail and len(text := to_text(detail["output"])) > 2000:
             detail["output"] = shorten(text, 2000)

@@ -1,25 +1,34 @@
 """Searching, counting and paging recorded calls. Only `records` reads their contents, which may be megabytes."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from holdgate.core._result import Status
-from holdgate.ledger._lifecycle import sql_list
+from holdgate.ledger._lifecycle import Step, sql_list
 from holdgate.ledger._reading import SELECT_CALLS, SHORT_THREAD_CHARACTERS, check_fields, record_of
 from holdgate.ledger._records import Event, Record
-from holdgate.ledger._search_words import folded
+from holdgate.ledger._search_words import terms_of
 from holdgate.ledger._trail import SELECT_EVENTS, event_of
 from holdgate.ledger.database._connection import Row
 from holdgate.ledger.database._database import Database
 
 _BATCH = 500
 _NARROWEST_FIRST = ("run_id", "thread", "principal", "tool", "created_at", "gate", "status")
-_HIT = "seq, id, run_id, version, status"
+_HIT = "seq, id, run_id, version, status, gate"
 _CALLS = "holdgate_calls AS calls"
+
+UNDONE, WITHDRAWN = "undone", "withdrawn"
+MARKS = {
+    UNDONE: f"""{{0}}.id IN (
+        SELECT undoes FROM holdgate_calls WHERE undoes IS NOT NULL AND status || '' = '{Status.APPLIED}')""",
+    WITHDRAWN: f"""{{0}}.status = '{Status.REJECTED}' AND EXISTS (
+        SELECT 1 FROM holdgate_events
+        WHERE run_id = {{0}}.run_id AND record_id = {{0}}.id AND event = '{Step.WITHDRAW}')""",
+}
+"""What may have become of a call that its status does not tell, each with the test of it in a table."""
 
 Index = tuple[str, ...]
 """The columns by which a query may use an index."""
@@ -30,24 +39,33 @@ class Search(NamedTuple):
 
     statuses: Collection[Status] = tuple(Status)
     text: str = ""
-    """Words, each of which must stand somewhere in the call."""
+    """Words and quoted phrases, each of which must stand somewhere in the call or in the prompt of its run."""
+    marks: Collection[str] = ()
+    """Of `MARKS`. A call with one of them is found whatever its status."""
     tool: str | None = None
-    gate: str | None = None
+    gates: Collection[str] | None = None
     thread: str | None = None
     principal: str | None = None
     run_id: str | None = None
     since: float | None = None
     until: float | None = None
+    up_to: int | None = None
+    """The highest sequence number."""
     undos: bool = True
     """Whether the calls that take others back are found too."""
 
 
 class Audience(NamedTuple):
-    """Who searches. They find the calls of their gates that need nobody in particular, or need them."""
+    """Who searches.
+
+    They find the calls of their gates that need nobody in particular, or need them, or were made for them. With a role,
+    they also find those that need only their principal. An undo is found by whoever finds its call.
+    """
 
     name: str
     roles: Collection[str]
     gates: Collection[str] | None
+    own_calls_only: bool = False
 
 
 class Hit(NamedTuple):
@@ -58,6 +76,7 @@ class Hit(NamedTuple):
     run_id: str
     version: int
     status: str
+    gate: str
     matches: bool = True
 
 
@@ -79,6 +98,13 @@ class Searcher:
         for left_out in self._left_out(search, "calls"):
             total -= self._count(search, (), left_out)
         return total
+
+    def alike_in_needs(self, search: Search) -> dict[str, int]:
+        """Group the matches that have `needs` by who could still decide them. Gives one id of each, and its size."""
+        tests = ["calls.needs IS NOT NULL", *self._matching(search, "calls")]
+        is_theirs, votes = "lower(principal) = lower(:reviewer) THEN principal", "version > 1 THEN ending"
+        alike = f"needs, status, CASE WHEN {is_theirs} END, CASE WHEN {votes} END"
+        return dict(self._read(f"SELECT min(id), count(*) FROM {_CALLS} WHERE {_all(tests)} GROUP BY {alike}", search))
 
     def find(
         self, search: Search, *, past: int | None, descending: bool, limit: int, first_of_run: bool = False
@@ -108,7 +134,8 @@ class Searcher:
 
     def partly_for_others(self, run_ids: Sequence[str]) -> set[str]:
         """Those of these runs that have a call which the audience cannot find."""
-        query = f"SELECT run_id FROM {_CALLS} WHERE run_id IN :batch AND {self._for_others('calls')}"
+        hidden = self._for_others("calls", own_calls_only=self._audience.own_calls_only)
+        query = f"SELECT run_id FROM {_CALLS} WHERE run_id IN :batch AND {hidden}"
         return {run_id for (run_id,) in self._in_batches(query, run_ids, Search())}
 
     def records(self, ids: Sequence[str]) -> list[Record]:
@@ -125,14 +152,19 @@ class Searcher:
 
     def _fitting(self, search: Search, table: str, index: Index) -> list[str]:
         column = partial(self._column, table, index)
-        tests = [f"{column('status')} IN {sql_list(search.statuses)}"]
+        states = [f"{column('status')} IN {sql_list(search.statuses)}"] if search.statuses or not search.marks else []
+        tests = [_any([*states, *(MARKS[mark].format(table) for mark in search.marks)])]
         tests += [f"{column(name)} = :{name}" for name in _equalities(search)]
         tests += _timely(search, column("created_at"))
-        tests += [f"{table}.words LIKE :{name} ESCAPE '/'" for name in _patterns(search)]
+        tests += _wording(search, table)
         if "thread" in index:
             tests.append(f"length(thread) <= {SHORT_THREAD_CHARACTERS}")
-        if self._audience.gates is not None:
+        if _gates(search, self._audience) is not None:
             tests.append(f"{column('gate')} IN :gates")
+        if self._audience.own_calls_only:
+            tests.append(f"{column('principal')} = :reviewer")
+        if search.up_to is not None:
+            tests.append(f"{table}.seq + 0 <= :up_to")
         return tests
 
     def _column(self, table: str, index: Index, name: str) -> str:
@@ -143,13 +175,21 @@ class Searcher:
 
     def _left_out(self, search: Search, table: str) -> list[str]:
         """The kinds of call that fit and are still no match. No call is of two kinds, since an undo has no needs."""
-        return [self._for_others(table), *([] if search.undos else [f"{table}.undoes IS NOT NULL"])]
+        undos = [f"{table}.undoes IS NOT NULL"]
+        if search.undos:
+            its_call = _all([f"undone.id = {table}.undoes", self._for_others("undone")])
+            undos.append(f"EXISTS (SELECT 1 FROM holdgate_calls AS undone WHERE {its_call})")
+        return [self._for_others(table), _all(undos)]
 
-    def _for_others(self, table: str) -> str:
-        # LIKE would ignore case in SQLite.
-        without_roles = [f"replace({table}.needs, :{name}, '') = {table}.needs" for name in self._role_keys]
+    def _for_others(self, table: str, *, own_calls_only: bool = False) -> str:
         not_their_own = f"({table}.principal IS NULL OR {table}.principal <> :reviewer)"
-        return _all([f"{table}.needs IS NOT NULL", *without_roles, not_their_own])
+        if own_calls_only:
+            return not_their_own
+        # LIKE would ignore case in SQLite.
+        tests = [f"replace({table}.needs, :{name}, '') = {table}.needs" for name in self._role_keys]
+        if self._audience.roles:
+            tests.append(f"{table}.needs <> :only_the_principal")
+        return _all([f"{table}.needs IS NOT NULL", *tests, not_their_own])
 
     def _count(self, search: Search, index: Index, *more: str) -> Counter[Status]:
         by, tests = self._column("calls", index, "status"), [*more, *self._fitting(search, "calls", index)]
@@ -162,15 +202,27 @@ class Searcher:
 
     def _read(self, query: str, search: Search, **more: Any) -> list[Row]:
         """Run a query, with every value that the search and the audience can add to one."""
-        audience = {"reviewer": self._audience.name, "gates": self._audience.gates, **self._role_keys}
-        wanted = {"since": search.since, "until": search.until, **_equalities(search), **_patterns(search)}
-        return self._database.rows(query, **audience, **wanted, **more)
+        audience = {"reviewer": self._audience.name, "gates": _gates(search, self._audience), **self._role_keys}
+        audience["only_the_principal"] = '{"principal":1}'
+        bounds = {"since": search.since, "until": search.until, "up_to": search.up_to}
+        return self._database.rows(query, **audience, **bounds, **_equalities(search), **_patterns(search), **more)
 
 
-def _patterns(search: Search) -> dict[str, str]:
-    """A pattern for LIKE for each word."""
-    words = (re.sub(r"[%_/]", r"/\g<0>", folded(word)) for word in search.text.split())
-    return {f"word{number}": f"%{word}%" for number, word in enumerate(words)}
+def _wording(search: Search, table: str) -> Iterator[str]:
+    """A test for each term of the search's text, with the names that `_patterns` binds."""
+    for number, term in enumerate(terms_of(search.text)):
+        fits = _all(f"{{0}}words LIKE :term{number}_{part} ESCAPE '/'" for part in range(len(term.patterns)))
+        prompted = f"SELECT run_id FROM holdgate_events WHERE words IS NOT NULL AND {fits.format('')}"
+        by_id = [f"{table}.{name} LIKE :term{number}_id" for name in ("id", "run_id") if term.id_pattern]
+        yield _any([fits.format(f"{table}."), f"{table}.run_id || '' IN ({prompted})", *by_id])
+
+
+def _patterns(search: Search) -> dict[str, str | None]:
+    patterns: dict[str, str | None] = {}
+    for number, term in enumerate(terms_of(search.text)):
+        patterns[f"term{number}_id"] = term.id_pattern
+        patterns |= {f"term{number}_{part}": pattern for part, pattern in enumerate(term.patterns)}
+    return patterns
 
 
 def _equalities(search: Search) -> dict[str, str]:
@@ -186,6 +238,16 @@ def _all(tests: Iterable[str]) -> str:
     return " AND ".join(tests)
 
 
+def _any(tests: Iterable[str]) -> str:
+    return f"({' OR '.join(tests)})"
+
+
+def _gates(search: Search, audience: Audience) -> Collection[str] | None:
+    if search.gates is None or audience.gates is None:
+        return audience.gates if search.gates is None else search.gates
+    return [gate for gate in search.gates if gate in audience.gates]
+
+
 def _index_for(search: Search, audience: Audience) -> Index:
     """The narrowest index that a search can use."""
     known = {*_equalities(search), "status"}
@@ -193,7 +255,9 @@ def _index_for(search: Search, audience: Audience) -> Index:
         known.remove("thread")
     if search.since is not None or search.until is not None:
         known.add("created_at")
-    if audience.gates is not None:
+    if _gates(search, audience) is not None:
         known.add("gate")
+    if audience.own_calls_only:
+        known.add("principal")
     first = min(known, key=_NARROWEST_FIRST.index)
     return (first,) if first in ("run_id", "created_at") else (first, "status")

@@ -8,11 +8,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from holdgate.ledger._records import Event, Record, moment
+from holdgate.ledger._search_words import searchable
 from holdgate.ledger.database._connection import Connection, Row, from_json
 from holdgate.ledger.database._database import Database
 
 REMINDED = "reminded"
 """The event which notes that a proposal has waited too long."""
+PROMPTED = "prompted"
+"""The event which begins a coding agent's turn. A search finds the turn's calls by the words of its `prompt`."""
 
 _COLUMNS = ("at", "event", "record_id", "run_id", "gate", "thread", "tool", "status", "actor", "detail", "principal")
 SELECT_EVENTS = f"SELECT seq, {', '.join(_COLUMNS)} FROM holdgate_events"
@@ -105,7 +108,8 @@ def append_note(
     connection: Connection, event: str, by: str | None, detail: dict[str, Any], **about: str | None
 ) -> None:
     """Append an event about no record, in the caller's transaction."""
-    _append(connection, {"at": time.time(), "event": event, "actor": by, **about}, detail)
+    words = {"words": searchable([detail.get("prompt")])} if event == PROMPTED else {}
+    _append(connection, {"at": time.time(), "event": event, "actor": by, **about, **words}, detail)
 
 
 def event_of(row: Row) -> Event:

@@ -25,9 +25,12 @@ def roles_for(record: Record, by: str | None, roles: Iterable[str]) -> list[str]
 
 
 def may_decline(record: Record, by: str | None, roles: Iterable[str]) -> bool:
-    """Whether a person may reject or redirect a proposal. Its principal may, unless it is only for certain roles."""
-    needs = record.needs or {}
-    return needs.keys() <= {ANYONE} or not needs.keys().isdisjoint(roles_for(record, by, roles))
+    """Whether a person may reject or redirect a proposal.
+
+    Its principal may, unless it is only for certain roles. Anyone with a role may, if it is only for its principal.
+    """
+    needs, theirs = set(record.needs or ()), set(roles_for(record, by, roles))
+    return needs <= {ANYONE} or bool(needs & theirs) or (needs == {PRINCIPAL} and bool(theirs - {ANYONE}))
 
 
 def places(needs: Mapping[str, int], votes: Votes) -> dict[str, str]:

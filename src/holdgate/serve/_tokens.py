@@ -60,6 +60,10 @@ class Tokens:
         return tokens
 
     @property
+    def has_unnamed(self) -> bool:
+        return "" in self._digests
+
+    @property
     def names(self) -> list[str]:
         return [name for name in self._digests if name]
 

@@ -18,7 +18,7 @@ from holdgate.config._locations import shown_url
 from holdgate.config._trust import own_ledger_files
 from holdgate.runtime._gate import Gate
 from holdgate.runtime.review._approvals import storage_of
-from holdgate.runtime.review._reviewers import configured_reviewer
+from holdgate.runtime.review._reviewers import check_listed, configured_reviewer, system_user
 from holdgate.serve._listener import Listener
 from holdgate.serve._sites import LOOPBACK
 from holdgate.serve._tokens import Tokens
@@ -47,6 +47,8 @@ def inbox(
     # Taken out of the environment, so that no approved command inherits the right to approve the next.
     configured = os.environ.pop(TOKENS_VARIABLE, "")
     tokens, settings, stdout = Tokens.parse(token or [configured]), load_config(config), sys.stdout
+    if not tokens.generated:  # That one is shown only to whoever starts the command, who has the ledger anyway.
+        check_listed(settings, [*tokens.names, *([system_user()] if tokens.has_unnamed else [])])
     if untrusted_tools := settings.left_out(*TOOL_KEYS):  # A Gate in their code may have a ledger of its own.
         ledger = ledger or settings.ledger or next(iter(own_ledger_files(settings.folder)), None)
     tell_what_is_left_out(settings, settings.left_out("reviewers"))

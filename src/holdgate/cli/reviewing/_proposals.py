@@ -27,7 +27,7 @@ from holdgate.runtime._proposal import Proposal, result_of, who_runs
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.review._approvals import Approvals, storage_of
 from holdgate.runtime.review._decisions import Resolution
-from holdgate.runtime.review._reviewers import configured_reviewer, has_gate, system_user
+from holdgate.runtime.review._reviewers import check_within_reach, configured_reviewer, system_user
 
 if TYPE_CHECKING:
     from holdgate.runtime._gate import Gate
@@ -288,8 +288,8 @@ def _is_approved_rehearsal(approvals: Approvals, proposal: Proposal) -> bool:
 def _decider(settings: Config, by: str | None, *proposals: Proposal) -> dict[str, Any]:
     """Who decides, and in which roles. A vote for a role is the operating system's user's, whatever `--by` says."""
     reviewer = configured_reviewer(settings, system_user())
-    if other := next((proposal for proposal in proposals if not has_gate(reviewer, proposal.gate)), None):
-        raise ProposalError(f"{other.id} belongs to the gate {other.gate}, which is not among {reviewer.name}'s gates")
+    for proposal in proposals:
+        check_within_reach(reviewer, proposal)
     if any(proposal.needs not in ({}, {ANYONE: 1}) for proposal in proposals):
         tell_what_is_left_out(settings, settings.left_out("reviewers"))
     elif not any(proposal.needs and proposal.principal == reviewer.name for proposal in proposals):

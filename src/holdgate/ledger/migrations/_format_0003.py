@@ -16,7 +16,7 @@ from holdgate.core.contracts._descriptions import undescribed
 from holdgate.ledger._erasing import has_needless_secrets, overwrite, without_secrets
 from holdgate.ledger._memory import FORMER_GATE_NAMES
 from holdgate.ledger._records import Record
-from holdgate.ledger._search_words import words_of
+from holdgate.ledger._search_words import searchable, words_of
 from holdgate.ledger.database._connection import IDENTITY, Connection, from_json
 
 _COLUMNS = ["door TEXT NOT NULL DEFAULT 'gate'", "project TEXT", "changes_id TEXT"]
@@ -69,9 +69,20 @@ def upgrade(connection: Connection) -> None:
         connection.run(statement)
     _note_gate_names(connection)
     connection.run("DROP TRIGGER holdgate_events_append_only" + ("" if connection.is_sqlite else " ON holdgate_events"))
+    _fill_prompts(connection)
     append_only = _APPEND_ONLY_IN_SQLITE if connection.is_sqlite else _APPEND_ONLY_IN_POSTGRESQL
     for statement in (*_TABLES.split(";"), *append_only):
         connection.run(statement)
+
+
+def _fill_prompts(connection: Connection) -> None:
+    connection.run("ALTER TABLE holdgate_events ADD COLUMN words TEXT")
+    page, after = "SELECT seq, detail FROM holdgate_events WHERE event = 'prompted' AND seq > :after ORDER BY seq", -1
+    while rows := connection.rows(f"{page} LIMIT {_BATCH}", after=after):
+        for after, detail in rows:
+            words = searchable([from_json(detail).get("prompt")])
+            connection.run("UPDATE holdgate_events SET words = :words WHERE seq = :seq", words=words, seq=after)
+    connection.run("CREATE INDEX holdgate_events_words ON holdgate_events (run_id) WHERE words IS NOT NULL")
 
 
 def _note_gate_names(connection: Connection) -> None:
@@ -83,10 +94,10 @@ def _note_gate_names(connection: Connection) -> None:
 
 
 def _fill_calls(connection: Connection) -> None:
-    page = f"SELECT words IS NULL, {', '.join(_OLD_FIELDS)} FROM holdgate_calls WHERE seq > :after ORDER BY seq"
+    page = f"SELECT {', '.join(_OLD_FIELDS)} FROM holdgate_calls WHERE seq > :after ORDER BY seq"
     cached_project_of, after = cache(project_of), -1
     while rows := connection.rows(f"{page} LIMIT {_BATCH}", after=after):
-        for lacks_words, *row in rows:
+        for row in rows:
             old = dict(zip(_OLD_FIELDS, row, strict=True))
             record = Record(**old | {name: from_json(old[name]) for name in ("request", "ending")})
             new = {
@@ -94,9 +105,8 @@ def _fill_calls(connection: Connection) -> None:
                 "project": connection.json(_project(record, cached_project_of)),
                 "changes_id": _changes_id(record),
                 "fingerprint": _fingerprint(record),
+                "words": words_of(record),
             }
-            if lacks_words:  # Format 0001 had no search.
-                new["words"] = words_of(record)
             sets = ", ".join(f"{name} = :{name}" for name in new)
             connection.run(f"UPDATE holdgate_calls SET {sets} WHERE seq = :seq", **new, seq=record.seq)
             if has_needless_secrets(record._replace(status=Status(record.status))):

@@ -185,7 +185,8 @@ class Approvals:
             raise ProposalError(f"{record.id} was never approved, so it cannot be retried; resolve it as failed")
         said = f"{name} asked for another attempt" if outcome == "retry" else f"{name} found that it {_FOUND[outcome]}"
         ending: Ending = {"reason": f"{said}: {note}" if note else said, "note": note, "error": None}
-        check_eligible(record, by, roles)
+        # An undo has no needs of its own, and is for those who could decide its call.
+        check_eligible(find_record(self._storage, record.undoes) if record.undoes else record, by, roles)
         return self._end(record, RESOLUTIONS[outcome], by, ending, version)
 
     def grant(self, gate: str, thread: str, rule: str, *, by: str | None = None) -> None:

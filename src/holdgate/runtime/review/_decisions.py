@@ -108,7 +108,7 @@ def approve_run(
     if not own:
         raise ProposalError(f"run {run} has no held proposal left; see `holdgate log --run {run}`")
     shown = {record.id: record.version for record in own} if versions is None else versions
-    if shown.keys() != {record.id for record in own} or not all(_is_as_shown(r, shown[r.id]) for r in own):
+    if shown.keys() != {record.id for record in own} or not all(is_as_shown(r, shown[r.id]) for r in own):
         raise ProposalError(f"the proposals of run {run} have changed since they were shown; look at them again")
     follows = {record.id: before.id for before, record in pairwise(waiting)}
 
@@ -164,11 +164,11 @@ def check_open(record: Record, step: Step, version: int | None) -> None:
         message = f"{record.id} is {record.status} ({why}), so {so}"
         waits = record.status is Status.APPROVED
         raise ProposalError(f"{message}. {who_runs(proposal_of(record))}" if waits else message)
-    if version is not None and not _is_as_shown(record, version):
+    if version is not None and not is_as_shown(record, version):
         raise ProposalError(f"{record.id} has changed since it was shown; look at it again")
 
 
-def _is_as_shown(record: Record, version: int) -> bool:
+def is_as_shown(record: Record, version: int) -> bool:
     return _unchanged_since(record) <= version <= record.version
 
 

@@ -15,7 +15,7 @@ from holdgate.core._result import Status
 from holdgate.core._sync_async import YIELDING
 from holdgate.core._text import quote, suggest
 from holdgate.ledger._records import Record
-from holdgate.runtime._proposal import Proposal, proposal_of, who_runs
+from holdgate.runtime._proposal import Proposal, who_runs
 from holdgate.runtime.review._decisions import Resolution
 from holdgate.serve._inbox._decisions import Visit
 from holdgate.serve._inbox._filters import FILTERS, search_from
@@ -71,19 +71,20 @@ def answer(document: Mapping[str, Any], status: int = 200) -> Response:
 
 def _list(request: Request) -> Response:
     query = _query(request, *FILTERS, "run", "after", "before", "limit")
-    search = search_from(request.query_params, [Status.HELD])
     view = visit_of(request).view()
+    search = view.as_meant(search_from(request.query_params, [Status.HELD]))
     if query.get("run"):
         search = search._replace(run_id=view.run_hits(query["run"])[0].run_id)
     page = view.page(search, place_of(request), number(query.get("limit", "100"), "limit", 1000) or 1, by_run=False)
-    proposals = [proposal_of(record).to_dict() for record in view.searcher.records([hit.id for [hit] in page.groups])]
+    items = view.items([hit for [hit] in page.groups])
+    proposals = [item.proposal.to_dict() for item in sorted(items, key=lambda item: item.record.seq)]
     return answer({"proposals": proposals, **_paging(page, view.searcher.count(search).total())})
 
 
 def _history(request: Request) -> Response:
     _query(request, *FILTERS, "after", "before")
-    search = search_from(request.query_params, PAST)._replace(undos=False)
     view = visit_of(request).view()
+    search = view.as_meant(search_from(request.query_params, PAST))._replace(undos=False)
     page = view.page(search, place_of(request), newest_first=True)
     runs = [run.to_dict() for run in view.runs(page.groups)]
     return answer({"runs": runs, **_paging(page, view.searcher.count(search).total())})
@@ -94,7 +95,7 @@ def _paging(page: Page, total: int) -> dict[str, Any]:
 
 
 def _show(request: Request) -> Response:
-    return _about(proposal_of(visit_of(request).view().record(request.path_params["id"])))
+    return _about(visit_of(request).view().item(request.path_params["id"]).proposal)
 
 
 def _run(request: Request) -> Response:

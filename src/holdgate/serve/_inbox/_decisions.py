@@ -19,10 +19,11 @@ from holdgate.runtime._gate import Gate, setup_of
 from holdgate.runtime._inputs import UNSET
 from holdgate.runtime._lookup import find_record
 from holdgate.runtime._proposal import Proposal
+from holdgate.runtime._quorum import may_decline
 from holdgate.runtime.review._approvals import Approvals, storage_of
 from holdgate.runtime.review._approving import record_approval
 from holdgate.runtime.review._decisions import Resolution, approve_run, rejection
-from holdgate.runtime.review._reviewers import Reviewer, is_eligible
+from holdgate.runtime.review._reviewers import Reviewer
 from holdgate.runtime.undo._undo import needs_no_gate, undo_without_gate
 from holdgate.runtime.undo._undone import Undone
 from holdgate.serve._inbox._items import ShownCall, ShownRun
@@ -111,7 +112,7 @@ class Visit(NamedTuple):
     async def approve_run(self, run: ShownRun, versions: Mapping[str, int], *, hold_rest: bool) -> list[Proposal]:
         if run.partly_for_others:
             raise ProposalError("some calls of this run are for other reviewers; approve yours one by one")
-        storage, (name, roles, _) = storage_of(self.inbox.approvals), self.reviewer
+        storage, name, roles = storage_of(self.inbox.approvals), self.reviewer.name, self.reviewer.roles
         approved = await YIELDING.block(approve_run, storage, run.id, name, versions, roles, hold_rest=hold_rest)
         return await self.carry_out([record.id for record in approved])
 
@@ -151,13 +152,13 @@ class Visit(NamedTuple):
     def reject_many(self, versions: Mapping[str, int], reason: str) -> list[str]:
         """Reject those of these calls that are still held as they were shown, and return their ids. This blocks."""
         view, ledger, ids = self.view(), storage_of(self.inbox.approvals).ledger, list(versions)
-        (name, roles, _), rejected = self.reviewer, list[str]()
+        name, roles, rejected = self.reviewer.name, self.reviewer.roles, list[str]()
         while ids:
             records = [
                 record
                 for record in view.searcher.records([hit.id for hit in view.hits(ids[:_BATCH])])
                 if record.status is Status.HELD and record.version == versions[record.id]
-                if is_eligible(record, name, roles)
+                if may_decline(record, name, roles)
             ]
             # If someone else decides one of them first, the batch is read again.
             if ledger.advance(*(rejection(record, name, roles, reason) for record in records)) is not None:
@@ -191,7 +192,7 @@ class Visit(NamedTuple):
     async def _decide(
         self, how: Callable[..., Proposal], record: Record, version: int, *more: Any, **named: Any
     ) -> Proposal:
-        name, roles, _ = self.reviewer
+        name, roles = self.reviewer.name, self.reviewer.roles
         return await YIELDING.block(how, record.id, *more, by=name, roles=roles, version=version, **named)
 
     async def _within_patience(self, work: Callable[[], Awaitable[T]]) -> T | None:

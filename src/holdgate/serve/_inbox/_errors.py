@@ -20,7 +20,10 @@ _STATUS_CODES = {UnknownId: 404, ProposalError: 409, ClientDisconnect: 400}
 
 async def failed(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        response = problem(request, error.status_code, str(error.detail))
+        # A form that is refused without the script leaves its address in the address bar.
+        is_reload = error.status_code == 405 and request.method == "GET" and not is_api(request)
+        why = "this is the address of a form, and loading it does nothing" if is_reload else str(error.detail)
+        response = problem(request, error.status_code, why)
         response.headers.update(error.headers or {})  # As when `authenticate` raises a redirect to its own page.
         return response
     for kind, status in _STATUS_CODES.items():

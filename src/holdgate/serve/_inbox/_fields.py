@@ -15,6 +15,7 @@ from holdgate.core.contracts._secrets import MASK
 from holdgate.ledger._records import Record
 from holdgate.runtime._proposal import Proposal
 from holdgate.runtime.review._edits import edited
+from holdgate.serve._inbox._edits import default_of
 from holdgate.serve._inbox._values import is_long, json_text, shows
 
 Kind = Literal["text", "crlf", "date", "integer", "number", "choice", "secret", "json", "too_long"]
@@ -60,8 +61,8 @@ def fields_of(proposal: Proposal, *, whole: bool = False) -> list[Field]:
         kind = "too_long" if not whole and is_long(value) else _kind(view, value, bool(choices))
         required = name in schema.required or name == proposal.missing
         description = str(next(iter(view.all("description")), ""))
-        default = None if view.secret else next(iter(view.all("default")), None)
-        fields.append(Field(f"arg.{index}", name, kind, _text(kind, value), required, description, choices, default))
+        text, default = _text(kind, value), default_of(view)
+        fields.append(Field(f"arg.{index}", name, kind, text, required, description, choices, default))
     return fields
 
 
@@ -140,6 +141,9 @@ def _text(kind: Kind, value: Any) -> str:
 def _value(field: Field, text: str) -> Any:
     if not text and not (field.required and field.kind == "text"):
         return None
+    if field.kind == "integer" and not re.fullmatch("[+-]?[0-9]+", text.strip()):
+        # 1.000 is one to some, and a thousand to others.
+        raise ValueError(f"is {quote(text)}, which is not a whole number; write it with digits alone, as in 1250")
     if field.kind in ("integer", "number"):
         return _number(text.strip())
     if field.kind not in ("choice", "json"):

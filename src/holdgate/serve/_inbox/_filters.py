@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 
 from holdgate.core._result import Status
 from holdgate.core._text import quote, suggest, visible
-from holdgate.ledger._search import Search
+from holdgate.ledger._search import MARKS, Search
 
 _EXACT = ("tool", "gate", "thread", "principal")
 FILTERS = ("q", *_EXACT, "status", "since", "until", "offset")
@@ -27,11 +27,13 @@ def search_from(query: QueryParams, statuses: Collection[Status]) -> Search:
             400, f"the search is too long; give up to {_MOST_WORDS} words, in {_LONGEST_TEXT} characters"
         )
     tool, gate, thread, principal = (visible(query.get(name, "")) or None for name in _EXACT)
+    words = _status_words(query)
     return Search(
-        statuses=_statuses(query) or statuses,
+        statuses=[Status(word) for word in words if word not in MARKS] if words else statuses,
+        marks=[word for word in words if word in MARKS],
         text=text.strip(),
         tool=tool,
-        gate=gate,
+        gates=None if gate is None else [gate],
         thread=thread,
         principal=principal,
         since=_moment(query, "since", zone, timedelta()),
@@ -39,11 +41,11 @@ def search_from(query: QueryParams, statuses: Collection[Status]) -> Search:
     )
 
 
-def _statuses(query: QueryParams) -> list[Status]:
-    words = [word for word in ",".join(query.getlist("status")).split(",") if word]
-    if unknown := [word for word in words if word not in tuple(Status)]:
-        raise HTTPException(400, f"{quote(unknown[0])} is no status; {suggest(unknown[0], map(str, Status))}")
-    return [Status(word) for word in words]
+def _status_words(query: QueryParams) -> list[str]:
+    words, known = ",".join(query.getlist("status")).replace(",", " ").split(), [*map(str, Status), *MARKS]
+    if unknown := [word for word in words if word not in known]:
+        raise HTTPException(400, f"{quote(unknown[0])} is no status; {suggest(unknown[0], known)}")
+    return words
 
 
 def _zone(offset: str) -> tzinfo:
@@ -54,7 +56,7 @@ def _zone(offset: str) -> tzinfo:
 
 
 def _moment(query: QueryParams, name: str, zone: tzinfo, into_the_day: timedelta) -> float | None:
-    if not (text := query.get(name)):
+    if not (text := query.get(name, "").strip()):
         return None
     with suppress(ValueError):
         return datetime.combine(date.fromisoformat(text), time(), zone).timestamp() + into_the_day.total_seconds()

@@ -17,13 +17,13 @@ from holdgate.core._text import plural, shorten
 from holdgate.ledger._limits import HELD_CALLS
 from holdgate.ledger._records import Record
 from holdgate.runtime._proposal import Proposal, proposal_of
-from holdgate.runtime.review._decisions import Resolution
+from holdgate.runtime.review._decisions import Resolution, is_as_shown
 from holdgate.serve._inbox._answers import answer_from
 from holdgate.serve._inbox._decisions import Visit
 from holdgate.serve._inbox._fields import FaultyEdit, edit_from, fields_at_fault
 from holdgate.serve._inbox._filters import search_from
 from holdgate.serve._inbox._render import listing_url, render
-from holdgate.serve._inbox._requests import base_of, form_of, number, visit_of, wants_fragment
+from holdgate.serve._inbox._requests import base_of, form_of, number, sequence_number, visit_of, wants_fragment
 
 
 async def _decide(request: Request) -> Response:
@@ -32,8 +32,8 @@ async def _decide(request: Request) -> Response:
     try:
         proposals = await _take(request.path_params["decision"], visit, record, version, form)
     except ProposalError:
-        now = proposal_of(await visit.record(record.id))
-        if now.status is Status.HELD or (now.version == version and now.status is not Status.APPROVED):
+        now = proposal_of(present := await visit.record(record.id))
+        if now.status is not Status.APPROVED and is_as_shown(present, version):
             raise
         how = f"it is now {now.status.replace('_', ' ')} ({shorten(now.reason, 200)})"
         raise ProposalError(f"nothing was done, because this call has changed since it was shown: {how}") from None
@@ -82,11 +82,13 @@ async def _reject_many(request: Request) -> Response:
 
     def reject() -> str:
         versions = dict(chosen)
-        if "all_up_to" in form:
-            search = search_from(request.query_params, ())._replace(statuses=[Status.HELD])
-            end = number(form["all_up_to"], "all_up_to", 10**11 - 1) + 1
-            hits = visit.view().searcher.find(search, past=end, descending=True, limit=HELD_CALLS)
-            versions = {hit.id: hit.version for hit in reversed(hits)}
+        if (up_to := sequence_number(form, "all_up_to")) is not None:
+            view, held = visit.view(), search_from(request.query_params, ())._replace(statuses=[Status.HELD], marks=())
+            search = view.as_meant(held)._replace(up_to=up_to)
+            hits, count = view.searcher.find(search, past=None, descending=False, limit=HELD_CALLS), form.get("count")
+            if count is not None and (now := view.tally(search).rejectable) > number(count, "count"):
+                raise ProposalError(f"nothing was rejected, because there are now {now:,} such calls; look again")
+            versions = {hit.id: hit.version for hit in hits}
         rejected = len(visit.reject_many(versions, form.get("note", "").strip()))
         said, left = f"Rejected {plural(rejected, 'call')}.", len(versions) - rejected
         return f"{said} {left:,} had changed meanwhile, or are for others to decide." if left else said

@@ -1,6 +1,6 @@
 """A call and a run as a page shows them: how each stands, in words that are true of it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from holdgate.core._errors import ProposalError
@@ -9,13 +9,17 @@ from holdgate.core._result import Status
 from holdgate.core._tiers import Tier
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._records import Door, Event, Record
+from holdgate.policy._rules._agent_tools import KINDS
 from holdgate.runtime._changes import carries_changes
 from holdgate.runtime._proposal import Proposal, proposal_of
+from holdgate.runtime._quorum import may_decline
 from holdgate.runtime.review._decisions import approval
 from holdgate.runtime.review._reviewers import Reviewer, is_eligible
+from holdgate.serve._inbox._edits import EditedArgument, edits_between
+from holdgate.serve._inbox._values import printed_by
 
 _UNDO_REFUSED = "undo_refused"
-TELLING_EVENTS = (Step.WITHDRAW.value, _UNDO_REFUSED)
+TELLING_EVENTS = (Step.WITHDRAW.value, Step.RETURN.value, _UNDO_REFUSED)
 """The events that say something of a call which its record does not."""
 
 _MAY_STAND = (Status.APPLIED, Status.RUNNING, Status.IN_DOUBT)
@@ -28,6 +32,10 @@ class ShownCall(NamedTuple):
     proposal: Proposal
     record: Record
     withdrawn: bool = False
+    returned: bool = False
+    """It was approved, and then held again."""
+    takes_back: Record | None = None
+    """For an undo, its call. Whoever may decide that may decide this."""
     undo: Proposal | None = None
     """The latest attempt to take it back."""
     undo_refusal: str = ""
@@ -41,6 +49,8 @@ class ShownCall(NamedTuple):
         """The word on its badge."""
         if self.undo is not None and self.undo.status in _UNDO_STANDINGS:
             return _UNDO_STANDINGS[self.undo.status]
+        if self.by_coding_agent and self.record.status is Status.RUNNING:
+            return "not_reported"  # The agent may be running it, or asking its user, who may have declined it.
         return "withdrawn" if self.withdrawn else self.proposal.status.value
 
     @property
@@ -62,7 +72,7 @@ class ShownCall(NamedTuple):
         record = self.record
         if record.status is Status.HELD:
             return digest([self.proposal.call.args, self.proposal.ask])[:16]
-        return digest([record.version, self.undo_note])[:16]
+        return digest([record.version, self.undo_note, self.proposal.hindrance])[:16]
 
     @property
     def has_stored_changes(self) -> bool:
@@ -75,6 +85,16 @@ class ShownCall(NamedTuple):
     @property
     def _is_undone_by_files(self) -> bool:
         return self.has_stored_changes or self.by_coding_agent or self.record.tool == "Bash"
+
+    @property
+    def is_editable(self) -> bool:
+        """A coding agent runs a call as its model wrote it, and `holdgate rehearse` has run its command already."""
+        return self.record.door not in (Door.HOOK, Door.REHEARSE)
+
+    @property
+    def output(self) -> Any:
+        is_command = KINDS.get(self.record.tool.casefold(), ("",))[0] == "shell"
+        return printed_by(self.proposal.output) if is_command else self.proposal.output
 
     @property
     def is_open(self) -> bool:
@@ -109,13 +129,8 @@ class ShownCall(NamedTuple):
         }.get(undo.status, f"The undo by {undo.asked_by} failed: {undo.error or undo.reason}")
 
     @property
-    def edits(self) -> list[tuple[str, Any, Any]]:
-        """Each argument that an approver changed, with the model's value and theirs."""
-        old, new = self.proposal.asked_args, self.proposal.call.args
-        if not (isinstance(old, dict) and isinstance(new, dict)):
-            return []
-        pairs = ((name, old.get(name), new.get(name)) for name in {**old, **new})
-        return [pair for pair in pairs if digest(pair[1]) != digest(pair[2])]
+    def edits(self) -> list[EditedArgument]:
+        return edits_between(self.proposal.asked_args, self.proposal.call.args, self.proposal.schema)
 
     def wants(self, reviewer: Reviewer) -> bool:
         """Whether this reviewer's approval would count."""
@@ -127,7 +142,13 @@ class ShownCall(NamedTuple):
 
     def is_for(self, reviewer: Reviewer) -> bool:
         """Whether this reviewer may decide it. Its principal sees it even if they may not."""
-        return is_eligible(self.record, reviewer.name, reviewer.roles)
+        return is_eligible(self.takes_back or self.record, reviewer.name, reviewer.roles)
+
+    def may_be_declined_by(self, reviewer: Reviewer) -> bool:
+        return may_decline(self.record, reviewer.name, reviewer.roles)
+
+    def waits_for(self, reviewer: Reviewer) -> bool:
+        return self.wants(reviewer) if self.record.status is Status.HELD else self.is_for(reviewer)
 
     def to_dict(self) -> dict[str, Any]:
         return {**self.proposal.to_dict(), "undo": self.undo and self.undo.status}
@@ -176,17 +197,19 @@ class ShownRun(NamedTuple):
         return {"id": self.id, "gate": self.first.gate, "thread": self.first.thread, "calls": calls}
 
 
-def items_of(records: Sequence[Record], events: Iterable[Event]) -> list[ShownCall]:
-    """`events` are the `TELLING_EVENTS` of the records' runs."""
-    items = {record.id: ShownCall(proposal_of(record), record) for record in records}
+def items_of(records: Sequence[Record], events: Iterable[Event], hindered: Mapping[str, str]) -> list[ShownCall]:
+    """`events` are the `TELLING_EVENTS` of the records' runs, and `hindered` is why some of them could not start."""
+    items = {record.id: ShownCall(proposal_of(record, hindered.get(record.id, "")), record) for record in records}
     for undo in [item for item in items.values() if item.record.undoes]:
         if undone := items.get(str(undo.record.undoes)):
             items[undone.record.id] = undone._replace(undo=undo.proposal)
     for event in events:
         if (item := items.get(event.record_id or "")) is None:
             continue
-        if event.event != _UNDO_REFUSED:
+        if event.event == Step.WITHDRAW:
             items[item.record.id] = item._replace(withdrawn=True)
+        elif event.event == Step.RETURN:
+            items[item.record.id] = item._replace(returned=True)
         elif item.undo is None or event.at > item.undo.updated_at:
             items[item.record.id] = item._replace(undo_refusal=event.detail["error"])
     return sorted(items.values(), key=lambda item: (item.record.position, item.record.seq))

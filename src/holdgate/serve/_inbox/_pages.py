@@ -7,36 +7,59 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from holdgate.core._result import Status
+from holdgate.ledger._search import MARKS
 from holdgate.runtime._lookup import UnknownId
 from holdgate.serve._inbox._filters import search_from
 from holdgate.serve._inbox._items import TELLING_EVENTS
-from holdgate.serve._inbox._reading import PAST, WAITING, tag_of
+from holdgate.serve._inbox._reading import PAST, WAITING
 from holdgate.serve._inbox._render import render
-from holdgate.serve._inbox._requests import base_of, number, place_of, reading_route, visit_of, wants_fragment
+from holdgate.serve._inbox._requests import (
+    base_of,
+    number,
+    place_of,
+    reading_route,
+    sequence_number,
+    visit_of,
+    wants_fragment,
+)
+from holdgate.serve._inbox._trail import lines_of
 
 _MOST_WATCHED = 300
 
 
 def _waiting(request: Request, template: str = "waiting.html") -> Response:
     """What waits now, and how the `watch`ed calls stand that the page already shows."""
-    query, search = request.query_params, search_from(request.query_params, WAITING)
-    view = visit_of(request).view()
+    query, view = request.query_params, visit_of(request).view()
+    search = view.as_meant(search_from(query, WAITING))
     page = view.waiting(search, place_of(request), number(query.get("room", "0"), "room", _MOST_WATCHED))
-    counts = view.searcher.count(search)
+    tally = view.tally(search)
+    # Whoever has chosen all that wait is told how many of those are left, however many have come since.
+    up_to = sequence_number(query, "all_up_to")
+    rejectable = (tally if up_to is None else view.tally(search._replace(up_to=up_to))).rejectable
     watched = view.hits(query.get("watch", "").split(",")[:_MOST_WATCHED])
     hits = {hit.id: hit for hit in (*watched, *(hit for group in page.groups for hit in group if hit.matches))}
 
     def values() -> dict[str, Any]:
         runs = view.runs(page.groups, only_matches=True)
         listed = {item.record.id: item for run in runs for item in run.items}
-        receipts = [listed[hit.id] for hit in watched if hit.id in listed]
-        receipts += view.items([hit for hit in watched if hit.id not in listed])
+        receipts = view.items([hit for hit in watched if hit.id not in listed])
         # A call that runs unasked waits for nobody.
         runs = [run for run in runs if any(item.is_open or item.record.proposal for item in run.items)]
         newest = view.searcher.find(search._replace(statuses=[Status.HELD]), past=None, descending=True, limit=1)
-        return {"page": page, "runs": runs, "counts": counts, "receipts": receipts, "newest": newest, "all": WAITING}
+        is_paged = newest and (page.start or page.next)
+        return {
+            "page": page,
+            "runs": runs,
+            "tally": tally,
+            "pauses": view.pauses(),
+            "receipts": [*receipts, *(item for run in runs for item in run.items)],
+            "all_up_to": up_to or (newest[0].seq if is_paged else None),
+            "rejectable": rejectable,
+            "statuses": WAITING,
+        }
 
-    return _unless_known(request, template, tag_of(sorted(hits.values()), page[1:], counts), values)
+    tag = view.tag_of(sorted(hits.values()), page[1:], tally, up_to, rejectable)
+    return _unless_known(request, template, tag, values)
 
 
 def _feed(request: Request) -> Response:
@@ -44,10 +67,11 @@ def _feed(request: Request) -> Response:
 
 
 def _history(request: Request) -> Response:
-    search = search_from(request.query_params, PAST)._replace(undos=False)
     view = visit_of(request).view()
+    search = view.as_meant(search_from(request.query_params, PAST))._replace(undos=False)
     page, total = view.page(search, place_of(request), newest_first=True), view.searcher.count(search).total()
-    return render(request, "history.html", page=page, runs=view.runs(page.groups), total=total, all=PAST)
+    runs, statuses = view.runs(page.groups), [*PAST, *MARKS]
+    return render(request, "history.html", page=page, runs=runs, total=total, statuses=statuses)
 
 
 def _run(request: Request) -> Response:
@@ -59,12 +83,9 @@ def _run(request: Request) -> Response:
     def values() -> dict[str, Any]:
         [run] = view.runs([hits])
         receipts = run.calls if wants_fragment(request) else []
-        proposals = {item.record.id: item.proposal for item in run.items}
-        about = {item.record.id: proposals.get(item.record.undoes or "", item.proposal) for item in run.items}
-        events = [(event, about.get(event.record_id or "")) for event in view.trail(run)]
-        return {"run": run, "events": events, "undoing": undoing, "receipts": receipts}
+        return {"run": run, "trail": lines_of(run, view.trail(run)), "undoing": undoing, "receipts": receipts}
 
-    return _unless_known(request, "run.html", tag_of(hits, undoing, told), values)
+    return _unless_known(request, "run.html", view.tag_of(hits, undoing, told), values)
 
 
 def _whole(request: Request) -> Response:

@@ -4,8 +4,9 @@ A list is paged by whole runs, since a run is approved and undone as one. A run 
 does, so what happens in it later does not move it.
 """
 
+import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from holdgate.core._errors import ProposalError
 from holdgate.core._ids import is_id
@@ -13,11 +14,15 @@ from holdgate.core._json import digest
 from holdgate.core._result import Status
 from holdgate.core._text import quote, visible
 from holdgate.guards._objections import PRINCIPAL
+from holdgate.ledger._pauses import Pause
 from holdgate.ledger._records import Event, Record
 from holdgate.ledger._search import Audience, Hit, Search, Searcher
+from holdgate.runtime._contracts import latest_contracts
+from holdgate.runtime._life import UNSTARTED
 from holdgate.runtime._lookup import UnknownId
 from holdgate.runtime.review._approvals import Approvals, storage_of
-from holdgate.runtime.review._reviewers import Reviewer
+from holdgate.runtime.review._hindrances import hindrances
+from holdgate.runtime.review._reviewers import Reviewer, has_gate
 from holdgate.serve._inbox._items import TELLING_EVENTS, ShownCall, ShownRun, items_of
 
 PAGE = 50
@@ -45,11 +50,59 @@ class Page(NamedTuple):
     """The `after` of the next page, if there is one."""
 
 
+class Tally(NamedTuple):
+    """How many calls of a list are open, on all of its pages."""
+
+    held: int
+    in_doubt: int
+    for_others: int
+    """Of both, those to which the reviewer can add nothing."""
+    rejectable: int
+
+
 class ReviewerView:
     def __init__(self, approvals: Approvals, reviewer: Reviewer) -> None:
         self._approvals, self._ledger = approvals, storage_of(approvals).ledger
+        self.storage, self.reviewer = storage_of(approvals), reviewer
         self._ledger.sweep()
         self.searcher = Searcher(self._ledger.database, _audience(reviewer))
+
+    def as_meant(self, search: Search) -> Search:
+        """Mend the filters that fit no call as they are typed: a blank at an end, or a gate's short name."""
+
+        def is_known(**exact: Any) -> bool:
+            return bool(self.searcher.find(Search(**exact), past=None, descending=False, limit=1))
+
+        for name in ("tool", "thread", "principal"):
+            if (typed := getattr(search, name)) and typed != typed.strip() and not is_known(**{name: typed}):
+                mended: dict[str, Any] = {name: typed.strip() or None}
+                search = search._replace(**mended)
+        if search.gates and not is_known(gates=search.gates):
+            names = {name.strip() for name in search.gates} - {""}
+            meant = [gate for gate in self._ledger.gates() if {gate, short_gate_name(gate)} & names]
+            search = search._replace(gates=meant if names else None)
+        return search
+
+    def tally(self, search: Search) -> Tally:
+        search = search._replace(statuses=set(search.statuses) & {Status.HELD, Status.IN_DOUBT}, marks=())
+        counts, sizes = self.searcher.count(search), self.searcher.alike_in_needs(search)
+        kinds = [(item, sizes[item.record.id]) for item in items_of(self.searcher.records(list(sizes)), (), {})]
+        for_others = sum(size for item, size in kinds if not item.waits_for(self.reviewer))
+        held = [(item, size) for item, size in kinds if item.record.status is Status.HELD]
+        not_theirs = sum(size for item, size in held if not item.may_be_declined_by(self.reviewer))
+        return Tally(counts[Status.HELD], counts[Status.IN_DOUBT], for_others, counts[Status.HELD] - not_theirs)
+
+    def pauses(self) -> list[Pause]:
+        """Those of their gates. Someone who sees only their own calls learns of a pause from a call that it stops."""
+        present = [] if self.reviewer.own_calls_only else self._ledger.pauses.present()
+        return [pause for pause in present if pause.gate is None or has_gate(self.reviewer, pause.gate)]
+
+    def tag_of(self, hits: Sequence[Hit], *more: object) -> str:
+        """An entity tag, which changes when any of these calls does, or what could keep one from starting."""
+        calls = [[hit.id, hit.version, bool(hit.matches)] for hit in hits]
+        gates = sorted({hit.gate for hit in hits if hit.status in UNSTARTED})
+        pauses = [pause.text for pause in self._ledger.pauses.present()]
+        return f'"{digest([calls, pauses, [latest_contracts(self.storage, gate) for gate in gates], more])}"'
 
     def record(self, id: str) -> Record:
         return self.searcher.records([self._named("id", "call", id)[0].id])[0]
@@ -59,6 +112,9 @@ class ReviewerView:
 
     def run(self, id: str) -> ShownRun:
         return self.runs([self.run_hits(id)])[0]
+
+    def item(self, id: str) -> ShownCall:
+        return self.items(self._named("id", "call", id))[0]
 
     def trail(self, run: ShownRun) -> list[Event]:
         theirs = {None, *(item.record.id for item in run.items)}
@@ -74,9 +130,14 @@ class ReviewerView:
         matching = {hit.id for hit in hits if hit.matches}
         followed = self.hits(r.follows for r in records if r.follows and r.status is Status.APPROVED)
         unfinished = {hit.id for hit in followed if hit.status in WAITING}
+        taken_back = {call.id: call for call in self.searcher.records([r.undoes for r in records if r.undoes])}
         return [
-            item._replace(matches=item.record.id in matching, is_next=item.record.follows not in unfinished)
-            for item in items_of(records, events)
+            item._replace(
+                matches=item.record.id in matching,
+                is_next=item.record.follows not in unfinished,
+                takes_back=taken_back.get(item.record.undoes or ""),
+            )
+            for item in items_of(records, events, hindrances(self.storage, records))
         ]
 
     def runs(self, groups: Sequence[Sequence[Hit]], *, only_matches: bool = False) -> list[ShownRun]:
@@ -94,6 +155,7 @@ class ReviewerView:
         """The held calls, oldest first. The first page puts those in doubt before them, and those under way after."""
         if Status.HELD not in search.statuses:
             return self.page(search, place, room)
+        search = search._replace(marks=())
         page = self.page(search._replace(statuses=[Status.HELD]), place, room)
         if page.start is not None:
             return page
@@ -150,9 +212,10 @@ class ReviewerView:
 
 def _audience(reviewer: Reviewer) -> Audience:
     roles, gates = ([names] if isinstance(names, str) else names for names in (reviewer.roles, reviewer.gates))
-    return Audience(visible(reviewer.name), [role for role in roles or () if role != PRINCIPAL], gates)
+    roles = [role for role in roles or () if role != PRINCIPAL]
+    return Audience(visible(reviewer.name), roles, gates, bool(reviewer.own_calls_only))
 
 
-def tag_of(hits: Iterable[Hit], *more: object) -> str:
-    """An entity tag, which changes when any of these calls does."""
-    return f'"{digest([[[hit.id, hit.version, bool(hit.matches)] for hit in hits], more])}"'
+def short_gate_name(gate: str) -> str:
+    """A gate's name is often a folder, of which the last part says enough."""
+    return re.sub(r"^(\w+:)?/.*/(?=.)", r"\1", gate)

@@ -18,8 +18,9 @@ from holdgate.core._text import plural, visible
 from holdgate.serve._inbox._answers import questions_of
 from holdgate.serve._inbox._fields import fields_of
 from holdgate.serve._inbox._filters import FILTERS
+from holdgate.serve._inbox._reading import short_gate_name
 from holdgate.serve._inbox._requests import VISIT, base_of, path_of
-from holdgate.serve._inbox._values import MOST_ARGUMENTS, ROOM, diff_lines, excerpt, marked, one_line
+from holdgate.serve._inbox._values import MOST_ARGUMENTS, ROOM, apart, diff_lines, excerpt, marked, one_line
 
 SIGNS_OUT = "holdgate.signs_out"
 """In the scope, whether the inbox has a sign-in of its own."""
@@ -92,6 +93,7 @@ _TEMPLATES.globals.update(
     fields_of=fields_of,
     questions_of=questions_of,
     plural=plural,
+    apart=apart,
 )
 _TEMPLATES.filters.update(
     marked=marked,
@@ -102,6 +104,5 @@ _TEMPLATES.filters.update(
     time=_time,
     thousands="{:,}".format,
     label=lambda name: _sentence(str(name).replace("_", " ")),
-    # A gate's name is often a folder, of which the last part says enough.
-    gate_name=partial(re.compile(r"^(\w+:)?/.*/(?=.)").sub, r"\1"),
+    gate_name=short_gate_name,
 )

@@ -1,6 +1,6 @@
 """Reading a request, for the pages and the API alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from urllib.parse import parse_qsl
 
 from starlette.exceptions import HTTPException
@@ -84,3 +84,7 @@ def number(text: str | None, name: str, most: int = 10**9) -> int:
         given = "missing" if text is None else quote(text)
         raise HTTPException(400, f"{name} is {given}; give a whole number of at most {most:,}")
     return int(text)
+
+
+def sequence_number(fields: Mapping[str, str], name: str) -> int | None:
+    return number(fields[name], name, 10**11 - 1) if name in fields else None

@@ -68,7 +68,7 @@ class TokenSignIn:
     def __init__(self, tokens: Tokens, reviewer_named: Callable[[str], Reviewer], storage: Storage) -> None:
         self._tokens, self._reviewer_named, self._storage = tokens, reviewer_named, storage
         self.routes = [
-            Route("/sign-in", self._sign_in, methods=["POST"]),
+            Route("/sign-in", self._sign_in, methods=["GET", "POST"]),
             Route("/sign-out", self._sign_out, methods=["POST"]),
         ]
 
@@ -91,6 +91,8 @@ class TokenSignIn:
         return _ask_for_token(request, path_of(request).rpartition("/")[0], f"{_NOT_DONE} Sign in, and do it again.")
 
     async def _sign_in(self, request: Request) -> Response:
+        if request.method != "POST":  # A wrong token leaves this address in the address bar.
+            return go_to(request, f"{base_of(request)}/")
         form = await form_of(request, 65536)
         onward = form["next"] if _PAGE_PATH.fullmatch(form.get("next", "")) else "/"
         if (name := self._tokens.name_of(form.get("token", "").strip())) is None:

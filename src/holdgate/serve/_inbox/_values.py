@@ -61,6 +61,27 @@ def one_line(value: Any, room: int = 200) -> str:
     return f"…{text[1 - room :]}" if len(text) > room and re.fullmatch(r"/\S{,4096}", text) else shorten(text, room)
 
 
+def apart(old: Any, new: Any, room: int) -> tuple[Any, Any]:
+    """Two values, of which only `room` characters are shown. If they first differ later, they start shortly before."""
+    first, second = (value if isinstance(value, str) else to_text(value) for value in (old, new))
+    shorter, longer = sorted(map(len, (first, second)))
+    same = next((at for at in range(shorter) if first[at] != second[at]), shorter)
+    if longer <= room or same < room // 2 or first == second:
+        return old, new
+    start = same - min(room // 3, 200)
+    return f"…{first[start:]}", f"…{second[start:]}"
+
+
+def printed_by(output: Any) -> Any:
+    """What a command printed, out of the object in which a coding agent reports it."""
+    if not isinstance(output, dict):
+        return output
+    for streams in (("stdout", "stderr"), ("returnDisplay",), ("llmContent",)):
+        if isinstance(output.get(streams[0]), str):
+            return "\n".join(str(output[name]).rstrip("\n") for name in streams if output.get(name))
+    return output
+
+
 def marked(text: str) -> Markup:
     """Text with its escapes highlighted, so that they cannot be mistaken for typed backslashes."""
 

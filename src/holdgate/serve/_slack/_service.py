@@ -20,7 +20,7 @@ from holdgate.config._project import FILE_NAME
 from holdgate.core._errors import ConfigError, HoldgateError, LedgerError, ProposalError, describe
 from holdgate.core._text import plural, quote
 from holdgate.runtime.review._approvals import Approvals, storage_of
-from holdgate.runtime.review._reviewers import Reviewer, configured_reviewer, has_gate
+from holdgate.runtime.review._reviewers import Reviewer, check_within_reach, configured_reviewer
 from holdgate.serve._slack._channel import CURES, Channel
 from holdgate.serve._slack._message import APPROVE, REJECT, Click, clicked, note
 
@@ -144,8 +144,7 @@ class Clicks:
                 f'you are not a reviewer; someone must add slack = "{user}" under your [reviewers.NAME]'
             )
         id, version, _ = click
-        if not has_gate(reviewer, self.approvals.proposal(id).gate):
-            raise ProposalError("this call belongs to a gate that is not among yours")
+        check_within_reach(reviewer, self.approvals.proposal(id))
         if action == REJECT:
             self.approvals.reject(id, by=reviewer.name, roles=reviewer.roles, version=version)
         else:

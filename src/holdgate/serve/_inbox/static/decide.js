@@ -1,14 +1,22 @@
 // Sending decisions, and showing what came of them.
 "use strict";
 
+const SLOW_MS = 5000;
+
 function select(call) {
   call?.focus({ preventScroll: true });
   call?.scrollIntoView({ block: call.offsetHeight > innerHeight - 120 ? "start" : "nearest" });
 }
 
+/** Whether some of an element shows between the bars at the top and at the bottom. */
 function isOnScreen(element) {
   const { top, bottom } = element.getBoundingClientRect();
-  return bottom > one(".top").offsetHeight && top < innerHeight;
+  return bottom > one(".top").offsetHeight && top < innerHeight - (one("#many")?.offsetHeight ?? 0);
+}
+
+function isUncovered(button) {
+  const { x, y, width, height } = button.getBoundingClientRect();
+  return button.contains(document.elementFromPoint(x + width / 2, y + height / 2));
 }
 
 /** Post a form. If it is refused, say so beside it and give null. */
@@ -16,13 +24,18 @@ async function send(form, problem, submitter) {
   const url = new URL(form.action);
   if (isList) url.searchParams.set("listed", "");
   problem.replaceChildren();
+  const slow = setTimeout(() => showProblem(problem, new Error("This is sent, and the inbox has not answered yet.")), SLOW_MS);
   try {
-    return await request(url, { method: "POST", body: new URLSearchParams(new FormData(form, submitter)) });
+    const answer = await request(url, { method: "POST", body: new URLSearchParams(new FormData(form, submitter)) });
+    problem.replaceChildren();
+    return answer;
   } catch (error) {
     showProblem(problem, error);
     markFaults(form, error.cause?.dataset.fields.split(" ") ?? []);
     problem.scrollIntoView({ block: "nearest" });
     return null;
+  } finally {
+    clearTimeout(slow);
   }
 }
 
@@ -34,9 +47,10 @@ async function decide(form, submitter) {
   if (whole && one(`${OPEN} .panel.open`, form.parentElement)) {
     return setText(problem, "One of these calls has a form open. Send or cancel it first.");
   }
-  for (const call of calls) call.classList.add("sending");
+  for (const call of calls) call.classList.add("sending", "sent");
   const answer = await send(form, problem, submitter);
   for (const call of calls) call.classList.remove("sending");
+  if (answer) calls.forEach(forgetDraft);
   if (!feed) return answer && location.replace(one(".title a").href);
   if (answer) {
     const settled = all("#settled > article", answer.page);
@@ -84,6 +98,7 @@ document.addEventListener("submit", (event) => {
   const form = event.target;
   if (!form.matches("[data-decides], [data-goes]")) return;
   event.preventDefault();
+  if (form.matches(".who")) sessionStorage.clear();
   if (form.matches(".who")) go(form);
   else if (!isOnScreen(form)) form.scrollIntoView({ block: "nearest" });
   else if (form.matches("[data-goes]")) go(form);
@@ -95,6 +110,9 @@ document.addEventListener("click", (event) => {
   if (!button) return;
   // The second half of a double click lands on whatever the first has brought there. A key's `detail` is 0.
   if (event.detail > 1 ? button.closest(".run") : event.detail && button.ariaDisabled) event.preventDefault();
-  else if (button.matches("[data-opens]")) openPanel(button);
+  else if (!event.detail && button.form?.matches("[data-decides], [data-goes]") && button.type === "submit" && !isUncovered(button)) {
+    event.preventDefault();
+    button.scrollIntoView({ block: "center" });
+  } else if (button.matches("[data-opens]")) openPanel(button);
   else if (button.matches("[data-closes]")) closePanel(button.form);
 });

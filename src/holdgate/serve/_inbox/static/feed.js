@@ -13,7 +13,20 @@ const OPEN = ".card:not(.outdated):is([data-status=held], [data-status=in_doubt]
 const UNFINISHED = ":is([data-status=held], [data-status=in_doubt], [data-status=approved], [data-status=running])";
 const DONE = `.outdated, .receipt:not(${UNFINISHED}), .receipt[data-status=in_doubt]`;
 
+/** Calls by their id. Asking the page for each would take quadratic time in a long run. */
+const byId = (selector, within) => Map.groupBy(all(selector, within), (call) => call.dataset.id);
+
 const pauses = new WeakMap();
+let lastFocused = null;
+document.addEventListener("focusin", ({ target }) => (lastFocused = target.closest("article") ?? lastFocused));
+
+/** The call that has the focus, or had it when its button was taken away. */
+function presentCall() {
+  const { activeElement } = document;
+  if (activeElement !== document.body && !activeElement.closest("#many")) return activeElement.closest("article");
+  const call = lastFocused?.isConnected ? lastFocused : one(`article[data-id="${lastFocused?.dataset.id}"]`);
+  return call && isOnScreen(call) ? call : null;
+}
 
 /** Deafen the buttons that decide to the pointer, for as long as it takes to notice that the page has changed. */
 function pause(within = document) {
@@ -51,28 +64,35 @@ function stamp(card, receipt, page) {
   }
   card.classList.add("outdated");
   if (isList) card.removeAttribute("id");
+  if (card.contains(document.activeElement) && !document.activeElement.matches(FIELDS)) card.focus({ preventScroll: true });
   // What was typed stays, to be read and copied.
   for (const control of all("button, .corner input", card)) Object.assign(control, { disabled: true, checked: false });
   const words = one("p", receipt).cloneNode(true);
   words.className = "stamp";
   words.prepend(one(".badge", receipt).cloneNode(true));
+  // A refusal stays in sight. Any other message is about a request whose outcome the stamp now tells.
+  const problem = one(".problem", card);
+  if (!problem?.matches(".refusal")) problem?.replaceChildren();
+  if (problem?.textContent) words.classList.add("beneath");
+  else if (one(".panel.open", card) && !card.matches(".sent")) words.append(" What you typed was not sent.");
   one(".stamp", card)?.remove();
   card.append(words);
   Object.assign(card.dataset, receipt.dataset);
 }
 
-/** A call that is still held, with the same arguments, has only gained an approval. Its forms stay as they are. */
+/** A call that is still held, with the same arguments, has only gained an approval or a remark. Its forms stay as they are. */
 function renew(card, fresh) {
   one(".about", card).replaceWith(one(".about", fresh).cloneNode(true));
   for (const input of all("[name=version], .corner input", card)) input.value = fresh.dataset.version;
   const [old, now] = [card, fresh].map((call) => one(".bar", call));
   if (old && old.textContent !== now.textContent) old.replaceWith(now.cloneNode(true));
-  card.dataset.version = fresh.dataset.version;
+  Object.assign(card.dataset, fresh.dataset);
 }
 
-function update(call, receipt, page) {
-  const fresh = one(`.card[data-id="${call.dataset.id}"]`, page);
-  const isNewer = Number(receipt.dataset.version) > Number(call.dataset.version);
+function update(call, receipt, fresh, page) {
+  const gap = receipt.dataset.version - call.dataset.version;
+  // A pause or a deploy changes what a card must say, and not its version.
+  const isNewer = gap > 0 || (gap === 0 && receipt.dataset.hindrance !== call.dataset.hindrance);
   if (call.matches(".receipt")) {
     if (!isNewer) return;
     call.style.minHeight = `${call.getBoundingClientRect().height}px`;
@@ -87,11 +107,8 @@ function update(call, receipt, page) {
   }
 }
 
-function isShown(call) {
-  return one(`${call.matches(OPEN) ? OPEN : "article"}[data-id="${call.dataset.id}"]`, feed) !== null;
-}
-
-function append(run) {
+function append(run, shown) {
+  const isShown = (call) => shown.get(call.dataset.id)?.some((twin) => twin.matches(OPEN) || !call.matches(OPEN));
   const added = all("article", run).filter((call) => !isShown(call));
   const last = feed.lastElementChild;
   if (added.length && last?.dataset.group === run.dataset.group && !one(".whole", last)) {
@@ -110,7 +127,8 @@ function append(run) {
 /** A run is approved as one only where every call of it stands together, above the button. */
 function offerWhole(run, fresh) {
   const form = one(".whole", run);
-  const together = fresh && all("input", fresh).every((input) => one(`${OPEN}[data-id="${input.name}"]`, run));
+  const open = byId(OPEN, run);
+  const together = fresh && all("input", fresh).every((input) => open.has(input.name));
   const versions = (of) => new URLSearchParams(new FormData(of)).toString();
   if (!together) form?.classList.add("void");
   else if (form ? versions(form) !== versions(fresh) : run === feed.lastElementChild || one(".summary", run)) {
@@ -120,17 +138,26 @@ function offerWhole(run, fresh) {
   }
 }
 
+/** The calls that the last answer listed. Any other that is unfinished here has changed, or is on another page. */
+let listed = new Set();
+
 function merge(page) {
-  const height = feed.offsetHeight;
-  for (const receipt of all("#receipts > article", page)) {
-    for (const call of all(`article[data-id="${receipt.dataset.id}"]:not(.sending)`, feed)) update(call, receipt, page);
+  const [height, top] = [feed.offsetHeight, feed.offsetTop];
+  listed = new Set(all("#feed article", page).map((call) => call.dataset.id));
+  const [cards, receipts] = [byId(".card", page), byId("#receipts > article", page)];
+  for (const call of all("article:not(.sending)", feed)) {
+    const { id } = call.dataset;
+    if (receipts.has(id)) update(call, receipts.get(id)[0], cards.get(id)?.[0], page);
   }
   if (feed.offsetHeight !== height) pause();
-  const added = all("#feed .run", page).reduce((sum, run) => sum + append(run), 0);
+  const shown = byId("article", feed);
+  const added = all("#feed .run", page).reduce((sum, run) => sum + append(run, shown), 0);
   for (const run of all(".run", feed)) offerWhole(run, one(`[data-group="${run.dataset.group}"] .whole`, page));
   for (const part of all("[data-live]")) {
-    if (!one(".panel.open, :checked", part)) part.replaceWith(one(`#${part.id}`, page));
+    if (!one(".panel.open", part)) part.replaceWith(one(`#${part.id}`, page));
   }
+  if (feed.offsetTop !== top) pause();
+  if (isList) renewAll(one("#all", page));
   if (added) setText(one("#announcer"), `${added} new.`);
   changed();
 }
@@ -149,13 +176,16 @@ async function poll({ afresh = false } = {}) {
   const url = new URL(feed.dataset.source, location);
   if (isList) {
     // A page with room for no more keeps its size. The last page grows, so that a new call appears on it.
-    const room = all(OPEN, feed).length + (one("[rel=next]") ? 0 : PAGE);
+    const room = all(`${OPEN}[data-status=held]`, feed).length + (one("[rel=next]") ? 0 : PAGE);
+    const ids = all(`article${UNFINISHED}`, feed).map((call) => call.dataset.id);
     url.searchParams.set("room", Math.min(Math.max(room, PAGE), MOST));
-    url.searchParams.set("watch", all(`article${UNFINISHED}`, feed).slice(0, MOST).map((call) => call.dataset.id));
+    // An address has room for only so many, and those that are listed need no asking.
+    url.searchParams.set("watch", ids.sort((a, b) => listed.has(a) - listed.has(b)).slice(0, MOST));
+    if (one("#all :checked")) url.searchParams.set("all_up_to", one("#all :checked").value);
   }
   try {
     const headers = { "If-None-Match": afresh ? "" : feed.dataset.tag };
-    const { response, page } = await request(`${url}${url.search ? "&" : "?"}${who}`, { headers, signal: AbortSignal.timeout(30000) });
+    const { response, page } = await request(`${url}${url.search ? "&" : "?"}${who}`, { headers });
     // An answer from before the reviewer's last decision could bring its call back.
     if (turn !== latest) return;
     if (response.status !== 304) {

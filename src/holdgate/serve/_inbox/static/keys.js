@@ -3,7 +3,7 @@
 
 function step(by) {
   const calls = all("article");
-  const at = calls.indexOf(document.activeElement.closest("article"));
+  const at = calls.indexOf(presentCall());
   const ahead = at < 0 ? calls.slice(Math.max(calls.findIndex(isOnScreen), 0)) : calls.slice(at + 1);
   const candidates = by < 0 && at >= 0 ? calls.slice(0, at).reverse() : ahead;
   select(candidates.find((call) => !isList || call.matches(OPEN)));
@@ -18,7 +18,10 @@ function press(key) {
   else if (call.matches(".folded")) unfold(call);
   else if (!isOnScreen(call)) select(call);
   else if (control.matches("[data-opens]") && !one(".panel.open", call)) openPanel(control);
-  else control.focus();
+  else {
+    control.focus();
+    control.scrollIntoView({ block: "nearest" });
+  }
 }
 
 const shortcuts = one("#shortcuts");
@@ -29,6 +32,7 @@ one("#keys")?.addEventListener("click", () => one("#help").showModal());
 const KEYS = {
   j: () => step(1),
   k: () => step(-1),
+  R: () => one(".corner :checked") && one("#many-note").focus(),
   c: () => isList && clear(),
   "/": () => one("[type=search]")?.focus(),
   "?": () => one("#help").showModal(),
@@ -41,13 +45,9 @@ function onEnter(event) {
   if (form && (event.ctrlKey || event.metaKey) && !event.repeat) {
     event.preventDefault();
     form.requestSubmit();
-  } else if (target.matches("button") ? event.repeat : target.matches(":is(.card, #many) input")) {
+  } else if (target.matches("button, a, #many-note") ? event.repeat : target.matches(":is(.card, #many) input")) {
     // A browser would press the form's first button, and so decide.
     event.preventDefault();
-  } else if (target.matches("[data-one-line]") && !event.shiftKey && !target.value.includes("\n")) {
-    event.preventDefault();
-    const hint = one(".hint", target.parentElement);
-    if (!one("b", hint)) hint.insertAdjacentHTML("beforeend", " <b>Shift+Enter adds a line, and Ctrl+Enter sends.</b>");
   }
 }
 
@@ -57,6 +57,7 @@ document.addEventListener("keydown", (event) => {
   if (event.isComposing || one("#help").open) return;
   if (key === "Enter") onEnter(event);
   else if (key === "Escape" && panel) closePanel(panel);
+  else if (key === "Escape" && one(".corner :checked") && !target.closest("#search")) chooseNone();
   else if (shortcuts.checked && !target.matches(FIELDS) && !(event.ctrlKey || event.metaKey || event.altKey)) {
     if (!Object.hasOwn(KEYS, key)) return;
     event.preventDefault();

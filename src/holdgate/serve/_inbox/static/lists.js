@@ -16,15 +16,36 @@ function unfold(card) {
 
 function showChosen() {
   const chosen = all(".corner :checked", feed).length;
-  const everything = one("#all :checked");
-  if (everything && !chosen) everything.checked = false;
-  const count = everything?.checked ? Number(everything.dataset.count) : chosen;
+  document.documentElement.classList.toggle("choosing", chosen > 0);
+  // The bar is gone, and its reason must not go out with the calls that are chosen next.
+  if (!chosen) one("#many").reset();
+  if (!chosen) one("#many .problem").replaceChildren();
+  const count = one("#all :checked") ? Number(one("#all [name=count]").value) : chosen;
   setText(one("#reject-many"), `Reject ${count.toLocaleString("en")} ${count === 1 ? "call" : "calls"}`);
 }
 
-function choose(checked) {
-  for (const box of all(`${OPEN} .corner input`, feed)) box.checked = checked;
+/** Tick the page's calls, or those of them that had come by a sequence number. */
+function choose(upTo = Infinity) {
+  for (const box of all(`${OPEN} .corner input`, feed)) box.checked = Number(box.closest(".card").dataset.seq) <= upTo;
   showChosen();
+}
+
+function chooseNone() {
+  if (document.activeElement.closest("#many")) presentCall()?.focus({ preventScroll: true });
+  choose(-1);
+}
+
+/** Keep "all, on every page" true: its count, and a tick on each card that it covers. */
+function renewAll(fresh) {
+  const [old, upTo] = [one("#all"), one("#all :checked")?.value];
+  const box = one("[name=all_up_to]", fresh);
+  if (upTo && box && box.value !== upTo) return;
+  const hadFocus = old.contains(document.activeElement);
+  old.replaceWith(fresh);
+  if (hadFocus) box?.focus();
+  if (!upTo || !box) return;
+  box.checked = true;
+  choose(Number(upTo));
 }
 
 function showCounts() {
@@ -56,17 +77,18 @@ if (isList) {
   showCounts();
   document.addEventListener("feedchange", showCounts);
   one("#clear").onclick = clear;
-  one("#choose-all").onclick = () => choose(true);
-  one("#choose-none").onclick = () => choose(false);
+  one("#choose-all").onclick = () => choose(Number(one("#all :checked")?.value ?? Infinity));
+  one("#choose-none").onclick = chooseNone;
   one("#many").onsubmit = rejectMany;
   document.addEventListener("change", ({ target }) => {
-    if (target.matches("#all :checked")) choose(true);
+    if (target.matches("#all :checked")) choose(Number(target.value));
     else if (target.matches(".corner input") && one("#all input")) one("#all input").checked = false;
     showChosen();
   });
   feed.addEventListener("click", (event) => {
     const card = event.target.closest(".folded");
-    if (!card || event.target.closest("label, a:not(.unfold)")) return;
+    if (event.target.matches(".to-bar")) one("#many-note").focus();
+    if (!card || event.target.closest("label, button, a:not(.unfold)")) return;
     event.preventDefault();
     unfold(card);
   });

@@ -2,6 +2,7 @@
 "use strict";
 
 const { base, who } = document.documentElement.dataset;
+const PATIENCE_MS = 30000;
 const one = (selector, within = document) => within.querySelector(selector);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 
@@ -9,10 +10,11 @@ const all = (selector, within = document) => [...within.querySelectorAll(selecto
 async function request(url, options = {}) {
   let response, text;
   try {
-    response = await fetch(url, { ...options, headers: { "X-Holdgate-Fragment": "1", ...options.headers } });
+    response = await fetch(url, { ...options, signal: AbortSignal.timeout(PATIENCE_MS), headers: { "X-Holdgate-Fragment": "1", ...options.headers } });
     text = await response.text();
-  } catch {
-    throw new Error("The inbox cannot be reached. Is it still running?");
+  } catch (error) {
+    if (error.name !== "TimeoutError") throw new Error("The inbox cannot be reached. Is it still running?");
+    throw new Error(`The inbox has not answered.${options.body ? " It may still do what you asked, and the page then shows that." : ""}`);
   }
   const page = new DOMParser().parseFromString(text, "text/html");
   if (response.status < 400) return { response, page };
@@ -22,6 +24,7 @@ async function request(url, options = {}) {
 
 function showProblem(place, error) {
   const [words, nodes] = error.cause ? [error.cause.textContent, error.cause.childNodes] : [error.message, [error.message]];
+  place.classList.toggle("refusal", Boolean(error.cause));
   if (place.textContent !== words) place.replaceChildren(...nodes);
 }
 
