@@ -88,6 +88,30 @@ def test_a_running_or_failed_undo_is_not_called_undone_and_is_retried_only_knowi
     eventually(lambda: shop.stock["lamp"] == 5)
 
 
+def test_an_undo_withdraws_and_takes_back_only_what_its_form_listed(shop, http):
+    calls = [ToolCall("set_stock", {"item": "lamp", "count": 9}), ToolCall("set_price", {"item": "lamp", "price": 45})]
+    run = shop.gate.run(calls)
+    form = {"pin": re.search(r'name="pin" value="(\w+)"', http.get("/history").text)[1]}
+    shop.gate.approve(run.results[1])
+
+    fresh = http.post(f"/runs/{run.id}/undo", data=form, follow_redirects=True)
+
+    assert re.search("Nothing was undone.*takes back.*45.*count=9", text_of(fresh))
+    assert (shop.stock["lamp"], shop.prices["lamp"]) == (9, 45)
+    http.post(f"/runs/{run.id}/undo", data={"pin": re.search(r'name="pin" value="(\w+)"', fresh.text)[1]})
+    eventually(lambda: (shop.stock["lamp"], shop.prices["lamp"]) == (5, 30))
+
+
+def test_a_change_late_in_a_long_text_is_shown_where_it_is(shop, http):
+    proposal = shop.email("word " * 2000 + "pay 10")
+    shop.gate.approve(proposal.id, args={"body": "word " * 2000 + "pay 99"})
+
+    page, history = pages_of(http, proposal.run_id)
+
+    assert re.search("As the model asked …[word ]+pay 10 As edited …[word ]+pay 99", page)
+    assert re.search("changed from …[word ]+pay 10 to …[word ]+pay 99", history)
+
+
 def test_a_withdrawn_call_is_not_called_rejected(shop, http):
     withdrawn, rejected = shop.email("one"), shop.email("two")
     shop.gate.undo(withdrawn.run_id)
@@ -162,10 +186,9 @@ def test_a_coding_agents_turn_is_shown_with_its_files_and_taken_back(shop, http)
     agent.write("plan.md", "a plan\n")
     agent.run("echo second >> notes.txt && false")
     [run] = {proposal.run_id for proposal in shop.gate.approvals.proposals()}
-    assert f"/runs/{run}?undo#undone" in http.get("/history").text
 
     page = text_of(http.get(f"/runs/{run}"))
-    assert re.search(r"\+a plan.*\+second.*takes back.*restored notes\.txt.*removed plan\.md.*Tidy up", page)
+    assert re.search(r"Tidy up.*\+second.*\+a plan.*takes back.*restored notes\.txt.*removed plan\.md", page)
     http.post(f"/runs/{run}/undo")
 
     eventually(lambda: http.get("/history").text.count("Undone by alice") == 2)

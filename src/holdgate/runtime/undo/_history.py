@@ -6,9 +6,11 @@ between the files and the ledger. So the records of the calls are written afterw
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-from holdgate.changes._store import is_stored, stands
+from holdgate.changes._model import ChangesError, shown_path
+from holdgate.changes._store import is_stored, load, stands
 from holdgate.core._ids import new_id
 from holdgate.core._json import digest
 from holdgate.core._result import Result, Status, add_facts
@@ -18,7 +20,10 @@ from holdgate.ledger._records import Record, Transition
 from holdgate.runtime import _life as life
 from holdgate.runtime.undo._turns import projects_of
 
-_MOST_REMEMBERED = 2000
+PARTLY_UNDONE, PART_REDONE = "partly_undone", "part_redone"
+"""The events for an undo of only some of a call's files, and for its redo. No record tells of those."""
+
+_MOST_REMEMBERED, _MOST_NAMED = 2000, 20
 _INTERRUPTED = "it was interrupted, and the files tell how far it got"
 
 
@@ -83,6 +88,9 @@ def past_undo(ledger: Ledger, id: str) -> PastUndo | None:
 def _align(ledger: Ledger, call: Record, tried: Sequence[Record], undo: PastUndo) -> None:
     id = str(call.changes_id)
     standing = stands(id) if is_stored(id) else undo.is_redo  # An undone call's data is the first to be evicted.
+    if standing and not any(earlier.status is Status.APPLIED for earlier in tried):
+        about = {"record_id": call.id, "run_id": call.run_id, "gate": call.gate, "thread": call.thread}
+        ledger.trail.note(PART_REDONE if undo.is_redo else PARTLY_UNDONE, undo.by, {}, tool=call.tool, **about)
     for earlier in tried:
         if earlier.status in (Status.RUNNING, Status.IN_DOUBT):
             ended = Transition(earlier, Step.FAIL if standing else Step.SUCCEED, ending={"reason": _INTERRUPTED})
@@ -97,8 +105,20 @@ def _align(ledger: Ledger, call: Record, tried: Sequence[Record], undo: PastUndo
     begun = life.begin(ledger, back, taken=[earlier.id for earlier in tried])
     if begun and begun.id == back.id:
         result = Result(call.call, Status.APPLIED, back.ending["reason"])
-        add_facts(result, {"undoes": call.id, "undo_id": undo.id, "undoable": False})
+        add_facts(result, {"undoes": call.id, "undo_id": undo.id, "undoable": False, **_what_stays(call, undo)})
         life.end(ledger, begun, result)
+
+
+def _what_stays(call: Record, undo: PastUndo) -> dict[str, Any]:
+    """Which of a call's paths an undo has left and why, and whether some of the call's own work is among them."""
+    with suppress(ChangesError):
+        changes = load(str(call.changes_id))
+        own, folder = set(changes.paths), next(iter(projects_of(call)), "/")
+        if left := [(path, why) for path, why in load(undo.id).left.items() if path in own or path in changes.left]:
+            named = {shown_path(path, folder): why for path, why in left[:_MOST_NAMED]}
+            partly = changes.missed or any(path in own for path, _ in left)
+            return {"left": named, "more_left": len(left) - len(named), "partly": partly}
+    return {}
 
 
 def _store(ledger: Ledger, undo: PastUndo) -> None:

@@ -138,7 +138,9 @@ class _Undoing:
         choice, calls = self.choice, chosen.calls(self.storage, settling=settling)
         self._results = {call.record.id: denial for call in calls if (denial := self._denial(call))}
         preview = Preview(self.storage, choice, [call for call in calls if call.record.id not in self._results])
-        if choice.pin not in (None, preview.pin) and not settling:
+        # A preview that was made without the gate knows of no denial.
+        shown = (each.pin for each in (preview, Preview(self.storage, choice, calls) if self._results else preview))
+        if choice.pin is not None and not settling and choice.pin not in shown:
             raise ProposalError("more has happened since that undo was shown, so nothing was undone; look at it again")
         if choice.only:
             calls = [call for call in calls if call in preview.found or call.record.id in self._results]

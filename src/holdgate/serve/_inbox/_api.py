@@ -17,6 +17,7 @@ from holdgate.core._text import quote, suggest
 from holdgate.ledger._records import Record
 from holdgate.runtime._proposal import Proposal, who_runs
 from holdgate.runtime.review._decisions import Resolution
+from holdgate.runtime.undo._choice import Choice
 from holdgate.serve._inbox._decisions import Visit
 from holdgate.serve._inbox._filters import FILTERS, search_from
 from holdgate.serve._inbox._reading import PAST, Page
@@ -59,6 +60,16 @@ class _Rejections(_Body):
 
 class _UndoRequest(_Body):
     retry: bool = False
+    onward: bool = False
+    only: list[str] = []
+    force: bool = False
+    dry_run: bool = False
+    pin: str | None = None
+
+
+class _RedoRequest(_Body):
+    undo_id: str | None = None
+    force: bool = False
 
 
 B = TypeVar("B", bound=_Body)
@@ -138,8 +149,17 @@ async def _approve_run(request: Request) -> Response:
 
 async def _undo(request: Request) -> Response:
     body, visit = await _body(request, _UndoRequest), _visit(request)
-    undone = await visit.undo(await visit.run(request.path_params["id"]), retry=body.retry)
-    return answer({"undo": None}, 202) if undone is None else answer({"undo": undone.to_dict()})
+    offer = await visit.offer_undo(Choice(request.path_params["id"], body.onward, body.only, body.force))
+    undone = await visit.undo(offer, body.pin, retry=body.retry, dry_run=body.dry_run)
+    if undone is None:
+        return answer({"undo": None}, 202)
+    return answer({"undo": {**undone.to_dict(), "pin": offer.pin if body.dry_run else None}})
+
+
+async def _redo(request: Request) -> Response:
+    body, visit = await _body(request, _RedoRequest), _visit(request)
+    redone = await visit.redo(await visit.run(request.path_params["id"]), body.undo_id, force=body.force)
+    return answer({"redo": None}, 202) if redone is None else answer({"redo": redone.to_dict()})
 
 
 async def _record(request: Request) -> Record:
@@ -191,4 +211,5 @@ ROUTES = [
     reading_route("/api/runs/{id}", _run),
     Route("/api/runs/{id}/approve", _approve_run, methods=["POST"]),
     Route("/api/runs/{id}/undo", _undo, methods=["POST"]),
+    Route("/api/runs/{id}/redo", _redo, methods=["POST"]),
 ]

@@ -9,12 +9,10 @@ import anyio
 from anyio.abc import TaskGroup
 
 from holdgate.assemble._rehearsal_gate import keep_if_approved
-from holdgate.changes._model import ChangesError
 from holdgate.core._errors import ProposalError
 from holdgate.core._result import Status
 from holdgate.core._sync_async import YIELDING
 from holdgate.ledger._records import Door, Record
-from holdgate.runtime._changes import carries_changes, changes_of
 from holdgate.runtime._gate import Gate, setup_of
 from holdgate.runtime._inputs import UNSET
 from holdgate.runtime._lookup import find_record
@@ -24,9 +22,12 @@ from holdgate.runtime.review._approvals import Approvals, storage_of
 from holdgate.runtime.review._approving import record_approval
 from holdgate.runtime.review._decisions import Resolution, approve_run, rejection
 from holdgate.runtime.review._reviewers import Reviewer
-from holdgate.runtime.undo._undo import needs_no_gate, undo_without_gate
+from holdgate.runtime.undo._choice import Choice
+from holdgate.runtime.undo._redo import redo
+from holdgate.runtime.undo._undo import How, needs_no_gate, undo, undo_without_gate
 from holdgate.runtime.undo._undone import Undone
-from holdgate.serve._inbox._items import ShownCall, ShownRun
+from holdgate.serve._inbox._items import ShownRun
+from holdgate.serve._inbox._offers import OutdatedOffer, UndoOffer, offer_redo, offer_undo
 from holdgate.serve._inbox._reading import ReviewerView
 
 T = TypeVar("T")
@@ -61,25 +62,6 @@ class Inbox:
             if self._gate is None and self._late is not None and self._late.made(record):
                 self._gate = self._late.open()
         return self._gate if self.owns(record) else None
-
-    def undoable(self, run: ShownRun) -> list[ShownCall]:
-        """What this inbox could take back. Changes to files need no gate."""
-        return [
-            item for item in run.calls if item.can_undo and (self.owns(item.record) or carries_changes(item.record))
-        ]
-
-    def staying(self, run: ShownRun) -> list[ShownCall]:
-        """What would still stand after that."""
-        undone = {item.record.id for item in self.undoable(run)}
-        return [item for item in run.calls if (item.stays or item.can_undo) and item.record.id not in undone]
-
-    def files_to_restore(self, item: ShownCall) -> list[tuple[str, str]]:
-        """What an undo would do to each file, as a word and a name. This blocks."""
-        try:
-            changes = changes_of(storage_of(self.approvals), item.record)
-        except ChangesError as error:
-            return [("", str(error))]
-        return changes.listing(item.proposal.cwd or "/", undoing=True)
 
 
 class Visit(NamedTuple):
@@ -166,28 +148,47 @@ class Visit(NamedTuple):
                 del ids[:_BATCH]
         return rejected
 
-    async def undo(self, run: ShownRun, *, retry: bool = False) -> Undone | None:
-        """Take back a run or a call. Returns None if the undo is still going on."""
-        undoing, by = self.inbox.undoing, self.reviewer.name
-        if not (self.inbox.owns(run.items[0].record) or needs_no_gate([item.record for item in run.items])):
-            raise ProposalError(f"this inbox lacks the tools of {run.first.gate}; there, use `holdgate undo {run.id}`")
-        if not run.is_for(self.reviewer):
-            raise ProposalError("some calls of this run are for other reviewers to decide, so you cannot undo it")
+    async def offer_undo(self, choice: Choice) -> UndoOffer:
+        return await YIELDING.block(lambda: offer_undo(self.view(), self.inbox.owns, choice))
+
+    async def undo(
+        self, offer: UndoOffer, pin: str | None, *, retry: bool = False, dry_run: bool = False
+    ) -> Undone | None:
+        """Do what is offered, unless that is not what `pin` stands for. Returns None if the undo is still going on."""
+        assert offer.preview
+        first, by = offer.runs[0], self.reviewer.name
+        if not (self.inbox.owns(first.items[0].record) or needs_no_gate([item.record for item in first.items])):
+            lacks = f"this inbox lacks the tools of {first.first.gate}"
+            raise ProposalError(f"{lacks}; there, use `holdgate undo {first.id}`")
+        if pin not in (None, offer.pin):
+            raise OutdatedOffer
+        choice, marked = offer.choice._replace(pin=offer.preview.pin), Counter(run.id for run in offer.runs)
+        ours = next((run.items[0].record for run in offer.runs if self.inbox.owns(run.items[0].record)), None)
 
         async def work() -> Undone:
-            undoing[run.id] += 1
-            try:
-                if gate := await YIELDING.block(self.inbox.gate_for, run.items[0].record):
-                    return await gate.aundo(run.id, by=by, retry=retry)
-                return await YIELDING.settle(
-                    undo_without_gate, storage_of(self.inbox.approvals), run.id, by, retry=retry
-                )
-            finally:
-                undoing[run.id] -= 1
-                if not undoing[run.id]:
-                    del undoing[run.id]
+            if ours and (gate := await YIELDING.block(self.inbox.gate_for, ours)):
+                return await undo(setup_of(gate), YIELDING, choice, How(by, UNSET, retry, dry_run))
+            storage = storage_of(self.inbox.approvals)
+            return await YIELDING.settle(undo_without_gate, storage, choice, by, retry=retry, dry_run=dry_run)
 
-        return await self._within_patience(work)
+        async def marked_work() -> Undone:
+            self.inbox.undoing += marked
+            try:
+                return await work()
+            finally:
+                self.inbox.undoing -= marked
+
+        return await (work() if dry_run else self._within_patience(marked_work))
+
+    async def redo(self, run: ShownRun, undo_id: str | None, *, force: bool = False) -> Undone | None:
+        """Take back the latest undo of a run's files, which must be the one with this id if one is given."""
+        offer = await YIELDING.block(lambda: offer_redo(self.view(), run))
+        if offer is None:
+            raise ProposalError("nothing was redone, because no undo of this run's files is left for you to take back")
+        if undo_id not in (None, offer.undo.id):
+            raise ProposalError("nothing was redone, because another undo or redo has happened since this was shown")
+        storage, by = storage_of(self.inbox.approvals), self.reviewer.name
+        return await self._within_patience(lambda: YIELDING.settle(redo, storage, offer.undo.id, by, force=force))
 
     async def _decide(
         self, how: Callable[..., Proposal], record: Record, version: int, *more: Any, **named: Any

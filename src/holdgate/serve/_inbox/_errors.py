@@ -7,6 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from holdgate.changes._model import ChangesError
 from holdgate.core._errors import HoldgateError, LedgerError, ProposalError
 from holdgate.runtime._lookup import UnknownId
 from holdgate.serve._inbox._api import answer
@@ -15,7 +16,7 @@ from holdgate.serve._inbox._render import render
 from holdgate.serve._inbox._requests import is_api, wants_fragment
 
 TOLD = (HTTPException, HoldgateError, ClientDisconnect)
-_STATUS_CODES = {UnknownId: 404, ProposalError: 409, ClientDisconnect: 400}
+_STATUS_CODES = {UnknownId: 404, ProposalError: 409, ChangesError: 409, ClientDisconnect: 400}
 
 
 async def failed(request: Request, error: Exception) -> Response:

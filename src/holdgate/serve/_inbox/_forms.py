@@ -22,8 +22,17 @@ from holdgate.serve._inbox._answers import answer_from
 from holdgate.serve._inbox._decisions import Visit
 from holdgate.serve._inbox._fields import FaultyEdit, edit_from, fields_at_fault
 from holdgate.serve._inbox._filters import search_from
-from holdgate.serve._inbox._render import listing_url, render
-from holdgate.serve._inbox._requests import base_of, form_of, number, sequence_number, visit_of, wants_fragment
+from holdgate.serve._inbox._offers import OutdatedOffer
+from holdgate.serve._inbox._render import listing_url, render, undo_url
+from holdgate.serve._inbox._requests import (
+    base_of,
+    choice_from,
+    form_of,
+    number,
+    sequence_number,
+    visit_of,
+    wants_fragment,
+)
 
 
 async def _decide(request: Request) -> Response:
@@ -101,10 +110,23 @@ async def _reject_many(request: Request) -> Response:
 
 async def _undo(request: Request) -> Response:
     visit, form = visit_of(request)._replace(patience=3), await form_of(request)
-    run = await visit.run(request.path_params["id"])
-    if run.has_failed_undo and "retry" not in form:
+    offer = await visit.offer_undo(choice_from(request))
+    run = offer.runs[0]
+    if any(each.has_failed_undo for each in offer.runs) and "retry" not in form:
         raise ProposalError(f"an undo has failed since this was shown; look at the run {run.id} before you try again")
-    await visit.undo(run, retry="retry" in form)
+    try:
+        await visit.undo(offer, form.get("pin"), retry="retry" in form)
+    except OutdatedOffer:
+        return go_to(request, undo_url(request, offer.choice, outdated=""))
+    return go_to(request, f"{base_of(request)}/runs/{run.id}#undone")
+
+
+async def _redo(request: Request) -> Response:
+    visit, form = visit_of(request)._replace(patience=3), await form_of(request)
+    run = await visit.run(request.path_params["id"])
+    redone = await visit.redo(run, form.get("undo"))
+    if redone is not None and not redone.ok:
+        raise ProposalError(str(redone.not_undone[0].error))
     return go_to(request, f"{base_of(request)}/runs/{run.id}#undone")
 
 
@@ -139,4 +161,5 @@ ROUTES = [
     Route("/proposals/{id}/{decision}", _decide, methods=["POST"]),
     Route("/runs/{id}/approve", _approve_run, methods=["POST"]),
     Route("/runs/{id}/undo", _undo, methods=["POST"]),
+    Route("/runs/{id}/redo", _redo, methods=["POST"]),
 ]

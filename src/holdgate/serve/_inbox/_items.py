@@ -8,18 +8,19 @@ from holdgate.core._json import digest
 from holdgate.core._result import Status
 from holdgate.core._tiers import Tier
 from holdgate.ledger._lifecycle import Step
-from holdgate.ledger._records import Door, Event, Record
+from holdgate.ledger._records import Door, Event, Fate, Record
 from holdgate.policy._rules._agent_tools import KINDS
 from holdgate.runtime._changes import carries_changes
 from holdgate.runtime._proposal import Proposal, proposal_of
 from holdgate.runtime._quorum import may_decline
 from holdgate.runtime.review._decisions import approval
 from holdgate.runtime.review._reviewers import Reviewer, is_eligible
+from holdgate.runtime.undo._history import PART_REDONE, PARTLY_UNDONE
 from holdgate.serve._inbox._edits import EditedArgument, edits_between
 from holdgate.serve._inbox._values import printed_by
 
 _UNDO_REFUSED = "undo_refused"
-TELLING_EVENTS = (Step.WITHDRAW.value, Step.RETURN.value, _UNDO_REFUSED)
+TELLING_EVENTS = (Step.WITHDRAW.value, Step.RETURN.value, _UNDO_REFUSED, PARTLY_UNDONE, PART_REDONE)
 """The events that say something of a call which its record does not."""
 
 _MAY_STAND = (Status.APPLIED, Status.RUNNING, Status.IN_DOUBT)
@@ -38,6 +39,11 @@ class ShownCall(NamedTuple):
     """For an undo, its call. Whoever may decide that may decide this."""
     undo: Proposal | None = None
     """The latest attempt to take it back."""
+    undo_facts: Mapping[str, Any] = {}
+    partly_undone_by: Sequence[str] = ()
+    """Who has undone single files of it."""
+    declined: bool = False
+    """A coding agent's transcript says so, and the ledger does not yet."""
     undo_refusal: str = ""
     """Why a later attempt did not start."""
     matches: bool = True
@@ -48,7 +54,11 @@ class ShownCall(NamedTuple):
     def standing(self) -> str:
         """The word on its badge."""
         if self.undo is not None and self.undo.status in _UNDO_STANDINGS:
-            return _UNDO_STANDINGS[self.undo.status]
+            return "partly_undone" if self.undo_facts.get("partly") else _UNDO_STANDINGS[self.undo.status]
+        if self.partly_undone_by:
+            return "partly_undone"
+        if self.declined or self.record.ending.get("fate") == Fate.DECLINED:
+            return "declined"
         if self.by_coding_agent and self.record.status is Status.RUNNING:
             return "not_reported"  # The agent may be running it, or asking its user, who may have declined it.
         return "withdrawn" if self.withdrawn else self.proposal.status.value
@@ -61,7 +71,7 @@ class ShownCall(NamedTuple):
             return tier.value
         if not self.proposal.undoable:
             return "has_no_undo"
-        return "undo_covers_only_files" if tier > Tier.REVERSIBLE and self._is_undone_by_files else tier.value
+        return "undo_covers_only_files" if tier > Tier.REVERSIBLE and self.is_on_files else tier.value
 
     @property
     def content(self) -> str:
@@ -72,7 +82,7 @@ class ShownCall(NamedTuple):
         record = self.record
         if record.status is Status.HELD:
             return digest([self.proposal.call.args, self.proposal.ask])[:16]
-        return digest([record.version, self.undo_note, self.proposal.hindrance])[:16]
+        return digest([record.version, self.standing, self.undo_note, self.proposal.hindrance])[:16]
 
     @property
     def has_stored_changes(self) -> bool:
@@ -83,7 +93,7 @@ class ShownCall(NamedTuple):
         return self.record.door is Door.HOOK
 
     @property
-    def _is_undone_by_files(self) -> bool:
+    def is_on_files(self) -> bool:
         return self.has_stored_changes or self.by_coding_agent or self.record.tool == "Bash"
 
     @property
@@ -104,7 +114,7 @@ class ShownCall(NamedTuple):
     def can_undo(self) -> bool:
         if self.record.undoes or (self.undo is not None and self.undo.status in _MAY_STAND):
             return False
-        if self._is_undone_by_files:  # A command that failed may still have changed files, and many change none.
+        if self.is_on_files:  # A command that failed may still have changed files, and many change none.
             return self.record.status in (Status.APPLIED, Status.FAILED) and bool(self.proposal.diff)
         return self.record.status is Status.APPLIED and self.proposal.undoable
 
@@ -114,19 +124,38 @@ class ShownCall(NamedTuple):
         proposal = self.proposal
         if self.standing != Status.APPLIED or proposal.tier is Tier.READ_ONLY:
             return False
-        return not proposal.undoable or (self._is_undone_by_files and proposal.tier > Tier.REVERSIBLE)
+        return not proposal.undoable or (self.is_on_files and proposal.tier > Tier.REVERSIBLE)
 
     @property
     def undo_note(self) -> str:
         """What came of undoing it, if anyone tried."""
         undo = self.undo
-        if undo is None or (self.undo_refusal and undo.status not in _MAY_STAND):
-            return self.undo_refusal and f"Not undone: {self.undo_refusal}"
+        if undo is None or undo.status not in _MAY_STAND:
+            if self.undo_refusal:
+                return f"Not undone: {self.undo_refusal}"
+            if self.partly_undone_by:
+                return f"Some of its files were put back by {' and '.join(dict.fromkeys(self.partly_undone_by))}"
+        if undo is None:
+            return ""
         return {
-            Status.APPLIED: f"Undone by {undo.asked_by}",
+            Status.APPLIED: f"Undone by {undo.asked_by}{self._left}",
+            Status.SKIPPED: f"Undone by {undo.asked_by}, and then {undo.reason}",
             Status.RUNNING: f"The undo by {undo.asked_by} is still running",
             Status.IN_DOUBT: f"The undo by {undo.asked_by} started, and nobody knows whether it finished",
         }.get(undo.status, f"The undo by {undo.asked_by} failed: {undo.error or undo.reason}")
+
+    @property
+    def is_redone(self) -> bool:
+        return self.undo is not None and self.undo.status is Status.SKIPPED and not self.undo_refusal
+
+    @property
+    def _left(self) -> str:
+        names: dict[str, list[str]] = {}
+        for name, why in self.undo_facts.get("left", {}).items():
+            names.setdefault(why, []).append(name)
+        said = [f"{', '.join(paths)} ({why})" for why, paths in names.items()]
+        said += [f"and {more:,} more"] if (more := self.undo_facts.get("more_left")) else []
+        return f". Not taken back: {'; '.join(said)}" if said else ""
 
     @property
     def edits(self) -> list[EditedArgument]:
@@ -162,6 +191,8 @@ class ShownRun(NamedTuple):
     complete: bool = True
     """False where a filter hides some of the calls that a decision on the whole run would cover."""
     partly_for_others: bool = False
+    prompt: str | None = None
+    """What the user of a coding agent said to begin it."""
 
     @property
     def first(self) -> Proposal:
@@ -181,7 +212,12 @@ class ShownRun(NamedTuple):
 
     @property
     def has_failed_undo(self) -> bool:
-        return any(item.can_undo and item.undo is not None for item in self.items)
+        return any(item.can_undo and item.undo and item.undo.status is not Status.SKIPPED for item in self.items)
+
+    @property
+    def is_on_files(self) -> bool:
+        """Whether it takes the store of changes to say what its undo would do."""
+        return any(item.has_stored_changes or item.by_coding_agent for item in self.items)
 
     def may_be_approved_by(self, reviewer: Reviewer) -> bool:
         held = [item for item in self.items if item.record.status is Status.HELD]
@@ -194,7 +230,8 @@ class ShownRun(NamedTuple):
     def to_dict(self) -> dict[str, Any]:
         listed = [item for item in self.items if not (item.record.undoes and item.proposal.status is Status.APPLIED)]
         calls = [item.to_dict() for item in listed or self.items]
-        return {"id": self.id, "gate": self.first.gate, "thread": self.first.thread, "calls": calls}
+        whose = {"gate": self.first.gate, "thread": self.first.thread}
+        return {"id": self.id, **whose, "prompt": self.prompt, "calls": calls}
 
 
 def items_of(records: Sequence[Record], events: Iterable[Event], hindered: Mapping[str, str]) -> list[ShownCall]:
@@ -202,7 +239,8 @@ def items_of(records: Sequence[Record], events: Iterable[Event], hindered: Mappi
     items = {record.id: ShownCall(proposal_of(record, hindered.get(record.id, "")), record) for record in records}
     for undo in [item for item in items.values() if item.record.undoes]:
         if undone := items.get(str(undo.record.undoes)):
-            items[undone.record.id] = undone._replace(undo=undo.proposal)
+            facts = undo.record.ending.get("audit", {})
+            items[undone.record.id] = undone._replace(undo=undo.proposal, undo_facts=facts)
     for event in events:
         if (item := items.get(event.record_id or "")) is None:
             continue
@@ -210,6 +248,10 @@ def items_of(records: Sequence[Record], events: Iterable[Event], hindered: Mappi
             items[item.record.id] = item._replace(withdrawn=True)
         elif event.event == Step.RETURN:
             items[item.record.id] = item._replace(returned=True)
+        elif event.event in (PARTLY_UNDONE, PART_REDONE):
+            names = item.partly_undone_by
+            names = [*names, str(event.by)] if event.event == PARTLY_UNDONE else names[:-1]
+            items[item.record.id] = item._replace(partly_undone_by=names, undo_refusal="")
         elif item.undo is None or event.at > item.undo.updated_at:
             items[item.record.id] = item._replace(undo_refusal=event.detail["error"])
     return sorted(items.values(), key=lambda item: (item.record.position, item.record.seq))

@@ -1,20 +1,29 @@
 """The pages. They are whole HTML; the script keeps one current by asking for a fragment of the same templates."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from holdgate.changes._model import ChangesError
+from holdgate.core._errors import ProposalError
 from holdgate.core._result import Status
 from holdgate.ledger._search import MARKS
+from holdgate.runtime._changes import changes_of, hidden_from
 from holdgate.runtime._lookup import UnknownId
+from holdgate.runtime.undo._choice import Choice
 from holdgate.serve._inbox._filters import search_from
 from holdgate.serve._inbox._items import TELLING_EVENTS
+from holdgate.serve._inbox._offers import UndoOffer, offer_redo, offer_undo
 from holdgate.serve._inbox._reading import PAST, WAITING
 from holdgate.serve._inbox._render import render
 from holdgate.serve._inbox._requests import (
     base_of,
+    choice_from,
     number,
     place_of,
     reading_route,
@@ -83,9 +92,23 @@ def _run(request: Request) -> Response:
     def values() -> dict[str, Any]:
         [run] = view.runs([hits])
         receipts = run.calls if wants_fragment(request) else []
-        return {"run": run, "trail": lines_of(run, view.trail(run)), "undoing": undoing, "receipts": receipts}
+        offer, trouble = None, ""
+        try:
+            if run.is_for(visit.reviewer) and not undoing:
+                owns = visit.inbox.owns
+                offer = offer_undo(view, owns, Choice(run.id)) if run.is_on_files else UndoOffer([run], owns)
+        except (ChangesError, ProposalError) as error:
+            trouble = str(error)
+        offers = {"offer": offer, "trouble": trouble, "redo": None if undoing else offer_redo(view, run)}
+        return {"run": run, **offers, "trail": lines_of(run, view.trail(run)), "undoing": undoing, "receipts": receipts}
 
     return _unless_known(request, "run.html", view.tag_of(hits, undoing, told), values)
+
+
+def _undo(request: Request) -> Response:
+    """One undo by itself, with its whole diff: from a run on, of one file, or by force."""
+    visit = visit_of(request)
+    return render(request, "undo.html", offer=offer_undo(visit.view(), visit.inbox.owns, choice_from(request)))
 
 
 def _whole(request: Request) -> Response:
@@ -93,6 +116,12 @@ def _whole(request: Request) -> Response:
     view = visit_of(request).view()
     record = view.record(request.path_params["id"])
     [item] = [item for item in view.run(record.run_id).items if item.record.id == record.id]
+    if item.has_stored_changes:
+        with suppress(ChangesError):  # A record has only the start of a long diff, and the store has the rest.
+            changes, cwd = changes_of(view.storage, record), os.path.realpath(record.request["cwd"])
+            files = "".join(f"{word:8} {name}\n" for word, name in changes.listing(cwd, None))
+            diff = record.scrub(f"{files}\n{changes.patch(cwd, hidden_from(record))}")
+            item = item._replace(proposal=replace(item.proposal, diff=max(item.proposal.diff, diff, key=len)))
     return render(request, "whole.html", item=item, whole=True)
 
 
@@ -126,6 +155,7 @@ ROUTES = [
     reading_route("/feed", _feed),
     reading_route("/history", _history),
     reading_route("/runs/{id}", _run),
+    reading_route("/runs/{id}/undo", _undo),
     reading_route("/proposals/{id}", _by_id),
     reading_route("/proposals/{id}/whole", _whole),
 ]

@@ -17,12 +17,14 @@ from holdgate.guards._objections import PRINCIPAL
 from holdgate.ledger._pauses import Pause
 from holdgate.ledger._records import Event, Record
 from holdgate.ledger._search import Audience, Hit, Search, Searcher
+from holdgate.ledger._trail import PROMPTED
 from holdgate.runtime._contracts import latest_contracts
 from holdgate.runtime._life import UNSTARTED
 from holdgate.runtime._lookup import UnknownId
 from holdgate.runtime.review._approvals import Approvals, storage_of
 from holdgate.runtime.review._hindrances import hindrances
 from holdgate.runtime.review._reviewers import Reviewer, has_gate
+from holdgate.runtime.undo._settling import trace_now
 from holdgate.serve._inbox._items import TELLING_EVENTS, ShownCall, ShownRun, items_of
 
 PAGE = 50
@@ -113,6 +115,10 @@ class ReviewerView:
     def run(self, id: str) -> ShownRun:
         return self.runs([self.run_hits(id)])[0]
 
+    def runs_by_id(self, ids: Sequence[str]) -> list[ShownRun]:
+        """Those of these runs of which any call is theirs, in this order."""
+        return self.runs(list(self._by_run(ids, Search()).values()))
+
     def item(self, id: str) -> ShownCall:
         return self.items(self._named("id", "call", id))[0]
 
@@ -135,6 +141,7 @@ class ReviewerView:
             item._replace(
                 matches=item.record.id in matching,
                 is_next=item.record.follows not in unfinished,
+                declined=item.standing == "not_reported" and trace_now(self._ledger, item.record).ran is False,
                 takes_back=taken_back.get(item.record.undoes or ""),
             )
             for item in items_of(records, events, hindrances(self.storage, records))
@@ -144,11 +151,14 @@ class ReviewerView:
         wanted = [[hit for hit in group if hit.matches or not only_matches] for group in groups]
         items = {item.record.id: item for item in self.items([hit for group in wanted for hit in group])}
         order, runs = {id: index for index, id in enumerate(items)}, []
-        shared = self.searcher.partly_for_others([group[0].run_id for group in groups if group])
+        run_ids = [group[0].run_id for group in groups if group]
+        shared = self.searcher.partly_for_others(run_ids)
+        prompts = {event.run_id: event.detail.get("prompt") for event in self.searcher.events(run_ids, [PROMPTED])}
         for group, shown in zip(groups, wanted, strict=True):
             if ids := sorted((hit.id for hit in shown if hit.id in items), key=order.__getitem__):
                 complete = all(hit.matches for hit in group if hit.status == Status.HELD)
-                runs.append(ShownRun(group[0].run_id, [items[id] for id in ids], complete, group[0].run_id in shared))
+                run_id, calls = group[0].run_id, [items[id] for id in ids]
+                runs.append(ShownRun(run_id, calls, complete, run_id in shared, prompts.get(run_id)))
         return runs
 
     def waiting(self, search: Search, place: Place, room: int | None = None) -> Page:
@@ -186,16 +196,19 @@ class ReviewerView:
         return Page(groups[::-1], beyond[0].id if beyond else None, previous=far, next=near)
 
     def _filled(self, firsts: Sequence[Hit], search: Search, room: int) -> list[list[Hit]]:
-        by_run: dict[str, list[Hit]] = {first.run_id: [] for first in firsts}
-        for hit in self.searcher.among("run_id", list(by_run), search):
-            by_run[hit.run_id].append(hit)
         groups = []
-        for group in by_run.values():
+        for group in self._by_run([first.run_id for first in firsts], search).values():
             if room <= 0:
                 break
             groups.append(group)
             room -= len([hit for hit in group if hit.matches])
         return groups
+
+    def _by_run(self, run_ids: Sequence[str], search: Search) -> dict[str, list[Hit]]:
+        by_run: dict[str, list[Hit]] = {id: [] for id in run_ids}
+        for hit in self.searcher.among("run_id", list(by_run), search):
+            by_run[hit.run_id].append(hit)
+        return by_run
 
     def _named(self, column: str, noun: str, prefix: str) -> list[Hit]:
         """The calls whose `id` or `run_id` starts so. One that is not theirs is as one that does not exist."""

@@ -15,9 +15,11 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from holdgate.core._text import plural, visible
+from holdgate.runtime.undo._choice import Choice
 from holdgate.serve._inbox._answers import questions_of
 from holdgate.serve._inbox._fields import fields_of
 from holdgate.serve._inbox._filters import FILTERS
+from holdgate.serve._inbox._offers import UndoOffer
 from holdgate.serve._inbox._reading import short_gate_name
 from holdgate.serve._inbox._requests import VISIT, base_of, path_of
 from holdgate.serve._inbox._values import MOST_ARGUMENTS, ROOM, apart, diff_lines, excerpt, marked, one_line
@@ -38,6 +40,7 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
         "filters": {name: query[name] for name in FILTERS if query.get(name) and name != "offset"},
         "compact": query.get("view") == "compact",
         "url": partial(listing_url, request),
+        "undo_url": partial(undo_url, request),
         "inbox": visit and visit.inbox,
         "reviewer": visit and visit.reviewer,
         # Every form says whose name heads its page, since another tab may sign in as someone else.
@@ -53,6 +56,13 @@ def listing_url(request: Request, path: str, **changes: str | None) -> str:
     kept = {name: ",".join(request.query_params.getlist(name)) for name in (*FILTERS, "view")}
     query = urlencode({name: value for name, value in {**kept, **changes}.items() if value})
     return f"{base_of(request)}{path}?{query}".removesuffix("?")
+
+
+def undo_url(request: Request, choice: Choice, **more: str) -> str:
+    """The address that shows an undo, and to which its form is sent."""
+    flags = [(name, "") for name in ("onward", "force") if getattr(choice, name)]
+    query = urlencode([*flags, *(("only", path) for path in choice.only), *more.items()])
+    return f"{base_of(request)}/runs/{choice.id}/undo?{query}".removesuffix("?")
 
 
 def _printed(value: Any) -> Any:
@@ -94,6 +104,8 @@ _TEMPLATES.globals.update(
     questions_of=questions_of,
     plural=plural,
     apart=apart,
+    Choice=Choice,
+    UndoOffer=UndoOffer,
 )
 _TEMPLATES.filters.update(
     marked=marked,

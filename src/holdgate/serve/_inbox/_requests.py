@@ -10,6 +10,7 @@ from starlette.routing import Route
 
 from holdgate.core._sync_async import YIELDING
 from holdgate.core._text import quote
+from holdgate.runtime.undo._choice import Choice
 from holdgate.serve._inbox._decisions import Visit
 from holdgate.serve._inbox._reading import Place
 
@@ -88,3 +89,9 @@ def number(text: str | None, name: str, most: int = 10**9) -> int:
 
 def sequence_number(fields: Mapping[str, str], name: str) -> int | None:
     return number(fields[name], name, 10**11 - 1) if name in fields else None
+
+
+def choice_from(request: Request) -> Choice:
+    """The undo that an address names."""
+    query = request.query_params
+    return Choice(request.path_params["id"], "onward" in query, query.getlist("only"), "force" in query)

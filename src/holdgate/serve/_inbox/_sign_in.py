@@ -22,7 +22,7 @@ from holdgate.serve._tokens import Tokens, bearer
 Authenticate = Callable[[Request], Reviewer | Awaitable[Reviewer | None] | None]
 
 _SIGNED_IN_FOR = 7 * 24 * 3600
-_PAGE_PATH = re.compile(r"(/history|/(?:runs|proposals)/[0-9a-f]+(?:/whole)?|/)(\?[!-~]*)?")
+_PAGE_PATH = re.compile(r"(/history|/(?:runs|proposals)/[0-9a-f]+(?:/whole|/undo)?|/)(\?[!-~]*)?")
 _NOT_DONE = "You are signed out, so nothing was done."
 
 

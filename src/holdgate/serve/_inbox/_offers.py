@@ -1,0 +1,131 @@
+"""What an undo or a redo would do, as a reviewer is shown it before they confirm. It all blocks."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from holdgate.changes._model import ChangesError, shown_path
+from holdgate.core._errors import ProposalError
+from holdgate.core._json import digest
+from holdgate.core._text import quote
+from holdgate.ledger._records import Record
+from holdgate.runtime._life import UNSTARTED
+from holdgate.runtime.undo._choice import Choice, choose
+from holdgate.runtime.undo._history import PastUndo
+from holdgate.runtime.undo._preview import Preview, named_from
+from holdgate.runtime.undo._redo import redo, undos_of
+from holdgate.runtime.undo._undone import Undone
+from holdgate.serve._inbox._items import ShownCall, ShownRun
+from holdgate.serve._inbox._reading import ReviewerView
+
+Owns = Callable[[Record], bool]
+"""Tells the calls whose tools this inbox has."""
+
+_MOST_FILES = 50
+
+
+class OutdatedOffer(ProposalError):
+    def __init__(self) -> None:
+        super().__init__("nothing was undone, because more has happened since that undo was shown; look at it again")
+
+
+class File(NamedTuple):
+    word: str
+    name: str
+    path: str = ""
+    """Empty for a line that stands for many files, or for a name that no address can hold."""
+
+
+class UndoOffer:
+    """The undo of some runs, the earliest first. Without a `preview`, it knows nothing of files."""
+
+    def __init__(
+        self, runs: Sequence[ShownRun], owns: Owns, choice: Choice | None = None, preview: Preview | None = None
+    ) -> None:
+        self.runs, self.choice, self.preview = runs, choice or Choice(runs[0].id), preview
+        calls = [item for run in runs for item in run.calls if not item.record.undoes]
+        chosen = {call.record.id for call in preview.standing} if preview else set()
+        rest = [] if self.choice.only else [item for item in calls if item.record.id not in chosen]
+        chosen |= {item.record.id for item in rest if item.can_undo and not item.is_on_files and owns(item.record)}
+        self.takes_back = [item for item in reversed(calls) if item.record.id in chosen]
+        self.withdraws = [item for item in rest if item.record.status in UNSTARTED]
+        self._lost = {call.record.id: call.lost for call in preview.found if call.lost} if preview else {}
+        left = (item for item in rest if item.record.id not in chosen)
+        self.staying = [item for item in left if item.stays or item.can_undo or item.record.id in self._lost]
+
+    @cached_property
+    def pin(self) -> str:
+        """A digest of what is shown. The undo is refused unless it is the same then."""
+        calls = [[item.record.id for item in items] for items in (self.takes_back, self.withdraws)]
+        on_files = self.preview is not None and any(run.is_on_files for run in self.runs)
+        return digest([calls, self.preview.pin if self.preview and on_files else None])[:32]
+
+    @cached_property
+    def files(self) -> list[File]:
+        if self.preview is None:
+            return []
+        if len(files := self.preview.files) > _MOST_FILES:
+            return [File(word, name) for word, name in self.preview.listing(self.preview.project, _MOST_FILES)]
+        folder = self.preview.project
+        return [File(word, shown_path(path, folder), path if path.isprintable() else "") for word, path in files]
+
+    @cached_property
+    def diff(self) -> str:
+        return self.preview.patch(self.preview.project) if self.preview else ""
+
+    @cached_property
+    def remarks(self) -> list[str]:
+        """What it would leave of the files, and what it cannot be sure of."""
+        return self.preview.stays if self.preview else []
+
+    @cached_property
+    def obstacles(self) -> list[str]:
+        return self.preview.obstacles if self.preview else []
+
+    @cached_property
+    def displaced(self) -> list[str]:
+        return [shown_path(path, self.preview.project) for path in self.preview.displaced] if self.preview else []
+
+    def why_it_stays(self, item: ShownCall) -> str:
+        return self._lost.get(item.record.id, "")
+
+
+class RedoOffer(NamedTuple):
+    undo: PastUndo
+    dry_run: Undone
+
+
+def offer_undo(view: ReviewerView, owns: Owns, choice: Choice) -> UndoOffer:
+    """Work out an undo for this reviewer. Paths may be given as from the run's project."""
+    run = view.run(choice.id)
+    _check_theirs(view, [run.id])
+    if unfit := [path for path in choice.only if "\0" in path or not path.strip()]:
+        raise ProposalError(f"{quote(unfit[0])} is no path; name a file or folder of the project")
+    folder = named_from([item.record for item in run.items])
+    choice = choice._replace(id=run.id, only=[os.path.join(folder, path) for path in choice.only])
+    chosen = choose(view.storage, choice)
+    preview = Preview(view.storage, choice, chosen.calls(view.storage))
+    # The runs are read after the preview, so that it has no call which they lack.
+    return UndoOffer(_check_theirs(view, chosen.run_ids), owns, choice, preview)
+
+
+def offer_redo(view: ReviewerView, run: ShownRun) -> RedoOffer | None:
+    """The redo of the latest undo of a run's files, if that can be taken back, and by this reviewer."""
+    if not (run.is_on_files and any(item.undo or item.partly_undone_by for item in run.items)):
+        return None
+    undos = undos_of(view.storage, named_from([item.record for item in run.items]))
+    if (undo := next((undo for undo in undos if run.id in undo.run_ids), None)) is None:
+        return None
+    try:
+        _check_theirs(view, undo.run_ids)
+        return RedoOffer(undo, redo(view.storage, undo.id, dry_run=True))
+    except (ProposalError, ChangesError):
+        return None
+
+
+def _check_theirs(view: ReviewerView, run_ids: Sequence[str]) -> list[ShownRun]:
+    runs = view.runs_by_id(run_ids)
+    if len(runs) < len(run_ids) or not all(run.is_for(view.reviewer) for run in runs):
+        raise ProposalError("some of these calls are for other reviewers to decide, so you cannot undo them")
+    return runs
