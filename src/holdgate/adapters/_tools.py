@@ -117,11 +117,12 @@ class Wiring:
         root = root_of(parent.thread)
         return root if thread in (None, root) else f"{root}{CHILD}{thread}"
 
-    async def record_prompts(self, pace: Pace, thread: object, texts: Iterable[str]) -> None:
+    async def record_prompts(self, pace: Pace, thread: object, context: Any, texts: Iterable[str]) -> None:
         """Tell the guards the user's words. A sub-agent's task is not among them, since a model wrote it."""
         if self.has_guards and thread is not None and parent_call() is None:
+            session = Session(setup_of(self.gate), thread, principal=self.principal(context))
             for text in (text for text in texts if not text.startswith(NOTICE)):
-                await pace.block(record_prompt, Session(setup_of(self.gate), thread), text)
+                await pace.block(record_prompt, session, text)
 
     def check_names(self, names: Collection[str]) -> None:
         """Given all of the agent's tools, refuse a tier that is meant for none of them."""

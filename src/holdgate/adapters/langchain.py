@@ -134,7 +134,7 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
     async def _begin(self, pace: Pace, state: Any, context: Any) -> dict[str, Any] | None:
         """Take note of the user's words, run the kept calls, and answer those that a new message leaves behind."""
         messages, update = list(state["messages"]), dict[str, Any]()
-        await self._wiring.record_prompts(pace, _thread(), _new_words(messages))
+        await self._wiring.record_prompts(pace, _thread(), context, _new_words(messages))
         unanswered, results = _unanswered(messages), []
         calls = [call for left in unanswered.values() for call in left]
         if keeps_calls_of(self._wiring, _thread()):

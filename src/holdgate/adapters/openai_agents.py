@@ -223,7 +223,7 @@ class Holdgate:
         if "left" not in note:
             given: list[Any] = ctx.turn_input
             words = (text for item in given for text in wire_of("openai-responses").user_words(item))
-            await self._wiring.record_prompts(YIELDING, thread, words)
+            await self._wiring.record_prompts(YIELDING, thread, ctx.context, words)
             calls = [ToolCall(_name(item), item["arguments"], item["call_id"]) for item in _unanswered(given)]
             told: list[tuple[ToolCall, str]] = []
             if keeps_calls_of(self._wiring, thread):

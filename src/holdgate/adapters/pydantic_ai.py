@@ -200,7 +200,9 @@ class Holdgate(AbstractCapability[Any]):
         _refuse_temporal(None)
         prompts = [node.user_prompt] if node.user_prompt is not None else _trailing_prompts(ctx.messages)
         items = (item for prompt in prompts for item in ([prompt] if isinstance(prompt, str) else prompt))
-        await self._wiring.record_prompts(YIELDING, ctx.conversation_id, (t for t in items if isinstance(t, str)))
+        await self._wiring.record_prompts(
+            YIELDING, ctx.conversation_id, ctx.deps, (t for t in items if isinstance(t, str))
+        )
         at = max((at for at, each in enumerate(ctx.messages) if isinstance(each, ModelResponse)), default=None)
         if at is None or not prompts or not isinstance(response := ctx.messages[at], ModelResponse):
             return
