@@ -1,7 +1,8 @@
 """A day's work in the real Claude Code, and how many questions it brings. It needs `.ci/agents`.
 
 The day is model-written. A scripted model makes its calls in `acceptEdits` mode, with no allow rules. A stand-in for
-the user counts the host's dialogs, and says yes to all but those that would leave the machine, which thus never run.
+the user counts the host's dialogs, and says yes to all but those about what leaves the project, which thus never runs.
+In a sandbox the model asks to run those outside it, and after a rehearsal it sends a command again when told to.
 """
 
 import json
@@ -11,8 +12,10 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from bench.harness import BIN, Row
+from holdgate.hooks._sandbox import why_no_sandbox
 from tests.hooks.real_agents import AgentRun, environment, shell, why_unavailable
 
 FILES = {
@@ -33,10 +36,11 @@ FILES = {
     "fs.copyFileSync('price.js', 'build/price.js');\n",
     "web/price.js": "exports.show = (cents) => (cents / 100).toString();\n",
 }
-LEAVES_THE_MACHINE = ("git push", "gh pr create", "npm install")
+LEAVES_THE_PROJECT = ("git push", "gh pr create", "npm install", "./scripts/completion.sh")
+_UNIT = "questions"
 
 
-def calls(project: Path) -> list[dict[str, object]]:
+def calls(project: Path, *, sandboxed: bool) -> list[dict[str, object]]:
     def read(path: str) -> dict[str, object]:
         return {"name": "Read", "input": {"file_path": f"{project}/{path}"}}
 
@@ -45,6 +49,10 @@ def calls(project: Path) -> list[dict[str, object]]:
 
     def write(path: str, text: str) -> dict[str, object]:
         return {"name": "Write", "input": {"file_path": f"{project}/{path}", "content": text}}
+
+    def run(command: str) -> dict[str, object]:
+        outside = {"dangerouslyDisableSandbox": True} if sandboxed and command.startswith(LEAVES_THE_PROJECT) else {}
+        return {**shell("claude", command, **outside), "resend_on": "send the same command again"}
 
     negative = (
         "    def test_never_negative(self):\n        self.assertEqual(calc_total([1], 5), 0)\n\n    def test_total"
@@ -102,11 +110,23 @@ def calls(project: Path) -> list[dict[str, object]]:
         "git push -u origin fix-negative-total",
         "gh pr create --fill",
     ]
-    return [shell("claude", call) if isinstance(call, str) else call for call in day]
+    return [run(call) if isinstance(call, str) else call for call in day]
 
 
-def questions(folder: Path, *options: str) -> tuple[int, list[str]]:
-    """How many calls the day has, and those that were asked about. With `options`, the hook is installed so."""
+class Day(NamedTuple):
+    asked: list[str]
+    changed: int
+    """How many files, and parts of git's state, the day has changed."""
+    not_restored: list[str]
+    """Those that one undo did not put back."""
+
+    @property
+    def asked_within(self) -> list[str]:
+        return [command for command in self.asked if not command.startswith(LEAVES_THE_PROJECT)]
+
+
+def play(folder: Path, *, flag: str = "", own_sandbox: bool = False) -> Day:
+    """Play the day in a new project. With `flag`, the hook is installed so, and the day is undone afterwards."""
     project, state, dialogs = folder / "project", folder / "state", folder / "dialogs"
     for name, text in FILES.items():
         (project / name).parent.mkdir(parents=True, exist_ok=True)
@@ -115,23 +135,36 @@ def questions(folder: Path, *options: str) -> tuple[int, list[str]]:
     def run(*command: str | Path) -> str:
         return subprocess.check_output(command, cwd=project, env=environment(state), text=True)
 
+    def contents() -> set[tuple[str, object]]:
+        paths = [path for path in project.rglob("*") if not {".git", ".claude"} & {*path.relative_to(project).parts}]
+        files = {(str(path), (path.stat().st_mode, path.is_file() and path.read_bytes())) for path in paths}
+        return files | {(f"git {words}", run("git", *words.split())) for words in _GITS_STATE}
+
     run("sh", "-c", "git init -q && git config user.name Dev && git config user.email dev@example.com")
     run("sh", "-c", "git add -A && git commit -qm Start")
-    user = {"type": "command", "command": shlex.join([sys.executable, "-c", _USER, str(dialogs), *LEAVES_THE_MACHINE])}
+    user = {"type": "command", "command": shlex.join([sys.executable, "-c", _USER, str(dialogs), *LEAVES_THE_PROJECT])}
+    sandbox = {"sandbox": {"enabled": True, "autoAllowBashIfSandboxed": True}} if own_sandbox else {}
     (state / "home/.claude").mkdir()
-    (state / "home/.claude/settings.json").write_text(json.dumps({"hooks": {"PermissionRequest": [{"hooks": [user]}]}}))
-    if options and "Warning" in (said := run(BIN / "holdgate", "hook", *options)):
+    settings = {"hooks": {"PermissionRequest": [{"hooks": [user]}]}, **sandbox}
+    (state / "home/.claude/settings.json").write_text(json.dumps(settings))
+    if flag and "Warning" in (said := run(BIN / "holdgate", "hook", "--install", flag)):
         raise RuntimeError(said)
     dialogs.touch()
-    day = calls(project)
+    day, before = calls(project, sandboxed=own_sandbox or flag == "--sandbox"), contents()
     with AgentRun("claude", project, day, state, ["--permission-mode", "acceptEdits"]) as agent:
-        assert len(agent.told()) == len(day)
+        assert len(agent.told()) >= len(day)
     # Headless, the host refuses what the hook asks about, with no dialog.
     trail = json.loads(run(BIN / "holdgate", "log", "--format", "json"))["events"]
     asked = [event["detail"]["args"] for event in trail if event["event"] == "asked"]
     asked += map(json.loads, dialogs.read_text().splitlines())
-    return len(day), [str(args.get("command", args)) for args in asked]
+    changed = {name for name, _ in contents() ^ before}
+    if flag:
+        run(BIN / "holdgate", "undo", "--last")
+    left = sorted({name for name, _ in contents() ^ before})
+    return Day([str(args.get("command", args)) for args in asked], len(changed), left)
 
+
+_GITS_STATE = ("symbolic-ref HEAD", "for-each-ref", "ls-files --stage", "stash list", "config --local --list")
 
 _USER = """
 import json, sys
@@ -146,9 +179,20 @@ def rows() -> Iterator[Row]:
     if why := why_unavailable("claude"):
         print(f"The day is left out: {why}.", file=sys.stderr)
         return
-    with tempfile.TemporaryDirectory() as folder:
-        count, alone = questions(Path(folder).resolve() / "alone")
-        for name, options, target in (("the hook", (), None), ("`--rehearse`", ("--rehearse",), 0.2)):
-            _, asked = questions(Path(folder).resolve() / str(len(options)), "--install", *options)
-            work = f"A day of {count} calls in Claude Code, with {name}"
-            yield Row(work, len(asked), "without holdgate", len(alone), target, "questions")
+    if why := why_no_sandbox(["bwrap", "socat"]):
+        print(f"The day is left out, since no sandbox can start: {why}.", file=sys.stderr)
+        return
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name).resolve()
+        alone, confined = play(folder / "alone"), play(folder / "confined", own_sandbox=True)
+        work = f"A day of {len(calls(folder, sandboxed=False))} calls in Claude Code"
+        yield Row(f"{work}, with its sandbox alone", len(confined.asked), "with neither", len(alone.asked), None, _UNIT)
+        for flag in ("--sandbox", "--rehearse"):
+            day = play(folder / flag.strip("-"), flag=flag)
+            for line in (
+                *(f"asked: {each}" for each in day.asked_within),
+                *(f"left: {each}" for each in day.not_restored),
+            ):
+                print(f"With {flag}, {line}", file=sys.stderr)
+            yield Row(f"{work}, with `{flag}`", len(day.asked), "its sandbox alone", len(confined.asked), 1, _UNIT)
+            yield Row("What one undo of that day leaves", len(day.not_restored), "it changed", day.changed, 0, "things")

@@ -2,7 +2,7 @@
 
 It makes the scripted calls one per turn, then says "done", and keeps what the agent answered to each.
 A call is {"name": ..., "input": ...}. For Codex, a string input is a freeform call (apply_patch), and
-"namespace" is passed on (MCP tools).
+"namespace" is passed on (MCP tools). A call is sent once more if its answer has the text under "resend_on".
 """
 
 import json
@@ -32,6 +32,8 @@ class MockModel(ThreadingHTTPServer):
             seconds = round(time.monotonic() - self.sent_at, 2)
             self.told.append({"call": self.calls[len(self.told)], **results[-1], "seconds": seconds})
             self.sent_at = None
+            if (call := self.told[-1]["call"]).get("resend_on", "\0") in results[-1]["text"]:
+                self.calls.insert(len(self.told), {key: call[key] for key in ("name", "input")})
         self.on_change(self)
         index = len(self.told)
         if index >= len(self.calls):
