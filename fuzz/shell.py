@@ -11,6 +11,7 @@ with atheris.instrument_imports(include=["holdgate.policy"]):
     from holdgate import Tier
     from holdgate.core._decide import Scope, Subject
     from holdgate.policy import Policy, classify_command
+    from holdgate.policy._consent import _proof  # noqa: F401 - as below
     from holdgate.policy._policy import rulebook_of
     from holdgate.policy._shell import _awk, _find, _sed, _walk  # noqa: F401 - loaded now, to be instrumented
 
@@ -28,6 +29,11 @@ def check(data: bytes, scope: Scope) -> None:
     finding = rulebook_of(POLICY).review(BASH, {"command": text}, BASH.tier, scope)
     assert finding is not None
     assert finding.tier >= min(tier, Tier.EXTERNAL_REVERSIBLE), json.dumps(text)
+    consented = BASH._replace(consented=True, checkpoints=True)
+    proven = rulebook_of(POLICY).review(consented, {"command": text}, BASH.tier, scope._replace(zsh=True))
+    assert proven is not None
+    assert finding.effect not in ("deny", "ask") or proven.effect != "checkpoint", json.dumps(text)
+    assert not any(path.startswith(("/etc/", "/usr/")) or path == "/" for path in proven.must_hold), json.dumps(text)
     assert classify_command(f"touch a\n{text}").tier > Tier.READ_ONLY, json.dumps(text)
     if tier is Tier.READ_ONLY and "<<" not in text and not text.endswith("\\"):
         assert classify_command(f"{text}\ntouch a").tier > Tier.READ_ONLY, json.dumps(text)

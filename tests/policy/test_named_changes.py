@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from holdgate.policy._command_paths import named_changes
+from holdgate.policy._named_changes import named_changes
 from tests.policy.support import write
 
 

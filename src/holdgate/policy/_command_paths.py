@@ -2,15 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from holdgate.core._tiers import Tier
-from holdgate.policy._files._judge import WRITES
-from holdgate.policy._rules._paths import Globs, escape, has_magic, inside
-from holdgate.policy._shell._classify import analyse
-from holdgate.policy._shell._model import UNKNOWN, FileAccess, FolderMove, Invocation, Word
-from holdgate.policy._shell._programs._spec import ProgramSpec
+from holdgate.policy._rules._paths import Globs, escape, has_magic
+from holdgate.policy._shell._model import UNKNOWN, FileAccess, FolderMove, Word
 
 MOST_FILES = 2000
 """How many paths one call may have judged. Past that, it asks."""
@@ -76,65 +71,7 @@ class PathFinder:
                     yield os.path.join(folder or "/", path)
 
 
-class NamedChanges(NamedTuple):
-    """What a command's text says that it changes. It may change more. No path has a link above its last name."""
-
-    written: Sequence[str] = ()
-    """The files, links and whole folders that it makes, or may write in place. They need not exist."""
-    removed: Sequence[str] = ()
-    """Those that it only removes or moves away."""
-    handed: Sequence[str] = ()
-    """The existing paths that it hands to programs of which nothing is known."""
-    installs: bool = False
-    """Whether it is known to install or remove packages."""
-    folders: Sequence[str] = ()
-    """The folders in which its changing parts run, after `cd` or `git -C`."""
-
-
-def named_changes(
-    text: str, cwd: str, programs: Mapping[str, ProgramSpec] | None = None, *, zsh: bool = False
-) -> NamedChanges:
-    """Read from a shell command what its checkpoint must look at. Nothing is run."""
-    commands, finder = analyse(text, programs or {}), PathFinder(cwd, zsh=zsh)
-    written: list[str] = []
-    removed: list[str] = []
-    handed, folders = [], []
-    for command in commands:
-        if command.tier is not Tier.READ_ONLY:
-            folders += [os.path.realpath(folder) for folder in finder.folders(command.moves) if folder]
-        for access in command.accesses:
-            if access.use in WRITES and not access.linked:
-                changed = removed if removes(command, access) else written
-                changed += [found for path in finder.named(access) for found in _changed(command, access, path)]
-            elif access.use == "other":
-                handed += [os.path.realpath(path) for path in finder.named(access) if os.path.lexists(path)]
-    return NamedChanges(
-        [path for path in dict.fromkeys(written) if not inside(path, "/dev") or inside(path, "/dev/shm")],
-        list(dict.fromkeys(removed)),
-        list(dict.fromkeys(handed)),
-        any(command.installs for command in commands),
-        [folder for folder in dict.fromkeys(folders) if os.path.isdir(folder)],
-    )
-
-
-def removes(command: Invocation, access: FileAccess) -> bool:
-    """Whether an access takes a file out of its folder, and writes nothing into it."""
-    return access.use == "tree" and access.within is None and command.program in ("rm", "mv", "git", "rimraf")
-
-
 def entry_of(path: str) -> str:
     """The entry of a folder that a path names. A link at its end is not followed, unless a slash comes after it."""
     folder, name = os.path.split(path)
     return os.path.realpath(path) if name in ("", ".", "..") else os.path.join(os.path.realpath(folder), name)
-
-
-def _changed(command: Invocation, access: FileAccess, path: str) -> Iterator[str]:
-    """What one write changes. A folder that is only written into is left out, since its new entry is named too."""
-    written_through = not removes(command, access)
-    for entry in dict.fromkeys([entry_of(path), *([os.path.realpath(path)] if written_through else [])]):
-        whole = access.use == "tree" or command.tier is Tier.IRREVERSIBLE or command.program == "rmdir"
-        if os.path.islink(entry) or whole or not os.path.isdir(entry):
-            while not os.path.lexists(above := os.path.dirname(entry)):
-                entry = above
-            if os.path.isdir(above):
-                yield entry

@@ -96,25 +96,21 @@ class _SearchedFolder:
         for folder in folders:
             if count > _FEW_ENTRIES and self._is_skipped(folder):
                 continue
+            entries = [entry for entry in _entries(folder) if search.hidden or entry.name[0] != "."]
+            if (count := count + len(entries)) > _MOST_ENTRIES:
+                raise _TooMany
             files = []
-            for entry in _entries(folder):
-                count += 1
-                # A program that is handed a link's name reads through it.
-                if (entry.name[0] == "." and not search.hidden) or (entry.is_symlink() and self._skips_links):
-                    continue
-                if not os.path.isdir(entry.path) if entry.is_symlink() else not entry.is_dir():
+            for entry in entries:
+                if entry.is_file(follow_symlinks=False):
                     files.append(entry)
+                elif not os.path.isdir(entry.path):
+                    # A program that is handed a link's name reads through it.
+                    files += [entry] if search.follows or not search.prints else []
                 elif self._enters(entry):
                     real = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
                     folders += [] if real in seen else [real]
                     seen.add(real)
-            if count > _MOST_ENTRIES:
-                raise _TooMany
             yield folder, files
-
-    @property
-    def _skips_links(self) -> bool:
-        return self._search.prints and not self._search.follows
 
     def _enters(self, folder: os.DirEntry[str]) -> bool:
         if folder.name == ".git" or (folder.name in _PACKAGES and not self._patterns):

@@ -9,7 +9,7 @@ from holdgate.changes._model import ChangesError, shown_path
 from holdgate.changes._snapshot import is_rebuildable
 from holdgate.config._locations import sqlite_path
 from holdgate.core._text import listing
-from holdgate.policy._command_paths import NamedChanges, named_changes
+from holdgate.policy._named_changes import NamedChanges, named_changes
 from holdgate.policy._rulebook import Rulebook
 
 

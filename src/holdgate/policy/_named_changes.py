@@ -1,0 +1,69 @@
+"""Reading from a command's text what its checkpoint must look at."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from holdgate.core._tiers import Tier
+from holdgate.policy._command_paths import PathFinder, entry_of
+from holdgate.policy._files._judge import WRITES
+from holdgate.policy._rules._paths import inside
+from holdgate.policy._shell._classify import analyse
+from holdgate.policy._shell._model import FileAccess, Invocation
+from holdgate.policy._shell._programs._spec import ProgramSpec
+
+
+class NamedChanges(NamedTuple):
+    """What a command's text says that it changes. It may change more. No path has a link above its last name."""
+
+    written: Sequence[str] = ()
+    """The files, links and whole folders that it makes, or may write in place. They need not exist."""
+    removed: Sequence[str] = ()
+    """Those that it only removes or moves away."""
+    handed: Sequence[str] = ()
+    """The existing paths that it hands to programs of which nothing is known."""
+    installs: bool = False
+    """Whether it is known to install or remove packages."""
+    folders: Sequence[str] = ()
+    """The folders in which its changing parts run, after `cd` or `git -C`."""
+
+
+def named_changes(text: str, cwd: str, programs: Mapping[str, ProgramSpec] | None = None) -> NamedChanges:
+    """Nothing is run. A `**` is taken as zsh takes it, which names the most."""
+    commands, finder = analyse(text, programs or {}), PathFinder(cwd, zsh=True)
+    written: list[str] = []
+    removed: list[str] = []
+    handed, folders = [], []
+    for command in commands:
+        if command.tier is not Tier.READ_ONLY:
+            folders += [os.path.realpath(folder) for folder in finder.folders(command.moves) if folder]
+        for access in command.accesses:
+            if access.use in WRITES and not access.linked:
+                changed = removed if _removes(command, access) else written
+                changed += [found for path in finder.named(access) for found in _changed(command, access, path)]
+            elif access.use == "other":
+                handed += [os.path.realpath(path) for path in finder.named(access) if os.path.lexists(path)]
+    return NamedChanges(
+        [path for path in dict.fromkeys(written) if not inside(path, "/dev") or inside(path, "/dev/shm")],
+        list(dict.fromkeys(removed)),
+        list(dict.fromkeys(handed)),
+        any(command.installs for command in commands),
+        [folder for folder in dict.fromkeys(folders) if os.path.isdir(folder)],
+    )
+
+
+def _removes(command: Invocation, access: FileAccess) -> bool:
+    """Whether an access takes a file out of its folder, and writes nothing into it."""
+    return access.use == "tree" and access.within is None and command.program in ("rm", "mv", "git", "rimraf")
+
+
+def _changed(command: Invocation, access: FileAccess, path: str) -> Iterator[str]:
+    """What one write changes. A folder that is only written into is left out, since its new entry is named too."""
+    written_through = not _removes(command, access)
+    for entry in dict.fromkeys([entry_of(path), *([os.path.realpath(path)] if written_through else [])]):
+        whole = access.use == "tree" or command.tier is Tier.IRREVERSIBLE or command.program == "rmdir"
+        if os.path.islink(entry) or whole or not os.path.isdir(entry):
+            while not os.path.lexists(above := os.path.dirname(entry)):
+                entry = above
+            if os.path.isdir(above):
+                yield entry
