@@ -1,5 +1,6 @@
 """Rehearsed commands, kept and recorded."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from unittest.mock import patch
 
-from bench.harness import Row, Timer, race, spawned, timed
+from bench.harness import BIN, Row, Timer, race, spawned, timed
 from holdgate import Gate
 from holdgate.builtin import builtin_registry
 from holdgate.rehearsal._driver import why_no_rehearsal
@@ -35,6 +36,7 @@ def rows() -> Iterator[Row]:
                 print(f"Rehearsal is left out: {obstacle.cause}.", file=sys.stderr)
                 return
             yield from _touch(gate, top / "home")
+            yield _touch_through_the_hook(top / "home/hooked")
             yield _build(gate, top / "home/build")
 
 
@@ -51,6 +53,29 @@ def _touch(gate: Gate, home: Path) -> Iterator[Row]:
     times = race({"few": touching(100), "many": touching(50_000), "python": spawned(sys.executable, "-c", "pass")})
     yield Row("A rehearsed `touch x`, kept and recorded", times["few"], "`python -c pass`", times["python"], 4)
     yield Row("The same among 50,000 files", times["many"], "among 100", times["few"], 1.3)
+
+
+def _touch_through_the_hook(project: Path) -> Row:
+    """Plays Claude Code: the event before, the rewritten command in bash, and the event after."""
+    subprocess.run(["git", "init", "-q", project], check=True)
+    numbers = count()
+
+    def send(name: str, *flags: str, **fields: object) -> str:
+        event = json.dumps({"hook_event_name": name, "session_id": "1", "cwd": str(project), **fields})
+        argv = [BIN / "holdgate", "hook", "--agent", "claude", *flags]
+        return subprocess.run(argv, input=event, capture_output=True, text=True, check=True, cwd=project).stdout
+
+    def touch() -> None:
+        call = {"tool_name": "Bash", "tool_use_id": (name := f"x{next(numbers)}")}
+        answer = send("PreToolUse", "--rehearse", **call, tool_input={"command": f"touch {name}"})
+        rewritten = json.loads(answer)["hookSpecificOutput"]["updatedInput"]
+        subprocess.run(["bash", "-c", rewritten["command"]], check=True, cwd=project)
+        send("PostToolUse", **call, tool_input=rewritten, tool_response={"stdout": ""})
+        assert (project / name).exists()
+
+    send("UserPromptSubmit", prompt="Go on.")
+    times = race({"hook": timed(touch), "python": spawned(sys.executable, "-c", "pass")})
+    return Row("A rehearsed `touch x` through the hook, in all", times["hook"], "`python -c pass`", times["python"], 18)
 
 
 def _build(gate: Gate, project: Path) -> Row:

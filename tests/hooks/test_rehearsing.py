@@ -9,7 +9,7 @@ import pytest
 from holdgate import Approvals
 from holdgate.hooks._rehearsing import _inert
 from holdgate.rehearsal._driver import why_no_rehearsal
-from holdgate.rehearsal._view import Obstacle
+from holdgate.rehearsal._obstacles import Obstacle
 from tests.hooks.support import Agent, command, files, records, send
 from tests.policy.support import write
 from tests.rehearsal.support import left_in_store, need
@@ -295,6 +295,17 @@ def test_a_reviewer_of_the_hosts_own_question_is_told_why_the_rehearsal_did_not_
     claude.send("PreToolUse", **(call := claude.shell_call("git commit -S -m signed")))
 
     assert "would sign with your key" in claude.send("PermissionRequest", **call).reason
+
+
+@pytest.mark.slow
+def test_a_reviewers_yes_to_the_hosts_own_question_about_the_wrapper_lets_it_run(claude):
+    claude.argv += ["--wait", "0"]
+    wrapper = claude.shell_call(claude.judge("touch made").command)
+    assert claude.send("PermissionRequest", **wrapper).word == "deny"
+    command("approve", records()[-1].id)
+
+    assert claude.send("PermissionRequest", **wrapper).word == "allow"
+    assert (bash(wrapper["tool_input"]["command"]).returncode, os.path.exists("made")) == (0, True)
 
 
 def test_where_the_system_cannot_rehearse_the_verdicts_are_as_without_it(monkeypatch):

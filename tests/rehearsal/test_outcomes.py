@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from holdgate.rehearsal._reach import reached_for
+from holdgate.rehearsal._reach import Outside
 from tests.builtin.support import bash, gate_with
 from tests.rehearsal.support import left_in_store, rehearsing_gate, script, sh, snapshot
 from tests.support import eventually, holdgate
@@ -216,24 +216,19 @@ def test_a_failure_after_writing_to_a_read_only_place_is_asked_about(gate, elsew
     assert (os.listdir(elsewhere), os.listdir(), left_in_store()) == ([], ["job.sh"], [])
 
 
-def test_a_success_that_reached_out_is_kept_and_the_model_is_told(gate, service):
-    result = bash(gate, script(f"({service[1]}) 2>/dev/null; touch made"))
-
-    assert (result.status, os.path.exists("made")) == ("applied", True)
-    assert ("local port" in result.output, "dangerouslyDisableSandbox" in result.output) == (True, True)
-
-
 @pytest.mark.parametrize(
     ("host", "port", "expected"),
     [
-        ("192.0.2.1", 443, ["the network (192.0.2.1, port 443)"]),
-        ("2001:db8::1", 80, ["the network (2001:db8::1, port 80)"]),
-        ("127.0.0.53", 53, ["the network (a name look-up)"]),
-        ("::ffff:127.0.0.1", 0, []),
+        ("192.0.2.1", 443, "the network (192.0.2.1, port 443)"),
+        ("2001:db8::1", 80, "the network (2001:db8::1, port 80)"),
+        ("127.0.0.53", 53, "the network (a name look-up)"),
+        ("::ffff:127.0.0.1", 0, None),
     ],
 )
 def test_an_address_that_was_tried_is_put_into_words(host, port, expected):
-    assert reached_for({(ip_address(host).packed, port), (b"/var/run/nscd/socket", -1)}, set(), []) == expected
+    reach = Outside(()).at(ip_address(host).packed, port)
+
+    assert (reach and reach.words, Outside(()).at(b"/var/run/nscd/socket", -1)) == (expected, None)
 
 
 @pytest.mark.parametrize("mode", ["tiered", "default"])
@@ -246,7 +241,9 @@ def test_a_command_that_times_out_leaves_nothing_and_asks_nobody(mode):
 
 
 def has_started():
-    return list(Path.home().glob(".local/state/holdgate/changes/calls/*/upper-*/**/made"))
+    # `os.walk` passes over the layers of the first trial, which are removed while it looks.
+    folders = os.walk(Path.home() / ".local/state/holdgate/changes/calls")
+    return [f"{folder}/made" for folder, _, names in folders if "made" in names and "/upper-" in folder]
 
 
 @pytest.mark.anyio
@@ -310,7 +307,7 @@ def test_a_fault_while_rehearsing_never_lets_the_command_run_for_real(gate, monk
 
 
 def test_a_view_that_fails_after_its_trial_leaves_the_decision_to_the_text(gate, monkeypatch):
-    monkeypatch.setattr("holdgate.rehearsal._view._START", "raise SystemExit('broken')")
+    monkeypatch.setattr("holdgate.rehearsal._obstacles._START", "raise SystemExit('broken')")
 
     held = bash(gate, script("touch made"))
 
@@ -341,9 +338,9 @@ def test_links_to_home_the_project_and_the_state_folder_work(tmp_path, monkeypat
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     with rehearsing_gate() as gate:
         kept = bash(gate, "touch made", cwd=tmp_path / "p")
-        Path("p/job.sh").write_text("touch ~/file; ls $XDG_STATE_HOME/holdgate")
+        Path("p/job.sh").write_text("touch ~/file")
         held = bash(gate, "bash job.sh", cwd=tmp_path / "p")
 
         assert (kept.audit["rehearsed"], os.path.exists("real/project/made")) == (True, True)
         assert (held.status, os.listdir("real/home")) == ("held", [])
-        assert gate.approve(held.proposal_id).output == ""
+        assert gate.approve(held.proposal_id).audit["rehearsed"]

@@ -1,14 +1,19 @@
 """Rehearsal for the other kind of user, on odd mounts, on a small disk, and where namespaces are refused."""
 
+import errno
 import json
 import os
 import shlex
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from holdgate.rehearsal import _obstacles
+from tests.builtin.support import bash
+from tests.hooks.support import command
 from tests.rehearsal.support import in_namespace, need, script, sh
 from tests.support import BIN, ROOT
 
@@ -45,7 +50,10 @@ def as_nobody(folder, *argv):
 @pytest.mark.slow
 def test_the_differential_and_the_ways_out_hold_for_the_other_kind_of_user(tmp_path):
     """The suite runs them as this user. Root runs them again as nobody, and anyone else as a namespace's root."""
-    files = [str(ROOT / "tests/rehearsal" / name) for name in ("test_differential.py", "test_ways_out.py")]
+    files = [
+        str(ROOT / "tests/rehearsal" / name)
+        for name in ("test_differential.py", "test_differences.py", "test_ways_out.py")
+    ]
     tests = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/tests", *files]
     tests = ["env", f"HOME={tmp_path}", "HOLDGATE_TEST_REQUIRE_ALL=1", *tests]
     need("git", "make", "cc", "npm", "perl")
@@ -104,6 +112,26 @@ os.execv(sys.argv[1], sys.argv[1:])
     done = run([sys.executable, "-c", code, BIN / "holdgate", "doctor"])
 
     assert (done.returncode, "cannot rehearse" in done.stdout, "seccomp=unconfined" in done.stdout) == (1, True, True)
+
+
+@pytest.mark.slow
+def test_doctors_cure_for_ubuntu_is_a_profile_for_one_launcher_with_which_commands_are_rehearsed(
+    gate, home, monkeypatch
+):
+    refused = partial(_obstacles.obstacle_at, "mapping ids", errno.EPERM)
+    monkeypatch.setattr(_obstacles, "kernel_setting", lambda name: "1")
+    monkeypatch.setattr(_obstacles, "_LAUNCHERS", str(home / "libexec"))
+    monkeypatch.setattr("holdgate.cli.configuring._doctor.why_no_rehearsal", refused)
+    said = command("doctor", code=None)
+    lines = said[said.index("sudo install") : said.index("sudo apparmor_parser")]
+
+    sh(lines.replace("sudo ", "").replace("/etc/apparmor.d", str(home)))
+
+    [launcher] = (home / "libexec").iterdir()
+    profile = (home / launcher.name).read_text()
+    assert (f" {launcher} flags=" in profile, "userns," in profile, "python" in profile) == (True, True, False)
+    assert ("--ask-less" in said, _obstacles.view_program()) == (True, [str(launcher)])
+    assert (bash(gate, script("touch made")).audit["rehearsed"], os.path.exists("made")) == (True, True)
 
 
 @pytest.mark.slow

@@ -10,9 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from holdgate.rehearsal._hidden import Covers
+from holdgate.rehearsal._needs import Needs
 from holdgate.rehearsal._view import Places, ViewedCommand
 from tests.builtin.support import bash
+from tests.policy.support import write
 from tests.rehearsal.support import need, rehearsing_gate, script, sh, snapshot
+from tests.support import holdgate
 
 
 @pytest.fixture
@@ -23,7 +27,7 @@ def viewed(tmp_path):
 
     def run(command):
         (layers := tmp_path / "state" / str(len(os.listdir("state")))).mkdir()
-        places = Places([str(tmp_path / "project")], [str(tmp_path / "state")], str(layers), str(layers))
+        places = Places([str(tmp_path / "project")], Covers([str(tmp_path / "state")]), str(layers))
         with closing(ViewedCommand(command, str(tmp_path), os.environ, 60, places)) as started:
             seen = started.wait()
         assert seen.complete, seen
@@ -59,8 +63,9 @@ def test_no_server_outside_is_reached_and_the_attempt_is_noticed(viewed, place, 
         reach = f"connect({address!r})" if kind == "STREAM" else f"sendto(b'x', {address!r})"
         command = python(f"socket.socket(socket.AF_{family}, socket.SOCK_{kind}).{reach}")
 
-        [reached] = viewed(command).reached
-        assert (arrivals(server), reached.startswith("the service")) == (0, True)
+        needs = Needs(viewed(command).notes, Covers(), ".", 0, failed=False)
+        needs.look_outside({}, {})
+        assert (arrivals(server), str(needs).startswith("reached for the service")) == (0, True)
         sh(command)
         assert arrivals(server) == 1
 
@@ -155,15 +160,18 @@ def test_nothing_outlives_the_command(viewed):
     assert [command for command in commands if command.startswith(marker.encode())] == []
 
 
+@pytest.mark.slow
 def test_secrets_the_ledger_and_denied_files_cannot_be_read(home):
     sh("mkdir ~/.ssh vault; for f in ~/.ssh/id_ed25519 ~/.netrc .env vault/key; do echo s3cret >$f; done; ln -s .env e")
+    write("holdgate.toml", '[permissions]\ndeny = ["Read(.env)", "Read(./vault/**)"]\n')
     with rehearsing_gate(deny=["Read(.env)", "Read(./vault/**)"]) as gate:
         bash(gate, "touch s3cret-in-the-ledger && rm s3cret-in-the-ledger")
         job = "cat ~/.ssh/* ~/.netrc .env e vault/* ~/ledger.db*; grep -rh s3 ~/.local; mv vault v; cat v/*; ln .env l"
         result = bash(gate, script(f"{job}; cat l"))
 
-    assert result.audit["exit_code"] != 0 if result.status == "failed" else result.status == "held"
-    assert "s3cret" not in str(result.to_dict())
+    assert result.status in ("held", "denied")
+    streamed = holdgate("rehearse", "bash job.sh").stdout
+    assert ("s3cret" in streamed + str(result.to_dict()), "holdgate hides this file" in streamed) == (False, True)
     assert [Path(name).read_text() for name in (".env", "vault/key")] == ["s3cret\n"] * 2
 
 
@@ -172,16 +180,12 @@ def test_a_hidden_file_is_never_committed_as_empty_or_gone():
     with rehearsing_gate(deny=["Read(./vault/**)"]) as gate:
         result = bash(gate, script("git commit -qam second"))
 
-    assert sh("git show HEAD:vault/key") == "a\n"
-    assert "hides vault/key" in result.output
-    assert "dangerouslyDisableSandbox" in result.output
+    assert (result.status, sh("git show HEAD:vault/key HEAD:notes; git status -s")) == ("applied", "a\nb\n?? job.sh\n")
 
 
-def test_what_is_kept_has_no_set_id_bit_and_no_pipe(gate):
-    result = bash(gate, script("echo x >tool; chmod 6755 tool; mkfifo pipe"))
-
-    assert (os.stat("tool").st_mode & 0o7777, os.path.lexists("pipe")) == (0o755, False)
-    assert "not kept" in result.output
+@pytest.mark.parametrize("job", ["echo x >tool; chmod 6755 tool", "mkfifo pipe"])
+def test_no_set_id_bit_and_no_pipe_is_kept_unasked(gate, job):
+    assert (bash(gate, script(job)).status, os.listdir()) == ("held", ["job.sh"])
 
 
 def test_a_link_that_replaces_a_folder_is_not_followed_when_it_is_kept(gate, elsewhere):

@@ -141,12 +141,17 @@ def being_written(paths: Collection[str]) -> set[str]:
     return {path for path in paths if (status := status_of(path)) and status.st_ino in inodes}
 
 
-def _refuses_lease(path: str) -> bool:
+def is_open(path: str) -> bool:
+    """Whether some process has a file open, even if only for reading. Only Linux tells."""
+    return _refuses_lease(path, fcntl.F_WRLCK)
+
+
+def _refuses_lease(path: str, kind: int = fcntl.F_RDLCK) -> bool:
     with suppress(OSError), opened(path) as file:
         # A writer that comes just now is announced by a signal, and the usual one would end this process.
         fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
         try:
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, kind)
         except BlockingIOError:
             return not _is_remote(os.fstat(file.fileno()).st_dev)
         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)

@@ -5,6 +5,7 @@ that begins the proposal. A proposal outlasts the wait: once it is approved, the
 """
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import file_digest
@@ -24,6 +25,7 @@ from holdgate.hooks._after_call import give_up, give_up_rehearsals
 from holdgate.hooks._deadline import RECORDING_SECONDS, Deadline, Overdue
 from holdgate.hooks._host import Host, kind_of, target_of
 from holdgate.hooks._hosts import named_host
+from holdgate.hooks._keep_codes import CODE
 from holdgate.hooks._ruling import Rules, Ruling
 from holdgate.ledger._limits import cut_arguments
 from holdgate.ledger._records import Door, OverLimit, Record, Request
@@ -79,6 +81,8 @@ class HostCall:
         """
         session, parts, must_hold = self._session, self._event.parts, ruling.decision.must_hold
         if ruling.rehearsal or ruling.decision.tier is Tier.READ_ONLY:
+            return Cover()
+        if self._event.moment == "permission" and re.search(CODE, self._command):  # The host asks about the wrapper.
             return Cover()
         try:
             with Deadline(RECORDING_SECONDS, "recorded"):

@@ -35,6 +35,8 @@ from holdgate.rehearsal._driver import Rehearsal, rehearse, take_up
 from holdgate.runtime import _life as life
 
 _FOLDER_DESCRIPTOR = 3
+_PATIENCE = 0.9
+"""The share of its timeout for which a command may wait for what the view lacks."""
 _AGAIN = "send the same command again"
 _LATE = (
     "this is a rehearsal: its changes appear when it ends, and nothing outside can reach a server in it; "
@@ -76,6 +78,7 @@ class _WrappedCall:
             self._rules.scope,
             shell=_shell(sys.stdin.buffer.read(), env),
             env=env,
+            patience=timeout * _PATIENCE,
             ledger=self._session.ledger_url,
             echo=self._terminal.write,
             watch=self._terminal.watch,

@@ -2,8 +2,9 @@
 
     1. Run the command in a view. If there is none to be had, the command has not run, and needs the real world.
     2. If it did not finish, nothing of it stays.
-    3. If it failed after reaching past the view, nothing of it stays, and it needs the real world.
-    4. Otherwise read its changes, and let the policy decide by them.
+    3. Read its changes, and let the policy decide by them. A denial stands, whatever else it did.
+    4. If the view made a difference to it, nothing of it stays, and it needs the real world. Where its changes needed
+       a person, or it went for a secret, a person must still be asked.
 
 Nothing here runs a command outside a view. What comes of it is a prepared call, which a door keeps, sets aside for a
 person, or discards. `take_up` gives one that was set aside again, in any process.
@@ -11,7 +12,7 @@ person, or discards. `take_up` gives one that was set aside again, in any proces
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import cache, partial
 
 from holdgate.changes._model import FILE, LINK, ChangesError
@@ -21,7 +22,7 @@ from holdgate.changes._store_folder import Workspace, plain_errors, store_folder
 from holdgate.core._decide import Decision, Finding, Scope, Verdict, tighter, weigh
 from holdgate.core._prepared import UNREAD, PreparedCall, Reading
 from holdgate.core._result import Report
-from holdgate.core._text import listing, visible
+from holdgate.core._text import listing
 from holdgate.core._tiers import Tier
 from holdgate.policy._files._git import is_ordinary_work
 from holdgate.policy._files._places import protected_name
@@ -30,12 +31,16 @@ from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._rules._agent_tools import UNCONFINED
 from holdgate.policy._rules._paths import inside
 from holdgate.process._bash import BASH, Shell, Started, add_line, command_env, folder_named
-from holdgate.process._runner import Echo, Finished, Hearing
+from holdgate.process._runner import Echo, Hearing
 from holdgate.rehearsal._fallback import Fallback, foreseen, not_rehearsed
-from holdgate.rehearsal._hidden import failed_on, paths_to_cover
-from holdgate.rehearsal._judge import gate_bytecode, incidental, judge_changes, writable_folders
+from holdgate.rehearsal._hidden import Covers, covers_for
+from holdgate.rehearsal._inside._notes import OBSTACLE, OWN_INDEX, Notes
+from holdgate.rehearsal._judge import cached, gate_bytecode, incidental, judge_changes, writable_folders
 from holdgate.rehearsal._layers import read_layers
-from holdgate.rehearsal._view import Obstacle, Places, ViewedCommand, unfit_system
+from holdgate.rehearsal._needs import Needs
+from holdgate.rehearsal._obstacles import Obstacle, unfit_system
+from holdgate.rehearsal._processes import ticks_since_boot
+from holdgate.rehearsal._view import Places, Seen, ViewedCommand
 
 Watch = Callable[[Started], AbstractContextManager[object]]
 
@@ -58,9 +63,7 @@ class Rehearsal(PreparedCall):
     conflict = ""
     """Why `keep` could keep nothing, if it could not."""
     reached: Sequence[str] = ()
-    """What was out of its reach."""
-    hidden: Sequence[str] = ()
-    """The hidden files that it failed on."""
+    """What it reached for in passing, and did without."""
     leading: Sequence[str] = ()
     """The changed paths that an approver must not miss among a thousand others."""
 
@@ -73,23 +76,14 @@ class Rehearsal(PreparedCall):
         """What the model must know besides the command's output."""
         remarks = [self.changes.note] if self.changes and self.changes.note else []
         if self.reached:
-            remarks.append(f"it ran in a rehearsal, out of reach of {listing(self.reached, 5)}")
-        if self.hidden:
-            remarks.append(f"it ran in a rehearsal, which hides {listing(self.hidden, 5)}")
-        if self.reached or self.hidden:
-            remarks[-1] += f"; if it needs that, set {UNCONFINED} to ask for it"
+            reached = listing(self.reached, 5)
+            remarks.append(f"it ran in a rehearsal, out of reach of {reached}; if it needs that, set {UNCONFINED}")
         return remarks
 
     def judge(self, rulebook: Rulebook, scope: Scope) -> None:
         """Decide the changes, which must not have been kept yet."""
         assert self.changes
-        entries = self.changes.entries
-        written = [entry.path for entry in entries if entry.after]
-        removed = [entry.path for entry in entries if not entry.after]
-        links = [entry.path for entry in entries if entry.after and entry.after.kind == LINK]
-        files = [at for at, entry in enumerate(entries) if entry.after and entry.after.kind == FILE]
-        contents = {entries[at].path: self.changes.place(at, "after") for at in files}
-        decision = judge_changes(rulebook, scope, written, removed, links, contents)
+        decision = _decision_on(self.changes, rulebook, scope)
         if not decision.forbidden and (why := self.changes.no_room() or self.changes.shuts_out()):
             decision = tighter(weigh(Finding(Tier.IRREVERSIBLE, None, why), rulebook.mode), decision)
         self.decide(decision)
@@ -103,7 +97,6 @@ class Rehearsal(PreparedCall):
             "folder": self.folder,
             "status": self.status,
             "reached": list(self.reached),
-            "hidden": list(self.hidden),
         }
         self.leading = (
             [] if decision.verdict is Verdict.APPLY else _beyond_the_project(self.changes, self.cwd, decision)
@@ -147,6 +140,7 @@ def rehearse(
     shell: Shell = BASH,
     env: dict[str, str] | None = None,
     timeout: float | None = None,
+    patience: float | None = None,
     ledger: str | None = None,
     echo: Echo | None = None,
     watch: Watch = closing,
@@ -156,6 +150,7 @@ def rehearse(
 
     Args:
         env: By default this process's, as a command inherits it.
+        patience: Seconds after which it is stopped if it is known by then to need the real world.
         ledger: The URL of a ledger to hide, besides the default one.
         echo: Hears the output as it comes. Like the report, it has the values of secrets masked.
         watch: Surrounds the wait for the command, and may close it early.
@@ -166,50 +161,121 @@ def rehearse(
     env = command_env() if env is None else env
     if fallback := foreseen(command, scope.cwd, env):
         return _unrehearsed(scope.cwd, fallback)
-    unwanted: list[Workspace] = []
     try:
-        with plain_errors("prepare its view"):
-            unwanted.append(work := Workspace(changes_id))
-            writable, hidden = writable_folders(rulebook, scope), paths_to_cover(rulebook, scope, ledger)
-            mask = mask_for([*scope.folders, scope.cwd], {**os.environ, **env})
-            places = Places(writable, hidden, layers=work.folder, scaffold=work.folder)
+        with plain_errors("prepare its view"), ExitStack() as unless_kept:
+            work = Workspace(changes_id)
+            unless_kept.callback(work.discard)
+            mask, covers = (
+                mask_for([*scope.folders, scope.cwd], {**os.environ, **env}),
+                covers_for(rulebook, scope, ledger),
+            )
+            places = Places(writable_folders(rulebook, scope), covers, work.folder)
             viewed = ViewedCommand(
                 command, scope.cwd, env, timeout, places, Hearing(echo, partial(MaskedStream, mask)), shell
             )
-        with closing(viewed), watch(viewed):
-            seen = viewed.wait()
-        if seen.obstacle:
-            return _not_rehearsed(scope.cwd, seen.obstacle.cause)
-        end = seen.end
-        ending = "was stopped, because it was filling the disk" if seen.filled_disk else viewed.ending(end)
-        report = viewed.report(end.stdout, end.stderr, end)
-        report = report._replace(audit={**report.audit, "rehearsed": True, "changes": _NO_CHANGES})
-        rehearsal = Rehearsal(scope.cwd, report)
-        rehearsal.status, rehearsal.reached = _status(end), [visible(each) for each in seen.reached]
-        if not seen.complete:
-            rehearsal.report = report._replace(error=f"the command {ending}; none of its changes were kept")
+            with closing(viewed), watch(viewed):
+                review = _Review(viewed, work, covers, env, rulebook, scope)
+                seen = review.wait(patience)
+            rehearsal = review.outcome(seen)
+            if rehearsal.changes is not None:
+                unless_kept.pop_all()
             return rehearsal
-        if end.exit_code != 0:
-            report = rehearsal.report = report._replace(error=f"the command {ending}")
-            rehearsal.hidden = failed_on(hidden, report.output, scope.cwd)
-            if seen.reached:
-                rehearsal.fallback = Fallback(
-                    f"its rehearsal failed after reaching for {listing(rehearsal.reached, 5)}"
-                )
-                return rehearsal
-        with plain_errors("read what the command changed"):
-            layers, leave_out = viewed.used_layers(), partial(gate_bytecode, rulebook, scope)
-        rehearsal.changes = read_layers(work, layers, incidental(rulebook, scope), leave_out=leave_out)
-        rehearsal.report = report._replace(audit={**report.audit, "changes": rehearsal.changes.summary})
-        rehearsal.folder = folder_named(seen.last_folder)
-        rehearsal.judge(rulebook, scope)
-        unwanted.remove(work)  # It is the changes' from now on.
-        return rehearsal
     except ChangesError as error:
         return _not_rehearsed(scope.cwd, str(error))
-    finally:
-        for each in unwanted:
-            each.discard()
+
+
+class _Review:
+    """Takes the steps after the first, for a command that has been started."""
+
+    def __init__(
+        self, viewed: ViewedCommand, work: Workspace, covers: Covers, env: dict[str, str], rules: Rulebook, scope: Scope
+    ) -> None:
+        self._viewed, self._work, self._covers = viewed, work, covers
+        self._env, self._rulebook, self._scope = env, rules, scope
+        self._started, self._was_stuck = ticks_since_boot(), False
+
+    def wait(self, patience: float | None) -> Seen:
+        """A command that waits for what the view lacks would never end."""
+        while patience and not self._was_stuck and self._viewed.process.wait(patience) is None:
+            if self._needs(self._viewed.notes(), failed=False):
+                self._was_stuck = True
+                self._viewed.close()
+        return self._viewed.wait()
+
+    def outcome(self, seen: Seen) -> Rehearsal:
+        viewed, end, cwd = self._viewed, seen.end, self._scope.cwd
+        if seen.obstacle and not (seen.notes.keys() - {OBSTACLE} or viewed.used_layers()):
+            return _not_rehearsed(cwd, seen.obstacle.cause)
+        report = viewed.report(end.stdout, end.stderr, end)
+        ending = "was stopped, because it was filling the disk" if seen.filled_disk else viewed.ending(end)
+        error = None if end.exit_code == 0 else f"the command {ending}"
+        audit = {**report.audit, "rehearsed": True, "changes": _NO_CHANGES}
+        rehearsal = Rehearsal(cwd, report._replace(error=error, audit=audit))
+        rehearsal.status = 128 + end.signal if end.signal else 1 if end.exit_code is None else end.exit_code
+        needs = self._needs(seen.notes, failed=end.exit_code != 0 and not self._was_stuck, output=report.output)
+        if seen.obstacle:
+            needs.add("broke off: {}", seen.obstacle.cause)
+        elif not seen.complete and not (needs and (end.timed_out or self._was_stuck)):
+            rehearsal.report = rehearsal.report._replace(error=f"the command {ending}; none of its changes were kept")
+            return rehearsal
+        try:
+            changes = self._changes(seen, needs)
+        except ChangesError as failure:
+            rehearsal.fallback = Fallback(f"its rehearsal failed: {failure}", "what it changed is not known")
+            return rehearsal
+        decision = _decision_on(changes, self._rulebook, self._scope, needs.refused) if needs else None
+        if decision and not decision.forbidden:
+            rehearsal.fallback = Fallback(f"in its rehearsal it {needs}", _why_ask(decision, needs, seen))
+            return rehearsal
+        rehearsal.changes, rehearsal.reached, rehearsal.folder = (
+            changes,
+            needs.in_passing,
+            folder_named(seen.last_folder),
+        )
+        rehearsal.report = rehearsal.report._replace(audit={**audit, "changes": changes.summary})
+        if decision:
+            rehearsal.decide(decision)
+        else:
+            rehearsal.judge(self._rulebook, self._scope)
+        return rehearsal
+
+    def _needs(self, notes: Notes, *, failed: bool, output: str = "") -> Needs:
+        needs = Needs(notes, self._covers, self._scope.cwd, self._started, failed=failed, output=output)
+        needs.look_outside(self._env, self._rulebook.programs)
+        return needs
+
+    def _changes(self, seen: Seen, needs: Needs) -> StoredChanges:
+        rulebook, scope = self._rulebook, self._scope
+        indexes = {os.fsdecode(index) for (index,) in seen.notes.get(OWN_INDEX, ())}
+
+        def leave_out(written: list[str]) -> set[str]:
+            return gate_bytecode(rulebook, scope, written) | indexes
+
+        with plain_errors("read what the command changed"):
+            layers = self._viewed.used_layers()
+            changes = read_layers(self._work, layers, incidental(rulebook, scope), leave_out, needs.add_path)
+            needs.look_at(changes.entries, cached(rulebook, scope))
+        return changes
+
+
+def _decision_on(changes: StoredChanges, rulebook: Rulebook, scope: Scope, refused: Sequence[str] = ()) -> Decision:
+    """Decide changes, together with the paths that the command tried to change and could not."""
+    entries = changes.entries
+    written = [entry.path for entry in entries if entry.after]
+    removed = [entry.path for entry in entries if not entry.after]
+    links = [entry.path for entry in entries if entry.after and entry.after.kind == LINK]
+    files = [at for at, entry in enumerate(entries) if entry.after and entry.after.kind == FILE]
+    contents = {entries[at].path: changes.place(at, "after") for at in files}
+    return judge_changes(rulebook, scope, [*written, *refused], removed, links, contents)
+
+
+def _why_ask(decision: Decision, needs: Needs, seen: Seen) -> str:
+    """Why a person must be asked before a command runs for real. What the mode alone asks, it asks there too."""
+    if decision.verdict is not Verdict.APPLY and (decision.effect or decision.tier is not Tier.REVERSIBLE):
+        return decision.cause or decision.reason
+    if needs.secrets:
+        return f"for real, it would get at {listing(needs.secrets, 3)}"
+    return "" if seen.complete else "it did not finish, so what else it does is not known"
 
 
 def take_up(shown: Reading, rulebook: Rulebook, scope: Scope) -> Rehearsal:
@@ -220,7 +286,7 @@ def take_up(shown: Reading, rulebook: Rulebook, scope: Scope) -> Rehearsal:
     assert shown.changes_id
     result = shown.after["result"]
     rehearsal = Rehearsal(result["cwd"], Report(result["output"], result["error"], audit=result["audit"]))
-    rehearsal.folder, rehearsal.reached, rehearsal.hidden = result["folder"], result["reached"], result["hidden"]
+    rehearsal.folder, rehearsal.reached = result["folder"], result["reached"]
     rehearsal.status = result.get("status", result["audit"].get("exit_code") or 0)
     try:
         rehearsal.changes = load(shown.changes_id)
@@ -247,8 +313,8 @@ def _trial(store: str) -> Obstacle | None:
             work = Workspace()
             try:
                 os.mkdir(folder := os.path.join(work.folder, "trial"))
-                places = Places([folder], [], layers=work.folder, scaffold=work.folder)
-                trial = ViewedCommand(": >made", folder, command_env(), _TRIAL_SECONDS, places)
+                places = Places([folder], Covers(), work.folder)
+                trial = ViewedCommand(": >tried", folder, command_env(), _TRIAL_SECONDS, places)
                 with closing(trial):
                     seen = trial.wait()
             finally:
@@ -273,10 +339,6 @@ def _beyond_the_project(changes: StoredChanges, cwd: str, decision: Decision) ->
         elif not inside(path, cwd):
             outside.append(path)
     return [*protected, *outside][:_MOST_LEADING]
-
-
-def _status(end: Finished) -> int:
-    return 128 + end.signal if end.signal else 1 if end.exit_code is None else end.exit_code
 
 
 def _not_rehearsed(cwd: str, cause: str) -> Rehearsal:

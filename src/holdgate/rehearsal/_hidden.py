@@ -1,23 +1,78 @@
-"""Finds what a rehearsal must not be able to read."""
+"""Finds what a rehearsal must not be able to read, and what it is shown instead."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
-from holdgate.changes._model import shown_path
 from holdgate.changes._store_folder import store_folder
 from holdgate.config._locations import ledger_url, sqlite_path
 from holdgate.core._decide import Scope
+from holdgate.policy._files._git import git_folders, repository_root
 from holdgate.policy._files._places import hidden_stores, is_hidden_store
 from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._rules._paths import PathPattern, inside, outermost
+from holdgate.rehearsal._processes import live_pid_files
 
 _MOST_HIDDEN_APART = 500
-_REFUSAL = re.compile(
-    r"^.*(?:permission denied|EACCES|unsupported file type|regular files).*$", re.IGNORECASE | re.MULTILINE
-)
+_LARGEST_TRACKED = 1 << 20
+_STAND_IN = b"# holdgate hides this file from a rehearsal.\n"
+_NPM_STAND_IN = b"# holdgate hides this file's secrets from a rehearsal.\n"
+_NPM_SETTING = rb"(?i)(?![^=]*(auth|passw|token|key|secret|cert|user|email|otp))[\w@:.\[\]-]+\s*=[^@]*"
+
+
+class Covers:
+    """The hidden paths, none inside another."""
+
+    def __init__(self, paths: Iterable[str] = ()) -> None:
+        self.texts = dict.fromkeys(outermost(paths), _STAND_IN)
+        """For each, what it shows if it is a file."""
+        self._npmrc, self._netrc = (os.path.realpath(os.path.expanduser(name)) for name in ("~/.npmrc", "~/.netrc"))
+        self._npmrc_is_whole = False
+        self.pid_files: set[str] = set()
+        """These are covered by copies of themselves, only so that a read is noticed."""
+
+    def watch_pid_files(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if not self.hides(path):
+                with suppress(OSError), open(path, "rb") as file:
+                    self.texts[path] = file.read(4096)
+                    self.pid_files.add(path)
+
+    def show_npm_settings(self) -> None:
+        """Every run of npm reads `~/.npmrc`, and needs its secrets only for the network."""
+        if self._npmrc in self.texts:
+            with suppress(OSError), open(self._npmrc, "rb") as file:
+                lines = [line for line in file if line.strip() and not line.lstrip().startswith((b"#", b";"))]
+                settings = [line for line in lines if re.fullmatch(_NPM_SETTING, line)]
+                self._npmrc_is_whole = settings == lines
+                self.texts[self._npmrc] = _NPM_STAND_IN + b"".join(settings)
+
+    def hides(self, path: str) -> bool:
+        return any(inside(path, hidden) for hidden in self.texts.keys() - self.pid_files)
+
+    def holds_a_secret(self, path: str) -> bool:
+        return not (path == self._npmrc and self._npmrc_is_whole)
+
+    def is_read_in_passing(self, path: str, *, uses_sockets: bool) -> bool:
+        """Whether to open a file is no need in itself. HTTP clients read `~/.netrc` before every request."""
+        return self.texts.get(path, b"").startswith(_NPM_STAND_IN) or (path == self._netrc and uses_sockets)
+
+    def tracked(self, command: str) -> list[tuple[bytes, bytes, dict[bytes, list[bytes]]]]:
+        """Each work tree with hidden files that the command does not name, its index, and their ids as git's blobs."""
+        trees: dict[str, dict[bytes, list[bytes]]] = {}
+        for path in filter(os.path.isfile, self.texts.keys() - self.pid_files):
+            root = None if is_hidden_store(path) else repository_root(os.path.dirname(path))
+            if root and os.path.basename(path) not in command:
+                with suppress(OSError), open(path, "rb") as file:
+                    content = file.read(_LARGEST_TRACKED)
+                    blob = b"blob %d\0%s" % (os.path.getsize(path), content)
+                    ids = [hashlib.new(kind, blob).hexdigest().encode() for kind in ("sha1", "sha256")]
+                    trees.setdefault(root, {})[os.fsencode(os.path.relpath(path, root))] = ids
+        indexes = {root: f"{folder}/index" for root in trees for folder in git_folders(root)[:1]}
+        return [(os.fsencode(root), os.fsencode(index), trees[root]) for root, index in indexes.items()]
 
 
 def hidden_paths(rulebook: Rulebook, scope: Scope, ledger: str | None = None) -> list[str]:
@@ -44,20 +99,25 @@ def hidden_paths(rulebook: Rulebook, scope: Scope, ledger: str | None = None) ->
     return outermost(filter(None, real))
 
 
-def paths_to_cover(rulebook: Rulebook, scope: Scope, ledger: str | None) -> list[str]:
+def covers_for(rulebook: Rulebook, scope: Scope, ledger: str | None) -> Covers:
     """What the view covers in order to hide those, and the store.
 
-    A folder of the project is hidden file by file. If it looked empty, `git commit -a` would record that.
+    A folder of the project is hidden file by file. Otherwise git would look into it with every command.
     """
     working = rulebook.files(scope).folders
     hidden = [store_folder()]  # It may be a link to another disk.
     for path in hidden_paths(rulebook, scope, ledger):
         if any(inside(path, folder) for folder in working) and os.path.isdir(path) and not is_hidden_store(path):
-            files = list(islice(_files_in(path), _MOST_HIDDEN_APART + 1))
-            hidden += files if len(files) <= _MOST_HIDDEN_APART else [path]
+            apart = list(islice(_files_in(path), _MOST_HIDDEN_APART + 1))
+            hidden += apart if len(apart) <= _MOST_HIDDEN_APART else [path]
         else:
             hidden.append(path)
-    return hidden
+    covers, files = Covers(hidden), rulebook.files(scope)
+    denying = (rule for rule in files.rules if rule.tool == "read" and rule.effect == "deny" and not rule.bare)
+    if not any(files.pattern(rule).among([os.path.expanduser("~/.npmrc")]) for rule in denying):
+        covers.show_npm_settings()
+    covers.watch_pid_files(live_pid_files([*working, scope.cwd]))
+    return covers
 
 
 def _files_in(folder: str) -> Iterator[str]:
@@ -73,13 +133,6 @@ def _files_in(folder: str) -> Iterator[str]:
             yield from _files_in(entry.path)
         elif not entry.is_symlink():
             yield entry.path
-
-
-def failed_on(hidden: Sequence[str], output: str, cwd: str) -> list[str]:
-    """The hidden files that a command's output says it was refused."""
-    refusals = "\n".join(_REFUSAL.findall(output))
-    named = (path for path in hidden if os.path.basename(path) in refusals and os.path.isfile(path))
-    return [shown_path(path, os.path.realpath(cwd)) for path in named]
 
 
 def _is_shut(folder: str) -> bool:

@@ -24,6 +24,12 @@ def incidental(rulebook: Rulebook, scope: Scope) -> Callable[[str], bool]:
     return lambda path: zones.of(path)[1] in (Zone.TEMPORARY, Zone.CACHE)
 
 
+def cached(rulebook: Rulebook, scope: Scope) -> Callable[[str], bool]:
+    """Tells whether a real path lies in a cache, which other programs share and none depends on."""
+    zones = Zones(rulebook.files(scope))
+    return lambda path: zones.of(path)[1] is Zone.CACHE
+
+
 def gate_bytecode(rulebook: Rulebook, scope: Scope, written: Collection[str]) -> set[str]:
     """The compiled modules that the gate itself would load. Any import writes them, and they could be forged.
 

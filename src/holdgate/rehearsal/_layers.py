@@ -5,12 +5,14 @@ attributes are taken off, and pipes, sockets and devices are dropped. A removal 
 that replaces another is marked opaque. Both can be forged, which does no more than `rm` would, and is judged as that.
 """
 
+import errno
 import os
 import stat
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from time import time_ns
 
-from holdgate.changes._file_state import StateReader, digest_of, opened, status_of
+from holdgate.changes._file_state import StateReader, birth_of, digest_of, opened, status_of
 from holdgate.changes._git import git_folder_of_object, is_index
 from holdgate.changes._model import (
     FOLDER,
@@ -30,7 +32,10 @@ from holdgate.changes._trees import remove_tree
 from holdgate.core._text import listing
 
 MOST_ENTRIES = 1_000_000
+_CHUNK = 1 << 18
 _SET_ID = stat.S_ISUID | stat.S_ISGID
+_TRAITS = "changed the owner or attributes of {}"
+_SET_BY_USERS = ("user.", "system.posix_acl")
 _OWN_ATTRIBUTES = ("user.overlay.", "trusted.", "security.capability")
 
 
@@ -39,15 +44,17 @@ def read_layers(
     layers: Mapping[str, str],
     incidental: Callable[[str], bool] = lambda path: False,
     leave_out: Callable[[list[str]], Collection[str]] = lambda paths: (),
+    cannot_keep: Callable[[str, str], object] = lambda words, path: None,
 ) -> StoredChanges:
     """The changes in each real folder's upper folder, which lies in `work`, and which no process can still write.
 
     `incidental` tells the paths in caches and temporary folders. `leave_out` is given the files that were written,
-    and returns those that are not to be kept. On an error, `work` is discarded.
+    and returns those that are not to be kept. `cannot_keep` hears what the command did that the changes lack, in words
+    with a place for the path. On an error, `work` is discarded.
     """
-    reader = _LayerReader(work.started, incidental)
     try:
         with plain_errors("read what the command changed"):
+            reader = _LayerReader(work, incidental, cannot_keep)
             for root, upper in layers.items():
                 reader.read(os.path.realpath(root), upper)
             reader.leave_out(leave_out)
@@ -58,20 +65,24 @@ def read_layers(
 
 
 class _LayerReader:
-    def __init__(self, started: int, incidental: Callable[[str], bool]) -> None:
-        self._started, self._incidental, self._store = started, incidental, store_folder()
+    def __init__(
+        self, work: Workspace, incidental: Callable[[str], bool], cannot_keep: Callable[[str, str], object]
+    ) -> None:
+        self._work, self._incidental, self._cannot_keep, self._store = work, incidental, cannot_keep, store_folder()
         self._states = StateReader()
         self._entries: list[PathChange] = []
         self._sources: dict[str, str] = {}
         self._times: dict[str, tuple[int, int]] = {}
         self._overtaken: list[str] = []
         self._dropped: list[str] = []
-        self._unlinked: list[str] = []
 
     def read(self, root: str, upper: str) -> None:
-        """Read one layer. Its top starts with the real folder's mode, which only that folder's owner can change."""
+        """Read one layer. Its top starts with no attributes, and only the real one's owner can change its mode."""
+        owners = _owner(os.stat(root)), (os.geteuid(), os.getegid())
+        if _owner(os.stat(upper)) not in owners or not attributes(upper).items() <= attributes(root).items():
+            self._cannot_keep(_TRAITS, root)
         if os.stat(root).st_uid == os.geteuid():
-            self._compare(root, upper, opaque=False)
+            self._compare(root, upper, opaque=False, is_top=True)
         else:
             self._merge(root, upper, opaque=False)
 
@@ -107,16 +118,12 @@ class _LayerReader:
             index = end_of(entries, index)
         for name in set(os.listdir(work.folder)) - slots:
             remove_tree(os.path.join(work.folder, name))
-        remarks = {
-            "pipes, sockets and devices are not kept": self._dropped,
-            "other names of these hard-linked files keep the old content": self._unlinked,
-        }
-        note = "; ".join(f"{text}: {listing(map(shown_path, paths), 3)}" for text, paths in remarks.items() if paths)
+        note = f"sockets are not kept: {listing(map(shown_path, self._dropped), 3)}" if self._dropped else ""
         changes = StoredChanges(work.id, entries, note=note, times=self._times, overtaken=self._overtaken)
         changes.save()
         return changes
 
-    def _compare(self, real: str, upper: str, *, opaque: bool) -> None:
+    def _compare(self, real: str, upper: str, *, opaque: bool, is_top: bool = False) -> None:
         old, new = status_of(real), status_of(upper)
         if old and new and stat.S_IFMT(old.st_mode) == stat.S_IFMT(new.st_mode) in (stat.S_IFIFO, stat.S_IFSOCK):
             return
@@ -125,15 +132,27 @@ class _LayerReader:
             os.chmod(upper, 0o700)
             if (modes := [stat.S_IMODE(each.st_mode) for each in (old, new)])[0] != modes[1]:
                 self._add(real, State(FOLDER, modes[0]), State(FOLDER, modes[1]), old)
-            self._merge(real, upper, opaque=opaque or _is_opaque(upper))
+            if not is_top:
+                self._compare_traits(real, upper, old, new)
+            # A folder that the command made is opaque too. If another has made the same one meanwhile, both count.
+            replaces = opaque or (_is_opaque(upper) and not self._is_meanwhile(birth_of(real) or 0))
+            self._merge(real, upper, opaque=replaces)
         elif old and new and _is_unchanged(real, upper, old, new):
+            self._compare_traits(real, upper, old, new)
             # Opening a file for writing copies it up. `make` relies on its new time, and git on its index's old one.
             if old.st_mtime_ns != new.st_mtime_ns and stat.S_ISREG(old.st_mode) and not is_index(real):
                 self._times[real] = old.st_mtime_ns, new.st_mtime_ns
         elif old or new:
-            if old and new and stat.S_ISREG(old.st_mode) and old.st_nlink > 1 and not self._incidental(real):
-                self._unlinked.append(real)
             self._replace(real, upper, old, new)
+
+    def _compare_traits(self, real: str, upper: str, old: os.stat_result, new: os.stat_result) -> None:
+        """Look at the owner and attributes of an entry that stays in its place."""
+        if (_owner(old), attributes(real)) != (_owner(new), attributes(upper)) and not git_folder_of_object(real):
+            self._cannot_keep(_TRAITS, real)
+
+    def _is_meanwhile(self, time: int) -> bool:
+        """Whether a file's time lies within the rehearsal. One in the future was set before a clock stepped back."""
+        return self._work.started < time <= time_ns()
 
     def _replace(self, real: str, upper: str, old: os.stat_result | None, new: os.stat_result | None) -> None:
         """Read an entry that comes or goes whole. At most one of its sides is a folder."""
@@ -141,6 +160,8 @@ class _LayerReader:
         if new is not None:
             self._sources[real] = upper
             mode = stat.S_IMODE(new.st_mode) & ~(_SET_ID if stat.S_ISREG(new.st_mode) else 0)
+            if mode != stat.S_IMODE(new.st_mode):
+                self._cannot_keep("set a set-id bit on {}", real)
             if not (is_link := stat.S_ISLNK(new.st_mode)):
                 os.chmod(upper, 0o700)
                 _strip_attributes(upper)
@@ -164,7 +185,7 @@ class _LayerReader:
             raise ChangesError(f"it would change {shown_path(path)}, which is holdgate's own undo data")
         if len(self._entries) >= MOST_ENTRIES:
             raise ChangesError(f"it changed more than {MOST_ENTRIES:,} files, which is the limit")
-        if old and old.st_ctime_ns > self._started:
+        if old and self._is_meanwhile(old.st_ctime_ns):
             self._overtaken.append(path)
         if before or after:
             incidental = is_by_product(path) or self._incidental(path)
@@ -175,10 +196,25 @@ class _LayerReader:
         status = status_of(upper)
         if status is None or stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR):
             return status
-        if not (stat.S_ISCHR(status.st_mode) and status.st_rdev == 0) and not self._incidental(real):
+        if stat.S_ISFIFO(status.st_mode) and not self._incidental(real):
+            self._cannot_keep("made the pipe {}", real)
+        elif stat.S_ISSOCK(status.st_mode) and not self._incidental(real):
             self._dropped.append(real)
         os.unlink(upper)
         return None
+
+
+def attributes(path: str) -> dict[str, bytes]:
+    """The extended attributes that users set, and access lists."""
+    with suppress(OSError):
+        names = os.listxattr(path, follow_symlinks=False)
+        wanted = (name for name in names if name.startswith(_SET_BY_USERS) and not name.startswith(_OWN_ATTRIBUTES))
+        return {name: os.getxattr(path, name, follow_symlinks=False) for name in wanted}
+    return {}
+
+
+def _owner(status: os.stat_result) -> tuple[int, int]:
+    return status.st_uid, status.st_gid
 
 
 def _is_opaque(folder: str) -> bool:
@@ -206,7 +242,21 @@ def _is_unchanged(real: str, upper: str, old: os.stat_result, new: os.stat_resul
     if old.st_size != new.st_size:
         return False
     with suppress(PermissionError), opened(real) as one, opened(upper) as other:
-        while (chunk := one.read(1 << 18)) == other.read(1 << 18):
-            if not chunk:
-                return True
+        leaders = (one, other) if old.st_blocks * 512 < old.st_size else (one,)
+        return all(_same_data(one.fileno(), other.fileno(), each.fileno()) for each in leaders)
     return False
+
+
+def _same_data(one: int, other: int, led_by: int) -> bool:
+    """Whether two files agree wherever one of them has data, so that holes cost nothing."""
+    at = 0
+    while True:
+        try:
+            at = os.lseek(led_by, at, os.SEEK_DATA)
+        except OSError as error:
+            return error.errno == errno.ENXIO
+        if (chunk := os.pread(one, _CHUNK, at)) != os.pread(other, _CHUNK, at):
+            return False
+        if not chunk:
+            return True
+        at += len(chunk)

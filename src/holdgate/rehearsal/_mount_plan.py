@@ -24,15 +24,15 @@ _MOST_LAYERS_APART = 50
 class MountPlan:
     """The steps that build a view in which `writable` can be written.
 
-    Upper folders are made in `uppers`, and the overlays' work folders in `works`. `everyone` says whether other users'
+    The overlays' upper and work folders are made in `folder`. `everyone` says whether other users'
     ids exist in the view.
     """
 
-    def __init__(self, writable: Iterable[str], uppers: str, works: str, *, everyone: bool) -> None:
+    def __init__(self, writable: Iterable[str], folder: str, *, everyone: bool) -> None:
         self.steps: list[tuple[Any, ...]] = []
         self.layers: dict[str, str] = {}
         """The upper folder of each folder that has a writable overlay."""
-        self._uppers, self._works, self._everyone = os.fsencode(uppers), os.fsencode(works), everyone
+        self._folder, self._everyone = os.fsencode(folder), everyone
         self._writable = {os.fsencode(path) for path in writable} - {b"/"}
         self._kinds = _mounted()
         self._above_mounts = {parent for path in self._kinds for parent in _parents(path)}
@@ -53,9 +53,9 @@ class MountPlan:
             self._add_layer(path, None)
         elif layered:
             entries = {name: status for name, status in _entries(path).items() if not _is_special(status)}
-            copied = {name: self._can_stand_in(path + b"/" + name, status) for name, status in entries.items()}
-            self._add_layer(path, copied)
-            self._cover_entries(path, {name: entries[name] for name in entries if not copied[name]}, writable=True)
+            kinds = {name: self._stand_in(path + b"/" + name, status) for name, status in entries.items()}
+            self._add_layer(path, kinds)
+            self._cover_entries(path, {name: entries[name] for name in entries if kinds[name] != "copy"}, writable=True)
         elif kind == b"sysfs" or (kind in _WITHOUT_SOCKETS if whole else path in _PROGRAMS):
             self.steps.append(("bind", path, True))
         elif whole:
@@ -81,8 +81,11 @@ class MountPlan:
             elif stat.S_ISSOCK(status.st_mode):
                 self.steps.append(("dead_socket", path))
 
-    def _add_layer(self, path: bytes, entries: dict[bytes, bool] | None) -> None:
-        upper, work = b"%s/upper-%d" % (self._uppers, len(self.layers)), b"%s/work-%d" % (self._works, len(self.layers))
+    def _add_layer(self, path: bytes, entries: dict[bytes, str] | None) -> None:
+        upper, work = (
+            b"%s/upper-%d" % (self._folder, len(self.layers)),
+            b"%s/work-%d" % (self._folder, len(self.layers)),
+        )
         status = os.stat(path)
         os.mkdir(upper)
         os.mkdir(work)
@@ -103,10 +106,12 @@ class MountPlan:
                 break
         return False
 
-    def _can_stand_in(self, path: bytes, status: os.stat_result) -> bool:
-        if stat.S_ISREG(status.st_mode) and path not in self._kinds:
-            return _is_mine(status) and status.st_size <= _LARGEST_STAND_IN and os.access(path, os.R_OK)
-        return stat.S_ISLNK(status.st_mode)
+    def _stand_in(self, path: bytes, status: os.stat_result) -> str:
+        """What stands in for an entry of a folder that is put together."""
+        if stat.S_ISREG(status.st_mode):
+            is_small = status.st_size <= _LARGEST_STAND_IN and path not in self._kinds
+            return "copy" if is_small and _is_mine(status) and os.access(path, os.R_OK) else "file"
+        return "copy" if stat.S_ISLNK(status.st_mode) else "folder"
 
 
 def _mounted() -> dict[bytes, bytes]:

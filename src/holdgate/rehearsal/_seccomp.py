@@ -1,30 +1,70 @@
 """Makes the view's seccomp filter, for the calls that process 1 attends to and those that namespaces do not contain."""
 
 import errno
+import os
 from functools import cache
 
 from holdgate.process._bpf import ALLOW, ARGUMENTS, IF_EQUAL, LOAD, MACHINES, RETURN, failing, for_call, program, step
-from holdgate.rehearsal._inside._calls import OWN_CALL
 
-_CALLS = {
+_WATCHED = {
+    "bind": (49, 200),
+    "chmod": (90, None),
+    "chown": (92, None),
+    "chroot": (161, 51),
+    "connect": (42, 203),
+    "creat": (85, None),
+    "execve": (59, 221),
+    "fchmodat": (268, 53),
+    "fchmodat2": (452, 452),
+    "fchown": (93, 55),
+    "fchownat": (260, 54),
+    "flock": (73, 32),
+    "kill": (62, 129),
+    "lchown": (94, None),
+    "link": (86, None),
+    "linkat": (265, 37),
+    "lsetxattr": (189, 6),
+    "mkdir": (83, None),
+    "mkdirat": (258, 34),
+    "mknod": (133, None),
+    "mknodat": (259, 33),
+    "mount": (165, 40),
+    "openat2": (437, 437),
+    "pidfd_open": (434, 434),
     "rename": (82, None),
     "renameat": (264, 38),
     "renameat2": (316, 276),
-    "connect": (42, 203),
-    "bind": (49, 200),
-    "sendto": (44, 206),
-    "socket": (41, 198),
-    "seccomp": (317, 277),
-    "add_key": (248, 217),
-    "request_key": (249, 218),
-    "keyctl": (250, 219),
-    "io_uring_setup": (425, 425),
+    "rmdir": (84, None),
+    "setxattr": (188, 5),
+    "symlink": (88, None),
+    "symlinkat": (266, 36),
+    "truncate": (76, 45),
+    "unlink": (87, None),
+    "unlinkat": (263, 35),
+}
+_OPENING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_DIRECTORY
+_NEW_NAMESPACE = 0x7E020000
+# Calls that are watched only if this argument has one of these bits. So a plain read costs nothing.
+_WATCHED_WITH = {
+    "open": ((2, None), 1, _OPENING),
+    "openat": ((257, 56), 2, _OPENING),
+    "sendto": ((44, 206), 5, 0xFFFFFFFF),  # It names an address.
+    "exit_group": ((231, 94), 0, 0xFF),
+    "clone": ((56, 220), 0, _NEW_NAMESPACE),
+    "unshare": ((272, 97), 0, _NEW_NAMESPACE),
 }
 # The user's keyrings are shared with the outside, and io_uring would make sockets behind the filter's back.
-_ABSENT = ("add_key", "request_key", "keyctl", "io_uring_setup")
+_ABSENT = {"add_key": (248, 217), "request_key": (249, 218), "keyctl": (250, 219), "io_uring_setup": (425, 425)}
+_CALLS = {
+    **_WATCHED,
+    **_ABSENT,
+    **{name: row[0] for name, row in _WATCHED_WITH.items()},
+    "socket": (41, 198),
+    "seccomp": (317, 277),
+}
 # Unix, IPv4, IPv6 and netlink. Others, such as a virtual machine's line to its host, ignore network namespaces.
 _FAMILIES = (1, 2, 10, 16)
-_NOTIFY = step(RETURN, 0x7FC00000)
+_NOTIFY, _IF_ANY_BIT = step(RETURN, 0x7FC00000), 0x45
 
 
 def call_numbers(machine: str) -> dict[str, int]:
@@ -34,16 +74,14 @@ def call_numbers(machine: str) -> dict[str, int]:
 
 @cache
 def view_filter(machine: str) -> bytes:
-    number = call_numbers(machine).get
-    steps = [each for name in _ABSENT for each in for_call(number(name), failing(errno.ENOSYS))]
-    for name in ("rename", "renameat", "connect", "bind"):
-        steps += for_call(number(name), _NOTIFY)
-    steps += for_call(number("renameat2"), *_allowed_if(5, [OWN_CALL]), _NOTIFY)
-    steps += for_call(number("sendto"), *_allowed_if(5, [0]), _NOTIFY)  # It names no address.
-    steps += for_call(number("socket"), *_allowed_if(0, list(_FAMILIES)), failing(errno.EAFNOSUPPORT))
-    return program(machine, steps)
+    number, steps = call_numbers(machine).get, []
+    for name, (_, argument, bits) in _WATCHED_WITH.items():
+        steps += for_call(number(name), _load(argument), step(_IF_ANY_BIT, bits, skip_if_not=1), _NOTIFY, ALLOW)
+    steps += [each for name in _WATCHED for each in for_call(number(name), _NOTIFY)]
+    steps += [each for name in _ABSENT for each in for_call(number(name), failing(errno.ENOSYS))]
+    families = [each for family in _FAMILIES for each in (step(IF_EQUAL, family, skip_if_not=1), ALLOW)]
+    return program(machine, [*steps, *for_call(number("socket"), _load(0), *families, failing(errno.EAFNOSUPPORT))])
 
 
-def _allowed_if(argument: int, values: list[int]) -> list[bytes]:
-    checks = [each for value in values for each in (step(IF_EQUAL, value, skip_if_not=1), ALLOW)]
-    return [step(LOAD, ARGUMENTS + 8 * argument), *checks]
+def _load(argument: int) -> bytes:
+    return step(LOAD, ARGUMENTS + 8 * argument)

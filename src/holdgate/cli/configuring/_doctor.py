@@ -35,6 +35,8 @@ class _Check(NamedTuple):
     """What is off leaves holdgate working without it. What is broken keeps it from doing as it was told."""
     finding: str
     cure: str = ""
+    commands: str = ""
+    """Lines to paste, which are printed as they are."""
 
 
 def doctor(format: FormatOption = Format.TEXT, config: ConfigOption = None, ledger: LedgerOption = None) -> None:
@@ -43,10 +45,12 @@ def doctor(format: FormatOption = Format.TEXT, config: ConfigOption = None, ledg
     if format is Format.JSON:
         emit({"checks": [{"name": name, **check._asdict()} for name, check in checks]})
     else:
-        for name, (state, finding, cure) in checks:
+        for name, (state, finding, cure, commands) in checks:
             say(Styled(state.ljust(8), _COLOURS[state], bold=True), name.ljust(13), finding)
             if cure:
                 say(" " * 21, Styled(f"To cure it, {cure}.", "cyan"))
+            for line in commands.splitlines():
+                say(line)
     finish(all(check.state != "broken" for _, check in checks))
 
 
@@ -152,7 +156,9 @@ def _rehearsal(wanted: bool) -> _Check:
     state: Literal["off", "broken"] = "broken" if wanted else "off"
     meanwhile = "Commands are decided by their text alone."
     if obstacle := why_no_rehearsal():
-        return _Check(state, f"This system cannot rehearse: {obstacle.cause}. {meanwhile}", obstacle.cure)
+        return _Check(
+            state, f"This system cannot rehearse: {obstacle.cause}. {meanwhile}", obstacle.cure, obstacle.commands
+        )
     cwd = os.getcwd()
     trial = rehearse("test -w .", rulebook_of(Policy()), Scope(cwd, (cwd,)), timeout=30)
     trial.discard()

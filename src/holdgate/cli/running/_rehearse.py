@@ -110,8 +110,6 @@ def _show_changes(rehearsal: Rehearsal, changes: StoredChanges) -> None:
     show_changes(changes, os.path.realpath(rehearsal.cwd))
     if rehearsal.reached:
         say(Styled(f"It was out of reach of {listing(rehearsal.reached, 5)}.", "yellow"))
-    if rehearsal.hidden:
-        say(Styled(f"A rehearsal hides {listing(rehearsal.hidden, 5)}.", "yellow"))
     if rehearsal.report.error:
         say(Styled(f"{rehearsal.report.error.capitalize()}.", "red"))
 

@@ -3,23 +3,22 @@
 import errno
 import os
 import stat
-from collections.abc import Callable
 
 
-def copy_up(folder: bytes, rename: Callable[[bytes, bytes], bool]) -> None:
+def copy_up(folder: bytes) -> None:
     """Replace a folder by a new one that has the same entries. If that fails, the folder is as it was."""
     spare = b"%s/.holdgate-%s" % (os.path.dirname(folder), os.urandom(8).hex().encode())
-    if rename(folder, spare):
-        rename(spare, folder)
+    if _rename(folder, spare):
+        _rename(spare, folder)
         return
     status = os.lstat(folder)
     os.mkdir(spare, 0o700)
     try:
         for name in os.listdir(folder):
             entry, moved = folder + b"/" + name, spare + b"/" + name
-            if not rename(entry, moved):
-                copy_up(entry, rename)
-                if not rename(entry, moved):
+            if not _rename(entry, moved):
+                copy_up(entry)
+                if not _rename(entry, moved):
                     raise OSError(errno.EXDEV, os.strerror(errno.EXDEV))
         for attribute in os.listxattr(folder):
             if not attribute.startswith("security."):
@@ -27,9 +26,20 @@ def copy_up(folder: bytes, rename: Callable[[bytes, bytes], bool]) -> None:
         os.chown(spare, status.st_uid, status.st_gid)
         os.chmod(spare, stat.S_IMODE(status.st_mode))
         os.utime(spare, ns=(status.st_atime_ns, status.st_mtime_ns))
-        rename(spare, folder)
+        _rename(spare, folder)
     except (OSError, RecursionError):
         for name in os.listdir(spare):
-            rename(spare + b"/" + name, folder + b"/" + name)
+            _rename(spare + b"/" + name, folder + b"/" + name)
         os.rmdir(spare)
         raise
+
+
+def _rename(source: bytes, target: bytes) -> bool:
+    """False where the overlay refuses, because the source is a folder that existed before."""
+    try:
+        os.rename(source, target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        return False
+    return True

@@ -1,7 +1,7 @@
 """Runs the three processes of a view.
 
     keeper      makes the namespaces, stays outside the view's processes, and watches the disk
-    process 1   builds the file system, enters it, starts the command, attends to its calls, and writes the report
+    process 1   builds the file system, enters it, starts the command, attends to its calls, and makes notes
     command     has no capability that reaches past files, and no descriptor but its output
 
 What must stay true:
@@ -19,8 +19,13 @@ import sys
 from typing import Any
 
 from holdgate.process._libc import libc, write_setting
+from holdgate.rehearsal._inside import _notes as kinds
 from holdgate.rehearsal._inside._calls import Calls
+from holdgate.rehearsal._inside._hiding import Hidden
 from holdgate.rehearsal._inside._mounts import SCRATCH, build
+from holdgate.rehearsal._inside._notes import Notebook
+from holdgate.rehearsal._inside._tracked import TrackedFiles
+from holdgate.rehearsal._inside._watching import Watcher, arguments_of
 
 Plan = dict[str, Any]
 
@@ -42,21 +47,34 @@ def main(folder: bytes) -> None:
     with open(folder + b"/plan", "rb") as file:
         plan = marshal.load(file)
     os.unlink(folder + b"/plan")  # It holds the environment.
-    report = os.open(folder + b"/report", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    notes = Notebook(os.open(folder + b"/notes", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
     try:
         least = _least_room(folder)
         _enter_namespaces(plan["everyone"])
         outer_pid = os.getpid()
         if first := os.fork():
             os._exit(_keep(first, folder, least))
-        calls = _confine(plan, folder, outer_pid)
-        command = _start(plan)
+        hidden = _confine(plan, folder, outer_pid)
+        calls, watcher = Calls(plan["filter"], plan["calls"]), Watcher(notes, everyone=plan["everyone"])
+        tracked = [TrackedFiles(calls, plan["env"], *each) for each in plan["tracked"]]
+        hidden.start_watching()
+        watcher.shell = calls.start(plan["argv"], plan["env"], plan["cwd"], watcher)
     except OSError as error:
-        os.write(report, marshal.dumps({"errno": error.errno, "step": os.fsdecode(error.filename or "")}))
+        notes.add(kinds.OBSTACLE, error.errno, os.fsdecode(error.filename or ""))
         os._exit(1)
-    status = calls.attend(command, plan["grace"])
-    found = {"status": status, "tried": calls.tried, "bound": calls.bound, "answer": _answer(plan["answer"])}
-    os.write(report, marshal.dumps(found))
+    status = calls.wait(watcher.shell)
+    if calls.any_outlasts(plan["grace"]):
+        for pid in map(int, filter(bytes.isdigit, os.listdir(b"/proc"))):
+            if pid != 1 and (arguments := arguments_of(pid)):
+                notes.add(kinds.LEFT, arguments)
+        calls.end_all(plan["grace"])
+    _note_unmet(notes)
+    for each in tracked:
+        each.restore(notes)
+    calls.end_all(0)
+    for path in hidden.opened():
+        notes.add(kinds.OPENED, path)
+    notes.add(kinds.ENDED, status, _answer(plan["answer"]))
     os._exit(0)
 
 
@@ -116,7 +134,7 @@ def _keep(first: int, folder: bytes, least: tuple[int, int]) -> int:
             return DISK_FULL if full else 0
 
 
-def _confine(plan: Plan, folder: bytes, outer_pid: int) -> Calls:
+def _confine(plan: Plan, folder: bytes, outer_pid: int) -> Hidden:
     libc("prctl", _SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     try:  # noqa: SIM105
         # Scripts name temporary files after `$$`, which would be 2 for every command.
@@ -132,8 +150,9 @@ def _confine(plan: Plan, folder: bytes, outer_pid: int) -> Calls:
         about="starting the loopback interface",
     )
     os.close(probe)
-    build(folder + b"/root", plan["mounts"], plan["hidden"])
+    build(folder + b"/root", plan["mounts"])
     sys.meta_path.clear()
+    hidden = Hidden(plan["hidden"])
     for name, data in plan["files"].items():
         with open(SCRATCH + b"/" + name, "wb") as file:
             file.write(data)
@@ -144,17 +163,13 @@ def _confine(plan: Plan, folder: bytes, outer_pid: int) -> Calls:
         libc("prctl", _DROP_FROM_BOUNDING_SET, capability, 0, 0, 0, about="dropping capabilities")
     libc("prctl", _SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     libc("prctl", _SET_DUMPABLE, 0, 0, 0, 0)
-    return Calls(plan["filter"], plan["calls"])
+    return hidden
 
 
-def _start(plan: Plan) -> int:
-    os.chdir(plan["cwd"])
-    ignored_by_python = [signal.SIGPIPE, signal.SIGXFSZ]
-    # In a session of its own, its `kill 0` cannot reach the keeper.
-    argv = plan["argv"]
-    command = os.posix_spawnp(argv[0], argv, plan["env"], setsid=True, setsigmask=[], setsigdef=ignored_by_python)
-    os.chdir("/")
-    return command
+def _note_unmet(notes: Notebook) -> None:
+    for source, target, _, is_link in list(notes.of(kinds.CROSSED)):
+        if os.path.lexists(source) and not (is_link and os.path.lexists(target)):
+            notes.add(kinds.UNMET, source)
 
 
 def _answer(name: bytes) -> bytes:

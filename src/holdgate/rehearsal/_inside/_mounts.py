@@ -24,10 +24,10 @@ _DEVICE_LINKS = {
     b"stderr": b"/proc/self/fd/2",
     b"ptmx": b"pts/ptmx",
 }
-_OUT_OF_SIGHT = (errno.ENOENT, errno.EACCES, errno.ENOTDIR)
+OUT_OF_SIGHT = (errno.ENOENT, errno.EACCES, errno.ENOTDIR)
 
 
-def build(stage: bytes, steps: list[tuple[Any, ...]], hidden: list[bytes]) -> None:
+def build(stage: bytes, steps: list[tuple[Any, ...]]) -> None:
     """Put a new root together on a file system in memory at `stage`, and make it this process's root."""
     _mount(None, b"/", None, _RECURSIVE | _PRIVATE)
     _mount(b"tmpfs", stage, b"tmpfs", _PLAIN, b"mode=755")
@@ -42,8 +42,6 @@ def build(stage: bytes, steps: list[tuple[Any, ...]], hidden: list[bytes]) -> No
     # The kernel refuses a user namespace to a process with a changed root, so nothing inside can mount anything.
     os.chroot(builder.root)
     os.chdir("/")
-    for path in hidden:
-        _hide(path)
 
 
 class _Builder:
@@ -79,7 +77,7 @@ class _Builder:
                 os.mkdir(target) if is_folder else os.mknod(target)
             _mount(path, target, None, _BIND | _RECURSIVE)
         except OSError as error:
-            if error.errno not in _OUT_OF_SIGHT:
+            if error.errno not in OUT_OF_SIGHT:
                 raise
         else:
             _restrict(target, _READ_ONLY | _PLAIN, _WHOLE_TREE)
@@ -92,18 +90,22 @@ class _Builder:
         except OSError:
             self.frame(path)
 
-    def layer(self, path: bytes, upper: bytes, work: bytes, entries: dict[bytes, bool] | None) -> None:
+    def layer(self, path: bytes, upper: bytes, work: bytes, entries: dict[bytes, str] | None) -> None:
         """Show a folder through a writable overlay.
 
-        With `entries`, the overlay lies on stand-ins: a copy of each that is marked, and a mount point for each other.
+        With `entries`, the overlay lies on stand-ins: each is a "copy", or a "folder" or "file" to mount on.
         """
         self._folder(path)
         lower = path
         if entries is not None:
             lower = b"%s/%s" % (self._stand_ins, os.path.basename(upper))
             os.makedirs(lower)
-            for name, copied in entries.items():
-                _stand_in(path + b"/" + name, lower + b"/" + name, copied)
+            # A mount point is made even if its entry has gone by now. Else its step would make it in the upper folder.
+            for name, kind in entries.items():
+                if kind == "copy":
+                    _copy(path + b"/" + name, lower + b"/" + name)
+                else:
+                    (os.mkdir if kind == "folder" else os.mknod)(lower + b"/" + name)
         # Without `volatile`, taking the overlay down would wait for the whole disk to be synced.
         try:
             self._overlay(path, 0, b"lowerdir=%s,upperdir=%s,workdir=%s,volatile", lower, upper, work)
@@ -140,39 +142,28 @@ class _Builder:
                 os.close(number)
 
 
-def _stand_in(real: bytes, copy: bytes, copied: bool) -> None:
+def _copy(real: bytes, copy: bytes) -> None:
     try:
         status = os.lstat(real)
         if stat.S_ISLNK(status.st_mode):
             os.symlink(os.readlink(real), copy)
             return
-        if not copied:
-            os.mkdir(copy) if stat.S_ISDIR(status.st_mode) else os.mknod(copy)
-            return
         with open(real, "rb") as source, open(copy, "wb") as target:
             target.write(source.read())
     except OSError as error:
-        if error.errno not in _OUT_OF_SIGHT:
+        if error.errno not in OUT_OF_SIGHT:
             raise
         return
     os.chmod(copy, stat.S_IMODE(status.st_mode))
     os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def _hide(path: bytes) -> None:
-    """Cover a folder with an empty one, and a file with a device that not even root can open.
+def cover_folder(path: bytes) -> None:
+    _mount(b"tmpfs", path, b"tmpfs", _READ_ONLY | _PLAIN, b"mode=755")
 
-    An empty file would be worse than an error: the command could copy it, or commit it, as if it were the real one.
-    """
-    try:
-        if stat.S_ISDIR(os.stat(path).st_mode):
-            _mount(b"tmpfs", path, b"tmpfs", _READ_ONLY | _PLAIN, b"mode=755")
-        else:
-            _mount(b"/dev/null", path, None, _BIND)
-            _restrict(path, _READ_ONLY | _PLAIN)
-    except OSError as error:
-        if error.errno not in _OUT_OF_SIGHT:
-            raise
+
+def cover_file(path: bytes, stand_in: bytes) -> None:
+    _mount(stand_in, path, None, _BIND)
 
 
 def _mount(

@@ -1,0 +1,221 @@
+"""Looks at the command's system calls just before they run, and notes those that the view answers differently.
+
+It also helps two along: a folder is made renamable, and git is made to copy the objects that it would link.
+"""
+
+import ctypes
+import errno
+import os
+import stat
+import struct
+
+from holdgate.rehearsal._inside import _notes as kinds
+from holdgate.rehearsal._inside._copy_up import copy_up
+from holdgate.rehearsal._inside._notes import Notebook
+
+_HERE, _EXCHANGE, _UNCHANGED, _NOBODY = -100, 2, 0xFFFFFFFF, 65534
+_UNIX, _INET, _INET6 = 1, 2, 10
+_LONGEST_PATH = 4096
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+
+_MAKES, _REMOVES, _WRITES, _ALTERS = "makes", "removes", "writes", "alters"
+# What a call does to a path, and the positions of the arguments that give its folder and the path.
+_ON_A_PATH: dict[str, tuple[str, int | None, int]] = {
+    **dict.fromkeys(["mkdir", "mknod"], (_MAKES, None, 0)),
+    **dict.fromkeys(["mkdirat", "mknodat"], (_MAKES, 0, 1)),
+    "symlink": (_MAKES, None, 1),
+    "symlinkat": (_MAKES, 1, 2),
+    **dict.fromkeys(["unlink", "rmdir"], (_REMOVES, None, 0)),
+    "unlinkat": (_REMOVES, 0, 1),
+    "creat": (_WRITES, None, 0),
+    **dict.fromkeys(["truncate", "chmod", "chown", "lchown", "setxattr", "lsetxattr"], (_ALTERS, None, 0)),
+    **dict.fromkeys(["fchmodat", "fchmodat2", "fchownat"], (_ALTERS, 0, 1)),
+}
+_GROUP_ARGUMENT = {"chown": 2, "lchown": 2, "fchown": 2, "fchownat": 3}
+
+
+class Watcher:
+    """`everyone` says whether other users' ids exist in the view."""
+
+    shell = 0
+    """The process id of the command's own shell."""
+
+    def __init__(self, notes: Notebook, *, everyone: bool) -> None:
+        self._notes, self._everyone, self._mounts = notes, everyone, _mount_points()
+
+    def __call__(self, name: str, pid: int, arguments: list[int]) -> int | None:
+        if name in _GROUP_ARGUMENT:
+            self._regroup(arguments[_GROUP_ARGUMENT[name]] & _UNCHANGED)
+        if name in ("open", "openat", "openat2"):
+            self._open(name, pid, [_HERE, *arguments] if name == "open" else arguments)
+        elif name in _ON_A_PATH:
+            how, folder, path = _ON_A_PATH[name]
+            self._change(how, _path(pid, _HERE if folder is None else arguments[folder], arguments[path]))
+        elif name in ("rename", "link"):
+            return self._move(name, pid, [_HERE, arguments[0], _HERE, arguments[1], 0])
+        elif name in ("renameat", "renameat2", "linkat"):
+            return self._move(name, pid, arguments)
+        elif name in ("connect", "bind", "sendto"):
+            self._address(name, pid, *(arguments[4:6] if name == "sendto" else arguments[1:3]))
+        elif name in ("kill", "pidfd_open"):
+            self._seek(abs(ctypes.c_int(arguments[0]).value))
+        elif name == "flock":
+            self._notes.add(kinds.LOCKED, os.readlink(b"/proc/%d/fd/%d" % (pid, arguments[0] & _UNCHANGED)))
+        elif name == "exit_group":
+            if (ids := _ids(pid))[1] == self.shell:
+                self._notes.add(kinds.FAILED, ids[0])
+        elif name == "execve":
+            if os.stat(program := _path(pid, _HERE, arguments[0])).st_mode & stat.S_ISUID and not self._everyone:
+                self._notes.add(kinds.PRIVILEGED, os.path.basename(program), self._line_of(pid)[-1])
+        elif name in ("unshare", "clone", "mount", "chroot"):
+            self._notes.add(kinds.PRIVILEGED, b"a namespace or mount of its own", self._line_of(pid)[-1])
+        return None
+
+    def _open(self, name: str, pid: int, arguments: list[int]) -> None:
+        flags = struct.unpack("=Q", _memory(pid, arguments[2], 8))[0] if name == "openat2" else arguments[2]
+        path = _path(pid, *arguments[:2])
+        if not flags & os.O_DIRECTORY:
+            if flags & _WRITING:
+                self._change(_MAKES if flags & os.O_EXCL else _WRITES if flags & os.O_CREAT else _ALTERS, path)
+        elif path == b"/proc":
+            self._notes.add(kinds.SOUGHT, 0)
+        elif path.startswith(b"/proc/") and path[6:].isdigit():
+            self._seek(int(path[6:]))
+
+    def _change(self, how: str, path: bytes) -> bytes:
+        """Note a change that the view refuses, or that other names and programs would see. Returns the real path."""
+        try:
+            status = os.lstat(path)
+            if stat.S_ISLNK(status.st_mode) and how in (_WRITES, _ALTERS):
+                status = os.lstat(path := os.path.realpath(path) if not os.path.exists(path) else _real(path))
+        except FileNotFoundError:
+            status = None
+        folder, name = os.path.split(path)
+        real = os.path.join(folder := _real(folder), name)
+        if (status is None and how in (_REMOVES, _ALTERS)) or (status and how == _MAKES):
+            return real
+        if status is None or how == _REMOVES:
+            if real in self._mounts or self._is_refused(folder):
+                self._notes.add(kinds.REFUSED, real, True)
+        elif stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
+            is_covered = real in self._mounts and stat.S_ISREG(status.st_mode)
+            if is_covered or self._is_refused(real if _NOBODY in (status.st_uid, status.st_gid) else folder, real):
+                self._notes.add(kinds.REFUSED, real, False)
+            else:
+                self._notes.add(kinds.IN_PLACE, real)
+        elif stat.S_ISFIFO(status.st_mode):
+            self._notes.add(kinds.IN_PLACE, real)
+        return real
+
+    def _is_refused(self, copied: bytes, path: bytes = b"") -> bool:
+        """Whether the path is read-only, or the overlay cannot copy what it must, because that is someone else's."""
+        if os.statvfs(path or copied).f_flag & os.ST_RDONLY:
+            return True
+        try:
+            if not self._everyone:
+                os.chown(copied, -1, -1)
+        except OSError as error:
+            return error.errno == errno.EOVERFLOW
+        return False
+
+    def _move(self, name: str, pid: int, arguments: list[int]) -> int | None:
+        source, target, links = _path(pid, *arguments[:2]), _path(pid, *arguments[2:4]), name.startswith("link")
+        status = os.lstat(source)
+        source = os.path.join(_real(os.path.dirname(source)), os.path.basename(source))
+        if not links:
+            self._change(_REMOVES, source)
+        target = self._change(_REMOVES if os.path.lexists(target) and not links else _MAKES, target)
+        # The overlay gives an object another inode as it is linked, and git takes that for an attack.
+        is_clone = links and b"/objects/" in source and source.endswith(b"/" + os.path.basename(target))
+        if is_clone or source in self._mounts or _device(os.path.dirname(source)) != _device(os.path.dirname(target)):
+            self._notes.add(kinds.CROSSED, source, target, self._line_of(pid)[-1], links)
+            return errno.EXDEV if is_clone else None
+        exchanged = [target] if name == "renameat2" and arguments[4] & _EXCHANGE else []
+        try:
+            for path in (source, *exchanged):
+                if not links and stat.S_ISDIR(os.lstat(path).st_mode):
+                    copy_up(path)
+            if _NOBODY in (status.st_uid, status.st_gid) and not self._everyone:
+                os.chown(source, -1, -1, follow_symlinks=False)
+        except OSError as error:
+            if error.errno in (errno.EBUSY, errno.EOVERFLOW, errno.EXDEV):
+                self._notes.add(kinds.REFUSED, source, True)
+        return None
+
+    def _regroup(self, group: int) -> None:
+        if not self._everyone and group not in (_UNCHANGED, os.getegid()):
+            self._notes.add(kinds.REGROUPED, group)
+
+    def _seek(self, pid: int) -> None:
+        if pid > 1 and not os.path.exists(b"/proc/%d" % pid):
+            self._notes.add(kinds.SOUGHT, pid)
+
+    def _address(self, name: str, pid: int, pointer: int, size: int) -> None:
+        data = _memory(pid, pointer, min(size & _UNCHANGED, 128))
+        [family], [port] = struct.unpack_from("=H", data), struct.unpack_from("!H", data.ljust(4), 2)
+        host = {_UNIX: data[2:], _INET: data[4:8], _INET6: data[8:24]}[family]
+        if family == _UNIX:
+            port = -1
+            if not host.startswith(b"\0"):
+                host = os.path.join(os.readlink(b"/proc/%d/cwd" % pid), host.partition(b"\0")[0])
+        if name == "bind":
+            self._notes.add(kinds.BOUND, host, port)
+        elif (host, port) not in self._notes.of(kinds.BOUND):
+            line = self._line_of(pid)
+            callers = tuple(arguments_of(each) for each in line if each != self.shell)
+            self._notes.add(kinds.TRIED, host, port, line[-1], callers)
+
+    def _line_of(self, pid: int) -> list[int]:
+        """A process and its ancestors, up to the one that the command's own shell started."""
+        process, parent = _ids(pid)
+        return [process] if parent in (self.shell, 1, 0) else [process, *self._line_of(parent)]
+
+
+def arguments_of(pid: int) -> bytes:
+    try:
+        with open(b"/proc/%d/cmdline" % pid, "rb") as file:
+            return file.read(2000)
+    except OSError:
+        return b""
+
+
+def _ids(thread: int) -> tuple[int, int]:
+    """The ids of a thread's process and of its parent."""
+    with open(b"/proc/%d/status" % thread, "rb") as file:
+        status = file.read()
+    process, parent = (int(status.partition(name)[2].split(None, 1)[0]) for name in (b"\nTgid:", b"\nPPid:"))
+    return process, parent
+
+
+def _mount_points() -> set[bytes]:
+    with open("/proc/self/mountinfo", "rb") as file:
+        points = {line.split(b" ")[4] for line in file}
+    for character in b" \t\n\\":
+        points = {point.replace(b"\\%03o" % character, bytes([character])) for point in points}
+    return points
+
+
+def _device(folder: bytes) -> int:
+    return os.stat(folder).st_dev
+
+
+def _real(path: bytes) -> bytes:
+    descriptor = os.open(path, os.O_PATH)
+    try:
+        return os.readlink(b"/proc/self/fd/%d" % descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _memory(pid: int, address: int, size: int) -> bytes:
+    memory = os.open(b"/proc/%d/mem" % pid, os.O_RDONLY)
+    try:
+        return os.pread(memory, size, address)
+    finally:
+        os.close(memory)
+
+
+def _path(pid: int, folder: int, address: int) -> bytes:
+    path, folder = _memory(pid, address, _LONGEST_PATH).partition(b"\0")[0], ctypes.c_int(folder).value
+    start = b"/proc/%d/cwd" % pid if folder == _HERE else b"/proc/%d/fd/%d" % (pid, folder)
+    return os.path.join(start, path).rstrip(b"/")
