@@ -76,8 +76,8 @@ SWITCHES = [
         "8. Kept whole",
         "tests/rehearsal/test_outcomes.py::test_a_command_that_times_out_leaves_nothing_and_asks_nobody",
         "rehearsal/_driver.py",
-        "if not seen.complete:",
-        "if False:",
+        "elif not seen.complete and",
+        "elif False and",
     ),
     ("8. Kept whole", "tests/changes/test_kills.py", "changes/_journal.py", "if not done:", "if False:"),
     (

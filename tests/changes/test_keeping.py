@@ -136,13 +136,12 @@ def test_nothing_in_a_layer_is_trusted(project):
     whiteout(upper / "new" / "ghost")
     for name in ("user.overlay.opaque", "user.overlay.redirect", "user.mine"):
         os.setxattr(upper / "new", name, b"y")
-    changes = read_layers(work, {str(project): str(upper)})
+    unkept = set()
+    changes = read_layers(work, {str(project): str(upper)}, cannot_keep=lambda words, path: unkept.add(words))
     changes.keep()
     assert (tree("new"), os.path.lexists("pipe")) == ({"suid": (stat.S_IFREG | 0o755, b"x\n")}, False)
-    assert ([name for name in os.listxattr("new") if name.startswith("user.")], "pipe" in changes.note) == (
-        ["user.mine"],
-        True,
-    )
+    assert [name for name in os.listxattr("new") if name.startswith("user.")] == ["user.mine"]
+    assert unkept == {"set a set-id bit on {}", "made the pipe {}"}
 
 
 def test_a_layer_cannot_change_the_undo_data():
@@ -168,10 +167,9 @@ def test_files_that_are_left_out_are_not_kept(project):
     assert (os.path.exists("__pycache__"), os.path.exists("x"), Path("a.txt").read_text()) == (False, True, "a\n")
 
 
-def test_a_new_hard_link_holds_and_a_broken_one_is_named(project):
+def test_a_new_hard_link_holds(project):
     kept("ln a.txt twin", project)
     assert os.path.samefile("a.txt", "twin")
-    assert "hard-linked files keep the old content" in kept("rm twin; echo x >twin", project).note
 
 
 def test_a_pipe_that_was_there_stays(project):

@@ -136,6 +136,8 @@ CASES = {
         look=f"""{PYTHON} -c 'import os; print(os.listxattr("a"))'""",
     ),
     "hard link": Case("echo 1 >a; ln a b", "echo 2 >>a", FOR_REAL, "hard link"),
+    "hard link, moved": Case("echo 1 >a; ln a b", "mv a c", FOR_REAL, "hard link", look="stat -c %h b"),
+    "own folder, renamed": Case("mkdir d; touch d/f", "cd d; mv ../d ../e; ls", FOR_REAL),
     "hard link, replaced": Case("echo 1 >a; ln a b", "sed -i s/1/2/ a", KEPT),
     "set-id bit and pipe": Case("true", "echo x >tool; chmod 4755 tool; mkfifo pipe", FOR_REAL, "set-id"),
     "rename from home": Case(

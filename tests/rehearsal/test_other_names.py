@@ -110,9 +110,11 @@ def test_a_denied_file_in_a_folder_that_was_shut_stays_hidden():
     script("echo ran; chmod 700 a b c; cat a/.env b/key c/.env; true")
 
     output = as_plain_user(
+        "import os; from holdgate.core._decide import Scope; from holdgate.policy._policy import Policy, rulebook_of\n"
+        "from holdgate.rehearsal._driver import rehearse\n"
         "for rules in ['Read(.env)'], ['Read(b/key)', 'Read(a/.env)', 'Read(c/.env)']:\n"
-        "    with rehearsing_gate(deny=rules) as gate:\n"
-        "        print(gate.execute('Bash', {'command': 'bash job.sh'}).output)\n"
+        "    scope = Scope(os.getcwd(), (os.getcwd(),))\n"
+        "    print(rehearse('bash job.sh', rulebook_of(Policy(deny=rules)), scope).report.output)\n"
     )
 
     sh("chmod 700 a b c")

@@ -31,7 +31,8 @@ from holdgate.hooks._session import AgentSession
 from holdgate.ledger._records import Record
 from holdgate.process._bash import Shell, users_shell
 from holdgate.process._terminal import Terminal
-from holdgate.rehearsal._driver import Rehearsal, rehearse, take_up
+from holdgate.rehearsal._driver import rehearse, take_up
+from holdgate.rehearsal._outcome import Rehearsal
 from holdgate.runtime import _life as life
 
 _FOLDER_DESCRIPTOR = 3

@@ -33,6 +33,7 @@ _HELPERS = (
     r"|\b(sccache|watchman|mspdbsrv)\b|VBCSCompiler|MSBuild.*nodemode|\b(turbo|nx)\b.*\bdaemon\b|telemetry"
     r"|esbuild --service|update-notifier|resource_tracker"
 )
+_SHARED_COPIES = r"/(node_modules|site-packages|\.git|target)/"
 _MOST_NAMED = 3
 
 
@@ -81,7 +82,11 @@ class Needs:
         in_use = being_written({*in_place, *(path for path, entry in replaced.items() if entry.after)})
         for path in sorted(in_use.union(filter(is_open, rewritten))):
             self.add_path("wrote {}, which another program has open", path)
-        for path in _with_other_names(rewritten):
+        # The view moves a file by copying it. Installers link their packages only to save room.
+        arrived = {(e.after.size, e.after.mtime) for e in entries if e.after and e.after.kind == FILE}
+        gone = ((path, e.before) for path, e in replaced.items() if e.before and not e.after)
+        moved = [path for path, it in gone if (it.size, it.mtime) in arrived and not re.search(_SHARED_COPIES, path)]
+        for path in _with_other_names([*rewritten, *moved]):
             self.add_path("changed {}, which has another name by a hard link", path)
         for path in replaced:
             if is_live_pid_file(path, self._started):

@@ -27,7 +27,8 @@ from holdgate.policy._settings._gather import gather
 from holdgate.process._bash import Shell, users_shell
 from holdgate.process._terminal import Terminal
 from holdgate.rehearsal import _driver
-from holdgate.rehearsal._driver import Rehearsal, why_no_rehearsal
+from holdgate.rehearsal._driver import why_no_rehearsal
+from holdgate.rehearsal._outcome import Rehearsal
 from holdgate.runtime._gate import Gate
 from holdgate.runtime._inputs import person
 

@@ -5,12 +5,12 @@ import os
 import stat
 
 
-def copy_up(folder: bytes) -> None:
-    """Replace a folder by a new one that has the same entries. If that fails, the folder is as it was."""
+def copy_up(folder: bytes) -> bool:
+    """Replace a folder by a new one with the same entries, and say if that was needed. A failure changes nothing."""
     spare = b"%s/.holdgate-%s" % (os.path.dirname(folder), os.urandom(8).hex().encode())
     if _rename(folder, spare):
         _rename(spare, folder)
-        return
+        return False
     status = os.lstat(folder)
     os.mkdir(spare, 0o700)
     try:
@@ -32,6 +32,7 @@ def copy_up(folder: bytes) -> None:
             _rename(spare + b"/" + name, folder + b"/" + name)
         os.rmdir(spare)
         raise
+    return True
 
 
 def _rename(source: bytes, target: bytes) -> bool:

@@ -133,8 +133,9 @@ class Watcher:
         exchanged = [target] if name == "renameat2" and arguments[4] & _EXCHANGE else []
         try:
             for path in (source, *exchanged):
-                if not links and stat.S_ISDIR(os.lstat(path).st_mode):
-                    copy_up(path)
+                is_replaced = not links and stat.S_ISDIR(os.lstat(path).st_mode) and copy_up(path)
+                if is_replaced and any(map(_lost_its_folder, os.listdir(b"/proc"))):
+                    self._notes.add(kinds.REFUSED, path, True)
             if _NOBODY in (status.st_uid, status.st_gid) and not self._everyone:
                 os.chown(source, -1, -1, follow_symlinks=False)
         except OSError as error:
@@ -177,6 +178,14 @@ def arguments_of(pid: int) -> bytes:
             return file.read(2000)
     except OSError:
         return b""
+
+
+def _lost_its_folder(process: bytes) -> bool:
+    """Whether a process works in a folder that a copy has replaced."""
+    try:
+        return process.isdigit() and os.readlink(b"/proc/%s/cwd" % process).endswith(b" (deleted)")
+    except OSError:
+        return False
 
 
 def _ids(thread: int) -> tuple[int, int]:
