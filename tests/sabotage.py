@@ -83,8 +83,8 @@ SWITCHES = [
     (
         "8. Kept whole",
         "tests/changes/test_keeping.py",
-        "changes/_swap_plan.py",
-        "if not same(now, leaving):",
+        "changes/_keep_plan.py",
+        "if entry.path in self._overtaken or not same(now, entry.before):",
         "if False:",
     ),
     (

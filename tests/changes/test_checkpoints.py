@@ -122,6 +122,15 @@ def test_a_large_file_survives_removal_and_if_it_is_named_a_write_in_place(proje
 
 
 @pytest.mark.slow
+def test_gzip_which_refuses_a_file_with_two_names_works_on_a_large_one(project):
+    sh("seq 3000000 >big", project)
+    before = tree(project)
+    checkpointed("true", project)
+    undo([checkpointed("gzip -1 big", project, removed=["big"])])
+    assert (tree(project), os.stat("big").st_nlink) == (before, 1)
+
+
+@pytest.mark.slow
 def test_what_is_not_held_of_a_large_file_is_said_before_and_after(project, monkeypatch):
     sh(f"{LARGE} >big", project)
     monkeypatch.setattr("holdgate.changes._trees._cloned", lambda *_: False)

@@ -1,6 +1,8 @@
 """Git's state is undone by what it means, and git starts none of a repository's programs."""
 
+import json
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,8 @@ import pytest
 from holdgate.changes._checkpoint import begin_checkpoint
 from holdgate.changes._git_refs import read_refs, ref_files
 from holdgate.changes._model import ChangesError, Moved
+from holdgate.changes._store import load
+from holdgate.changes._store_folder import call_folder
 from holdgate.changes._undo import undo
 from tests.changes.support import checkpointed, git_state, kept, need_reftable, sh, tree
 
@@ -98,6 +102,32 @@ def test_what_happens_in_another_work_tree_is_not_the_calls(repository, tmp_path
     undo([point.finish()])
     shown = [sh("git log --format=%s; git diff --cached --name-only", tmp_path / name) for name in (ours, theirs)]
     assert shown == ["one\n", f"{theirs}\none\n"]
+
+
+def test_a_repository_that_was_moved_in_stays_whole(repository, tmp_path):
+    sh("git clone -q --no-hardlinks project theirs; sleep 0.03", tmp_path)
+    before = tree(tmp_path / "theirs")
+    undo([checkpointed("mv ../theirs .; rm a.txt", repository)])
+    assert (tree("theirs"), os.path.exists("a.txt")) == (before, True)
+
+
+@pytest.mark.parametrize("declined", [False, True])
+def test_a_commit_from_before_the_command_started_stays(repository, declined):
+    point = begin_checkpoint([str(repository)])
+    sh("git commit -qam mine; git pack-refs --all; sleep 0.03", repository)
+    before, started = git_state("."), time.time()
+    sh("sleep 0.03; rm secret", repository)
+    undo([point.finish(maybe_declined=True) if declined else point.finish(started=started)])
+    assert git_state(".") == before
+
+
+def test_objects_that_a_released_rehearsal_added_stay(repository):
+    changes = kept("git commit -qam two", repository)
+    manifest = Path(call_folder(changes.id), "manifest")
+    manifest.write_text(json.dumps([1, json.loads(manifest.read_text())[1], {"note": ""}]))
+    sh("git tag later", repository)
+    undo([load(changes.id)])
+    assert sh("git fsck --no-dangling; git log --format=%s; git log -1 --format=%s later", repository) == "one\ntwo\n"
 
 
 def test_when_git_refuses_a_ref_the_files_go_back_too(repository):

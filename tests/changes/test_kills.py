@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,7 @@ from holdgate.changes._model import ChangesError
 from holdgate.changes._store import load, stands
 from holdgate.changes._store_folder import store_folder
 from holdgate.changes._undo import undo
-from tests.changes.support import kept, rehearsed, script_gate, sh, tree
+from tests.changes.support import checkpointed, git_state, kept, rehearsed, script_gate, sh, tree
 from tests.support import ROOT, unavailable
 
 COMMAND = "echo ours >a.txt; rm -r src link; mkdir link; echo n >link/n; chmod 555 link; chmod 700 dist; touch run.sh"
@@ -125,6 +126,29 @@ def test_a_kill_at_any_step_leaves_the_old_tree_or_the_new_one(project, store, a
         if code != -signal.SIGKILL:
             break
     assert (code, found[0], found[-2], mixed > 5) == (0, "old", "new", True)
+
+
+@pytest.mark.slow
+def test_a_killed_undo_of_a_commit_leaves_files_and_refs_in_step(project):
+    def state():
+        return Path("a.txt").read_text(), git_state("."), stands(changes.id)
+
+    def die_at_git(number, run=subprocess.run):
+        count = itertools.count(1)
+        subprocess.run = lambda *args, **options: (run(*args, **options), next(count) == number and die())[0]
+        undo([changes])
+
+    sh("git init -q --template=; git add .; git commit -qm one; echo 1 >a.txt; git stash -q", project)
+    start = git_state(".")
+    changes = checkpointed("git checkout -qb x; git stash pop -q; git commit -qam two", project)
+    end = state()
+    for number in itertools.count(1):
+        code = in_child(partial(die_at_git, number), 0)
+        recover()
+        if code == 0:
+            break
+        assert state() == end
+    assert (state(), number > 5) == (("a\n", start, False), True)
 
 
 @pytest.mark.slow

@@ -40,6 +40,7 @@ from holdgate.changes._swap import slot
 from holdgate.changes._trees import copy_one, take_attributes
 from holdgate.config._files import write_whole
 
+_MAYBE_DECLINED = "the call may never have run, so only missing files come back"
 _ORDINARY = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
 
 
@@ -224,6 +225,8 @@ class _Ownership:
     def of_others_among(self, refs: Sequence[PathChange]) -> dict[str, str]:
         """The same, for git's refs."""
         reasons = {entry.path: why for entry in refs if (why := self._whose(entry))}
+        if self._known.get("maybe_declined"):
+            reasons |= {entry.path: _MAYBE_DECLINED for entry in refs if entry.after}
         return reasons | self._found.git.of_other_work_trees(refs, self._found.scope.folders)
 
     def after_others(self, entry: PathChange) -> tuple[State, bytes] | None:
@@ -244,17 +247,19 @@ class _Ownership:
         if why := self._whose(entry):
             return why
         if self._known.get("maybe_declined") and new:
-            return "the call may never have run, so only missing files come back"
+            return _MAYBE_DECLINED
         # A removal leaves its time only on the folder, which may have changed again since.
         changed = new[4] if new else self._folder_time(entry.path)
         if started is not None and changed is not None and changed < started * 1e9:
             return "it changed before the command started"
-        if new is None or entry.has_folder:
+        if new is None:
+            return ""
+        if not (old and old[2] == new[2]) and not entry.incidental and self._was_moved_in(entry.path, new):
+            return "it was moved in from a place that is not covered"
+        if entry.has_folder:
             return ""
         if ended is not None and new[4] > ended * 1e9 and not self._is_linked_since(entry.path, new, ended):
             return "it changed after the command ended"
-        if not (old and old[2] == new[2]) and not entry.incidental and self._was_moved_in(entry.path, new):
-            return "it was moved in from a place that is not covered"
         if old is None and found.lost and not entry.incidental and not found.git.folder_of(entry.path):
             return f"it may be all that is left of {shown_path(found.lost[0], working_folder())}"
         return ""
@@ -272,7 +277,9 @@ class _Ownership:
         if born is None:
             return facts[2] in self._lost_inodes
         # With another name, it is not the only copy.
-        only_name = status is not None and (status.st_nlink == 1 or facts[2] in self._lost_inodes)
+        only_name = status is not None and (
+            status.st_nlink == 1 or stat.S_ISDIR(facts[0]) or facts[2] in self._lost_inodes
+        )
         return only_name and born < self._found.before.at
 
     def _folder_time(self, path: str) -> int | None:

@@ -2,11 +2,12 @@
 
     an ordinary file        a copy, which later checkpoints share for as long as the file's facts stay the same
     one of git's objects    a hard link, shared likewise
-    a large file            a clone, or a copy if the command names it, or else a shared hard link
-    in a rebuildable folder a hard link, which goes with the checkpoint
+    a large file            a clone, or a copy if the command names it, or else a hard link
+    in a rebuildable folder a hard link
 
 A copy is named after its file's path and facts, so finding it takes no index, and several processes can fill the
-store at once. A hard link outlasts its file's removal or replacement, but not a write in place.
+store at once. A hard link outlasts its file's removal or replacement, but not a write in place. Except for
+git's objects, it goes with its checkpoint, since programs such as gzip refuse a file that has another name.
 """
 
 import errno
@@ -119,20 +120,23 @@ class Copies:
             raise TooMuch(os.path.commonpath(list(ordinary)), f"{MOST_BYTES >> 30} GiB of small files")
         if not fits(size):
             raise ChangesError(f"the undo data has no room for a checkpoint; raise {SIZE_VARIABLE}")
-        if not _disk_has(size):
+        if not disk_has(size):
             raise ChangesError(f"the disk of {store_folder()} has no room for a checkpoint; free some")
         settled = max(map(settles_at, wanted.values()), default=0)
         while 0 < (wait := (settled - file_clock()) / 1e9) <= 2:  # More than that is another machine's clock.
             time.sleep(min(wait, 0.002))
         self._until, unheld = time.monotonic() + patience, {}
         named, removed = (tuple(f"{path}/" for path in paths) for paths in (scope.named, scope.removed))
+        singly = set(scope.removed)
         # If time runs short, what the command names and small files, which are mostly sources, come first.
         for path in sorted(wanted, key=lambda path: (not f"{path}/".startswith(named), wanted[path][1])):
             kind = kinds[path]
             # Installers write in place only what lies at the top of their folder, such as npm's list of packages.
             at_top = kind == REBUILDABLE and os.path.dirname(os.path.dirname(path)) not in snapshot.kinds
             is_named, is_removed = f"{path}/".startswith(named), f"{path}/".startswith(removed)
-            if not self._hold(path, wanted[path], kind, written=is_named or at_top, removed=is_removed):
+            if not self._hold(
+                path, wanted[path], kind, written=is_named or at_top or path in singly, removed=is_removed
+            ):
                 unheld[path] = wanted[path]
         return unheld
 
@@ -147,14 +151,14 @@ class Copies:
             return True
         if facts[1] > LARGE:
             own = self._own_place(copy)
-            if not self._hold_large(path, own, copy=written) and not _link(path, place(link)) and removed:
+            if not self._hold_large(path, own, copy=written) and not _link(path, self._own_place(link)) and removed:
                 self._hold_large(path, own, copy=True)
             return False
         if kind == REBUILDABLE and not written and _link(path, place(link)):
             return False
         if time.monotonic() < self._until and self._copy(path, facts, place(copy)):
             return True
-        _link(path, place(link))
+        _link(path, self._own_place(link))
         return False
 
     def _hold_large(self, path: str, target: str, *, copy: bool) -> bool:
@@ -163,7 +167,7 @@ class Copies:
             if copy_file(path, target, only_clone=True):
                 return True
             size = os.lstat(path).st_blocks * 512
-            if size <= LARGE or (copy and self._large_bytes + size <= MOST_LARGE_BYTES and _disk_has(size)):
+            if size <= LARGE or (copy and self._large_bytes + size <= MOST_LARGE_BYTES and disk_has(size)):
                 self._large_bytes += size
                 return copy_file(path, target)
         return False
@@ -255,7 +259,7 @@ def _on_disk(size: int) -> int:
     return (size // BLOCK + 1) * BLOCK
 
 
-def _disk_has(size: int) -> bool:
+def disk_has(size: int) -> bool:
     """Whether the store's disk has room for this much, and as much again for its owner."""
     disk = os.statvfs(store_folder())
     return not disk.f_blocks or 2 * size <= disk.f_bavail * disk.f_frsize

@@ -19,6 +19,7 @@ from typing import Any
 from holdgate.changes._diff import Hidden, hunks_of, nothing_hidden, patch_of, worth_showing
 from holdgate.changes._eviction import evict_now_and_then, let_go, make_room
 from holdgate.changes._file_state import present
+from holdgate.changes._git import git_folder_of_object
 from holdgate.changes._git_state import BOOKKEEPING, OBJECT, REF_STORAGE, GitFolders, git_folder_in, role_of
 from holdgate.changes._journal import Progress, Refs, Set, store_locked
 from holdgate.changes._keep_plan import KeepPlan
@@ -314,7 +315,11 @@ class StoredChanges(Changes):
         return not (self.entries or self.times)
 
     def _matters(self, entry: PathChange) -> bool:
-        if not (folder := git_folder_in(self.git_folders, entry.path)) or self.git_folders[folder]:
+        if not (folder := git_folder_in(self.git_folders, entry.path)):
+            # Format 0002 noted no git folders. Later work may refer to the objects that a call added.
+            objects_in = git_folder_of_object(entry.path) if entry.before is None else ""
+            return not objects_in or objects_in in self._added_folders
+        if self.git_folders[folder]:
             return True
         role = role_of(entry.path[len(folder) + 1 :])
         return role not in (BOOKKEEPING, REF_STORAGE) and not (role == OBJECT and entry.after)
@@ -353,6 +358,10 @@ class StoredChanges(Changes):
         """Where an entry's two sides are when it has just been found."""
         path = self.entries[position].path
         return (self.place(position, "before"), path) if self.partial else (path, self.place(position, "after"))
+
+    @cached_property
+    def _added_folders(self) -> set[str]:
+        return {entry.path for entry in self.entries if entry.before is None and entry.has_folder}
 
     @cached_property
     def _roots(self) -> list[int]:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from holdgate.changes._copies import LARGE
+from holdgate.changes._copies import LARGE, MOST_LARGE_BYTES, disk_has
 from holdgate.changes._encoding import is_binary
 from holdgate.changes._eviction import evict_now_and_then, make_room
 from holdgate.changes._file_state import opened, status_of
@@ -151,9 +151,9 @@ class _Staging:
         return steps
 
     def _stage_file(self, entry: PathChange, source: str, target: str, mtime: int | None) -> bool:
-        """Returns whether the file is a hard link, which a large one is unless it can be cloned."""
+        """Returns whether the file is a hard link, which it is only if it is unreadable, or too large to copy."""
         assert entry.after
-        is_large = entry.after.room > LARGE
+        is_large = entry.after.room > LARGE and (entry.after.room > MOST_LARGE_BYTES or not disk_has(entry.after.room))
         try:
             if copy_file(source, target, only_clone=is_large, mtime=mtime):
                 self._take_over(entry, target)
