@@ -3,8 +3,11 @@
 import os
 import stat
 import subprocess
+import sys
 import time
 from pathlib import Path
+
+import pytest
 
 from holdgate import Gate, Registry, Report, Tier, Tool
 from holdgate.builtin import default_registry
@@ -64,6 +67,8 @@ def whiteout(path):
 
 
 def new_layer(root):
+    if sys.platform != "linux":
+        pytest.skip("only Linux has an overlay's layers")
     work = Workspace()
     upper = Path(work.folder, "upper")
     upper.mkdir()

@@ -160,9 +160,9 @@ MOUNTS = {
         "git and files or npm or pip or make or tar or generated or large",
     ),
     "like macOS": (
-        f"""mkdir backing; "$0" {ROOT}/tests/changes/macos/apfs_like.py "$PWD/backing" disk & trap "kill $!" EXIT
+        f"""mkdir backing; "$0" {ROOT}/tests/macos/apfs_like.py "$PWD/backing" disk & trap "kill $!" EXIT
         for n in $(seq 300); do mountpoint -q disk && break; sleep 0.1; done; mountpoint -q disk
-        export PYTHONPATH={ROOT}/tests/changes/macos""",
+        export PYTHONPATH={ROOT}/tests/macos""",
         "git and files or make or tar or respelling or generated and 0",
     ),
 }

@@ -158,6 +158,7 @@ def test_calls_are_undone_one_by_one_although_their_files_are_known_only_by_time
     assert tree(project) == start
 
 
+@pytest.mark.skipif(not hasattr(os, "setxattr"), reason="only on Linux can Python set extended attributes")
 @pytest.mark.parametrize("how", ["edit", "rm f", "echo x >f", "attributes"])
 def test_owners_attributes_and_holes_come_back(project, how):
     sh("echo data >f" if how == "edit" else "truncate -s 100G f; echo data >>f", project)

@@ -67,7 +67,8 @@ def _searches(call: ToolCall) -> list[ToolCall]:
     """One search for each place that the call names."""
     named = [call.args.get(key) or [] for key in ("paths", "path")]
     paths = [path for each in named for path in (each if isinstance(each, list) else [each])]
-    return [ToolCall(call.name, {**call.args, "path": path}) for path in paths] or [call]
+    args = {"output_mode": "files_with_matches", **call.args} if call.name == "Grep" else call.args
+    return [ToolCall(call.name, {**args, "path": path}) for path in paths or ["."]]
 
 
 HOST = CopilotCli()
