@@ -136,7 +136,7 @@ def play(folder: Path, *, flag: str = "", own_sandbox: bool = False) -> Day:
         return subprocess.check_output(command, cwd=project, env=environment(state), text=True)
 
     def contents() -> set[tuple[str, object]]:
-        paths = [path for path in project.rglob("*") if not {".git", ".claude"} & {*path.relative_to(project).parts}]
+        paths = [path for path in project.rglob("*") if not _NOT_COMPARED & {*path.relative_to(project).parts}]
         files = {(str(path), (path.stat().st_mode, path.is_file() and path.read_bytes())) for path in paths}
         return files | {(f"git {words}", run("git", *words.split())) for words in _GITS_STATE}
 
@@ -152,7 +152,10 @@ def play(folder: Path, *, flag: str = "", own_sandbox: bool = False) -> Day:
     dialogs.touch()
     day, before = calls(project, sandboxed=own_sandbox or flag == "--sandbox"), contents()
     with AgentRun("claude", project, day, state, ["--permission-mode", "acceptEdits"]) as agent:
-        assert len(agent.told()) >= len(day)
+        told = agent.told()
+    assert len(told) >= len(day)
+    # A day in which little could be done would bring few questions too.
+    assert own_sandbox or run("git", "tag") == "v1.3.0\n", told
     # Headless, the host refuses what the hook asks about, with no dialog.
     trail = json.loads(run(BIN / "holdgate", "log", "--format", "json"))["events"]
     asked = [event["detail"]["args"] for event in trail if event["event"] == "asked"]
@@ -164,6 +167,8 @@ def play(folder: Path, *, flag: str = "", own_sandbox: bool = False) -> Day:
     return Day([str(args.get("command", args)) for args in asked], len(changed), left)
 
 
+_NOT_COMPARED = {".git", ".claude", "__pycache__"}
+"""git is asked for its state, the host writes in its own folder, and no checkpoint holds bytecode."""
 _GITS_STATE = ("symbolic-ref HEAD", "for-each-ref", "ls-files --stage", "stash list", "config --local --list")
 
 _USER = """

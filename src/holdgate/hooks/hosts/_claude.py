@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from holdgate.hooks._settings import SettingsFiles
 
 _PLACEHOLDERS = """.bash_profile .bashrc .gitconfig .gitmodules .idea .mcp.json .profile .ripgreprc .vscode .zprofile
-    .zshrc"""
+    .zshrc .claude/agents .claude/commands .claude/hooks .claude/launch.json .claude/loop.md .claude/output-styles
+    .claude/routines .claude/scheduled_tasks.json .claude/settings.json .claude/settings.local.json .claude/skills
+    .claude/workflows"""
 """Where nothing has one of these names, its sandbox on Linux makes a file while a command runs."""
 _HIDINGS = frozenset(("deny", "mask"))
 _MODES = frozenset("default manual acceptEdits plan auto dontAsk bypassPermissions".split())
