@@ -73,6 +73,19 @@ def test_a_secret_stays_for_a_retry_and_for_an_undo_and_no_longer(make_gate, too
     assert "fake-secret" not in everything_in(ledger)
 
 
+@pytest.mark.parametrize("secret", ['fake-secret-"é', "s3cr3t"])
+def test_a_secret_leaves_a_stored_conversation_and_its_mask_is_never_sent(secret, make_gate, tools, effects, ledger):
+    gate, (first, again) = make_gate(tools), ([ToolCall("set_password", {"password": p})] for p in (secret, "••••••"))
+    loop = AgentLoop(gate, ScriptedModel(first, f'It is "{secret}".', again, "Which?"))
+    gate.approve(loop.run("Make one up.", thread="t").held[0])
+
+    assert loop.resume("t").text == f'It is "{secret}".'
+
+    gate.close()
+    assert secret[:6] not in everything_in(ledger)
+    assert (loop.run("Again.", thread="t").held, effects) == ([], [secret])
+
+
 def test_a_forgotten_person_leaves_only_that_their_calls_happened_and_their_budget(make_gate, tools, effects, ledger):
     gate = make_gate(tools, guards=[Budget("ship", 2, key="principal"), Origin("ship", "to")])
     for who, street in [("carl", "7 elmstreet"), ("dora", "9 oakstreet")]:

@@ -10,11 +10,12 @@ from holdgate.core._json import digest, plain
 from holdgate.core._program import Program
 from holdgate.core._result import ON_ITS_WAY, Result, Status
 from holdgate.core._tiers import Tier
+from holdgate.ledger._memory import CONVERSATION
 from holdgate.models._formats import told, wire_of
 from holdgate.models._reply import CallResult, Json, Reply, RequestedCall, echoed_args
+from holdgate.models._secret_arguments import secrets_in, without_secrets
 from holdgate.runtime._session import Session
 
-_KEY = "conversation"
 _LONGEST_CYCLE = 4
 
 
@@ -41,26 +42,34 @@ class Conversation:
     principal: str | None = None
     kept: list[Json] = field(default_factory=list)
     """The calls of earlier turns that went on waiting after a new message, until the model has their outcomes."""
+    secrets: list[str] = field(default_factory=list)
+    """The secret arguments in `messages`. Once the model has stopped and no call waits, they are stored masked."""
 
     @classmethod
     def load(cls, session: Session) -> "Conversation | None":
-        stored = session.recall(_KEY)
+        stored = session.recall(CONVERSATION)
         return None if stored is None else cls(**stored)
 
     @staticmethod
     def forget(session: Session) -> None:
-        session.update(_KEY, lambda old: None)
+        session.update(CONVERSATION, lambda old: None)
 
     def save(self, session: Session, **changes: Any) -> "Conversation":
         """Store the next step, or raise `Overtaken`."""
         following = replace(self, step=self.step + 1, **changes)
+        if changes.get("turn"):
+            following = replace(following, secrets=[*self.secrets, *secrets_in(following.program, session.setup.tools)])
+        fields = dict(vars(following))
+        if following.secrets and following.stop and not (following.turn or following.kept):
+            said = without_secrets({name: fields[name] for name in ("messages", "text")}, following.secrets)
+            fields |= {**said, "secrets": []}
 
         def swap(stored: Json | None) -> Json:
             if (self.id, self.step) != ((stored["id"], stored["step"]) if stored else (self.id, 0)):
                 raise Overtaken
-            return dict(vars(following))
+            return fields
 
-        session.update(_KEY, swap)
+        session.update(CONVERSATION, swap)
         return following
 
     def with_reply(self, reply: Reply) -> dict[str, Any]:

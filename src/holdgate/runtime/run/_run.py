@@ -16,7 +16,7 @@ from holdgate.core._result import ON_ITS_WAY, Result, Status, add_note, decision
 from holdgate.core._steps import JudgedCall, Judgement, Run, take
 from holdgate.core._sync_async import Pace
 from holdgate.core._tiers import Tier
-from holdgate.core.contracts._secrets import find_secrets
+from holdgate.core.contracts._secrets import MASK, find_secrets, secret_texts
 from holdgate.core.tools._catalog import Entry, catalog_of
 from holdgate.core.tools._question import word_question
 from holdgate.core.tools._tool import Tool, approved_schema, argument_to_fill, could_undo, traits_of
@@ -75,6 +75,12 @@ class GateRun(Run):
 
     async def verify(self, program: Program) -> Sequence[Verified]:
         verified = verify_program(self.catalog, program, self.setup.limits)
+        for position, (entry, call, _) in enumerate(verified):
+            schema = approved_schema(entry.tool)
+            if schema.has_secrets and MASK in secret_texts(call.args, find_secrets(schema, call.args)):
+                raise InvalidProgram(
+                    [Problem(f"{call.name}: {MASK} only stands for a secret; ask the user for it", position)]
+                )
         if self.setup.verifier is not None:
             await ask_verifiers(self.pace, self.setup.verifier, [call for _, call, _ in verified])
         self._just_judged = True
