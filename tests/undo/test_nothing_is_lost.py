@@ -87,7 +87,7 @@ class World:
             path.rename(target)
 
     def undo(self):
-        runs = sorted({event["run_id"] for event in holdgate("log")["events"] if event["event"] == "started"})
+        runs = [event["run_id"] for event in holdgate("log")["events"] if event["event"] == "started"]
         run = self.draw.choice(runs or ["0" * 16])
         which = self.draw.choice([["--last"], ["--last"], [run], ["--from", run]])
         self._move("undo", *which, *self.draw.choice([[], [], [], ["--only", self.draw.choice(NAMES)]]))

@@ -17,7 +17,7 @@ from tests.changes.support import sh
 from tests.hooks.support import Agent, command, records
 from tests.policy.support import write
 from tests.support import eventually
-from tests.undo.support import begin, text
+from tests.undo.support import begin, run_of, text
 
 TRANSCRIPTS = Path(__file__).parent / "transcripts"
 """Rows that Claude Code 2.1.358, Codex 0.177.4 and Gemini CLI 0.72.0 wrote."""
@@ -123,6 +123,15 @@ def test_an_undo_leaves_its_checkpoint_to_a_command_whose_dialog_is_still_open(a
 
     command("undo", "--last")
     assert (text("app.txt"), text("src/lib.txt")) == ("one\n", "lib\n")
+
+
+def test_a_call_that_never_started_has_no_claim_on_what_other_commands_changed(agent):
+    Transcript(Agent("claude", session="other"), "git push").add(type="assistant")
+    begin(agent, "sh refused.sh")
+    agent.run("echo two > app.txt")
+
+    command("undo", run_of("Do the good work."))
+    assert text("app.txt") == "one\n"
 
 
 def test_a_command_in_the_background_ends_with_its_notification(agent):

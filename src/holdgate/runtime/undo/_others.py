@@ -21,12 +21,12 @@ _HOUR = 3600.0
 """How long a command is taken to run if nothing tells of its end, as when its agent was killed."""
 
 
-def claimed_paths(storage: Storage, calls: Sequence[Call]) -> dict[str, str]:
-    """The paths of these calls on which another call that still stands has a claim, each with the reason."""
+def claimed_paths(storage: Storage, calls: Sequence[Call], ours: Collection[str]) -> dict[str, str]:
+    """The paths of these calls on which a standing call has a claim, unless its id is `ours`. Each has the reason."""
     own = [(call, _contested(call.changes)) for call in calls if call.changes]
     if not own:
         return {}
-    ours, claims = {call.record.id for call in calls}, dict[str, str]()
+    claims: dict[str, str] = {}
     for other, end, theirs in _standing_since(storage, min(call.start for call in calls), ours):
         for call, paths in own:
             if shared := paths & theirs:
@@ -74,10 +74,11 @@ def _standing_since(storage: Storage, event: int, ours: Collection[str]) -> Iter
 
 
 def _changed_so_far(storage: Storage, running: Record) -> set[str]:
-    """The paths that a command whose end is not reported may have changed, unless it is known to have been declined."""
+    """The paths that a command whose end is not reported may have changed, unless it is known not to have started."""
     trace = trace_now(storage.ledger, running)
+    may_have_started = not trace.waits if trace.ran is None else trace.ran
     with suppress(ChangesError):
-        if trace.ran is not False and (point := find_checkpoint(str(running.changes_id))):
+        if may_have_started and (point := find_checkpoint(str(running.changes_id))):
             return _contested(look_ahead(storage.ledger, running, point, trace._replace(ran=True)))
     return set()
 

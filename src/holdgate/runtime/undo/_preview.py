@@ -26,6 +26,7 @@ class Preview:
 
     def __init__(self, storage: Storage, choice: Choice, found: Sequence[Call]) -> None:
         self._storage, self._choice, self._only = storage, choice, choice.paths
+        self._chosen_ids = {call.record.id for call in found}
         self.found = [call for call in found if self._is_meant(call)]
         self.standing = [call for call in self.found if call.stands or (self._only and call.changes)]
         self.changes: list[StoredChanges] = [call.changes for call in self.standing if call.changes]
@@ -61,7 +62,7 @@ class Preview:
         """The paths that make the undo refuse, each with the reason."""
         if self._choice.force:
             return {}
-        return with_claims(self.plan, claimed_paths(self._storage, self.standing))
+        return with_claims(self.plan, claimed_paths(self._storage, self.standing, self._chosen_ids))
 
     @property
     def obstacles(self) -> list[str]:

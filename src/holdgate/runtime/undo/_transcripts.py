@@ -26,6 +26,8 @@ class Trace(NamedTuple):
     ended: float | None = None
     interrupted: bool = False
     exit_code: int | None = None
+    waits: bool = False
+    """The model has asked for it, and nothing says that it has started, so its dialog is probably open."""
 
 
 def trace_of(host: str, transcript: str, call: ToolCall, since: float = 0) -> Trace:
@@ -51,6 +53,8 @@ def _claude(transcript: str, call: ToolCall, since: float) -> Trace:
         result = row.get("toolUseResult")
         if row.get("type") == "call-started":
             trace = Trace(ran=True, started=_time(row))
+        elif row.get("type") == "assistant":
+            trace = trace._replace(waits=trace.ran is None)
         elif row.get("toolCallEnded") == "stopped_during_run":
             trace = trace._replace(ran=True, ended=_time(row), interrupted=True)
         elif row.get("type") == "declined-call" or row.get("toolDenialKind") or row.get("toolDenialByPerson"):
