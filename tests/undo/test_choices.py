@@ -159,6 +159,14 @@ def test_a_forced_redo_can_be_taken_back_too(agent):
     assert text("app.txt") == "mine\n"
 
 
+def test_what_force_cannot_get_past_is_refused_in_a_forced_dry_run_too(agent):
+    agent.run("git commit -qm mine --allow-empty")
+    write(".git/index.lock")
+
+    said = command("undo", "--last", "--force", "--dry-run", code=1)
+    assert ("git is at work" in said, "--force" in said) == (True, False)
+
+
 def test_last_names_the_turns_that_it_passes_over(agent):
     agent.write("app.txt", "two\n")
     agent.prompt("Run the tests.")

@@ -90,7 +90,7 @@ def undo(
         show_passed(target.passed)
         if target.turn and (last or target.turn.prompt):
             show_heading(target.turn, onward=since is not None)
-        _show(undone, "undo", "in part" if only else "undone", dry_run=dry_run)
+        _show(undone, "undo", "in part" if only else "undone", dry_run=dry_run, force=force)
     finish(undone.ok)
 
 
@@ -124,7 +124,7 @@ def redo(
         emit(redone.to_dict())
     else:
         show_heading(turn, onward=len({result.run_id for result in redone}) > 1)
-        _show(redone, "redo", "redone", dry_run=dry_run)
+        _show(redone, "redo", "redone", dry_run=dry_run, force=force)
     finish(redone.ok)
 
 
@@ -171,9 +171,12 @@ def _without_gate(target: LastTurn) -> LastTurn:
     raise ProposalError(f"undoing run {first.run_id} needs the tools of the gate {first.gate}; {where}")
 
 
-def _show(undone: Undone, verb: str, word: str, *, dry_run: bool) -> None:
+def _show(undone: Undone, verb: str, word: str, *, dry_run: bool, force: bool) -> None:
     if undone.obstacles:
         _show_refusal(undone, verb)
+        if not force:
+            leave = "`--only PATH` takes back other files alone. " if verb == "undo" else ""
+            say(Styled(f"{leave}`--force` goes on, and keeps what it replaces for `holdgate redo`.", dim=True))
         return
     on_files = [result for result in undone if _moved_files(result)]
     for result in undone:
@@ -208,8 +211,6 @@ def _show_refusal(undone: Undone, verb: str) -> None:
     for result in undone:
         if result.status in (Status.APPLIED, Status.REJECTED, Status.FAILED, Status.DENIED):
             _show_other(result, verb, f"{verb}ne")
-    leave = "`--only PATH` takes back other files alone. " if verb == "undo" else ""
-    say(Styled(f"{leave}`--force` goes on, and keeps what it replaces for `holdgate redo`.", dim=True))
 
 
 def _moved_files(result: Result) -> bool:

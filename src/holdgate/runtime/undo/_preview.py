@@ -61,7 +61,7 @@ class Preview:
     def conflicts(self) -> dict[str, str]:
         """The paths that make the undo refuse, each with the reason."""
         if self._choice.force:
-            return {}
+            return self.plan.conflicts
         return with_claims(self.plan, claimed_paths(self._storage, self.standing, self._chosen_ids))
 
     @property
@@ -72,7 +72,7 @@ class Preview:
     @property
     def forceable(self) -> bool:
         """Whether the undo would refuse, and would not with `force`."""
-        return bool(self.obstacles)
+        return bool(self.obstacles) and not UndoPlan(self.changes, only=self._only, force=True).conflicts
 
     @property
     def stays(self) -> list[str]:

@@ -58,9 +58,8 @@ def redo(
     project = named_from(calls)
     plan = UndoPlan([changes := load(undo.id)], force=force)
     redone = Undone(undo.run_ids[0], ())
-    if not force:
-        claims = changed_since(storage, undo.seq, changes.paths)
-        redone.obstacles = sentences(with_claims(plan, claims), project)
+    claims = {} if force else changed_since(storage, undo.seq, changes.paths)
+    redone.obstacles = sentences(with_claims(plan, claims), project)
     status, why = (Status.STALE, redone.obstacles[0]) if redone.obstacles else (Status.APPROVED, "it would be redone")
     left: Mapping[str, str] = plan.left
     if dry_run:

@@ -26,7 +26,7 @@ class Undone(Outcome):
         self.stays: Sequence[str] = ()
         """What was not taken back, or is uncertain, in sentences."""
         self.obstacles: Sequence[str] = ()
-        """Why no file was touched, where `force` would go on."""
+        """Why no file was touched."""
         self.diff = ""
         """In a dry run, the net diff of what would be taken back."""
         self.pin: str | None = None
