@@ -131,6 +131,20 @@ def test_a_supervisor_may_reject_but_not_approve_what_waits_only_for_its_custome
     assert (shop.status(email), shop.effects) == ("rejected", [])
 
 
+def test_a_customer_neither_retries_nor_undoes_their_own_call(shop, http):
+    with Shop(ledger=shop.gate.approvals.url, guards=[Needs("charge", {"principal": 1})], state=shop).gate as gate:
+        charge = gate.proposal(gate.approve(gate.execute("charge", {"cents": 5}, principal="dora"), by="dora"))
+    run = shop.gate.run([ToolCall("set_stock", {"item": "lamp", "count": 9})], principal="dora").id
+
+    def resolve(name, outcome):
+        body = {"version": charge.version, "outcome": outcome}
+        return http.post(f"/api/proposals/{charge.id}/resolve", json=body, **by(name)).status_code
+
+    assert ">Resolve<" not in http.get("/", **by("dora")).text
+    assert (resolve("dora", "retry"), http.post(f"/api/runs/{run}/undo", **by("dora")).status_code) == (409, 409)
+    assert (resolve("sam", "applied"), shop.effects, shop.stock["lamp"]) == (200, [{"cents": 5}], 9)
+
+
 def test_the_count_leaves_out_the_calls_to_which_one_can_add_nothing(shop, http):
     voted, *_ = [held(shop, "refund", {"amount": 7}, principal=name) for name in ("carl", "carl", "sue", "SAM")]
     approve(http, "sam", voted)

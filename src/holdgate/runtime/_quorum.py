@@ -25,12 +25,14 @@ def roles_for(record: Record, by: str | None, roles: Iterable[str]) -> list[str]
 
 
 def may_decline(record: Record, by: str | None, roles: Iterable[str]) -> bool:
-    """Whether a person may reject or redirect a proposal.
+    """Whether a person may reject or redirect a proposal. Its principal may, unless it is only for certain roles."""
+    needs = set(record.needs or ())
+    return needs <= {ANYONE} or not needs.isdisjoint(roles_for(record, by, roles)) or oversees(record, by, roles)
 
-    Its principal may, unless it is only for certain roles. Anyone with a role may, if it is only for its principal.
-    """
-    needs, theirs = set(record.needs or ()), set(roles_for(record, by, roles))
-    return needs <= {ANYONE} or bool(needs & theirs) or (needs == {PRINCIPAL} and bool(theirs - {ANYONE}))
+
+def oversees(record: Record, by: str | None, roles: Iterable[str]) -> bool:
+    """Whether a call needs only its principal, and this person has a role. They may then do all but approve it."""
+    return set(record.needs or ()) == {PRINCIPAL} and bool(set(roles_for(record, by, roles)) - {ANYONE, PRINCIPAL})
 
 
 def places(needs: Mapping[str, int], votes: Votes) -> dict[str, str]:

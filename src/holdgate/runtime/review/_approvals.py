@@ -22,7 +22,7 @@ from holdgate.runtime._inputs import label, person, root_of
 from holdgate.runtime._lookup import find_record, find_run
 from holdgate.runtime._memory import LocalMemory, grants_of, memory_key
 from holdgate.runtime._proposal import Proposal, ProposalRef, RunRef, proposal_of
-from holdgate.runtime._quorum import may_decline
+from holdgate.runtime._quorum import may_decline, oversees
 from holdgate.runtime._recorded_calls import matcher_of
 from holdgate.runtime._storage import DEFAULT_LEASE, Storage
 from holdgate.runtime.events._following import afollow, follow
@@ -186,7 +186,9 @@ class Approvals:
         said = f"{name} asked for another attempt" if outcome == "retry" else f"{name} found that it {_FOUND[outcome]}"
         ending: Ending = {"reason": f"{said}: {note}" if note else said, "note": note, "error": None}
         # An undo has no needs of its own, and is for those who could decide its call.
-        check_eligible(find_record(self._storage, record.undoes) if record.undoes else record, by, roles)
+        call = find_record(self._storage, record.undoes) if record.undoes else record
+        if not oversees(call, by, roles):
+            check_eligible(call, by, roles)
         return self._end(record, RESOLUTIONS[outcome], by, ending, version)
 
     def grant(self, gate: str, thread: str, rule: str, *, by: str | None = None) -> None:

@@ -77,6 +77,7 @@ def redo(
                 confirm(ledger, past)
     redone.results = [_result(call, status, why) for call in calls]
     if status in (Status.APPLIED, Status.APPROVED):
+        left = {path: why for path, why in left.items() if path not in changes.left}  # The undo never moved those.
         redone.files, redone.listing, redone.stays = files_of(plan), plan_listing(plan, project), staying(left, project)
     return redone
 

@@ -106,6 +106,8 @@ class Visit(NamedTuple):
 
     async def resolve(self, record: Record, version: int, outcome: Resolution, note: str) -> list[Proposal]:
         """The call, and then those that were approved with it and have waited behind it."""
+        if self.reviewer.own_calls_only:
+            raise ProposalError("this call was asked for you, so someone else must find out whether it took effect")
         await self._decide(self.inbox.approvals.resolve, record, version, outcome, note)
         return await self.carry_on(record)
 

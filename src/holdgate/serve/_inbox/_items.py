@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from holdgate.changes._model import tally
 from holdgate.core._errors import ProposalError
 from holdgate.core._json import digest
 from holdgate.core._result import Status
@@ -12,7 +13,7 @@ from holdgate.ledger._records import Door, Event, Fate, Record
 from holdgate.policy._rules._agent_tools import KINDS
 from holdgate.runtime._changes import carries_changes
 from holdgate.runtime._proposal import Proposal, proposal_of
-from holdgate.runtime._quorum import may_decline
+from holdgate.runtime._quorum import may_decline, oversees
 from holdgate.runtime.review._decisions import approval
 from holdgate.runtime.review._reviewers import Reviewer, is_eligible
 from holdgate.runtime.undo._history import PART_REDONE, PARTLY_UNDONE
@@ -103,8 +104,23 @@ class ShownCall(NamedTuple):
 
     @property
     def output(self) -> Any:
-        is_command = KINDS.get(self.record.tool.casefold(), ("",))[0] == "shell"
-        return printed_by(self.proposal.output) if is_command else self.proposal.output
+        return printed_by(self.proposal.output) if self._is_command else self.proposal.output
+
+    @property
+    def reason(self) -> str:
+        """Its reason. A command's program is quoted at the start of that, so that it gets no capital."""
+        first, _, rest = self.proposal.reason.partition(" ")
+        is_program = self._is_command and first in (target_of(self.proposal) or "").split()
+        return f"'{first}' {rest}" if is_program else self.proposal.reason
+
+    @property
+    def changed_files(self) -> str:
+        summary = self.record.ending.get("audit", {}).get("changes")
+        return f"Files: {tally(summary)}" if summary and any(summary.values()) else ""
+
+    @property
+    def _is_command(self) -> bool:
+        return KINDS.get(self.record.tool.casefold(), ("",))[0] == "shell"
 
     @property
     def is_open(self) -> bool:
@@ -170,8 +186,9 @@ class ShownCall(NamedTuple):
         return True
 
     def is_for(self, reviewer: Reviewer) -> bool:
-        """Whether this reviewer may decide it. Its principal sees it even if they may not."""
-        return is_eligible(self.takes_back or self.record, reviewer.name, reviewer.roles)
+        """Whether this reviewer may resolve or undo it. A customer may not, since a retry could pay them twice."""
+        who = self.takes_back or self.record, reviewer.name, reviewer.roles
+        return not reviewer.own_calls_only and (is_eligible(*who) or oversees(*who))
 
     def may_be_declined_by(self, reviewer: Reviewer) -> bool:
         return may_decline(self.record, reviewer.name, reviewer.roles)
@@ -232,6 +249,15 @@ class ShownRun(NamedTuple):
         calls = [item.to_dict() for item in listed or self.items]
         whose = {"gate": self.first.gate, "thread": self.first.thread}
         return {"id": self.id, **whose, "prompt": self.prompt, "calls": calls}
+
+
+def target_of(proposal: Proposal) -> str | None:
+    """The command or the file that says most of a call to a coding agent's tool."""
+    kind, key = KINDS.get(proposal.call.name.casefold(), ("", ""))
+    target = proposal.call.args.get(key) if isinstance(proposal.call.args, Mapping) else None
+    if kind not in ("shell", "edit") or not isinstance(target, str):
+        return None
+    return target.removeprefix(f"{proposal.cwd}/") if kind == "edit" else target
 
 
 def items_of(records: Sequence[Record], events: Iterable[Event], hindered: Mapping[str, str]) -> list[ShownCall]:

@@ -59,7 +59,7 @@ class UndoOffer:
         """A digest of what is shown. The undo is refused unless it is the same then."""
         calls = [[item.record.id for item in items] for items in (self.takes_back, self.withdraws)]
         on_files = self.preview is not None and any(run.is_on_files for run in self.runs)
-        return digest([calls, self.preview.pin if self.preview and on_files else None])[:32]
+        return digest([calls, self.preview.pin if self.preview and on_files else None, ascii(self.displaced)])[:32]
 
     @cached_property
     def files(self) -> list[File]:

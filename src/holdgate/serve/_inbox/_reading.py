@@ -89,8 +89,11 @@ class ReviewerView:
         search = search._replace(statuses=set(search.statuses) & {Status.HELD, Status.IN_DOUBT}, marks=())
         counts, sizes = self.searcher.count(search), self.searcher.alike_in_needs(search)
         kinds = [(item, sizes[item.record.id]) for item in items_of(self.searcher.records(list(sizes)), (), {})]
-        for_others = sum(size for item, size in kinds if not item.waits_for(self.reviewer))
         held = [(item, size) for item, size in kinds if item.record.status is Status.HELD]
+        if self.reviewer.own_calls_only:
+            for_others = counts[Status.IN_DOUBT] + sum(size for item, size in held if not item.wants(self.reviewer))
+        else:
+            for_others = sum(size for item, size in kinds if not item.waits_for(self.reviewer))
         not_theirs = sum(size for item, size in held if not item.may_be_declined_by(self.reviewer))
         return Tally(counts[Status.HELD], counts[Status.IN_DOUBT], for_others, counts[Status.HELD] - not_theirs)
 

@@ -19,6 +19,7 @@ from holdgate.runtime.undo._choice import Choice
 from holdgate.serve._inbox._answers import questions_of
 from holdgate.serve._inbox._fields import fields_of
 from holdgate.serve._inbox._filters import FILTERS
+from holdgate.serve._inbox._items import target_of
 from holdgate.serve._inbox._offers import UndoOffer
 from holdgate.serve._inbox._reading import short_gate_name
 from holdgate.serve._inbox._requests import VISIT, base_of, path_of
@@ -104,6 +105,7 @@ _TEMPLATES.globals.update(
     questions_of=questions_of,
     plural=plural,
     apart=apart,
+    target_of=target_of,
     Choice=Choice,
     UndoOffer=UndoOffer,
 )

@@ -48,11 +48,13 @@ class _Story:
         self._votes: list[Line] = []
 
     def tell(self, event: Event) -> list[Line]:
-        old, lines = self._args, []
-        if "args" in event.detail:
+        old, lines, is_vote = self._args, [], event.event in (Step.VOTE, Step.APPROVE)
+        # Other events name arguments too, such as a guard's objection to an edit that was then refused.
+        if "args" in event.detail and (old is None or is_vote or event.event == Step.RETURN):
             self._args = event.detail["args"]
-            self._shown = self._as_with(self._args, is_edit=old is not None)
-        is_vote = event.event in (Step.VOTE, Step.APPROVE)
+            self._shown = self._as_with(self._args, is_edit=is_vote)
+        elif event.detail.get("args", old) != old:
+            return [Line(event, event.event, self._as_with(event.detail["args"], is_edit=True))]
         if is_vote and "args" in event.detail:
             edits, voided = edits_between(old, self._args, self._shown.schema), self._votes
             lines.append(Line(event, _EDITED, self._shown, edits, [str(vote.event.by) for vote in voided]))
