@@ -47,6 +47,19 @@ def test_proven_commands_run_unasked_and_one_undo_takes_them_back(name, reposito
     assert (files(), git("rev-parse", "HEAD")) == (before, head)
 
 
+@pytest.mark.parametrize(
+    "text", ["rm -rf lib/__pycache__ .pytest_cache", "rm -rf lib", "git clean -fdX", "echo x > {}/new; rm -rf {}/old"]
+)
+def test_by_products_and_temporary_files_are_no_reason_to_ask(text, repository, tmp_path_factory):
+    for path in ("lib/a.py", "lib/__pycache__/a.pyc", ".pytest_cache/CACHEDIR.TAG"):
+        write(path, "Signature: 8a477f597d28d172789f06886806bc55")
+    scratch = write(tmp_path_factory.mktemp("scratch") / "old/file").parent.parent
+
+    reply = Agent("claude", "--ask-less").judge(text.replace("{}", str(scratch)))
+
+    assert reply.word == "allow", reply.reason
+
+
 def test_without_consent_the_same_command_asks(repository):
     assert Agent("claude").run("rm -rf data").word == "ask"
     assert os.path.exists("data/only-copy.csv")

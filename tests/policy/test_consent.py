@@ -118,6 +118,9 @@ def test_a_command_is_proven(command):
     mv notes kept; rm -rf kept/a.txt
     rm notes; mkdir notes; rm -rf notes/../src
     cd src; rm -rf ../src/../src; cd ../src; rm -rf ../../*
+    source setup.sh; rm -rf dist
+    export GIT_DIR=~/other; git reset --hard
+    cd() { :; }; cd dist; rm -rf src
     git clean -fdx
     git clean -ffd
     rm .gitignore; git clean -fd
@@ -215,7 +218,13 @@ def test_a_file_with_another_name_or_that_is_no_file_is_not_written():
     os.mkfifo("pipe")
 
     assert [outcome(command) for command in ("echo > second", "cp new.txt second", "echo > pipe")] == ["host"] * 3
-    assert outcome("rm second") == "proven"
+    assert (outcome("rm second"), outcome("rm pipe")) == ("proven", "host")
+
+
+def test_a_glob_is_taken_to_match_hidden_files_too():
+    write("dist/.vscode/tasks.json")
+
+    assert outcome("rm -rf dist/*") == "ask"
 
 
 def test_a_glob_that_matches_a_flag_is_not_proven():

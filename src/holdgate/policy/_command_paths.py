@@ -15,16 +15,14 @@ _ESCAPED = r"\[([*?\[~])\]"
 
 
 class PathFinder:
-    """Turns the words of one command, which starts in `cwd`, into paths. With `zsh`, `**` spans folders."""
+    """Turns the words of one command, which starts in `cwd`, into paths.
 
-    def __init__(self, cwd: str, *, zsh: bool = False, trusts_moves: bool = True) -> None:
-        self._cwd, self._zsh, self._trusts_moves = cwd, zsh, trusts_moves
-        self._globs = Globs(recursive=zsh)
+    `recursive` and `hidden` are as for `Globs`. Unless it `trusts_moves`, any `cd` may have failed.
+    """
+
+    def __init__(self, cwd: str, *, recursive: bool = False, hidden: bool = False, trusts_moves: bool = True) -> None:
+        self._globs, self._trusts_moves = Globs(recursive=recursive, hidden=hidden), trusts_moves
         self._folders_after: dict[tuple[FolderMove, ...], list[str | None]] = {(): [cwd]}
-
-    def doubting_moves(self) -> "PathFinder":
-        """A finder to which any `cd` may have failed."""
-        return PathFinder(self._cwd, zsh=self._zsh, trusts_moves=False)
 
     def entered(self, moves: tuple[FolderMove, ...]) -> list[str]:
         """The existing folders that these moves lead through."""

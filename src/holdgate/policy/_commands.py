@@ -35,7 +35,7 @@ class CommandReview:
         self._own_output: set[str] = set()
         self._alone = False
         """Whether only one command changes anything, so that it meets the file system as it is now."""
-        self._finder = PathFinder(files.cwd, zsh=files.zsh)
+        self._finder = PathFinder(files.cwd, recursive=files.zsh)
         self._commands: list[Invocation] = []
         self._objections: list[Finding] = []
         """What rules, places and secrets say against the command, whatever its tier."""
@@ -93,7 +93,7 @@ class CommandReview:
         from holdgate.policy._consent._proof import prove
 
         try:
-            proof = prove(self._commands, self._files, self._finder)
+            proof = prove(self._commands, self._files)
         except Unproven as why:
             told = why.args and found.tier is Tier.IRREVERSIBLE
             return found._replace(reason=f"{found.reason}, and {why}") if told else found
@@ -109,7 +109,7 @@ class CommandReview:
         """The commands, with what their text alone does not show."""
         commands = analyse(text, programs, zsh=self._files.zsh)
         if any(command.program in ("zsh", "shopt") for command in commands):
-            self._finder = PathFinder(self._files.cwd, zsh=True)
+            self._finder = PathFinder(self._files.cwd, recursive=True)
         for command in commands:
             if self._files.consented and command.git_at is not None and self._in_scratch_repository(command.git_at):
                 command.changes("git obeys the settings of a repository in a temporary folder or a cache")

@@ -9,6 +9,7 @@ from holdgate.policy._shell._model import UNKNOWN, FolderMove, Word
 from holdgate.policy._shell._programs._spec import ProgramSpec, SortedArguments, read_arguments
 
 _MOST_ENTRIES = 500_000
+_SPECIAL = "is a socket, a pipe or a device, which no undo can bring back"
 
 
 class Unproven(Exception):
@@ -87,6 +88,8 @@ def paths_of(finder: PathFinder, word: Word, folder: str) -> list[str]:
 
 def tree_of(top: str) -> Iterator[tuple[str, bool]]:
     """A path and all that lies under it, each with whether it is a link. No link is followed."""
+    if os.path.exists(top) and not (os.path.islink(top) or os.path.isfile(top) or os.path.isdir(top)):
+        raise Unproven(f"{quote(top)} {_SPECIAL}")
     yield top, os.path.islink(top)
     folders, count = [top] if os.path.isdir(top) and not os.path.islink(top) else [], 0
     for folder in folders:
@@ -99,8 +102,12 @@ def tree_of(top: str) -> Iterator[tuple[str, bool]]:
             raise Unproven(f"{quote(folder)} cannot be looked into") from None
         if (count := count + len(entries)) > _MOST_ENTRIES:
             raise Unproven(f"{quote(top)} holds too many files to check")
-        folders += [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
-        yield from ((entry.path, entry.is_symlink()) for entry in entries)
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.path)
+            elif not (entry.is_symlink() or entry.is_file()):
+                raise Unproven(f"{quote(entry.path)} {_SPECIAL}")
+            yield entry.path, entry.is_symlink()
 
 
 def _check_exact(word: Word) -> None:

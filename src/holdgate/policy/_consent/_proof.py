@@ -15,6 +15,7 @@ What must stay true:
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from holdgate.core._text import quote
@@ -37,24 +38,30 @@ from holdgate.policy._shell._programs._spec import BACKGROUND
 from holdgate.policy._shell._special_programs import COPIERS
 
 _MOST_PARTS = 100
+_CHANGE_THE_SHELL = "source . shopt set setopt unsetopt emulate alias trap hash enable let read printf".split()
 _GITS_OWN_LISTS = ("/.gitignore", "/.gitattributes")
 
 
 class Proof(NamedTuple):
     paths: tuple[str, ...]
-    """All that the proven parts change: files, links and whole folders, none inside another."""
+    """All that the proven parts change: files, links and whole folders, none inside another.
+
+    git may also remove a folder that it leaves empty.
+    """
     whole: bool
     """Whether no part runs another program. Otherwise it is only known that each part which destroys is proven."""
 
 
-def prove(commands: Sequence[Invocation], files: Files, finder: PathFinder) -> Proof:
+def prove(commands: Sequence[Invocation], files: Files) -> Proof:
     """Raises `Unproven` if a part destroys or hides what it runs, and a checkpoint may not make up for that."""
     acting = [each for each in commands if each.tier is not Tier.READ_ONLY or each.doubt or _writes(each)]
     if len(acting) > _MOST_PARTS:
         raise Unproven
-    script = _Script(commands, acting, files, finder)
+    # The user's shell may have options with which a glob matches more than it does by default.
+    finder = partial(PathFinder, files.cwd, recursive=True, hidden=True)
+    script = _Script(commands, acting, files, finder())
     if script.removes_a_folder_it_enters():
-        script = _Script(commands, acting, files, finder.doubting_moves())
+        script = _Script(commands, acting, files, finder(trusts_moves=False))
     script.check_interplay()
     return Proof(script.judged_paths(), script.is_whole)
 
@@ -70,8 +77,7 @@ class _Script:
             try:
                 self._proven[command] = self._effects(command)
             except (Unproven, NoAnswer) as error:
-                # What a copy or a link puts somewhere could be what another part then destroys.
-                if command.tier is Tier.IRREVERSIBLE or command.program in COPIERS:
+                if command.tier is Tier.IRREVERSIBLE or _may_redirect_others(command):
                     raise Unproven(*error.args) from None
         self.is_whole = len(self._proven) == len(acting) and not any(each.runs for each in self._proven.values())
 
@@ -204,6 +210,11 @@ class _Script:
 
 def _writes(command: Invocation) -> list[FileAccess]:
     return [access for access in command.accesses if access.use in WRITES and access.word.value not in SINKS]
+
+
+def _may_redirect_others(command: Invocation) -> bool:
+    """Whether a part may change what another's words name: it copies or links, or it changes the shell itself."""
+    return command.program in (*COPIERS, *_CHANGE_THE_SHELL) or (not command.program and not command.only_writes)
 
 
 def _uses_files(command: Invocation) -> bool:

@@ -61,11 +61,12 @@ def ignores_case(path: str) -> bool:
 class Globs:
     """Expands globs as a shell does by default, and reads only so much of the file system for all of them.
 
-    If they are `recursive`, as in zsh, `**/` stands for any number of folders.
+    If they are `recursive`, as in zsh, `**/` stands for any number of folders. With `hidden`, `*` also matches a
+    leading dot.
     """
 
-    def __init__(self, *, recursive: bool = False) -> None:
-        self._budget, self._recursive = _MOST_NAMES, recursive
+    def __init__(self, *, recursive: bool = False, hidden: bool = False) -> None:
+        self._budget, self._recursive, self._hidden = _MOST_NAMES, recursive, hidden
 
     def expand(self, pattern: str, folder: str) -> list[str] | None:
         """The paths that a glob matches, or None if finding them would take too long."""
@@ -101,7 +102,8 @@ class Globs:
         except OSError:
             names = []
         self._budget -= 1 + len(names)
-        return [name for name in names if (name[0] != "." or segment[0] == ".") and fnmatchcase(name, segment)]
+        hidden = self._hidden or segment[0] == "."
+        return [name for name in names if (hidden or name[0] != ".") and fnmatchcase(name, segment)]
 
 
 class PathPattern:
