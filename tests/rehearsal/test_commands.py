@@ -135,9 +135,9 @@ def test_doctor_finds_a_sound_machine_sound():
 
 
 @pytest.mark.slow
-def test_doctor_goes_on_past_a_broken_file_and_names_a_missing_git():
+def test_doctor_goes_on_past_a_broken_file_and_needs_no_git_for_undo():
     Path("holdgate.toml").write_text("[builtin]\nrehearse = 'yes'\n")
 
     done = holdgate("doctor", "--format", "json", env={**os.environ, "PATH": "/nowhere"})
 
-    assert (done.returncode, states(done)["settings"], states(done)["checkpoints"]) == (1, "broken", "off")
+    assert (done.returncode, states(done)["settings"], states(done)["undo data"]) == (1, "broken", "ok")

@@ -197,6 +197,7 @@ class _Setup:
         for path in (path for sandbox in sandboxes for path in sandbox.placeholders):
             top = self._top(path) if os.path.isabs(path) else None
             placeholders += [os.path.relpath(path, top)] if top else [] if os.path.isabs(path) else [path]
+        placeholders = [name for name in placeholders if name not in names]
         try:
             is_new = set_excludes(exclude, checkout, f"{self.host.name} in {self.owner}", names, placeholders)
         except OSError as error:

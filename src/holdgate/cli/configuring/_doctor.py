@@ -69,7 +69,6 @@ def _checks(path: str | None, ledger: str | None) -> Iterator[tuple[str, _Check]
     yield from _hooks(hooks)
     wanted = _builtin(config).get("rehearse") is True or any(each.options.rehearse for each in hooks)
     yield "rehearsal", _tried(_rehearsal, wanted)
-    yield "checkpoints", _checkpoints()
     yield "undo data", _tried(_undo_data)
     yield "sandbox", _sandbox(str(_builtin(config).get("confine", "auto")))
 
@@ -169,12 +168,6 @@ def _rehearsal(wanted: bool) -> _Check:
         return _Check("ok", "Commands are rehearsed here.")
     ways = "`holdgate rehearse`, `holdgate hook --install --rehearse`, or `rehearse = true` under [builtin]"
     return _Check("ok", f"Commands can be rehearsed here, with {ways}.")
-
-
-def _checkpoints() -> _Check:
-    if git := shutil.which("git"):
-        return _Check("ok", f"{git} can record what other commands change.")
-    return _Check("off", "git was not found, so a command that is not rehearsed cannot be undone.", "install git")
 
 
 def _undo_data() -> _Check:
