@@ -1,6 +1,7 @@
 """`on_new_message="keep"`, in the loop and in every framework."""
 
 import agents
+import pydantic_ai
 import pytest
 from langchain.agents import AgentState, create_agent
 from langchain.tools import ToolRuntime
@@ -10,6 +11,7 @@ from langgraph.types import Command
 
 from holdgate import WiringError
 from holdgate.adapters import langchain, openai_agents
+from holdgate.adapters import pydantic_ai as pydantic_adapter
 from tests.adapters import drivers
 from tests.adapters.drivers import HIGH, email
 from tests.adapters.test_scenarios import ALL, FOUR
@@ -94,6 +96,33 @@ def test_the_loop_is_resumed_with_the_outcome_or_withdraws_after_all(desk, inbox
     del agent.options["on_new_message"]
     end = agent.write_again(end, "Stop.")
     assert (desk.effects, end.saved, times_heard(end, "Withdrawn")) == (["email 1 one"], [], 1)
+
+
+def test_a_kept_call_of_the_loop_does_not_wait_for_a_later_one(desk, inbox):
+    agent = drivers.Plain(desk, inbox.url, on_new_message="keep")
+    end = agent.write_again(agent.start([email("one")], [email("two")]), "One more, please.")
+    one, two = inbox.pending()
+    inbox.approve(one.id)
+
+    end = agent.resume(end)
+
+    assert (desk.effects, end.saved) == (["email 1 one"], [two.id])
+    inbox.reject(two.id)
+    assert times_heard(agent.resume(end), "sent") == 1
+
+
+@pytest.mark.anyio
+async def test_a_front_end_of_pydantic_ai_may_put_the_new_message_into_the_history(desk, inbox):
+    holdgate = pydantic_adapter.Holdgate(desk.tiers(), on_new_message="keep")
+    model, outputs = drivers.pydantic_model(drivers.numbered([[email()]])), [str, pydantic_ai.DeferredToolRequests]
+    agent = pydantic_ai.Agent(model, tools=desk.tools(), output_type=outputs, capabilities=[holdgate])
+    with holdgate.gate:
+        history = (await agent.run("Go.")).all_messages()
+        inbox.approve(inbox.pending()[0].id)
+        result = await agent.run(message_history=[*history, pydantic_ai.ModelRequest.user_text_prompt("Any news?")])
+
+    said = [part.content[:4] for message in result.all_messages()[2:] for part in message.parts]
+    assert (said, desk.effects) == (["sent", "Any ", "Done"], ["email 1 hi"])
 
 
 @pytest.mark.anyio

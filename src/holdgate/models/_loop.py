@@ -259,6 +259,8 @@ class LoopRun:
             while talk.stop is None:
                 if talk.turn is not None:
                     if (talk := await self._settle(talk, talk.turn)).turn is not None:
+                        for each in talk.kept:  # They run once approved, though the model hears only after the turn.
+                            await wait_for(self.session.setup, self.pace, each["waits_for"], 0, self.state)
                         return await self._end(talk, Stop.HELD)
                     talk = await self._catch_up(talk) if talk.stop is None else talk
                 elif rounds == self.loop.max_rounds:
@@ -352,5 +354,6 @@ class LoopRun:
         if stop is Stop.HELD and not any(proposal.status in (Status.HELD, Status.APPROVED) for proposal in held):
             stop = Stop.BUSY
         kept = [each["waits_for"] for each in talk.kept if each["waits_for"] not in ids]
-        held += [await self.pace.block(self.gate.proposal, id) for id in kept]
+        proposals = [await self.pace.block(self.gate.proposal, id) for id in kept]
+        held += [proposal for proposal in proposals if proposal.status in ON_ITS_WAY]
         return LoopResult(stop, talk.text, self.thread, held, self.results, self._messages(talk))
