@@ -353,6 +353,16 @@ async def test_over_http_it_binds_loopback_and_wants_its_token():
     assert upstream.effects == ["send auto", "send legacy"]
 
 
+async def test_approve_says_whether_the_gateway_has_run_the_call():
+    upstream = Upstream()
+    async with gateway("--wait", 0, "--name", "mail", "--", *upstream.command) as client:
+        first, second = [ticket(await client.call_tool("send", {"text": word})) for word in ("a", "b")]
+        assert "of the gateway to mail, thread mcp" in holdgate("pending").stdout
+        assert re.search("took it up, and it is applied|is running it now", holdgate("approve", first).stdout)
+    assert "the gateway to mail seems not to be running" in " ".join(holdgate("approve", second).stdout.split())
+    assert upstream.effects == ["send a"]
+
+
 async def test_without_trust_reads_are_held_and_another_gateways_ticket_is_not_redeemed():
     one, two = Upstream("one"), Upstream("two")
     async with gateway("--wait", 0, "--tier", "echo=read_only", "--", *one.command) as client:

@@ -13,6 +13,7 @@ from holdgate.cli._open_gate import opened_gate, tell_what_is_left_out
 from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import Styled, emit, finish, say
 from holdgate.cli._views import next_steps, show_next, show_result, show_summary, show_whole
+from holdgate.cli.reviewing._gateway_calls import gate_in_words, what_its_gateway_does
 from holdgate.config._load import Config, load_config
 from holdgate.config._locations import shown_url
 from holdgate.core._errors import ProposalError
@@ -317,7 +318,11 @@ def _report(approvals: Approvals, results: list[Result], format: Format, *, many
         show_result(result)
     if waiting := next((result.proposal_id for result in results if result.status is Status.APPROVED), None):
         say()
-        say(f"It has not run yet. {who_runs(approvals.proposal(waiting))}")
+        record = find_record(storage_of(approvals), waiting)
+        if record.door is Door.GATEWAY:
+            say(what_its_gateway_does(storage_of(approvals), record))
+        else:
+            say(f"It has not run yet. {who_runs(approvals.proposal(waiting))}")
 
 
 def _list_runs(proposals: list[Proposal]) -> None:
@@ -326,7 +331,7 @@ def _list_runs(proposals: list[Proposal]) -> None:
     for run_id, group in groupby(in_order, key=lambda proposal: proposal.run_id):
         members = list(group)
         thread = f", thread {members[0].thread}" if members[0].thread else ""
-        say(Styled(f"run {run_id} of {members[0].gate}{thread}", dim=True))
+        say(Styled(f"run {run_id} of {gate_in_words(members[0].gate)}{thread}", dim=True))
         for proposal in members:
             show_summary(proposal)
         if len(members) > 1 and members[0].status is Status.HELD:
