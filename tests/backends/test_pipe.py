@@ -54,7 +54,7 @@ def test_only_the_messages_own_id_is_taken_from_its_ends(message, expected):
 
 
 async def test_a_stray_line_is_ignored_and_an_unreadable_answer_fails_its_request(caplog):
-    script = r"""print("Starting"); print(r'{"jsonrpc":"2.0","id":4,"result":{"text":"\ud800"}}')"""
+    script = r"""print("Starting"); print(r'{"jsonrpc":"2.0","id":4,"result":{"text":"\x"}}')"""
     async with child_server([sys.executable, "-c", script], {}, ".", 1000) as (read, _):
         messages = [each.message async for each in read]
 
