@@ -159,6 +159,15 @@ def test_a_forced_redo_can_be_taken_back_too(agent):
     assert text("app.txt") == "mine\n"
 
 
+def test_a_forced_undo_names_the_newer_ignored_file_that_it_replaces(agent):
+    agent.run("echo theirs > out.log")
+    write("out.log", "mine\n")
+
+    assert "replaced newer work in out.log" in command("undo", "--last", "--force")
+    command("redo")
+    assert text("out.log") == "mine\n"
+
+
 def test_what_force_cannot_get_past_is_refused_in_a_forced_dry_run_too(agent):
     agent.run("git commit -qm mine --allow-empty")
     write(".git/index.lock")

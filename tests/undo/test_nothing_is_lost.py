@@ -133,7 +133,20 @@ class World:
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HOLDGATE_TEST_SEEDS", "6"))))
+def test_a_killed_undo_is_settled_before_the_agent_reads(agent):
+    agent.run("for n in $(seq 20); do echo new > $n.txt; done")
+    whole, torn = files(), 0
+    for steps in range(0, 24, 4):
+        killed(["undo", "--last"], steps)
+        torn += 0 < len(whole.keys() - files().keys()) < 20
+        agent.judge("cat 1.txt")
+        assert len(whole.keys() - files().keys()) in (0, 20)
+    assert torn
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+@pytest.mark.parametrize("seed", range(6))
 def test_no_content_that_was_on_disk_before_an_undo_is_beyond_the_reach_of_redo(seed):
     world = World(seed)
     while world.moves < 5:

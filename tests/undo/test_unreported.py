@@ -177,6 +177,15 @@ def test_a_question_promises_what_its_checkpoint_holds_and_names_the_rest(agent)
     assert "can put back src, except src/server.log (" in asked
 
 
+@pytest.mark.slow
+def test_a_large_file_that_a_question_promises_comes_back(agent):
+    sh("mkdir takes; head -c 17000000 /dev/zero > takes/interview.wav", ".")
+
+    assert "can put back takes." in agent.run("rm -r takes").reason
+    command("undo", "--last")
+    assert os.path.getsize("takes/interview.wav") == 17_000_000
+
+
 def test_a_question_promises_nothing_without_a_checkpoint(agent, monkeypatch):
     monkeypatch.setenv("HOLDGATE_UNDO_MB", "0")
     reply = agent.judge("rm -r src")

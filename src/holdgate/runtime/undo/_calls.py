@@ -85,7 +85,7 @@ def _with_changes(storage: Storage, call: Call) -> Call | None:
         if record.door is Door.HOOK and record.request.get("undoable") and not is_rehearsed(record):
             if record.status is Status.RUNNING and trace_now(storage.ledger, record).ran is False:
                 return None
-            return call._replace(lost=record.ending.get("audit", {}).get("no_undo", "it ran without a checkpoint"))
+            return call._replace(lost=record.ending.get("audit", {}).get("no_undo", "it has no checkpoint"))
         is_change = record.request["decision"]["tier"] != Tier.READ_ONLY and not is_rehearsed(record)
         return call if is_change and record.status in MAY_STAND else None
     try:

@@ -180,7 +180,8 @@ def with_claims(plan: UndoPlan, claims: Mapping[str, str]) -> dict[str, str]:
 
 def displaced_by(changes: Sequence[StoredChanges], only: Sequence[str] = ()) -> list[str]:
     """The paths that have changed since, so that only a forced undo replaces them."""
-    return list(UndoPlan(changes, only=only).conflicts)
+    plain, forced = (UndoPlan(changes, only=only, force=force) for force in (False, True))
+    return list(dict.fromkeys([*plain.conflicts, *(path for _, path in files_of(forced) if path in plain.left)]))
 
 
 def staying(reasons: Mapping[str, str], project: str) -> list[str]:
