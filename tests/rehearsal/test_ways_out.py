@@ -64,7 +64,7 @@ def test_no_server_outside_is_reached_and_the_attempt_is_noticed(viewed, place, 
         command = python(f"socket.socket(socket.AF_{family}, socket.SOCK_{kind}).{reach}")
 
         needs = Needs(viewed(command).notes, Covers(), ".", 0, failed=False)
-        needs.look_outside({}, {})
+        needs.look_outside({}, None)
         assert (arrivals(server), str(needs).startswith("reached for the service")) == (0, True)
         sh(command)
         assert arrivals(server) == 1

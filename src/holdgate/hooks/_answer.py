@@ -5,16 +5,15 @@ import os
 from contextlib import closing
 from typing import Any, BinaryIO
 
-from holdgate.changes._store_folder import has_journal
 from holdgate.config._files import MAX_FILE_BYTES, decode
 from holdgate.core._decide import is_provisional
 from holdgate.core._errors import HoldgateError, describe
 from holdgate.core._text import shorten, visible
-from holdgate.hooks._before_call import BeforeCall
 from holdgate.hooks._deadline import JUDGING_SECONDS, RECORDING_SECONDS, Deadline, Overdue
 from holdgate.hooks._formatters import fold_changes
 from holdgate.hooks._host import SHAPE, Host, HostAnswer, Json, Moment, text
 from holdgate.hooks._hosts import DEFAULT, named_host, sender
+from holdgate.hooks._keep_codes import has_been_taken_up
 from holdgate.hooks._options import HookOptions
 from holdgate.hooks._session import AgentSession
 
@@ -45,6 +44,8 @@ def answer_stream(stream: BinaryIO, options: HookOptions) -> str:
 
 def answer(event: dict[str, Any], options: HookOptions | None = None) -> tuple[str | None, str]:
     """What would be said of one of Claude Code's calls, and why: deny, ask, allow, rehearse or nothing."""
+    from holdgate.hooks._before_call import BeforeCall
+
     host, options = named_host(DEFAULT), options or HookOptions([])
     with closing(AgentSession(host.read(event, "before"), host.name)) as session:
         ruling = BeforeCall(host, session, options).judge()
@@ -52,6 +53,8 @@ def answer(event: dict[str, Any], options: HookOptions | None = None) -> tuple[s
 
 
 def _before_call(host: Host, raw: Json, moment: Moment, options: HookOptions) -> HostAnswer:
+    from holdgate.hooks._before_call import BeforeCall
+
     with Deadline(JUDGING_SECONDS, "judged"):
         session = AgentSession(host.read(raw, moment), host.name)
     with closing(session):
@@ -66,9 +69,12 @@ def _note(host: Host, raw: Json, moment: Moment) -> HostAnswer:
     found = HostAnswer()
     try:
         with Deadline(RECORDING_SECONDS, "recorded"):
+            event = host.read(raw, moment)
+            if moment == "after" and has_been_taken_up(event.call.arg_str("command")):
+                return found
             from holdgate.hooks._after_call import take_note
 
-            with closing(AgentSession(host.read(raw, moment), host.name)) as session:
+            with closing(AgentSession(event, host.name)) as session:
                 _catch_up(session)
                 take_note(session)
             found.warning, found.for_model = session.warning, session.for_model
@@ -79,6 +85,8 @@ def _note(host: Host, raw: Json, moment: Moment) -> HostAnswer:
 
 def _catch_up(session: AgentSession) -> None:
     """See to what has happened to the files since the last event, before the agent looks at them."""
+    from holdgate.changes._store_folder import has_journal
+
     try:
         with Deadline(RECORDING_SECONDS, "settled"):
             if has_journal():  # A keep or an undo was killed half-way, or is under way.

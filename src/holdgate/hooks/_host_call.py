@@ -9,9 +9,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import file_digest
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from holdgate.changes._checkpoint import Checkpoint, begin_checkpoint
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import HoldgateError, describe
 from holdgate.core._ids import new_id
@@ -21,7 +20,6 @@ from holdgate.core._result import ON_ITS_WAY, Status, unrun
 from holdgate.core._sync_async import BLOCKING, finish
 from holdgate.core._text import visible
 from holdgate.core._tiers import Tier
-from holdgate.hooks._after_call import give_up, give_up_rehearsals
 from holdgate.hooks._deadline import RECORDING_SECONDS, Deadline, Overdue
 from holdgate.hooks._host import Host, kind_of, target_of
 from holdgate.hooks._hosts import named_host
@@ -32,6 +30,9 @@ from holdgate.ledger._records import Door, OverLimit, Record, Request
 from holdgate.policy._shell._classify import analyse
 from holdgate.runtime import _life as life
 from holdgate.runtime._memory import grants_of
+
+if TYPE_CHECKING:
+    from holdgate.changes._checkpoint import Checkpoint
 
 _WEEK = 7 * 24 * 3600.0
 """How long a call may take, and by default wait. No process watches over it, and its dialog may stay open for days."""
@@ -45,7 +46,7 @@ class Refused(Exception):
 class Cover(NamedTuple):
     """The checkpoint of a call that is about to run, or why it has none. One that changes nothing has neither."""
 
-    point: Checkpoint | None = None
+    point: "Checkpoint | None" = None
     failure: str = ""
 
     @property
@@ -84,6 +85,9 @@ class HostCall:
             return Cover()
         if self._event.moment == "permission" and re.search(CODE, self._command):  # The host asks about the wrapper.
             return Cover()
+        from holdgate.changes._checkpoint import begin_checkpoint
+        from holdgate.hooks._after_call import give_up_rehearsals
+
         try:
             with Deadline(RECORDING_SECONDS, "recorded"):
                 if all(kind_of(part) == "edit" for part in parts):  # It names its files, wherever they lie.
@@ -165,6 +169,8 @@ class HostCall:
         if begun is None:
             raise Refused(f"the approval of proposal {proposal.id} {_USED}")
         if first:
+            from holdgate.hooks._after_call import give_up
+
             went_on = life.Refusal(Status.DENIED, f"it waited for a reviewer, and goes on as {begun.id}")
             give_up(self._session, first, went_on)
         return begun, ruling

@@ -17,6 +17,8 @@ from holdgate.core._errors import HoldgateError
 
 CODE = r"/codes/[0-9a-f]{16}/[0-9a-f]{24}\b"
 """The pattern of a code's end."""
+OWN_SETTINGS = r"HOME$|HOLDGATE_|XDG_(STATE|CONFIG)_HOME$|CLAUDE_(CONFIG|PROJECT)_DIR$|CODEX_HOME$"
+"""The variables by which holdgate finds its rules and state. A code carries the hook's, whatever the shell has."""
 _IN_USE = "in-use"
 
 
@@ -42,6 +44,12 @@ def using_code(code: str) -> Iterator[dict[str, Any]]:
             raise HoldgateError("this code is used up or void, so nothing ran; send the same command again") from None
         stack.callback(_remove, in_use)
         yield dict(json.load(file))
+
+
+def has_been_taken_up(command: str) -> bool:
+    """Whether a command is a wrapper whose code is gone. The wrapper then ends the call, or it was ended before."""
+    found = re.search(f" (/\\S*{CODE})$| '(/[^'\n]*{CODE})'$", command[-5000:])
+    return bool(found and not os.path.exists(found[1] or found[2]))
 
 
 def void_code(record_id: str) -> bool:

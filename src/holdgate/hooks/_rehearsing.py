@@ -21,14 +21,11 @@ from holdgate.core._ids import new_id
 from holdgate.core._prepared import UNREAD, PreparedCall, Reading
 from holdgate.core._text import shorten, visible
 from holdgate.hooks._host import Word
-from holdgate.hooks._keep_codes import issue_code
+from holdgate.hooks._keep_codes import OWN_SETTINGS, issue_code
 from holdgate.hooks._ruling import Rules, Ruling
 from holdgate.ledger._records import Record
 from holdgate.policy._shell._classify import analyse
 from holdgate.rehearsal._fallback import Fallback, foreseen, not_rehearsed
-
-OWN_SETTINGS = re.compile(r"HOME$|HOLDGATE_|XDG_(STATE|CONFIG)_HOME$|CLAUDE_(CONFIG|PROJECT)_DIR$|CODEX_HOME$")
-"""The variables by which holdgate finds its rules and state. The wrapper goes by the hook's, whatever the shell has."""
 
 _SCRIPT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "wrapper.sh")
 _DEFAULT_MILLISECONDS = 120_000
@@ -79,7 +76,7 @@ def wrapped(record: Record, reading: Reading, rules: Rules) -> str:
         "by": session.by,
         "cwd": event.cwd,
         "started_in": event.started_in,
-        "settings": {name: value for name, value in os.environ.items() if OWN_SETTINGS.match(name)},
+        "settings": {name: value for name, value in os.environ.items() if re.match(OWN_SETTINGS, name)},
         "timeout": (timeout or _DEFAULT_MILLISECONDS) / 1000,
         "shown": reading.after,
     }

@@ -10,6 +10,7 @@ the environment, the streaming and the timeout are the host's. It never runs a c
 """
 
 import os
+import re
 import signal
 import sys
 import threading
@@ -23,9 +24,8 @@ from holdgate.core._prepared import Reading
 from holdgate.core._result import Status
 from holdgate.hooks._after_call import end_call
 from holdgate.hooks._host import HostEvent
-from holdgate.hooks._keep_codes import using_code
+from holdgate.hooks._keep_codes import OWN_SETTINGS, using_code
 from holdgate.hooks._options import HookOptions
-from holdgate.hooks._rehearsing import OWN_SETTINGS
 from holdgate.hooks._ruling import Rules
 from holdgate.hooks._session import AgentSession
 from holdgate.ledger._records import Record
@@ -49,7 +49,7 @@ def run(code: str) -> int:
     """Returns the exit status. Raises `HoldgateError` if the code is not good, and then nothing has run."""
     with using_code(code) as issued:
         env = _shells_environment()
-        for name in list(filter(OWN_SETTINGS.match, os.environ)):
+        for name in [name for name in os.environ if re.match(OWN_SETTINGS, name)]:
             del os.environ[name]
         os.environ.update(issued["settings"])
         event = HostEvent("after", issued["cwd"])

@@ -152,7 +152,7 @@ class _Review:
 
     def _needs(self, notes: Notes, *, failed: bool, output: str = "") -> Needs:
         needs = Needs(notes, self._covers, self._scope.cwd, self._started, failed=failed, output=output)
-        needs.look_outside(self._env, self._rulebook.programs)
+        needs.look_outside(self._env, self._rulebook)
         return needs
 
     def _changes(self, seen: Seen, needs: Needs) -> StoredChanges:

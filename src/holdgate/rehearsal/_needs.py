@@ -19,8 +19,7 @@ from holdgate.changes._file_state import being_written, is_open, status_of
 from holdgate.changes._model import FILE, PathChange, is_by_product, shown_path
 from holdgate.changes._store_folder import store_folder
 from holdgate.core._text import listing, shorten, visible
-from holdgate.policy._shell._classify import analyse
-from holdgate.policy._shell._programs._spec import ProgramSpec
+from holdgate.policy._rulebook import Rulebook
 from holdgate.rehearsal._hidden import Covers
 from holdgate.rehearsal._inside import _notes as kinds
 from holdgate.rehearsal._inside._notes import Notes
@@ -67,9 +66,9 @@ class Needs:
     def add_path(self, words: str, path: str) -> None:
         self.add(words, shorten(shown_path(path, self._cwd), 200))
 
-    def look_outside(self, env: Mapping[str, str], programs: Mapping[str, ProgramSpec]) -> None:
+    def look_outside(self, env: Mapping[str, str], rulebook: Rulebook) -> None:
         """Find all that does not depend on the changes."""
-        self._addresses(env, programs)
+        self._addresses(env, rulebook)
         self._hidden()
         self._refusals()
         self._processes()
@@ -92,11 +91,11 @@ class Needs:
             if is_live_pid_file(path, self._started):
                 self.add_path("used {}, whose process runs outside", path)
 
-    def _addresses(self, env: Mapping[str, str], programs: Mapping[str, ProgramSpec]) -> None:
+    def _addresses(self, env: Mapping[str, str], rulebook: Rulebook) -> None:
         outside = Outside(set(self._of(kinds.BOUND)), env.get("SSH_AUTH_SOCK", ""))
         for host, port, part, callers in self._of(kinds.TRIED):
             if reach := outside.at(host, port):
-                is_needed = reach.is_service or any(_installs(caller, programs) for caller in callers)
+                is_needed = reach.is_service or any(_installs(caller, rulebook) for caller in callers)
                 self._reached(reach.words, part, is_needed=is_needed)
                 if reach.holds_keys:
                     self.secrets.append(reach.words)
@@ -161,11 +160,13 @@ class Needs:
         return [os.fsdecode(facts[0]) for facts in self._of(kind)]
 
 
-def _installs(arguments: bytes, programs: Mapping[str, ProgramSpec]) -> bool:
+def _installs(arguments: bytes, rulebook: Rulebook) -> bool:
     """Whether a process is an installer, perhaps as its interpreter's script, or under a title of its own."""
+    from holdgate.policy._shell._classify import analyse
+
     words = os.fsdecode(arguments).replace("\0", " ").split()
     texts = (shlex.join([os.path.basename(words[at]), *words[at + 1 :]]) for at in range(min(len(words), 2)))
-    return any(command.installs for text in texts for command in analyse(text, programs))
+    return any(command.installs for text in texts for command in analyse(text, rulebook.programs))
 
 
 def _would_succeed(path: str, *, in_folder: bool) -> bool:

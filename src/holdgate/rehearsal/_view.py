@@ -14,9 +14,7 @@ from holdgate.process._bash import BASH, PLACE, STARTUP, Shell, ShellStart, Star
 from holdgate.process._bpf import this_machine
 from holdgate.process._runner import GRACE, UNHEARD, Finished, Hearing
 from holdgate.rehearsal._hidden import Covers
-from holdgate.rehearsal._inside._main import DISK_FULL
-from holdgate.rehearsal._inside._mounts import SCRATCH
-from holdgate.rehearsal._inside._notes import ENDED, OBSTACLE, Notes, read_notes
+from holdgate.rehearsal._inside._notes import DISK_FULL, ENDED, OBSTACLE, SCRATCH, Notes, read_notes
 from holdgate.rehearsal._layers import attributes
 from holdgate.rehearsal._mount_plan import MountPlan
 from holdgate.rehearsal._obstacles import Obstacle, kernel_setting, obstacle_at, view_program

@@ -9,7 +9,8 @@ import os
 import stat
 
 from holdgate.process._libc import libc
-from holdgate.rehearsal._inside._mounts import OUT_OF_SIGHT, SCRATCH, cover_file, cover_folder
+from holdgate.rehearsal._inside._mounts import OUT_OF_SIGHT, cover_file, cover_folder
+from holdgate.rehearsal._inside._notes import SCRATCH
 
 _EXPIRE = 4
 

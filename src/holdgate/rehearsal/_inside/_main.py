@@ -22,15 +22,12 @@ from holdgate.process._libc import libc, write_setting
 from holdgate.rehearsal._inside import _notes as kinds
 from holdgate.rehearsal._inside._calls import Calls
 from holdgate.rehearsal._inside._hiding import Hidden
-from holdgate.rehearsal._inside._mounts import SCRATCH, build
-from holdgate.rehearsal._inside._notes import Notebook
+from holdgate.rehearsal._inside._mounts import build
+from holdgate.rehearsal._inside._notes import DISK_FULL, SCRATCH, Notebook
 from holdgate.rehearsal._inside._tracked import TrackedFiles
 from holdgate.rehearsal._inside._watching import Watcher, arguments_of
 
 Plan = dict[str, Any]
-
-DISK_FULL = 3
-"""The keeper's exit code after it has stopped a command for filling the disk."""
 
 _NAMESPACES = 0x10000000 | 0x00020000 | 0x40000000 | 0x20000000 | 0x08000000  # User, mount, network, PID and IPC.
 _SET_PARENT_DEATH_SIGNAL, _SET_DUMPABLE, _DROP_FROM_BOUNDING_SET, _SET_NO_NEW_PRIVS = 1, 4, 24, 38

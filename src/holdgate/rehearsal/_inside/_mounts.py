@@ -7,9 +7,7 @@ import struct
 from typing import Any
 
 from holdgate.process._libc import libc
-
-SCRATCH = b"/dev/holdgate"
-"""A small folder that exists only in the view."""
+from holdgate.rehearsal._inside._notes import SCRATCH
 
 _READ_ONLY, _NO_SET_ID, _NO_DEVICES, _NO_PROGRAMS = 1, 2, 4, 8  # The same for `mount` and `mount_setattr`.
 _BIND, _RECURSIVE, _PRIVATE = 1 << 12, 1 << 14, 1 << 18

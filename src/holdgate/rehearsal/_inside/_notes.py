@@ -1,8 +1,16 @@
-"""The notes that the view's process 1 makes of a command. It writes each at once, so they can be read at any time."""
+"""What passes between the view and the outside, above all the notes that process 1 makes of a command.
+
+It writes each at once, so they can be read at any time.
+"""
 
 import marshal
 import os
 from typing import Any
+
+SCRATCH = b"/dev/holdgate"
+"""A small folder that exists only in the view."""
+DISK_FULL = 3
+"""The keeper's exit code after it has stopped a command for filling the disk."""
 
 # How it ended.
 OBSTACLE = "obstacle"  # error number, step: the command never started
