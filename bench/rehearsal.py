@@ -61,7 +61,9 @@ def _touch_through_the_hook(project: Path) -> Row:
     numbers = count()
 
     def send(name: str, *flags: str, **fields: object) -> str:
-        event = json.dumps({"hook_event_name": name, "session_id": "1", "cwd": str(project), **fields})
+        event = json.dumps(
+            {"hook_event_name": name, "session_id": "1", "prompt_id": "1", "cwd": str(project), **fields}
+        )
         argv = [BIN / "holdgate", "hook", "--agent", "claude", *flags]
         return subprocess.run(argv, input=event, capture_output=True, text=True, check=True, cwd=project).stdout
 

@@ -48,12 +48,10 @@ def as_nobody(folder, *argv):
 
 
 @pytest.mark.slow
-def test_the_differential_and_the_ways_out_hold_for_the_other_kind_of_user(tmp_path):
+@pytest.mark.parametrize("name", ["test_differential.py", "test_differences.py", "test_ways_out.py"])
+def test_the_differential_and_the_ways_out_hold_for_the_other_kind_of_user(tmp_path, name):
     """The suite runs them as this user. Root runs them again as nobody, and anyone else as a namespace's root."""
-    files = [
-        str(ROOT / "tests/rehearsal" / name)
-        for name in ("test_differential.py", "test_differences.py", "test_ways_out.py")
-    ]
+    files = [str(ROOT / "tests/rehearsal" / name)]
     tests = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/tests", *files]
     tests = ["env", f"HOME={tmp_path}", "HOLDGATE_TEST_REQUIRE_ALL=1", *tests]
     need("git", "make", "cc", "npm", "perl")

@@ -14,8 +14,7 @@ from holdgate.core.tools._tool import Tool
 from holdgate.ledger._records import Door, Record
 from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._settings._gather import gather
-from holdgate.rehearsal._driver import take_up
-from holdgate.rehearsal._outcome import Rehearsal
+from holdgate.rehearsal._outcome import Rehearsal, take_up
 from holdgate.runtime._gate import Gate, gate_of
 from holdgate.runtime._session import behind_gate
 from holdgate.runtime._setup import Options, make_setup

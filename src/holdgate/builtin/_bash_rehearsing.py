@@ -33,9 +33,9 @@ from holdgate.core.tools._catalog import catalog_of
 from holdgate.core.tools._premises import Preparer
 from holdgate.policy._policy import rulebook_of
 from holdgate.process._bash import Started, command_env
-from holdgate.rehearsal._driver import rehearse, take_up, why_no_rehearsal
+from holdgate.rehearsal._driver import rehearse, why_no_rehearsal
 from holdgate.rehearsal._fallback import Fallback, Fallbacks
-from holdgate.rehearsal._outcome import Rehearsal
+from holdgate.rehearsal._outcome import Rehearsal, take_up
 from holdgate.runtime._session import GateContext, behind_gate
 from holdgate.runtime.undo._cover import cover_command
 from holdgate.runtime.undo._settling import finish_checkpoint

@@ -3,7 +3,7 @@
 import json
 import os
 from contextlib import closing
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from holdgate.config._files import MAX_FILE_BYTES, decode
 from holdgate.core._decide import is_provisional
@@ -15,7 +15,9 @@ from holdgate.hooks._host import SHAPE, Host, HostAnswer, Json, Moment, text
 from holdgate.hooks._hosts import DEFAULT, named_host, sender
 from holdgate.hooks._keep_codes import has_been_taken_up
 from holdgate.hooks._options import HookOptions
-from holdgate.hooks._session import AgentSession
+
+if TYPE_CHECKING:
+    from holdgate.hooks._session import AgentSession
 
 _LONGEST_REASON = 4000
 
@@ -45,6 +47,7 @@ def answer_stream(stream: BinaryIO, options: HookOptions) -> str:
 def answer(event: dict[str, Any], options: HookOptions | None = None) -> tuple[str | None, str]:
     """What would be said of one of Claude Code's calls, and why: deny, ask, allow, rehearse or nothing."""
     from holdgate.hooks._before_call import BeforeCall
+    from holdgate.hooks._session import AgentSession
 
     host, options = named_host(DEFAULT), options or HookOptions([])
     with closing(AgentSession(host.read(event, "before"), host.name)) as session:
@@ -54,6 +57,7 @@ def answer(event: dict[str, Any], options: HookOptions | None = None) -> tuple[s
 
 def _before_call(host: Host, raw: Json, moment: Moment, options: HookOptions) -> HostAnswer:
     from holdgate.hooks._before_call import BeforeCall
+    from holdgate.hooks._session import AgentSession
 
     with Deadline(JUDGING_SECONDS, "judged"):
         session = AgentSession(host.read(raw, moment), host.name)
@@ -73,6 +77,7 @@ def _note(host: Host, raw: Json, moment: Moment) -> HostAnswer:
             if moment == "after" and has_been_taken_up(event.call.arg_str("command")):
                 return found
             from holdgate.hooks._after_call import take_note
+            from holdgate.hooks._session import AgentSession
 
             with closing(AgentSession(event, host.name)) as session:
                 _catch_up(session)
@@ -83,7 +88,7 @@ def _note(host: Host, raw: Json, moment: Moment) -> HostAnswer:
     return found
 
 
-def _catch_up(session: AgentSession) -> None:
+def _catch_up(session: "AgentSession") -> None:
     """See to what has happened to the files since the last event, before the agent looks at them."""
     from holdgate.changes._store_folder import has_journal
 

@@ -180,7 +180,7 @@ class HostCall:
         if ruling.word == "deny":
             return ruling, life.Refusal(Status.DENIED, ruling.reason)
         if proposal.changes_id and (shown := life.shown_reading(proposal)):
-            from holdgate.rehearsal._driver import take_up
+            from holdgate.rehearsal._outcome import take_up
 
             ruling.rehearsal = take_up(shown, self._rules.consented, self._rules.scope)
             if why := ruling.reading.refusal:

@@ -54,7 +54,7 @@ def _trial() -> Fallback | None:
 def _on_changes(rules: Rules, shown: Reading) -> Ruling | None:
     """The ruling on the changes of a rehearsal that waits. None if they can no longer be kept."""
     from holdgate.changes._store import release
-    from holdgate.rehearsal._driver import take_up
+    from holdgate.rehearsal._outcome import take_up
 
     rehearsal = take_up(shown, rules.consented, rules.scope)
     if (decision := rehearsal.reading.decision) is None:

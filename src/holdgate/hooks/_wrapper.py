@@ -14,15 +14,14 @@ import re
 import signal
 import sys
 import threading
+import time
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from holdgate.changes._store import release
 from holdgate.core._decide import Verdict
 from holdgate.core._errors import HoldgateError, LedgerError
 from holdgate.core._prepared import Reading
 from holdgate.core._result import Status
-from holdgate.hooks._after_call import end_call
 from holdgate.hooks._host import HostEvent
 from holdgate.hooks._keep_codes import OWN_SETTINGS, using_code
 from holdgate.hooks._options import HookOptions
@@ -31,9 +30,10 @@ from holdgate.hooks._session import AgentSession
 from holdgate.ledger._records import Record
 from holdgate.process._bash import Shell, users_shell
 from holdgate.process._terminal import Terminal
-from holdgate.rehearsal._driver import rehearse, take_up
-from holdgate.rehearsal._outcome import Rehearsal
-from holdgate.runtime import _life as life
+from holdgate.rehearsal._driver import rehearse
+
+if TYPE_CHECKING:
+    from holdgate.rehearsal._outcome import Rehearsal
 
 _FOLDER_DESCRIPTOR = 3
 _PATIENCE = 0.9
@@ -98,23 +98,25 @@ class _WrappedCall:
         return self._end(rehearsal, str(rehearsal.report.error)) if decision is None else self._keep(rehearsal)
 
     def keep_approved(self, shown: dict[str, Any]) -> int:
+        from holdgate.rehearsal._outcome import take_up
+
         reading = Reading(True, after=shown, changes_id=self._record.changes_id)
         rehearsal = take_up(reading, self._rules.consented, self._rules.scope)
         if why := rehearsal.reading.refusal:
-            return self._refuse(life.Refusal(Status.STALE, f"nothing was kept: {why}; {_AGAIN}"))
+            return self._refuse(Status.STALE, f"{why}; {_AGAIN}")
         self._terminal.write(1, str(rehearsal.report.output).encode(errors="replace"))
         return self._keep(rehearsal)
 
-    def _keep(self, rehearsal: Rehearsal) -> int:
+    def _keep(self, rehearsal: "Rehearsal") -> int:
         decision = rehearsal.reading.decision
         assert decision
         if decision.forbidden:
-            return self._refuse(life.Refusal(Status.DENIED, f"nothing was kept: {decision.cause or decision.reason}"))
+            return self._refuse(Status.DENIED, decision.cause or decision.reason)
         remarks = rehearsal.remarks
         rehearsal.keep()
         if rehearsal.conflict:
             self._session.fallbacks.note_conflict(self._command, self._cwd, rehearsal.conflict)
-            return self._refuse(life.Refusal(Status.STALE, f"nothing was kept: {rehearsal.conflict}; {_AGAIN}"))
+            return self._refuse(Status.STALE, f"{rehearsal.conflict}; {_AGAIN}")
         for remark in remarks:
             self._say(remark)
         if rehearsal.folder not in (None, os.path.realpath(self._cwd)):
@@ -122,21 +124,28 @@ class _WrappedCall:
         self._record_end(rehearsal, f"exit code {rehearsal.status}" if rehearsal.status else "", self._record)
         return rehearsal.status
 
-    def _end(self, rehearsal: Rehearsal, why: str) -> int:
+    def _end(self, rehearsal: "Rehearsal", why: str) -> int:
         """End a call of which nothing was kept."""
         self._record_end(rehearsal, why, self._record._replace(changes_id=None))
         self._say(why)
         return rehearsal.status or 1
 
-    def _refuse(self, refusal: life.Refusal) -> int:
+    def _refuse(self, status: Status, why: str) -> int:
+        from holdgate.changes._store import release
+        from holdgate.runtime import _life as life
+
+        refusal = life.Refusal(status, f"nothing was kept: {why}")
         release(str(self._record.changes_id))
         life.refuse(self._session.turns.ledger, self._record, refusal)
         self._say(refusal.reason)
         return 1
 
-    def _record_end(self, rehearsal: Rehearsal, error: str, record: Record) -> None:
+    def _record_end(self, rehearsal: "Rehearsal", error: str, record: Record) -> None:
+        from holdgate.hooks._after_call import end_call
+
         event, audit = self._session.event, {**rehearsal.report.audit, "rehearsed": True}
         event.output, event.error = rehearsal.report.output, error
+        event.at, event.seconds = time.time(), time.time() - record.created_at
         if record.changes_id is None:
             audit.pop("changes", None)
         try:

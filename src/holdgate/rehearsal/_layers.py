@@ -79,7 +79,7 @@ class _LayerReader:
     def read(self, root: str, upper: str) -> None:
         """Read one layer. Its top starts with no attributes, and only the real one's owner can change its mode."""
         owners = _owner(os.stat(root)), (os.geteuid(), os.getegid())
-        if _owner(os.stat(upper)) not in owners or not attributes(upper).items() <= attributes(root).items():
+        if _owner(os.stat(upper)) not in owners or not _attributes(upper).items() <= _attributes(root).items():
             self._cannot_keep(_TRAITS, root)
         if os.stat(root).st_uid == os.geteuid():
             self._compare(root, upper, opaque=False, is_top=True)
@@ -147,7 +147,7 @@ class _LayerReader:
 
     def _compare_traits(self, real: str, upper: str, old: os.stat_result, new: os.stat_result) -> None:
         """Look at the owner and attributes of an entry that stays in its place."""
-        if (_owner(old), attributes(real)) != (_owner(new), attributes(upper)) and not git_folder_of_object(real):
+        if (_owner(old), _attributes(real)) != (_owner(new), _attributes(upper)) and not git_folder_of_object(real):
             self._cannot_keep(_TRAITS, real)
 
     def _is_meanwhile(self, time: int) -> bool:
@@ -204,7 +204,7 @@ class _LayerReader:
         return None
 
 
-def attributes(path: str) -> dict[str, bytes]:
+def _attributes(path: str) -> dict[str, bytes]:
     """The extended attributes that users set, and access lists."""
     with suppress(OSError):
         names = os.listxattr(path, follow_symlinks=False)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from holdgate.changes._model import FILE, LINK, ChangesError
 from holdgate.changes._progress import progress
-from holdgate.changes._store import StoredChanges
+from holdgate.changes._store import StoredChanges, load
 from holdgate.core._decide import Decision, Finding, Scope, Verdict, tighter, weigh
 from holdgate.core._prepared import UNREAD, PreparedCall
 from holdgate.core._result import Report
@@ -130,3 +130,32 @@ def _beyond_the_project(changes: StoredChanges, cwd: str, decision: Decision) ->
         elif not inside(path, cwd):
             outside.append(path)
     return [*protected, *outside][:_MOST_LEADING]
+
+
+def take_up(shown: Reading, rulebook: Rulebook, scope: Scope) -> Rehearsal:
+    """A rehearsal that was set aside with this reading, judged again.
+
+    If it can no longer be kept, its reading has a refusal, and another `before`, which makes its proposal stale.
+    """
+    assert shown.changes_id
+    result = shown.after["result"]
+    rehearsal = Rehearsal(result["cwd"], Report(result["output"], result["error"], audit=result["audit"]))
+    rehearsal.folder, rehearsal.reached = result["folder"], result["reached"]
+    rehearsal.status = result.get("status", result["audit"].get("exit_code") or 0)
+    try:
+        rehearsal.changes = load(shown.changes_id)
+        if not (why := rehearsal.changes.conflict()):
+            rehearsal.judge(rulebook, scope)
+            rehearsal.reading = rehearsal.reading._replace(before=shown.before)
+            return rehearsal
+    except ChangesError as error:
+        why = str(error)
+    stale = Rehearsal(rehearsal.cwd, Report(error=why))
+    stale.reading = Reading(True, before={"stale": why}, refusal=why)
+    return stale
+
+
+def unrehearsed(cwd: str, fallback: Fallback) -> Rehearsal:
+    rehearsal = Rehearsal(cwd, Report("", fallback.why, audit={"rehearsed": False}))
+    rehearsal.fallback = fallback
+    return rehearsal

@@ -8,6 +8,7 @@ import marshal
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from holdgate.process._bash import BASH, PLACE, STARTUP, Shell, ShellStart, Started
@@ -15,9 +16,9 @@ from holdgate.process._bpf import this_machine
 from holdgate.process._runner import GRACE, UNHEARD, Finished, Hearing
 from holdgate.rehearsal._hidden import Covers
 from holdgate.rehearsal._inside._notes import DISK_FULL, ENDED, OBSTACLE, SCRATCH, Notes, read_notes
-from holdgate.rehearsal._layers import attributes
 from holdgate.rehearsal._mount_plan import MountPlan
 from holdgate.rehearsal._obstacles import Obstacle, kernel_setting, obstacle_at, view_program
+from holdgate.rehearsal._processes import ticks_since_boot
 from holdgate.rehearsal._seccomp import call_numbers, view_filter
 
 # What root keeps in the view: CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID and NET_BIND_SERVICE.
@@ -85,6 +86,7 @@ class ViewedCommand(Started):
         shell: Shell = BASH,
     ) -> None:
         super().__init__(timeout)
+        self.started = ticks_since_boot()
         capabilities = _capabilities() if os.geteuid() == 0 else 0
         everyone = capabilities & _MAPPING_CAPABILITIES == _MAPPING_CAPABILITIES
         mounts = MountPlan(places.writable, places.folder, everyone=everyone)
@@ -140,8 +142,10 @@ class ViewedCommand(Started):
 
 
 def _traits(folder: str) -> tuple[Any, ...]:
-    status = os.stat(folder)
-    return status.st_mode, status.st_uid, status.st_gid, attributes(folder)
+    status, attributes = os.stat(folder), []
+    with suppress(OSError):  # The command may have shut it.
+        attributes = [name for name in os.listxattr(folder) if ".overlay." not in name]
+    return status.st_mode, status.st_uid, status.st_gid, attributes
 
 
 def _capabilities() -> int:
