@@ -19,7 +19,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from holdgate.core._decide import Verdict
-from holdgate.core._errors import HoldgateError, LedgerError
+from holdgate.core._errors import HoldgateError, LedgerError, describe
 from holdgate.core._prepared import Reading
 from holdgate.core._result import Status
 from holdgate.hooks._host import HostEvent
@@ -31,6 +31,7 @@ from holdgate.ledger._records import Record
 from holdgate.process._bash import Shell, users_shell
 from holdgate.process._terminal import Terminal
 from holdgate.rehearsal._driver import rehearse
+from holdgate.rehearsal._fallback import Fallback
 
 if TYPE_CHECKING:
     from holdgate.rehearsal._outcome import Rehearsal
@@ -73,18 +74,24 @@ class _WrappedCall:
         late = threading.Timer(timeout, self._say, [_LATE])  # By then, the host has moved it to the background.
         late.daemon = True
         late.start()
-        rehearsal = rehearse(
-            self._command,
-            self._rules.consented,
-            self._rules.scope,
-            shell=_shell(sys.stdin.buffer.read(), env),
-            env=env,
-            patience=timeout * _PATIENCE,
-            ledger=self._session.ledger_url,
-            echo=self._terminal.write,
-            watch=self._terminal.watch,
-            changes_id=self._record.changes_id,
-        )
+        try:
+            rehearsal = rehearse(
+                self._command,
+                self._rules.consented,
+                self._rules.scope,
+                shell=_shell(sys.stdin.buffer.read(), env),
+                env=env,
+                patience=timeout * _PATIENCE,
+                ledger=self._session.ledger_url,
+                echo=self._terminal.write,
+                watch=self._terminal.watch,
+                changes_id=self._record.changes_id,
+            )
+        except Exception as error:  # Otherwise the command would meet the same fault each time.
+            from holdgate.rehearsal._outcome import unrehearsed
+
+            fault = Fallback(f"its rehearsal failed: {describe(error)}", "what it changes is not known")
+            rehearsal = unrehearsed(self._cwd, fault)
         late.cancel()
         decision, known = rehearsal.reading.decision, self._session.fallbacks
         if decision and decision.verdict is Verdict.PROPOSE:

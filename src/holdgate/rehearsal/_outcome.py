@@ -7,7 +7,7 @@ from holdgate.changes._model import FILE, LINK, ChangesError
 from holdgate.changes._progress import progress
 from holdgate.changes._store import StoredChanges, load
 from holdgate.core._decide import Decision, Finding, Scope, Verdict, tighter, weigh
-from holdgate.core._prepared import UNREAD, PreparedCall
+from holdgate.core._prepared import UNREAD, PreparedCall, Reading
 from holdgate.core._result import Report
 from holdgate.core._text import listing
 from holdgate.core._tiers import Tier
