@@ -287,7 +287,7 @@ def test_nothing_is_rehearsed_in_plan_or_dontask_mode(claude, mode, word):
 
 def test_there_is_no_wrapper_while_the_hosts_own_sandbox_is_on(claude):
     write("~/.claude/settings.json", {"sandbox": {"enabled": True}})
-    assert claude.judge("touch made").json == {}
+    assert claude.judge("make").json == {}
 
 
 def test_a_reviewer_of_the_hosts_own_question_is_told_why_the_rehearsal_did_not_settle_it(claude):
@@ -311,9 +311,9 @@ def test_a_reviewers_yes_to_the_hosts_own_question_about_the_wrapper_lets_it_run
 def test_where_the_system_cannot_rehearse_the_verdicts_are_as_without_it(monkeypatch):
     monkeypatch.setattr("holdgate.rehearsal._driver.unfit_system", lambda: Obstacle("this is no Linux", "use one"))
     agent = Agent("claude", "--rehearse")
-    reply = agent.judge("rm -rf src")
+    reply = agent.judge("rm -rf src && make")
 
-    assert (reply.word, reply.command, agent.judge("touch a").word) == ("ask", None, None)
+    assert (reply.word, reply.command, agent.judge("make").word) == ("ask", None, None)
     assert "this is no Linux" in reply.reason
     assert "will not be rehearsed: this is no Linux" in send("", "--install", "--rehearse")[1]
 
