@@ -6,9 +6,12 @@ so its entry is marked `skip-worktree` meanwhile. git runs in the view here, as 
 
 import os
 
+from holdgate.process._libc import libc
 from holdgate.rehearsal._inside import _notes as kinds
 from holdgate.rehearsal._inside._calls import Calls
 from holdgate.rehearsal._inside._notes import Notebook
+
+_CLOSE_ON_EXEC = 1
 
 
 class TrackedFiles:
@@ -53,7 +56,7 @@ class TrackedFiles:
 
     def _git(self, *arguments: bytes) -> bytes | None:
         """What git printed, or None if it failed."""
-        with open(os.memfd_create("git"), "r+b") as output:
+        with open(libc("memfd_create", b"git", _CLOSE_ON_EXEC), "r+b") as output:  # conda's Python has none in os.
             try:
                 argv = [b"git", b"-c", b"core.fsmonitor=", b"-c", b"core.hooksPath=/dev/null", *arguments]
                 if self._calls.wait(self._calls.start(argv, self._env, self._root, lambda *_: None, output.fileno())):
