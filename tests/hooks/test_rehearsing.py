@@ -311,10 +311,10 @@ def test_a_reviewers_yes_to_the_hosts_own_question_about_the_wrapper_lets_it_run
 def test_where_the_system_cannot_rehearse_the_verdicts_are_as_without_it(monkeypatch):
     monkeypatch.setattr("holdgate.rehearsal._driver.unfit_system", lambda: Obstacle("this is no Linux", "use one"))
     agent = Agent("claude", "--rehearse")
-    reply = agent.judge("rm -rf src && make")
+    replies = [agent.judge(text) for text in ("make", "rm -rf src", "rm -rf .git")]
 
-    assert (reply.word, reply.command, agent.judge("make").word) == ("ask", None, None)
-    assert "this is no Linux" in reply.reason
+    assert [(reply.word, reply.command) for reply in replies] == [(None, None), ("allow", None), ("ask", None)]
+    assert ("this is no Linux" in replies[0].warning, "this is no Linux" in replies[2].reason) == (True, True)
     assert "will not be rehearsed: this is no Linux" in send("", "--install", "--rehearse")[1]
 
 
