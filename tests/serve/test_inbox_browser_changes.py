@@ -1,10 +1,13 @@
 """In real Chromium, a page stays true while colleagues, the network and the reviewer's own steps change things."""
 
+from contextlib import suppress
+
 import pytest
 
 from holdgate import Gate, Tier, ToolSet
 from holdgate.serve import Reviewer, inbox_app
 from holdgate.serve._inbox import _reading
+from holdgate.serve._inbox._render import STATIC
 from tests.serve.inbox_browser import both_sizes, button, card, expect, overflowing, refresh
 from tests.serve.inbox_support import served
 
@@ -44,6 +47,10 @@ def test_rejecting_many_reaches_only_what_is_shown_as_chosen(shop, visit, ledger
     expect(card(page, held[1])).to_contain_text("Rejected")
     assert shop.gate.proposal(held[1].id).reason == "rejected by alice"
 
+    # The script would fill a page of four up to its usual size, and then there would be no other pages.
+    page.route(
+        "**/feed?*", lambda route: route.continue_() if "all_up_to" in route.request.url else route.fulfill(status=304)
+    )
     page.reload()
     card(page, held[0]).get_by_role("checkbox").check()
     page.get_by_label("All 7, on every page").check()
@@ -154,38 +161,36 @@ def test_a_request_that_hangs_says_so_and_gives_its_card_back(shop, visit):
     proposal = shop.email()
     page = visit()
     page.clock.install()
-    page.evaluate("AbortSignal.timeout = () => (window.patience = new AbortController()).signal")
-    page.route("**/feed?*", lambda route: route.abort())
+    page.evaluate("window.limits = []")
+    page.evaluate("void (AbortSignal.timeout = () => limits[limits.push(new AbortController()) - 1].signal)")
     hung = []
     page.route("**/approve?*", lambda route: route.continue_() if hung else hung.append(route))
     button(page, "Approve").click()
-    page.evaluate("window.first = patience")
     page.clock.fast_forward(6000)
     expect(card(page, proposal).get_by_role("alert")).to_contain_text("has not answered yet")
 
-    page.evaluate("first.abort(new DOMException('', 'TimeoutError'))")
+    page.evaluate("limits.forEach((limit) => limit.abort(new DOMException('', 'TimeoutError')))")
 
     expect(card(page, proposal).get_by_role("alert")).to_contain_text("It may still do what you asked")
     button(page, "Approve").click()
     expect(card(page, proposal)).to_contain_text("Applied")
+    with suppress(Exception):  # The browser has given that request up.
+        hung[0].abort()
     assert shop.sent == ["Hello"]
-    page.unroute_all(behavior="ignoreErrors")
 
 
-def test_a_decision_late_in_a_long_run_is_stamped_and_j_goes_on_from_it(shop, visit):
+def test_a_decision_past_the_calls_that_a_poll_can_name_is_stamped_and_j_goes_on_from_it(shop, visit, monkeypatch):
+    assert b"MOST = 300;" in STATIC["feed.js"]
+    monkeypatch.setitem(STATIC, "feed.js", STATIC["feed.js"].replace(b"MOST = 300;", b"MOST = 3;"))
+    held = shop.emails(*map(str, range(7)))
     page = visit()
-    held = shop.emails(*map(str, range(310)))
-    refresh(page)
-    expect(page.locator(".card")).to_have_count(310)
-    card(page, held[305]).focus()
+    card(page, held[5]).focus()
     press(page, "a")
-    shop.gate.reject(held[305].id, by="bob")
-    refresh(page)
-    refresh(page)
+    shop.gate.reject(held[5].id, by="bob")
 
-    expect(card(page, held[305]).locator(".stamp")).to_contain_text("Rejected by bob")
+    expect(card(page, held[5]).locator(".stamp")).to_contain_text("Rejected by bob")
     press(page, "j")
-    expect(card(page, held[306])).to_be_focused()
+    expect(card(page, held[6])).to_be_focused()
 
 
 def test_a_full_page_does_not_grow_for_a_call_in_doubt_and_a_wrong_token_can_be_reloaded(shop, visit, url):

@@ -1,5 +1,6 @@
 """A coding agent's turns in the inbox: finding them, their net diff, undo and redo."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -118,15 +119,23 @@ def test_a_file_that_has_changed_since_refuses_an_undo_until_it_is_forced(shop, 
 
 def test_what_an_undo_leaves_is_named_before_and_after(shop, http, agent):
     Path(".gitignore").write_text("*.log\n")
-    agent.run("echo second >> notes.txt; echo one > build.log")
+    Path("node_modules").mkdir()
+    Path("node_modules/patched.js").write_text("the only copy\n")
+    Path("clean.sh").write_text("echo second >> notes.txt; rm -r node_modules\n")
+    agent.send("PreToolUse", **(call := agent.shell_call("sh clean.sh")))
+    subprocess.run(["sh", "clean.sh"], check=True)
+    agent.send("PostToolUse", **call, tool_response="")
+    agent.run("echo one | tee build.log plan.md")
     Path("build.log").write_text("two\n")
     run = last_run(shop)
-    assert "Not taken back: build.log" in text_of(http.get(f"/runs/{run}"))
+    before = text_of(http.get(f"/runs/{run}"))
 
     http.post(f"/api/runs/{run}/undo?wait=30")
 
-    for page in (text_of(http.get(path)) for path in (f"/runs/{run}", "/history")):
-        assert ("Partly undone" in page, "Undone by alice. Not taken back: build.log" in page) == (True, True)
+    history = text_of(http.get("/history"))
+    for page in (before, text_of(http.get(f"/runs/{run}")), history):
+        assert ("Not taken back: build.log" in page, "Not taken back: node_modules" in page) == (True, True)
+    assert (history.count("Partly undone Bash"), files()["notes.txt"]) == (2, "first\n")
 
 
 def test_an_undo_from_here_needs_every_later_run_to_be_the_reviewers(shop, agent):
@@ -152,6 +161,11 @@ def test_a_call_with_no_reported_end_is_not_called_running_and_output_is_text(sh
 
     assert ("Output one two careful" in page, "stdout" in page) == (True, False)
     assert ("Not reported" in page, "running now" in page) == (True, False)
+
+    declined, transcript = agent.shell_call("touch refused"), Path("../transcript.jsonl").resolve()
+    agent.send("PreToolUse", **declined, transcript_path=str(transcript))
+    transcript.write_text(json.dumps({"type": "declined-call", "toolUseID": declined["tool_use_id"]}) + "\n")
+    assert "Declined Bash touch refused" in text_of(http.get("/history"))
 
 
 def test_a_coding_agents_held_call_offers_no_edit(shop, http, agent):
