@@ -33,7 +33,7 @@ SWITCHES = [
     ("3. Never twice", FAULTS, "ledger/_writing.py", "version = :old_version", "version >= :old_version"),
     ("3. Never twice", FAULTS, "ledger/_lifecycle.py", "LOSE_TRACK): Status.IN_DOUBT", "LOSE_TRACK): Status.APPROVED"),
     ("4. What was approved", PROMISES, "runtime/_contracts.py", '== record.request["contract"]', "is not None"),
-    ("4. What was approved", PROMISES, "runtime/review/_decisions.py", "not _is_as_shown(record, version)", "False"),
+    ("4. What was approved", PROMISES, "runtime/review/_decisions.py", "not is_as_shown(record, version)", "False"),
     (
         "2. The ceiling",
         "tests/hooks/test_waiting.py",
