@@ -1,1 +1,1 @@
-"""The benchmark: holdgate beside its peers and the bare floors, interleaved in one run. See docs/performance.md."""
+"""The benchmark: holdgate beside its peers and the bare floors, interleaved in one run. See BENCHMARK.md."""

@@ -102,7 +102,7 @@ def test_samples_print_what_the_page_says(page, tmp_path):
                     compare(printed, expected, ids, command)
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", sorted({*PAGES, *ROOT.glob("*.md")}), ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text()))
     targets = [(page.parent / (file or page.name), anchor) for file, anchor in links]
