@@ -22,7 +22,6 @@ from holdgate.changes._git import GitFailed
 from holdgate.changes._git_refs import STASH, read_refs, ref_files, set_refs
 from holdgate.changes._model import ChangesError, Moved, shown_path
 from holdgate.changes._store_folder import (
-    has_journal,
     make_folder,
     plain_errors,
     read_json,
@@ -31,6 +30,7 @@ from holdgate.changes._store_folder import (
     write_json,
 )
 from holdgate.changes._trees import remove_tree, sync, sync_all
+from holdgate.config._locations import has_journal
 from holdgate.core._ids import new_id
 
 _PATIENCE = 120.0

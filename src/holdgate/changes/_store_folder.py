@@ -75,11 +75,6 @@ def discard_checkpoint(id: str) -> None:
             remove_tree(path)
 
 
-def has_journal() -> bool:
-    """Whether a keep or an undo is under way, or was killed."""
-    return os.path.exists(os.path.join(state_folder(), "changes", "journal"))
-
-
 def _named_by(folder: str, id: str) -> str:
     if not is_id(id):  # It comes from a ledger, which others may share.
         raise ChangesError(f"{quote(id)} is no id of changes")

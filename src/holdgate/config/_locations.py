@@ -26,3 +26,8 @@ def shown_url(url: str) -> str:
     import re
 
     return re.sub(r"(://[^:/@]*:).*(?=@)|(password=)[^&]*", lambda found: f"{found[1] or found[2]}***", url)
+
+
+def has_journal() -> bool:
+    """Whether the undo store has a keep or an undo that is under way, or was killed. Every hook event asks this."""
+    return os.path.exists(os.path.join(state_folder(), "changes", "journal"))

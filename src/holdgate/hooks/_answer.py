@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from holdgate.config._files import MAX_FILE_BYTES, decode
+from holdgate.config._locations import has_journal
 from holdgate.core._decide import is_provisional
 from holdgate.core._errors import HoldgateError, describe
 from holdgate.core._text import shorten, visible
@@ -90,8 +91,6 @@ def _note(host: Host, raw: Json, moment: Moment) -> HostAnswer:
 
 def _catch_up(session: "AgentSession") -> None:
     """See to what has happened to the files since the last event, before the agent looks at them."""
-    from holdgate.changes._store_folder import has_journal
-
     try:
         with Deadline(RECORDING_SECONDS, "settled"):
             if has_journal():  # A keep or an undo was killed half-way, or is under way.
