@@ -13,6 +13,7 @@ from holdgate.changes._model import ChangesError, Moved
 from holdgate.changes._store import load
 from holdgate.changes._store_folder import call_folder
 from holdgate.changes._undo import undo
+from holdgate.changes._undo_plan import UndoPlan
 from tests.changes.support import checkpointed, git_state, kept, need_reftable, sh, tree
 
 pytestmark = pytest.mark.slow
@@ -48,6 +49,24 @@ def test_later_work_stops_the_undo_of_a_commit(repository, change, since, named)
     sh(since, repository)
     with pytest.raises(Moved, match=named):
         undo([changes])
+
+
+@either
+@pytest.mark.parametrize("since", ["git checkout -q side", "git worktree add -q ../other side"])
+@pytest.mark.parametrize(("setup", "command"), [("true", "git branch side"), ("git branch side", "git branch -f side")])
+def test_a_branch_does_not_move_from_under_someone_who_has_checked_it_out(repository, change, setup, command, since):
+    sh(f"{setup}; git commit -qam two", repository)
+    changes = change(command, repository)
+    sh(since, repository)
+    with pytest.raises(Moved, match="side has been checked out since"):
+        undo([changes])
+
+
+def test_a_plan_names_the_remote_that_has_its_commit(repository):
+    changes = checkpointed("git commit -qam two", repository)
+    assert UndoPlan([changes]).on_remotes == []
+    sh("git init -q --bare ../team; git remote add origin ../team; git push -q origin main", repository)
+    assert UndoPlan([changes]).on_remotes == ["origin/main"]
 
 
 def test_a_later_branch_stops_the_undo_of_a_new_repository(project):

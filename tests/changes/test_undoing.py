@@ -8,6 +8,7 @@ import pytest
 
 from holdgate.changes import _file_state
 from holdgate.changes._checkpoint import begin_checkpoint
+from holdgate.changes._diff import Hidden
 from holdgate.changes._edits import edit_file
 from holdgate.changes._eviction import evict
 from holdgate.changes._model import ChangesError, Moved
@@ -48,7 +49,7 @@ def test_an_undo_is_redone_and_undone_again(project, turn):
 def test_the_net_diff_has_no_scratch_files_or_by_products_and_no_secrets_text(project, turn):
     sh("echo later >a.txt", project)
     net = NetChanges([load(each.id) for each in turn[1]])
-    patch = net.patch(str(project), hidden=lambda path: path.endswith("/secret"))
+    patch = net.patch(str(project), Hidden(lambda path: path.endswith("/secret")))
     assert net.summary == {"added": 1, "changed": 2, "removed": 2}
     assert "--- a.txt\n+++ a.txt\n@@ -1,1 +1,4 @@\n a\n+1\n+2\n+3\n" in patch
     assert ("+++ secret" in patch, "key" in patch, "scratch" in patch, "pyc" in patch) == (True, False, False, False)

@@ -134,7 +134,9 @@ def test_a_diff_is_net_unless_it_is_asked_call_by_call(agent):
 
 def test_a_secret_or_denied_file_is_named_and_never_shown(agent):
     write(".claude/settings.json", {"permissions": {"deny": ["Read(private.txt)"]}})
-    write("fill.sh", "echo hunter2-one > .env; echo hunter2-two > private.txt")
+    write("fill.sh", "echo hunter2-one > .env; echo hunter2-two > private.txt; mv id_rsa old; cat a.pem >> n")
+    write("id_rsa", "hunter2-three")
+    write("a.pem", "PRIVATE KEY\nhunter2" + "A" * 50)
     agent.run("sh fill.sh")
 
     shown = [command("diff"), command("diff", "--calls"), command("diff", "--format", "json")]

@@ -19,6 +19,7 @@ from holdgate.builtin._background import commands_of
 from holdgate.builtin._bash_running import Running, in_background, missing_folder, move_to, seconds
 from holdgate.builtin._shell import Cancellation, cancellable, in_thread
 from holdgate.changes._checkpoint import Checkpoint
+from holdgate.changes._diff import Hidden
 from holdgate.changes._model import ChangesError
 from holdgate.changes._store import StoredChanges
 from holdgate.core._call import ToolCall
@@ -31,6 +32,7 @@ from holdgate.core._result import Report
 from holdgate.core._tiers import Tier
 from holdgate.core.tools._catalog import catalog_of
 from holdgate.core.tools._premises import Preparer
+from holdgate.policy._files._secret_values import mask_for
 from holdgate.policy._policy import rulebook_of
 from holdgate.process._bash import Started, command_env
 from holdgate.rehearsal._driver import rehearse, why_no_rehearsal
@@ -241,7 +243,9 @@ class _PreparedCommand(PreparedCall):
             changes = finish()
         except (ChangesError, LedgerError) as error:
             return _without_undo(report, error)
-        self.reading = changes.reading(ctx.cwd, hidden=self._rulebook.files(ctx.session.scope).is_confidential)
+        scope = ctx.session.scope
+        hidden = Hidden(self._rulebook.files(scope).is_confidential, mask_for(scope.folders).text)
+        self.reading = changes.reading(ctx.cwd, hidden=hidden)
         return _with_facts(report, changes=changes.summary)
 
 

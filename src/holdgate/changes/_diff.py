@@ -27,10 +27,19 @@ _INSTALLED = frozenset({"node_modules", "site-packages", ".venv", "venv"})
 Sides = Callable[[int], tuple[str, str]]
 """From an entry's position to where its content from before and after is now."""
 
-Hidden = Callable[[str], bool]
-"""Tells the paths whose text is never shown."""
-
 _Step = tuple[str, int, int, int, int]
+
+
+class Hidden(NamedTuple):
+    """What a diff never shows."""
+
+    covers: Callable[[str], bool] = lambda path: False
+    """Tells the files whose whole text is hidden."""
+    mask: Callable[[str], str] = str
+    """Takes the values of secrets out of another file's text."""
+
+
+NOTHING_HIDDEN = Hidden()
 
 
 class Diff(NamedTuple):
@@ -96,27 +105,33 @@ def hunks_of(
     return hunks
 
 
-def nothing_hidden(path: str) -> bool:
-    return False
-
-
 def patch_of(
     entries: Sequence[PathChange],
     hunks: Mapping[str, str],
     cwd: str,
     first: Iterable[str] = (),
-    hidden: Hidden = nothing_hidden,
+    hidden: Hidden = NOTHING_HIDDEN,
 ) -> str:
     leading, parts = set(first), []
+    secret = {entry.path for entry in entries if entry.path in hunks and hidden.covers(entry.path)}
+    # A secret that is moved or copied has the same content under a harmless name.
+    contents = {_content_of(entry.before) for entry in entries if entry.path in secret} - {""}
     for entry in sorted(entries, key=lambda entry: (entry.path not in leading, _ORDER.index(entry.word))):
         if hunks.get(entry.path):
             name = shown_path(entry.path, cwd)
             old, new = (name if _is_text(state) else "/dev/null" for state in (entry.before, entry.after))
-            text = f"This file is {entry.word}. Its text is not shown.\n" if hidden(entry.path) else hunks[entry.path]
+            is_shown = entry.path not in secret and _content_of(entry.after) not in contents
+            text = (
+                hidden.mask(hunks[entry.path]) if is_shown else f"This file is {entry.word}. Its text is not shown.\n"
+            )
             parts.append(f"--- {old}\n+++ {new}\n{text}")
     if missing := [at for at in _with_text(entries) if entries[at].path not in hunks]:
         parts.append(f"… the diff of {plural(len(missing), 'more file')} is not shown\n")
     return "".join(parts)
+
+
+def _content_of(state: State | None) -> str:
+    return state.digest if state and state.size else ""
 
 
 def _is_text(state: State | None) -> bool:

@@ -19,9 +19,9 @@ from holdgate.changes._git_refs import SYMBOLIC, TABLES, holds_refs, read_refs, 
 from holdgate.changes._model import FILE, REF, PathChange, State, within
 
 OBJECT, REF_STORAGE, BOOKKEEPING, HINT = "object", "ref storage", "bookkeeping", "hint"
-_REMOTES = "refs/remotes/"
+REMOTES = "refs/remotes/"
 _BOOKKEEPING = ("logs/", "FETCH_HEAD/", "gc.log/", "gc.pid/", "info/refs/", "objects/info/", "lfs/tmp/", "fsmonitor--")
-_HINTS = ("ORIG_HEAD/", "AUTO_MERGE/", "COMMIT_EDITMSG/", "rr-cache/", _REMOTES)
+_HINTS = ("ORIG_HEAD/", "AUTO_MERGE/", "COMMIT_EDITMSG/", "rr-cache/", REMOTES)
 _OTHER_TREE = "it belongs to another work tree"
 
 
@@ -90,7 +90,7 @@ class GitFolders:
         changed = []
         for folder, (old, new) in ((folder, map(read_refs, both)) for folder, both in views.items()):
             for name in sorted({*old, *new}):
-                if old.get(name) != new.get(name) and not (name.startswith(_REMOTES) and name in new):
+                if old.get(name) != new.get(name) and not (name.startswith(REMOTES) and name in new):
                     changed.append(PathChange(f"{folder}/{name}", ref_state(old.get(name)), ref_state(new.get(name))))
         return changed
 
@@ -111,14 +111,9 @@ class GitFolders:
         """Those of the refs that are the HEAD of a work tree that is not covered, or the branch that it is on."""
         theirs = set()
         for shared in {self.folder_of(entry.path) for entry in refs}:
-            linked = f"{shared}/worktrees"
-            for own in [
-                shared,
-                *(f"{linked}/{name}" for name in (os.listdir(linked) if os.path.isdir(linked) else ())),
-            ]:
-                if not _is_covered(own, covered):
-                    head = read_refs(ref_files(own)).get("HEAD", "")
-                    theirs |= {f"{own}/HEAD", f"{shared}/{head.removeprefix(SYMBOLIC)}"}
+            for head, branch in checked_out(shared).items():
+                if not _is_covered(os.path.dirname(head), covered):
+                    theirs |= {head, branch}
         return {entry.path: _OTHER_TREE for entry in refs if entry.path in theirs}
 
     def _has(self, folder: str, name: str) -> bool:
@@ -127,6 +122,14 @@ class GitFolders:
 
 _OWN = ("index", "rebase-", "sequencer")
 """With the names in capitals, what a repository's first work tree keeps among the files that all of them share."""
+
+
+def checked_out(folder: str) -> dict[str, str]:
+    """For the HEAD of each of a repository's work trees, the path of the branch that it is on."""
+    linked = f"{folder}/worktrees"
+    owns = [folder, *(f"{linked}/{name}" for name in (os.listdir(linked) if os.path.isdir(linked) else ()))]
+    heads = {f"{own}/HEAD": read_refs(ref_files(own)).get("HEAD", "") for own in owns}
+    return {path: f"{folder}/{value.removeprefix(SYMBOLIC)}" for path, value in heads.items()}
 
 
 def ref_state(value: str | None) -> State | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from holdgate.changes._diff import Hidden, content_at, file_hunks, nothing_hidden, patch_of
+from holdgate.changes._diff import NOTHING_HIDDEN, Hidden, content_at, file_hunks, patch_of
 from holdgate.changes._model import Changes, PathChange, in_order, is_by_product, same
 from holdgate.changes._store import StoredChanges
 
@@ -57,7 +57,7 @@ class NetChanges(Changes):
         joined = (steps[-1].entry._replace(before=steps[0].entry.before) for steps in self._steps.values())
         super().__init__(in_order([e for e in joined if not same(e.before, e.after) and not is_by_product(e.path)]))
 
-    def patch(self, cwd: str, hidden: Hidden = nothing_hidden) -> str:
+    def patch(self, cwd: str, hidden: Hidden = NOTHING_HIDDEN) -> str:
         """One unified diff, with the files named as they are from `cwd`."""
         hunks = {entry.path: found for entry in self.entries if (found := self._hunks(entry)) is not None}
         return patch_of(self.entries, hunks, cwd, hidden=hidden)

@@ -16,11 +16,19 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from holdgate.changes._diff import Hidden, hunks_of, nothing_hidden, patch_of, worth_showing
+from holdgate.changes._diff import NOTHING_HIDDEN, Hidden, hunks_of, patch_of, worth_showing
 from holdgate.changes._eviction import evict_now_and_then, let_go, make_room
 from holdgate.changes._file_state import present
 from holdgate.changes._git import git_folder_of_object
-from holdgate.changes._git_state import BOOKKEEPING, OBJECT, REF_STORAGE, GitFolders, git_folder_in, role_of
+from holdgate.changes._git_state import (
+    BOOKKEEPING,
+    OBJECT,
+    REF_STORAGE,
+    GitFolders,
+    checked_out,
+    git_folder_in,
+    role_of,
+)
 from holdgate.changes._journal import Progress, Refs, Set, store_locked
 from holdgate.changes._keep_plan import KeepPlan
 from holdgate.changes._model import (
@@ -82,6 +90,7 @@ class StoredChanges(Changes):
         spared: Sequence[PathChange] = (),
         refs: Sequence[PathChange] = (),
         git_folders: Mapping[str, bool] | None = None,
+        heads: Mapping[str, str] | None = None,
         note: str = "",
         left: Mapping[str, str] | None = None,
         missed: bool = False,
@@ -100,6 +109,7 @@ class StoredChanges(Changes):
             spared: Changes that were seen meanwhile, and are taken for someone else's.
             refs: What the entries do to git's refs.
             git_folders: The git folders that they lie in, and for each whether all of its files count.
+            heads: The branches that were checked out where refs changed. See `checked_out`.
             note: What kinds of thing were left out.
             left: The paths that an undo leaves, each with the reason.
             missed: The call has removed or overwritten something that is not held.
@@ -118,7 +128,7 @@ class StoredChanges(Changes):
         self.note, self.left, self.missed, self.uncertain = note, left or {}, missed, uncertain
         self.partial, self.flat, self.sources = partial, flat, sources
         self.times, self.overtaken, self.undoes = times or {}, overtaken, undoes or {}
-        self.window, self.following = window, following
+        self.window, self.following, self.heads = window, following, heads or {}
         self._folder = call_folder(id)
 
     @property
@@ -173,14 +183,14 @@ class StoredChanges(Changes):
             return slot(self._folder, position, side)
         return slot(self._folder, root, side) + self.entries[position].path[len(self.entries[root].path) :]
 
-    def reading(self, cwd: str, first: Collection[str] = (), hidden: Hidden = nothing_hidden) -> Reading:
+    def reading(self, cwd: str, first: Collection[str] = (), hidden: Hidden = NOTHING_HIDDEN) -> Reading:
         """What a record holds of the changes, and an approver is shown. The paths in `first` lead."""
         cwd, summary = os.path.realpath(cwd), self.summary
         files = [f"{word:8} {name}" for word, name in self.listing(cwd, _SHOWN_FILES, first)]
         text = "\n".join([tally(summary), *files, "", self.short_patch(cwd, first, hidden)]) if self.entries else ""
         return Reading(True, diff=text, audit={"changes": summary}, changes_id=self.id)
 
-    def short_patch(self, cwd: str, first: Collection[str] = (), hidden: Hidden = nothing_hidden) -> str:
+    def short_patch(self, cwd: str, first: Collection[str] = (), hidden: Hidden = NOTHING_HIDDEN) -> str:
         """The start of `patch`, led by the paths in `first`."""
         hunks, leading = self.hunks, set(first)
         if leading and not stage_of(self._folder):
@@ -192,7 +202,7 @@ class StoredChanges(Changes):
             patch += f"\n… {plural(left_out, 'more line')} of this diff not shown; `holdgate diff` has them\n"
         return patch
 
-    def patch(self, cwd: str, hidden: Hidden = nothing_hidden) -> str:
+    def patch(self, cwd: str, hidden: Hidden = NOTHING_HIDDEN) -> str:
         """A unified diff, with the files named as they are from `cwd`. The text of a `hidden` file is not shown."""
         return patch_of(self.entries, self.hunks, cwd, hidden=hidden)
 
@@ -205,13 +215,18 @@ class StoredChanges(Changes):
         """Write down changes that have just been found. Their diffs are worked out, unless `hunks` has them."""
         if not (self.git_folders or self.undoes):
             self.find_refs()
+        for folder in {git_folder_in(self.git_folders, entry.path) for entry in self.refs}:
+            self.heads = {**self.heads, **checked_out(folder)}
         self.texts = texts or {}
         shown = worth_showing(self.entries)
         self.hunks = hunks_of(self.entries, shown, self._sides, self.texts) if hunks is None else hunks
         if self.hunks:
             write_json(os.path.join(self._folder, "hunks"), self.hunks)
             write_whole(os.path.join(self._folder, "texts"), marshal.dumps(self.texts))
-        more = {name: getattr(self, name) for name in (*_NOTED, "window", "following", "spared", "refs", "git_folders")}
+        more = {
+            name: getattr(self, name)
+            for name in (*_NOTED, "window", "following", "spared", "refs", "git_folders", "heads")
+        }
         write_json(
             os.path.join(self._folder, "manifest"), [_FORMATS[-1], self.entries, more], durable=bool(self.entries)
         )

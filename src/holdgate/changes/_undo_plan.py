@@ -13,12 +13,12 @@ from contextlib import suppress
 from functools import cached_property
 
 from holdgate.changes._copies import LARGE
-from holdgate.changes._diff import Hidden, hunks_of, nothing_hidden, patch_of, worth_showing
+from holdgate.changes._diff import NOTHING_HIDDEN, Hidden, hunks_of, patch_of, worth_showing
 from holdgate.changes._file_state import being_written, folded, present, status_of
 from holdgate.changes._git import GitFailed, ignored, is_index, missing_object
 from holdgate.changes._git_index import staged
 from holdgate.changes._git_refs import objects_of, read_refs, ref_files
-from holdgate.changes._git_state import OBJECT, git_folder_in, is_hint, ref_state, role_of
+from holdgate.changes._git_state import OBJECT, REMOTES, checked_out, git_folder_in, is_hint, ref_state, role_of
 from holdgate.changes._model import (
     BY_PRODUCTS,
     FILE,
@@ -97,7 +97,16 @@ class UndoPlan(Changes):
         """The paths that the undo moves, and that may be someone's later work."""
         return [e.path for e in self._shown if any(step.changes.uncertain for step in self.steps.get(e.path, ()))]
 
-    def patch(self, cwd: str, hidden: Hidden = nothing_hidden) -> str:
+    @cached_property
+    def on_remotes(self) -> list[str]:
+        """The remote branches that are at a commit which the undo takes off a branch."""
+        moved = [entry for entry in self.refs if "/refs/heads/" in entry.path]
+        tips = {entry.before.target for entry in moved if entry.before and entry.after}
+        folders = {git_folder_in(self.git_folders, entry.path) for entry in moved}
+        refs = (ref for folder in folders for ref in read_refs(ref_files(folder)).items())
+        return sorted(name.removeprefix(REMOTES) for name, id in refs if name.startswith(REMOTES) and id in tips)
+
+    def patch(self, cwd: str, hidden: Hidden = NOTHING_HIDDEN) -> str:
         def sides(position: int) -> tuple[str, str]:
             return (path := self.entries[position].path), self.source(path)
 
@@ -165,6 +174,7 @@ class UndoPlan(Changes):
                     self.refs += [PathChange(path, None, entries[0].before)] if entries[0].before or entries[1:] else []
                 elif change := self._followed(path, entries, ref_state(now.get(path))):
                     self.refs.append(change)
+            self._mind_work_trees(folder)
             for path in now.keys() - by_path.keys() if folder in going else ():
                 if not is_hint(path[len(folder) + 1 :]):
                     self._obstacles[path] = "has been added since"
@@ -172,6 +182,15 @@ class UndoPlan(Changes):
         for path, why in self._obstacles.items():
             self._refuse(path, why)
         self.refs = [entry for entry in self.refs if entry.path not in self.left]
+
+    def _mind_work_trees(self, folder: str) -> None:
+        """A branch must not move from under a work tree that someone has switched to it since."""
+        moving = {entry.path for entry in self.refs if entry.before}
+        switched = {entry.path for each in self.several for entry in each.refs}
+        for head, branch in checked_out(folder).items():
+            earlier = (each.heads for each in self.several if any(entry.path == branch for entry in each.refs))
+            if branch in moving and head not in switched and any(was and was.get(head) != branch for was in earlier):
+                self._obstacles.setdefault(branch, "has been checked out since")
 
     def _followed(self, path: str, entries: Sequence[PathChange], now: State | None) -> PathChange | None:
         """The change that takes a path back, if it needs one. A break in the trail is noted as an obstacle."""

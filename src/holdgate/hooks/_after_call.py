@@ -21,7 +21,7 @@ from holdgate.hooks._keep_codes import void_code
 from holdgate.hooks._session import AgentSession
 from holdgate.ledger._limits import EVENT_CHARACTERS, cut
 from holdgate.ledger._records import Ending, Fate, Record
-from holdgate.policy._files._secret_values import mask_for
+from holdgate.policy._files._secret_values import SecretMask, mask_for
 from holdgate.runtime import _life as life
 from holdgate.runtime._changes import hidden_from
 from holdgate.runtime.undo import _settling as settling
@@ -131,11 +131,12 @@ def _settle_unreported(session: AgentSession) -> None:
 
 def _end(session: AgentSession, record: Record) -> None:
     ledger, trace, reading = session.turns.ledger, _trace_at_end(session, record), UNREAD
+    mask = mask_for([*session.scope.folders, session.scope.cwd])
     try:
         if record.changes_id:
             point = find_checkpoint(record.changes_id)
             changes = settling.finish_checkpoint(ledger, record, point, trace) if point else load(record.changes_id)
-            reading = _reading(record, changes)
+            reading = _reading(record, changes, mask)
             if changes.missed:
                 session.warning = f"this call cannot be wholly undone; {changes.caveat}"
             if not (settling.is_command(record) or is_rehearsed(record)):
@@ -147,7 +148,7 @@ def _end(session: AgentSession, record: Record) -> None:
         more: Ending = {"ran": [trace.started, trace.ended or session.event.at]}
         if session.event.interrupted:
             more["fate"] = Fate.INTERRUPTED
-        life.end(ledger, record, _result(session, record, reading), reading, more)
+        life.end(ledger, record, _result(session, record, reading, mask), reading, more)
 
 
 def _trace_at_end(session: AgentSession, record: Record) -> Trace:
@@ -161,12 +162,11 @@ def _trace_at_end(session: AgentSession, record: Record) -> Trace:
     return trace
 
 
-def _reading(record: Record, changes: StoredChanges) -> Reading:
-    return changes.reading(record.request["cwd"], hidden=hidden_from(record))
+def _reading(record: Record, changes: StoredChanges, mask: SecretMask | None = None) -> Reading:
+    return changes.reading(record.request["cwd"], hidden=hidden_from(record, mask))
 
 
-def _result(session: AgentSession, record: Record, reading: Reading) -> Result:
-    mask = mask_for([*session.scope.folders, session.scope.cwd])
+def _result(session: AgentSession, record: Record, reading: Reading, mask: SecretMask) -> Result:
     error = shorten(mask.text(session.event.error), 2000) or None
     result = Result(record.call, Status.FAILED if error else Status.APPLIED, record.ending["reason"])
     result.error = error

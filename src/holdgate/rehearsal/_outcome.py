@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from holdgate.changes._diff import Hidden
 from holdgate.changes._model import FILE, LINK, ChangesError
 from holdgate.changes._progress import progress
 from holdgate.changes._store import StoredChanges, load
@@ -13,6 +14,7 @@ from holdgate.core._text import listing
 from holdgate.core._tiers import Tier
 from holdgate.policy._files._git import is_ordinary_work
 from holdgate.policy._files._places import protected_name
+from holdgate.policy._files._secrets import is_secret
 from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._rules._agent_tools import UNCONFINED
 from holdgate.policy._rules._paths import inside
@@ -22,6 +24,10 @@ from holdgate.rehearsal._judge import judge_changes
 
 NO_CHANGES = {"added": 0, "changed": 0, "removed": 0}
 _MOST_LEADING = 50
+
+
+SECRET_FILES = Hidden(is_secret)
+"""A rehearsed command can read no secret, but it may write one."""
 
 
 class Rehearsal(PreparedCall):
@@ -76,7 +82,7 @@ class Rehearsal(PreparedCall):
         self.leading = (
             [] if decision.verdict is Verdict.APPLY else _beyond_the_project(self.changes, self.cwd, decision)
         )
-        reading = self.changes.reading(self.cwd, first=self.leading)
+        reading = self.changes.reading(self.cwd, self.leading, SECRET_FILES)
         facts = {"rehearsed": True, **reading.audit}
         self.reading = reading._replace(after={"result": result}, decision=decision, audit=facts)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
+from holdgate.changes._diff import Hidden
 from holdgate.changes._eviction import waiting_proposals
 from holdgate.changes._model import ChangesError
 from holdgate.changes._store import StoredChanges, load, release
@@ -12,6 +13,7 @@ from holdgate.core._errors import HoldgateError, LedgerError
 from holdgate.core._result import Status
 from holdgate.ledger._lifecycle import UNFINISHED
 from holdgate.ledger._records import Record
+from holdgate.policy._files._secret_values import SecretMask, mask_for
 from holdgate.runtime._storage import Storage
 
 
@@ -38,9 +40,13 @@ def changes_of(storage: Storage, record: Record) -> StoredChanges:
     return load(record.changes_id)
 
 
-def hidden_from(record: Record) -> Callable[[str], bool]:
-    """Tells the files whose text a call's diff never shows: secret ones, and those under a `Read` deny rule."""
-    folder = (record.request.get("folders") or [record.request["cwd"]])[0]
+def hidden_from(record: Record, mask: SecretMask | None = None) -> Hidden:
+    """What a call's diff never shows: secret files, those under a `Read` deny rule, and the values of secrets.
+
+    Pass the project's `mask` if it is at hand.
+    """
+    folders = record.request.get("folders") or [record.request["cwd"]]
+    folder, find_mask = folders[0], cache(lambda: mask or mask_for(folders))
 
     @cache
     def test() -> Callable[[str], bool]:
@@ -53,7 +59,7 @@ def hidden_from(record: Record) -> Callable[[str], bool]:
             return lambda path: True
         return rulebook.files(Scope(folder, (folder,))).is_confidential
 
-    return lambda path: test()(path)
+    return Hidden(lambda path: test()(path), lambda text: find_mask().text(text))
 
 
 def release_set_aside(storage: Storage) -> None:

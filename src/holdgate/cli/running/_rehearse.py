@@ -28,7 +28,7 @@ from holdgate.process._bash import Shell, users_shell
 from holdgate.process._terminal import Terminal
 from holdgate.rehearsal import _driver
 from holdgate.rehearsal._driver import why_no_rehearsal
-from holdgate.rehearsal._outcome import Rehearsal
+from holdgate.rehearsal._outcome import SECRET_FILES, Rehearsal
 from holdgate.runtime._gate import Gate
 from holdgate.runtime._inputs import person
 
@@ -119,13 +119,13 @@ def _show_dry_run(rehearsal: Rehearsal, changes: StoredChanges, decision: Decisi
     report, cwd = rehearsal.report, os.path.realpath(rehearsal.cwd)
     if format is Format.JSON:
         result = {"status": Status.SKIPPED, "output": report.output, "error": report.error, "audit": dict(report.audit)}
-        found = {"decision": decision.to_dict(), "files": _files(changes), "diff": changes.patch(cwd)}
+        found = {"decision": decision.to_dict(), "files": _files(changes), "diff": changes.patch(cwd, SECRET_FILES)}
         emit({"result": result, **found})
         return
     _show_changes(rehearsal, changes)
     if changes.entries:
         say()
-        show_diff(changes.patch(cwd))
+        show_diff(changes.patch(cwd, SECRET_FILES))
         say()
         would = "be refused" if decision.verdict is Verdict.DENY else "wait for your approval"
         if decision.verdict is not Verdict.APPLY:
@@ -140,7 +140,7 @@ def _ask(gate: Gate, held: Result, rehearsal: Rehearsal, by: str | None) -> Resu
     assert held.proposal_id
     assert rehearsal.changes
     say()
-    show_diff(rehearsal.changes.short_patch(os.path.realpath(rehearsal.cwd), rehearsal.leading))
+    show_diff(rehearsal.changes.short_patch(os.path.realpath(rehearsal.cwd), rehearsal.leading, SECRET_FILES))
     say(Styled(f"Nothing is kept yet: {held.reason}.", "yellow"))
     if typer.confirm("Keep these changes?"):
         return gate.approve(held.proposal_id, by=by)

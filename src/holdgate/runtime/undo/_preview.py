@@ -1,9 +1,11 @@
 """Works out what an undo would do to files, what would stay, and what stands in its way. It changes nothing."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 
+from holdgate.changes._diff import Hidden
 from holdgate.changes._model import shown_path, within, working_folder
 from holdgate.changes._net import NetChanges
 from holdgate.changes._store import StoredChanges
@@ -19,6 +21,8 @@ from holdgate.runtime.undo._choice import Choice, choose, gateway_changes
 from holdgate.runtime.undo._listing import plan_listing
 from holdgate.runtime.undo._others import claimed_paths
 from holdgate.runtime.undo._turns import projects_of, turn_of
+
+_PLURAL_VERBS = {"has": "have", "is": "are", "needs": "need", "shows": "show"}
 
 
 class Preview:
@@ -97,6 +101,10 @@ class Preview:
         if uncertain := [shown_path(path, self.project) for path in self.plan.uncertain]:
             why = "nobody knows when the command ended, so someone else may have made these changes"
             notes.append(f"uncertain: {listing(uncertain, 5)}; {why}")
+        if self.plan.on_remotes:
+            notes.append(f"the commits stay on {listing(self.plan.on_remotes, 3)}, so a pull brings them back")
+        if self.plan.steps and not (notes or self.files):
+            notes.append("the files were as before already, so none is touched")
         if outward := [name_of(call.record) for call in self.found if call.record.request.get("may_reach_out")]:
             notes.append(f"whatever {listing(outward, 3)} did on the network or in a service stays")
         if not self._only:
@@ -165,10 +173,10 @@ def files_of(plan: UndoPlan) -> list[tuple[str, str]]:
 
 def net_patch(net: NetChanges | UndoPlan, calls: Sequence[Record], cwd: str) -> str:
     """A diff that shows no confidential file, and no secret argument of the calls."""
-    tests: list[Callable[[str], bool]] = list({record.project: hidden_from(record) for record in calls}.values())
-    patch = net.patch(cwd, hidden=lambda path: any(is_hidden(path) for is_hidden in tests))
-    for record in calls:
-        patch = record.scrub(patch)
+    hidden = {record.project: hidden_from(record) for record in calls}.values()
+    patch = net.patch(cwd, Hidden(lambda path: any(each.covers(path) for each in hidden)))
+    for scrub in (*(each.mask for each in hidden), *(record.scrub for record in calls)):
+        patch = scrub(patch)
     return patch
 
 
@@ -189,7 +197,13 @@ def staying(reasons: Mapping[str, str], project: str) -> list[str]:
 
 
 def sentences(reasons: Mapping[str, str], project: str) -> list[str]:
-    return [f"{names} {why}" for names, why in _by_reason(reasons, project)]
+    several = Counter(reasons.values())
+    return [f"{names} {_plural(why) if several[why] > 1 else why}" for names, why in _by_reason(reasons, project)]
+
+
+def _plural(predicate: str) -> str:
+    verb, _, rest = predicate.partition(" ")
+    return f"{_PLURAL_VERBS.get(verb, verb)} {rest}"
 
 
 def _by_reason(reasons: Mapping[str, str], project: str) -> list[tuple[str, str]]:
