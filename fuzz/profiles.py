@@ -15,7 +15,7 @@ with atheris.instrument_imports(include=["holdgate.intent"]):
 _ask._look_up = lambda profile, name, cwd: "1"  # Even a dry run would start the profile's program.
 warnings.simplefilter("ignore")  # Of odd regular expressions.
 
-PAGE = (Path(__file__).parent.parent / "docs" / "profiles.md").read_text("utf-8")
+PAGE = (Path(__file__).parent.parent / "docs" / "plain-language.md").read_text("utf-8")
 TAR = re.findall(r'(?s)```toml title="tar.toml"\n(.*?)```', PAGE)[0]
 EVERY_KEY = """name = "x"
 program = "x"

@@ -1,4 +1,4 @@
-"""The loop against a real model, which need not be a good one. docs/agent-loop.md says how to serve one."""
+"""The loop against a real model, which need not be a good one. CONTRIBUTING.md says how to serve one."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The keys of a profile. docs/profiles.md says what each one means."""
+"""The keys of a profile. docs/plain-language.md says what each one means."""
 
 from holdgate.config._shape import Shape
 from holdgate.core._tiers import Tier

@@ -1,4 +1,4 @@
-"""How much a ledger takes. docs/ledger.md states these numbers."""
+"""How much a ledger takes. docs/operating.md states these numbers."""
 
 from typing import Any
 
