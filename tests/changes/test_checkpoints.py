@@ -13,7 +13,7 @@ import pytest
 from holdgate.changes import _checkpoint, _copies, _snapshot
 from holdgate.changes._checkpoint import begin_checkpoint, find_checkpoint, warm
 from holdgate.changes._edits import edit_file, fold_later_change
-from holdgate.changes._model import ChangesError
+from holdgate.changes._model import ChangesError, Moved
 from holdgate.changes._store import load
 from holdgate.changes._store_folder import store_folder, used
 from holdgate.changes._undo import undo
@@ -94,14 +94,20 @@ def test_the_ledger_and_the_store_are_no_part_of_a_project(project, monkeypatch)
 @pytest.mark.parametrize("mark", ["node_modules/x", "env/pyvenv.cfg", "target/CACHEDIR.TAG"])
 def test_a_folder_that_a_tool_can_rebuild_is_covered_only_if_it_is_named_or_installed_to(project, mark):
     folder = os.path.dirname(mark)
-    sh(f"mkdir -p {folder}/p; touch {mark}; echo 1 >{folder}/p/f", project)
+    sh(f"mkdir -p {folder}/lib; touch {mark}; echo 1 >{folder}/lib/f", project)
     before = tree(project)
     for options in ({"installs": True}, {"removed": [folder]}, {"named": ["."]}):
-        undo([checkpointed(f"echo list >>{mark}; rm -r {folder}/p", project, **options)])
+        undo([checkpointed(f"echo list >>{mark}; rm -r {folder}/lib", project, **options)])
         assert tree(project) == before
     assert names(begin_checkpoint([str(project)]).missing()) == [folder]
     changes = checkpointed(f"rm -r {folder}", project)
     assert (changes.paths, names(changes.left), changes.missed) == ([], [folder], True)
+
+
+def test_sources_beside_a_virtual_environment_are_covered(project):
+    sh("cd src; mkdir -p lib/python3/site-packages; touch pyvenv.cfg", project)
+    assert names(begin_checkpoint([str(project)]).missing()) == ["src/lib/python3/site-packages"]
+    assert names(checkpointed("echo x >src/b.txt", project).paths) == ["src/b.txt"]
 
 
 def test_a_new_folder_that_a_tool_can_rebuild_is_not_said_to_be_removed(project):
@@ -122,11 +128,12 @@ def test_a_large_file_survives_removal_and_if_it_is_named_a_write_in_place(proje
 
 
 @pytest.mark.slow
-def test_gzip_which_refuses_a_file_with_two_names_works_on_a_large_one(project):
+@pytest.mark.parametrize("removed", [["big"], []])
+def test_gzip_which_refuses_a_file_with_two_names_works_on_a_large_one(project, removed):
     sh("seq 3000000 >big", project)
     before = tree(project)
     checkpointed("true", project)
-    undo([checkpointed("gzip -1 big", project, removed=["big"])])
+    undo([checkpointed("gzip -1 big", project, removed=removed)])
     assert (tree(project), os.stat("big").st_nlink) == (before, 1)
 
 
@@ -136,9 +143,21 @@ def test_what_is_not_held_of_a_large_file_is_said_before_and_after(project, monk
     monkeypatch.setattr("holdgate.changes._trees._cloned", lambda *_: False)
     point = begin_checkpoint([str(project)])
     assert "not if it is overwritten" in point.missing()[str(project / "big")]
-    sh("echo x >big", project)
+    sh("echo x >>big", project)
     changes = point.finish()
     assert (changes.paths, changes.missed, "big: it is larger than 16 MiB" in changes.caveat) == ([], True, True)
+
+
+@pytest.mark.slow
+def test_one_spare_copy_of_a_large_file_outlasts_its_truncation(project, monkeypatch):
+    monkeypatch.setattr("holdgate.changes._trees._cloned", lambda *_: False)
+    sh(f"{LARGE} >big", project)
+    for _ in range(3):
+        checkpointed("echo x >>big", project)
+    assert store_size() < 18_000_000
+    before = tree(project)
+    undo([checkpointed("echo x >big", project)])
+    assert tree(project) == before
 
 
 @pytest.mark.slow
@@ -150,6 +169,7 @@ def test_what_was_made_from_an_original_that_is_not_held_stays(project, monkeypa
     with monkeypatch.context() as patch:
         patch.setattr("holdgate.changes._trees._cloned", lambda *_: False)
         patch.setattr(os, "link", refuse)
+        patch.setenv("HOLDGATE_UNDO_MB", "50")
         changes = checkpointed("head -c 9 big >part; rm big a.txt", project)
     undo([changes])
     assert (os.path.exists("part"), os.path.exists("a.txt"), names(changes.left)) == (True, True, ["big", "part"])
@@ -168,6 +188,17 @@ def test_the_store_does_not_grow_each_time_that_a_server_writes_to_a_file(projec
             assert "server.db" in names(point.missing())
             assert names(point.finish().left) == ["server.db"]
     assert (store_size() - start < 500_000, used() < 1_700_000) == (True, True)
+
+
+def test_what_one_call_left_and_a_later_one_changed_is_still_checked(project):
+    point = begin_checkpoint([str(project)])
+    sh("echo early >a.txt", project)
+    started = tick()
+    sh("touch new", project)
+    calls = [point.finish(started=started), checkpointed("echo second >a.txt", project)]
+    sh("echo mine >a.txt", project)
+    with pytest.raises(Moved, match=r"a\.txt has changed"):
+        undo(calls)
 
 
 def test_what_changed_before_the_start_or_after_the_end_is_left(project):

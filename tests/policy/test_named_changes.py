@@ -20,6 +20,8 @@ def named(command):
         ("mkdir -p ~/new/deep", ["~/new"]),
         ("sed -i s/a/b/ link", ["link", "~/notes/a.txt"]),
         ("rm link", ["link"]),
+        ("git worktree add -b side ~/side main", ["~/side"]),
+        ("git -C src worktree remove --force ../../old", ["../old"]),
         ("ln -s ~/notes second", ["second"]),
         ('rm "$1"; cat ~/notes/a.txt', []),
     ],

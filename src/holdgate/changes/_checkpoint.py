@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
-from holdgate.changes._copies import LARGE, PATIENCE, Copies
+from holdgate.changes._copies import LARGE, PATIENCE, Copies, is_spare
 from holdgate.changes._eviction import make_room
 from holdgate.changes._file_state import being_written
 from holdgate.changes._git import git_folders_of, work_tree_of
@@ -54,7 +54,7 @@ class Checkpoint(NamedTuple):
         missing: dict[str, str] = {}
         sizes: dict[str, int] = {}
         for top in _outermost(asked):
-            if not (top in scope.files or any(within(top, root) for root in (*scope.folders, *scope.outside))):
+            if not (top in scope.files or any(within(top, root) for root in scope.trees)):
                 missing[top] = "it lies outside the project"
             missing |= {p: why for p, why in before.skipped.items() if within(p, top) or within(top, p)}
             own = (path for path in scope.skip if within(path, top) or within(top, path))
@@ -63,10 +63,11 @@ class Checkpoint(NamedTuple):
                 if not stat.S_ISREG(facts[0]):
                     continue
                 place, is_copy = copies.find(path, facts)
+                is_whole = is_copy and (scope.names(path) or not is_spare(place))
                 cause = f"it is larger than {LARGE >> 20} MiB" if facts[1] > LARGE else "it could not be copied"
                 if not place:
                     missing[path] = cause
-                elif is_copy or _only_removed(path, scope) or before.kinds.get(os.path.dirname(path)) == OBJECTS:
+                elif is_whole or _only_removed(path, scope) or before.kinds.get(os.path.dirname(path)) == OBJECTS:
                     sizes[path] = facts[1]
                 else:
                     missing[path] = f"{cause}, so it comes back if it is removed, but not if it is overwritten"
@@ -198,7 +199,7 @@ def _outermost(paths: Iterable[str]) -> list[str]:
 
 
 def _only_removed(path: str, scope: Scope) -> bool:
-    return any(within(path, each) for each in scope.removed) and not any(within(path, each) for each in scope.named)
+    return any(within(path, each) for each in scope.removed) and not scope.names(path)
 
 
 def _real_parent(path: str) -> str:

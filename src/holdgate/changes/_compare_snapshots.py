@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypedDict
 
-from holdgate.changes._copies import LARGE, Copies
+from holdgate.changes._copies import LARGE, Copies, is_spare
 from holdgate.changes._eviction import let_go, make_room
 from holdgate.changes._file_state import (
     HAS_LEASES,
@@ -159,7 +159,10 @@ class _Comparison:
             held, is_copy = self._copies.find(path, old)
             if not is_copy and _only_relinked(old, new):
                 return
-            if (was := self._old_state(path, old, held, exact=not (is_copy or is_object))) is None:
+            # To store a database anew for each call in which it grows would soon fill the store.
+            has_grown = new is not None and old[2] == new[2] and old[1] <= new[1] and old[3] != new[3]
+            was = self._old_state(path, old, held, exact=not (is_copy or is_object))
+            if was is None or (has_grown and is_spare(held) and not self.scope.names(path)):
                 how = "overwritten" if held else "changed"
                 cause = f"it is larger than {LARGE >> 20} MiB" if old[1] > LARGE else "no copy of it was made"
                 self._lose(path, f"{cause}, and it was {how if new else 'removed'}")
@@ -218,7 +221,7 @@ class _Ownership:
 
     def of_others(self) -> dict[str, str]:
         """Each of those paths, with the reason."""
-        foreign = self._found.git.foreign(self._found.scope.folders)
+        foreign = self._found.git.foreign(self._found.scope.trees)
         reasons = {entry.path: foreign(entry.path) or self._reason(entry) for entry in self._found.entries}
         return {path: why for path, why in reasons.items() if why}
 
@@ -227,7 +230,7 @@ class _Ownership:
         reasons = {entry.path: why for entry in refs if (why := self._whose(entry))}
         if self._known.get("maybe_declined"):
             reasons |= {entry.path: _MAYBE_DECLINED for entry in refs if entry.after}
-        return reasons | self._found.git.of_other_work_trees(refs, self._found.scope.folders)
+        return reasons | self._found.git.of_other_work_trees(refs, self._found.scope.trees)
 
     def after_others(self, entry: PathChange) -> tuple[State, bytes] | None:
         """What another call had made of a file before this one changed it further, if that is known."""

@@ -2,12 +2,13 @@
 
     an ordinary file        a copy, which later checkpoints share for as long as the file's facts stay the same
     one of git's objects    a hard link, shared likewise
-    a large file            a clone, or a copy if the command names it, or else a hard link
+    a large file            a clone; or a spare copy, shared likewise; or a copy if the command names it; or a hard link
     in a rebuildable folder a hard link
 
 A copy is named after its file's path and facts, so finding it takes no index, and several processes can fill the
 store at once. A hard link outlasts its file's removal or replacement, but not a write in place. Except for
-git's objects, it goes with its checkpoint, since programs such as gzip refuse a file that has another name.
+git's objects, it goes with its checkpoint, since programs such as gzip refuse a file that has another name. That is
+also why large files get spare copies, as far as time and room allow.
 """
 
 import errno
@@ -18,6 +19,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from zlib import crc32
 
+from holdgate.changes._file_state import being_written, status_of
 from holdgate.changes._model import ChangesError
 from holdgate.changes._snapshot import (
     OBJECTS,
@@ -39,10 +41,12 @@ from holdgate.changes._store_folder import (
     DAY,
     PROTECTED_DAYS,
     SIZE_VARIABLE,
+    bound,
     checkpoint_file,
     make_folder,
     names_in,
     read_json,
+    room,
     set_used,
     store_folder,
     used,
@@ -56,6 +60,7 @@ MOST_BYTES, MOST_LARGE_BYTES = 8 << 30, 2 << 30
 PATIENCE = 4.0
 """Seconds for which a command waits while files are copied. The rest are hard-linked, and copied the next time."""
 
+_SPARES, _BYTES_A_SECOND = "large", 200 << 20
 _WORTH_DROPPING = 64 << 10
 _HOUR, _TOO_MUCH_LASTS = 3600, 600
 _FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -151,7 +156,11 @@ class Copies:
             return True
         if facts[1] > LARGE:
             own = self._own_place(copy)
-            if not self._hold_large(path, own, copy=written) and not _link(path, self._own_place(link)) and removed:
+            if self._hold_large(path, own, copy=written):
+                return False
+            if not (kind or removed) and self._has_spare(path, facts, place(copy)):
+                return True
+            if not _link(path, self._own_place(link)) and removed:
                 self._hold_large(path, own, copy=True)
             return False
         if kind == REBUILDABLE and not written and _link(path, place(link)):
@@ -172,6 +181,16 @@ class Copies:
                 return copy_file(path, target)
         return False
 
+    def _has_spare(self, path: str, facts: Facts, target: str) -> bool:
+        """Copy a large file for later checkpoints too. All such copies take at most a quarter of the store."""
+        if os.path.lexists(target):
+            return True
+        spares = (status_of(f"{self._shared}/{_SPARES}/{name}") for name in names_in(f"copies/{_SPARES}"))
+        total = facts[1] + sum(status.st_size for status in spares if status)
+        has_room = total <= min(MOST_LARGE_BYTES, (bound(SIZE_VARIABLE) << 20) // 4, room()) and disk_has(total)
+        has_time = time.monotonic() + facts[1] / _BYTES_A_SECOND < self._until
+        return has_room and has_time and not being_written([path]) and self._copy(path, facts, target)
+
     def _copy(self, path: str, facts: Facts, target: str) -> bool:
         draft = f"{target}.{self._id}" if stat.S_ISREG(facts[0]) else target
         if _made(draft, lambda: copy_one(path, draft, facts[0])):
@@ -186,7 +205,7 @@ class Copies:
 
     def _drop_superseded(self, changed: list[tuple[str, Facts | None, Facts | None]]) -> None:
         """Remove the old copies of files that were rewritten, so that a busy log does not fill the store."""
-        stale = [(path, old) for path, old, new in changed if old and new and _WORTH_DROPPING < old[1] <= LARGE]
+        stale = [(path, old) for path, old, new in changed if old and old[1] > (_WORTH_DROPPING if new else LARGE)]
         points = [snapshot for _, snapshot in _snapshots_in("points")] if stale else []
         for path, facts in stale:
             if all(point.facts(path) != facts for point in points):
@@ -231,7 +250,13 @@ def _names(path: str, facts: Facts) -> tuple[str, str]:
     """The names of a file's copy and of its hard link."""
     key = f"{crc32(os.fsencode(path)):08x}"
     stem = f"{key[0]}/{key[1:]}-{facts[2]:x}"
-    return f"{stem}-{facts[1]:x}-{facts[3]:x}-{facts[4]:x}", f"{stem}-link"
+    copy = f"{_SPARES}/{key}-{facts[2]:x}" if facts[1] > LARGE else stem
+    return f"{copy}-{facts[1]:x}-{facts[3]:x}-{facts[4]:x}", f"{stem}-link"
+
+
+def is_spare(place: str) -> bool:
+    """Whether a file is held by a spare copy."""
+    return os.path.basename(os.path.dirname(place)) == _SPARES
 
 
 def _link(path: str, target: str) -> bool:

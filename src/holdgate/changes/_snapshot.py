@@ -24,7 +24,7 @@ UNREADABLE = "it may not be read"
 
 _SECOND = 1_000_000_000
 _CLOCK_REALTIME_COARSE = 5
-_MARKS_OF_REBUILDABLE = ("pyvenv.cfg", "CACHEDIR.TAG")
+_OF_A_VENV = frozenset("pyvenv.cfg bin include lib lib64 share etc man .gitignore .DS_Store".split())
 _ROOTS = ""
 """The listing that has the paths at which a snapshot starts."""
 _WITHOUT_REFERENCES = 2
@@ -54,6 +54,15 @@ class Scope(NamedTuple):
     removed: Sequence[str]
     installs: bool
     skip: Sequence[str]
+
+    @property
+    def trees(self) -> list[str]:
+        """All that is looked into."""
+        return [*self.folders, *self.outside]
+
+    def names(self, path: str) -> bool:
+        """Whether the command says that it may write a file in place."""
+        return any(within(path, each) for each in self.named)
 
     def wants(self, folder: str) -> bool:
         """Whether a folder that a tool can rebuild is covered."""
@@ -96,7 +105,7 @@ def look(scope: Scope, earlier: Snapshot, *, alike: bool = False) -> Snapshot:
     for path in (*scope.files, *scope.folders, *scope.outside):
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             roots[path] = _facts(os.lstat(path))
-    for path in (*scope.folders, *scope.outside):
+    for path in scope.trees:
         if path not in roots or not stat.S_ISDIR(roots[path][0]):
             continue
         if alike and path in earlier.skipped:
@@ -215,7 +224,11 @@ class _Walk:
 
 
 def is_rebuildable(folder: str, names: list[str]) -> bool:
-    return folder.endswith("/node_modules") or any(mark in names for mark in _MARKS_OF_REBUILDABLE)
+    """`python -m venv .` makes a virtual environment among sources, and then only its packages can be rebuilt."""
+    if folder.endswith("/site-packages"):
+        return os.path.exists(f"{folder}/../../../pyvenv.cfg")
+    is_venv = "pyvenv.cfg" in names and _OF_A_VENV.issuperset(names)
+    return is_venv or folder.endswith("/node_modules") or "CACHEDIR.TAG" in names
 
 
 def _facts(status: os.stat_result) -> Facts:

@@ -63,7 +63,6 @@ class UndoPlan(Changes):
             leave: Paths that are someone else's work, each with the reason.
         """
         self.several, self.only, self._force, self._leave = several, only, force, leave or {}
-        self.left = {path: why for each in several for path, why in each.left.items() if self.is_chosen(path)}
         self.conflicts: dict[str, str] = {}
         self.refs: list[PathChange] = []
         self.git_folders = {folder for each in several for folder in each.git_folders}
@@ -72,6 +71,9 @@ class UndoPlan(Changes):
         self._real_folders = {"/": True}
         self._all = steps_by_path(several, lambda each: each.undoable(again=bool(only), spared=bool(only) and force))
         self.steps = {path: steps for path, steps in self._all.items() if self.is_chosen(path)}
+        # What one call has left to someone else may be another call's own.
+        own = {*self.steps, *(entry.path for each in several for entry in each.undoable_refs())}
+        self.left = {p: why for each in several for p, why in each.left.items() if self.is_chosen(p) and p not in own}
         spellings = Counter(map(folded, self._all))
         self._respelt = {path for path in self._all if spellings[folded(path)] > 1}
         with plain_errors("look at the files"):

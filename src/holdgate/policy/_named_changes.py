@@ -37,7 +37,7 @@ def named_changes(text: str, cwd: str, programs: Mapping[str, ProgramSpec] | Non
     for command in commands:
         if command.tier is not Tier.READ_ONLY:
             folders += [os.path.realpath(folder) for folder in finder.folders(command.moves) if folder]
-        for access in command.accesses:
+        for access in (*command.accesses, *_work_trees(command)):
             if access.use in WRITES and not access.linked:
                 changed = removed if _removes(command, access) else written
                 changed += [found for path in finder.named(access) for found in _changed(command, access, path)]
@@ -50,6 +50,19 @@ def named_changes(text: str, cwd: str, programs: Mapping[str, ProgramSpec] | Non
         any(command.installs for command in commands),
         [folder for folder in dict.fromkeys(folders) if os.path.isdir(folder)],
     )
+
+
+def _work_trees(command: Invocation) -> list[FileAccess]:
+    """The folders that `git worktree` makes, moves or removes."""
+    words = list(command.words or ()) if command.program == "git" else []
+    values = [word.value for word in words]
+    start = values.index("worktree") + 2 if "worktree" in values[:-1] else 0
+    if not start or values[start - 1] not in ("add", "move", "remove"):
+        return []
+    after = zip(values[start - 1 :], words[start:], strict=False)
+    operands = [word for last, word in after if last not in ("-b", "-B", "--reason") and word.shape[:1] != "-"]
+    folders = operands[: 2 if values[start - 1] == "move" else 1]
+    return [FileAccess(word, "tree", command.git_at or command.moves) for word in folders]
 
 
 def _removes(command: Invocation, access: FileAccess) -> bool:
