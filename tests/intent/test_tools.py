@@ -1,4 +1,5 @@
 import re
+import subprocess
 
 import pytest
 
@@ -20,6 +21,16 @@ def test_a_model_reads_a_repository_through_the_gate(repo):
     result = Gate(profile_tools("git")).execute("git_log", {"author": "Bob", "count": "1", "oneline": True}, cwd=repo)
     assert (result.status, result.output) == ("applied", "6885d08 hotfix: raise timeout (PROJ-142)\n")
     assert result.audit["argv"][0] == "log"
+
+
+def test_a_model_is_shown_no_value_of_a_secret_file_nor_a_remotes_password(own_repo):
+    (own_repo / ".env").write_text("API_TOKEN=s3cr3t-of-the-shop\n")
+    subprocess.run(["git", "add", "--force", ".env"], cwd=own_repo, check=True)
+    subprocess.run(["git", "remote", "add", "fork", "https://ann:hunter22@example.test/a"], cwd=own_repo, check=True)
+    gate = Gate(profile_tools("git"))
+
+    assert "+API_TOKEN=[secret]" in gate.execute("git_diff", {"staged": True}, cwd=own_repo / "src").output
+    assert "https://ann:[secret]@example.test/a" in gate.execute("git_config_list", {}, cwd=own_repo).output
 
 
 def test_a_command_that_fails_gives_its_stderr(repo):

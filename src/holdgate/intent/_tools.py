@@ -71,8 +71,10 @@ def execute(profile: Profile, argv: list[str], cwd: str | None, timeout: float, 
 
 
 def _handle(profile: Profile, operation: Operation, ctx: Context[Any], call: ToolCall) -> "Report":
+    from holdgate.config._project import project_of
     from holdgate.core._result import Report
     from holdgate.intent._answer import explain
+    from holdgate.policy._files._secret_values import mask_for
 
     argv = command_for(operation, call.args)
     if isinstance(argv, Refusal):
@@ -84,4 +86,5 @@ def _handle(profile: Profile, operation: Operation, ctx: Context[Any], call: Too
         why = explain(profile, operation, end, profile.timeout, parsed=False)
         error = f"{why}\n{end.spawn_error or end.stderr.text}".strip()
     audit = {"argv": argv, "exit_code": end.exit_code, "truncated": bool(end.stdout.cut)}
-    return Report(end.stdout.text + note, error, audit=audit)
+    mask = mask_for([ctx.cwd, project_of(ctx.cwd)])
+    return Report(mask.text(end.stdout.text) + note, mask.within(error), audit=audit)
