@@ -111,6 +111,14 @@ def test_links_lead_somewhere(page):
     assert [(file.name, anchor) for file, anchor in targets if anchor and anchor not in anchors(file)] == []
 
 
+def test_the_pages_that_code_names_exist():
+    files = [file for folder in ("src", "bench", "fuzz") for file in (ROOT / folder).rglob("*.py")]
+    named = {name for file in files for name in re.findall(r"(?<=[ (])docs/[\w-]+\.md", file.read_text("utf-8"))}
+
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.+)", BLOCK.sub("", page.read_text()), re.MULTILINE)
     return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     from holdgate.core.registries._action_sets import ActionSet as ActionSet
     from holdgate.core.registries._action_sets import ToolSet as ToolSet
     from holdgate.core.registries._bind import CachedContract as CachedContract
-    from holdgate.core.registries._bind import ContractSource as ContractSource
     from holdgate.core.registries._bind import Use as Use
     from holdgate.core.registries._bind import bind as bind
     from holdgate.core.registries._plan import Plan as Plan
@@ -49,7 +48,6 @@ if TYPE_CHECKING:
     from holdgate.core.tools._premises import Membership as Membership
     from holdgate.core.tools._premises import Merge as Merge
     from holdgate.core.tools._premises import MultiField as MultiField
-    from holdgate.core.tools._premises import Premise as Premise
     from holdgate.core.tools._premises import ScalarSet as ScalarSet
     from holdgate.core.tools._premises import Terminal as Terminal
     from holdgate.core.tools._tool import Tool as Tool
