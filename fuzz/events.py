@@ -13,6 +13,7 @@ with atheris.instrument_imports(include=["holdgate.hooks"]):
     from holdgate import HoldgateError
     from holdgate.hooks._host import HostAnswer, text
     from holdgate.hooks._hosts import named_host, sender
+    from holdgate.hooks._options import HookOptions
     from holdgate.hooks._ruling import Rules
     from holdgate.hooks._session import AgentSession
 
@@ -30,7 +31,7 @@ def word(raw: dict) -> str | None:
         return None
     event = host.read(raw, moment)
     with closing(AgentSession(event, host.name)) as session:
-        ruling = Rules(session).rule() if moment == "before" else None
+        ruling = Rules(session, HookOptions(["--ask-less"])).rule() if moment == "before" else None
     json.dumps(host.write(raw, moment, HostAnswer(ruling.word, ruling.reason) if ruling else HostAnswer()))
     return ruling and ruling.word
 

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+_BLANKS = " \t\r\n"
+"""Only these may stand between values. A comment may end in other white space, which must stay inside it."""
 _STRING_OR_COMMENT = r'(?s)"(?:\\.|[^"\\])*"|(//[^\n]*|/\*.*?\*/)'
 
 
@@ -40,7 +42,7 @@ class _Editor:
         self.step = indented[1] if indented else "  "
 
     def skip(self, at: int) -> int:
-        while self.bare[at] in " \t\n,:":
+        while self.bare[at] in _BLANKS + ",:":
             at += 1
         return at
 
@@ -65,9 +67,9 @@ class _Editor:
                 text = _joined(text, gap + self.text[member.start : member.value_start] + value + "," * bool(left))
             else:
                 comments = filter(None, re.findall(_STRING_OR_COMMENT, self.text[member.start : member.end]))
-                text = _joined(text, "\n".join([gap.rstrip(), *comments]))
+                text = _joined(text, "\n".join([gap.rstrip(_BLANKS), *comments]))
         tail = self.text[members[-1].end if members else start + 1 : end - 1]
-        text, closing = _joined(text, tail.rstrip()), tail[len(tail.rstrip()) :]
+        text, closing = _joined(text, tail.rstrip(_BLANKS)), tail[len(tail.rstrip(_BLANKS)) :]
         in_one_line = bool(members) and "\n" not in self.text[start:end]
         indent = self._indent(members[-1].start) if members else self._indent(start) + self.step
         for key, value in added:
@@ -97,7 +99,7 @@ class _Editor:
 
     def _indent(self, at: int) -> str:
         line = self.text[self.text.rfind("\n", 0, at) + 1 : at]
-        return line[: len(line) - len(line.lstrip())]
+        return line[: len(line) - len(line.lstrip(" \t"))]
 
     def _written(self, value: Any, indent: str | None = None) -> str:
         text = json.dumps(value, indent=None if indent is None else self.step, ensure_ascii=False)
@@ -119,5 +121,5 @@ def _paired(members: list[_Member], new: Any) -> tuple[dict[int, Any], list[tupl
 
 def _joined(text: str, more: str) -> str:
     """The two texts, with a line break between them where a comment would swallow the second."""
-    swallowed = more.partition("\n")[0].strip() and without_comments(text + "x")[-1] == " "
+    swallowed = more.partition("\n")[0].strip(_BLANKS) and without_comments(text + "x")[-1] == " "
     return text + "\n" * bool(swallowed) + more
