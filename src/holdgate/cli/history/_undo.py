@@ -112,7 +112,7 @@ def redo(
     for url in [ledger] if ledger or settings.ledger else [None, *own_ledger_files(settings.folder)]:
         with approvals_from(settings, url) as approvals, progress("Redoing") as hear, suppress(UnknownId):
             storage = storage_of(approvals)
-            if chosen := id or next((each.id for each in _redo.undos_of(storage, folder)), None):
+            if chosen := id or next((each.id for each in _redo.undos_of(storage, folder, force=force)), None):
                 redone = _redo.redo(storage, chosen, by, force=force, dry_run=dry_run, progress=hear)
                 turn = turn_of(storage.ledger, redone.id)
                 break

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from holdgate.changes._journal import Progress
-from holdgate.changes._model import ChangesError, Moved
+from holdgate.changes._model import ChangesError, Moved, is_by_product
 from holdgate.changes._store import load, stands
 from holdgate.changes._undo import undo as undo_files
 from holdgate.changes._undo_plan import UndoPlan
@@ -32,11 +32,11 @@ from holdgate.runtime.undo._turns import projects_at, projects_of
 from holdgate.runtime.undo._undone import Undone
 
 
-def undos_of(storage: Storage, project: str) -> list[PastUndo]:
+def undos_of(storage: Storage, project: str, *, force: bool = False) -> list[PastUndo]:
     """The undos that can be taken back, of the project that this folder is in. The latest comes first."""
     catch_up(storage.ledger, projects := projects_at(project))
     found = {undo.id: undo for each in projects for undo in history(storage.ledger, each)}
-    undos = [undo for undo in found.values() if not undo.is_redo and stands(undo.id)]
+    undos = [undo for undo in found.values() if not undo.is_redo and _can_take_back(undo.id, force)]
     return undos if len(projects) == 1 else sorted(undos, key=lambda undo: -undo.seq)
 
 
@@ -53,10 +53,12 @@ def redo(
 
     Given the id of a redo, it takes that back, which is how the versions return that a forced one has replaced.
     """
-    ledger, undo = storage.ledger, _find(storage, (id.undo_id if isinstance(id, Undone) else None) or run_id_of(id))
+    named = (id.undo_id if isinstance(id, Undone) else None) or run_id_of(id)
+    ledger, undo = storage.ledger, _find(storage, named, force)
     calls = [record for record in map(ledger.get, undo.calls) if record]
     project = named_from(calls)
-    plan = UndoPlan([changes := load(undo.id)], force=force)
+    changes, only = load(undo.id), () if stands(undo.id) else _left_by_a_redo(undo.id)
+    plan = UndoPlan([changes], only=only, force=force)
     redone = Undone(undo.run_ids[0], ())
     claims = {} if force else changed_since(storage, undo.seq, changes.paths)
     redone.obstacles = sentences(with_claims(plan, claims), project)
@@ -65,10 +67,10 @@ def redo(
     if dry_run:
         redone.diff = net_patch(plan, calls, project)
     elif not redone.obstacles:
-        displaced = displaced_by([changes]) if force else ()
+        displaced = displaced_by([changes], only) if force else ()
         past = announce(ledger, calls, person(by), is_redo=not undo.is_redo)
         try:
-            left = undo_files([changes], force=force, id=past.id, progress=progress).left
+            left = undo_files([changes], only=only, force=force, id=past.id, progress=progress).left
         except ChangesError as error:
             status, why = Status.STALE if isinstance(error, Moved) else Status.FAILED, str(error)
         else:
@@ -79,18 +81,33 @@ def redo(
     if status in (Status.APPLIED, Status.APPROVED):
         left = {path: why for path, why in left.items() if path not in changes.left}  # The undo never moved those.
         redone.files, redone.listing, redone.stays = files_of(plan), plan_listing(plan, project), staying(left, project)
+        if redone.undo_id and _left_by_a_redo(undo.id):
+            redone.stays.append(f"`holdgate redo --force {undo.id}` brings back the versions that the undo displaced")
     return redone
 
 
-def _find(storage: Storage, id: str) -> PastUndo:
+def _can_take_back(id: str, force: bool) -> bool:
+    return stands(id) or (force and bool(_left_by_a_redo(id)))
+
+
+def _left_by_a_redo(id: str) -> list[str]:
+    """The files whose displaced versions an undo still holds, since they had changed when the rest was redone."""
+    try:
+        entries = [entry for _, entry in load(id).undoable(again=True)]
+    except ChangesError:
+        return []
+    return [entry.path for entry in entries if entry.before and not (entry.has_folder or is_by_product(entry.path))]
+
+
+def _find(storage: Storage, id: str, force: bool) -> PastUndo:
     ledger = storage.ledger
     if is_id(id) and (undo := past_undo(ledger, id)):
-        if not stands(confirm(ledger, undo).id):
+        if not _can_take_back(confirm(ledger, undo).id, force):
             raise ProposalError(f"{id} has been taken back already, or what it displaced is no longer stored")
         return undo
     run_id, call_id = find_run_or_call(storage, id)
     projects = dict.fromkeys(project for record in ledger.find(run_id=run_id) for project in projects_of(record)[:1])
-    for undo in (undo for project in projects for undo in undos_of(storage, project)):
+    for undo in (undo for project in projects for undo in undos_of(storage, project, force=force)):
         if call_id in undo.calls if call_id else run_id in undo.run_ids:
             return undo
     raise ProposalError(f"no undo of the files of {id} can be taken back; only a new run repeats a tool's call")
