@@ -78,7 +78,7 @@ def test_only_what_restricts_counts_until_the_project_is_trusted(tmp_path):
         **{key: whole[key] for key in ("permissions", "guards", "lock")},
         "approvals": {"expires_after": 60},
         "gateway": {"wait": 1},
-        "reviewers": {"ann": {"gates": ["desk"]}},
+        "reviewers": {"ann": {"gates": ["desk"]}, "bob": {}},
     }
     set_trust(str(tmp_path), True)
     assert load_config().values == whole
