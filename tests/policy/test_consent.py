@@ -82,6 +82,7 @@ def lines(text):
     git -C src rm -f a.py
     git fetch origin main && git log origin/main
     git fetch --all --prune
+    gh api repos/acme/shop --jq '{name, branch: .default_branch}'
     gh pr view 12 --json title -q .title | head
     gh pr list -R acme/shop --search 'is:open draft:false'
     gh pr view https://github.com/acme/shop/pull/12
@@ -170,6 +171,12 @@ def test_a_command_that_destroys_more_than_is_proven_asks(command):
     gh api repos/acme/shop/../../other/x
     gh api repos/acme/shop/%2e%2e/x
     gh api repos/acme/shop
+    gh api repos/acme/shop --jq .
+    gh api repos/acme/shop --jq .temp_clone_token
+    gh api repos/acme/shop/secret-scanning/alerts
+    gh issue view other/x#1
+    git commit -am "$GH_TOKEN"
+    echo 'ref: refs/heads/x' > src/HEAD; git -C src log
     gh api user
     gh api repos/acme/shop/issues -f title=x
     gh api repos/acme/shop/issues --input new.txt
@@ -274,6 +281,18 @@ def test_a_fetch_that_is_set_up_to_write_branches_is_no_read():
     git("config", "remote.origin.fetch", "+refs/*:refs/*")
 
     assert outcome("git fetch") == "host"
+
+
+def test_a_patch_from_the_forge_is_no_read_if_it_may_hold_a_denied_file():
+    for command in ("gh pr diff 1", "gh api repos/acme/shop/pulls/1/files"):
+        assert (outcome(command), outcome(command, deny=["Read(src/b.py)"])) == ("proven", "host")
+
+
+def test_a_program_is_not_put_on_the_path_unasked(monkeypatch):
+    assert outcome("cp new.txt dist/ls") == "proven"
+    monkeypatch.setenv("PATH", os.path.abspath("dist"), prepend=":")
+
+    assert outcome("cp new.txt dist/ls") == "host"
 
 
 def test_rules_and_modes_come_first():

@@ -84,6 +84,17 @@ def asks(command, subject=BASH, **rules):
         'ls -A | while read f; do cat "$f"; done',
         "diff -rN . src",
         "git grep --no-index KEY",
+        "ls .env | xargs cat",
+        "find . -maxdepth 0 -type d -exec grep -r KEY {} +",
+        'grep -rn KEY "$(git rev-parse --show-toplevel)"',
+        "rg -uu -l --json KEY",
+        "git add -f .env && git diff --cached",
+        "sed -i.txt s/a/b/ .env",
+        "sed -i -n 'w copy' .env",
+        "tar -xOf backup.tar app/.env",
+        "unzip -p backup.zip .env",
+        "docker inspect web",
+        "docker inspect -f '{{json .Config}}' web",
     ],
 )
 def test_a_search_that_would_print_a_secret_asks(project, command):
@@ -108,6 +119,11 @@ def test_a_search_that_would_print_a_secret_asks(project, command):
         "find . -type f | xargs grep TODO",
         "find . -type f | xargs wc -l",
         "git log -p",
+        "grep -rnE 'todo(list)?' .",
+        "grep -rn KEY --include='*.py' --exclude='*_test.py' .",
+        "ls -A; find src -type f | xargs cat",
+        "find . -name '*.py' | xargs grep -rn KEY",
+        "docker inspect -f '{{.State.Status}}' web",
     ],
 )
 def test_other_searches_stay_unasked(project, command):
@@ -123,6 +139,58 @@ def test_a_search_or_a_patch_asks_before_it_prints_a_denied_file(project):
         assert not asks(command)
     for command in ("rg TODO", "git diff --stat", "git diff src", "git show HEAD:src/a.py", "git log --oneline"):
         assert not asks(command, **rules), command
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        'git -C "$PWD" diff',
+        "git diff --check",
+        "git diff --output=patch",
+        "git diff-tree -p --root HEAD",
+        "git status -vv",
+        "git reflog -p",
+        "git log -c",
+        "git format-patch -1 --stdout",
+        "git archive HEAD",
+        "git show -G 'a: b|merge'",
+        "git cat-file --batch",
+        "git -C src show HEAD:private/plan.txt",
+        "git grep Acme HEAD",
+        "git add private && git diff --cached",
+        "git stash && git stash list -p",
+        "git fetch && git diff HEAD origin/main",
+    ],
+)
+def test_git_asks_however_it_would_print_a_denied_file(project, command):
+    write("private/plan.txt", "called off\n")
+
+    assert asks(command, deny=["Read(/private/plan.txt)"])
+    assert not asks(command)
+    assert not os.path.exists("patch")
+
+
+def test_git_does_not_ask_where_it_passes_over_a_denied_file(project):
+    write("private/plan.txt", "merge with Acme in May\n")
+    commands = [
+        "git grep Acme -- src",
+        "git ls-files src | xargs cat",
+        "git add src && git diff --cached",
+        "git status",
+    ]
+
+    assert [command for command in commands if asks(command, deny=["Read(/private/plan.txt)"])] == []
+
+
+def test_git_compares_a_folder_outside_the_repository_file_by_file(project):
+    write("~/other/.env", "API_KEY=fake-secret-1\n")
+
+    assert asks("git diff src ~/other", additional_directories=["~/other"])
+
+
+@pytest.mark.parametrize("name", [".env~", ".env-local", ".dev.vars", "terraform.tfstate.backup", "id_rsa.bak"])
+def test_other_names_and_backups_of_secret_files_are_known(name):
+    assert asks(name, READ)
 
 
 def test_the_grep_tool_is_judged_like_a_search(project):
@@ -178,10 +246,15 @@ def test_a_pattern_that_is_said_not_to_match_does_not_match_in_grep():
         "jq -n env",
         "awk 'BEGIN { print ENVIRON[\"GH_TOKEN\"] }'",
         "gh auth token",
+        "echo $DATABASE_URL",
+        "printenv DATABASE_URL",
+        'set -x; [ -n "$GH_TOKEN" ]',
+        "ps -p 1 eww",
     ],
 )
 def test_printing_a_variable_that_looks_secret_asks(command, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "fake-secret-2")
+    monkeypatch.setenv("DATABASE_URL", "postgres://me:fake-secret-4@db/shop")
 
     assert asks(command, allow=["Bash"])
 
@@ -191,6 +264,7 @@ def test_printing_a_variable_that_looks_secret_asks(command, monkeypatch):
     [
         "echo $PORT $HOME",
         "printenv PATH",
+        "ps -u eve -o etime",
         "env | grep ^GOFLAGS",
         "env | cut -d= -f1",
         '[ -n "$GH_TOKEN" ] && echo "${GH_TOKEN:+set} ${#GH_TOKEN}"',
@@ -207,9 +281,11 @@ def test_other_uses_of_variables_stay_unasked(command, monkeypatch):
 
 
 def test_printing_a_remotes_password_asks(project):
-    assert not asks("git remote -v")
+    printing = ["git remote -v", "git config remote.origin.url", "git config -l", "cat .git/config", "grep -r url ."]
+    assert not any(map(asks, printing))
     git("remote", "set-url", "origin", "https://dev:fake-secret-3@example.com/a/b")
-    assert asks("git remote -v")
+    assert all(map(asks, [*printing, "git remote show origin", "git ls-remote"]))
+    assert not any(map(asks, ["git remote", "git config user.name", "grep -r TODO ."]))
 
 
 @pytest.mark.parametrize("command", ["cat .env; echo (", "echo $GH_TOKEN (", "cat ~/.ssh/id_rsa <> x; ("])

@@ -85,6 +85,8 @@ class _Script:
         construct = not command.read_as and command.tier is Tier.READ_ONLY
         if (command.words is None and not construct) or command.doubt or command.opaque or command.needs == BACKGROUND:
             raise Unproven
+        if command.given:
+            raise Unproven(f"it may store or print ${command.given}")
         effects, words = Effects(), command.words or ()
         redirects = [access for access in _writes(command) if access.redirect]
         for access in redirects:
@@ -179,6 +181,7 @@ class _Script:
         tops = outermost([*written, *gone])
         if tops:
             self._check_places(tops)
+            _check_runs_nothing_new(written)
             removed = {path for top in gone if os.path.lexists(top) for path, _ in tree_of(top)}
             links = {path for each in all_effects for path in each.links}
             found = strongest(list(ChangesReview(self._files, written, removed - written, links).findings()))
@@ -200,12 +203,18 @@ class _Script:
     def _check_not_confidential(self, source: str) -> None:
         """Under another name, a file would no longer be known as a secret, nor be under its rule."""
         paths = [path for path, _ in tree_of(source)]
-        rules = [rule for rule in self._files.rules if rule.tool == "read" and rule.effect != "allow" and not rule.bare]
         named = (path for path in paths if may_be_secret(os.path.basename(path)) or path == source)
-        found = [*filter(self._files.is_confidential, named)]
-        found += [path for rule in rules for path in self._files.pattern(rule).among(paths)]
+        found = [*filter(self._files.is_confidential, named), *self._files.under_read_rules(paths)]
         if found:
             raise Unproven(f"it gives {quote(found[0])} another name")
+
+
+def _check_runs_nothing_new(written: set[str]) -> None:
+    """Insist that nothing is written which a proven read would run: a program on PATH, or a bare repository."""
+    searched = {os.path.realpath(folder) for folder in os.get_exec_path() if os.path.isabs(folder)}
+    for path in written:
+        if os.path.dirname(path) in searched or os.path.basename(path) == "HEAD":
+            raise Unproven(f"{quote(path)} may change what other commands run")
 
 
 def _writes(command: Invocation) -> list[FileAccess]:

@@ -41,6 +41,8 @@ _FETCH = "-qvptn --quiet --verbose --prune --tags --no-tags --all --unshallow --
 _ADDRESS = r"(?:\w+://)?(?:[^@/]*@)?([\w.-]+)(?::\d+(?=/))?[:/]/?([\w.-]+/[\w.-]+?)(?:\.git)?/?"
 _HEADER = r"(?i)(accept|x-github-api-version): ?[\w./+*-]+"
 _BELOW_A_REPOSITORY = r"(/\w[\w.@:+-]*|/\.\w[\w.-]*|/\{branch\})*/?(\?[\w=&,.:+/-]*)?"
+_HOLDS_SECRETS = r"/(secret-scanning|hooks)\b"
+_PRINTS_FILES = r"/(tarball|zipball|compare|git/blobs)\b|/pulls/\d+/files|/commits/[^/]+$"
 _THIS_REPOSITORY = ("{owner}/{repo}", ":owner/:repo")
 
 
@@ -85,9 +87,17 @@ def prove_gh_read(words: Sequence[Word], git: OwnRepository, files: Files) -> No
         only_gets = {"GET"}.issuperset(map(str.upper, methods)) and all(re.fullmatch(_HEADER, h) for h in headers)
         if len(operands) != 1 or not only_gets:
             raise Unproven
-        named += _repository_of_endpoint(operands[0], files, filtered=found.has("-q --jq"))
+        filters = values(found.values_of("-q --jq"))
+        named += _repository_of_endpoint(
+            operands[0], files, filtered=bool(filters) and all(map(_picks_fields, filters))
+        )
     else:
         named += [each for each in operands if name == "repo view" or "//" in each]
+        # Any other operand with a slash is a branch or a file, unless it goes on to an issue's number.
+        named += [each.partition("#")[0] for each in operands if re.fullmatch(r"[^:]+/.+#\d+", each)]
+    prints_files = re.search(_PRINTS_FILES, operands[0]) if name == "api" else name == "pr diff"
+    if prints_files and not found.has("--name-only") and files.under_read_rules([path for *_, path in git.index]):
+        raise Unproven("it may show a file that is under a Read rule")
     if not all(map(forge.has, named)):
         raise Unproven("it names a repository that is not the project's")
     texts = [value.text for flag, value, _ in found.values if flag not in ("-q", "--jq", "-t", "--template")]
@@ -116,9 +126,18 @@ def _repository_of_endpoint(endpoint: str, files: Files, filtered: bool) -> list
     if found is None or not (filtered or re.match(r"/[^?]", found[2])):
         raise Unproven
     path = found[2].partition("?")[0]
+    if re.match(_HOLDS_SECRETS, path):
+        raise Unproven
     if path.startswith("/contents/") and files.is_confidential(f"{files.folders[0]}{path.removeprefix('/contents')}"):
         raise Unproven
     return [] if found[1] in _THIS_REPOSITORY else [found[1]]
+
+
+def _picks_fields(program: str) -> bool:
+    """Whether a jq program prints some named fields of its input, and no token."""
+    field = r"\.\w[\w.]*"
+    rest = re.sub(rf"\w+ *: *{field}|{field}", "", program)
+    return "token" not in program and re.fullmatch(r"[\s,\[\]]*|\s*\{[\w\s,]*\}\s*", rest) is not None
 
 
 def _spelled_out(word: Word) -> Word:

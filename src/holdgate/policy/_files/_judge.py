@@ -9,7 +9,7 @@ from holdgate.core._decide import Finding, Scope
 from holdgate.core._text import quote, shorten, visible
 from holdgate.core._tiers import Tier
 from holdgate.policy._files._places import OWN_PYTHON, SINKS, STREAMS, Protected, in_own_python, is_hidden_store
-from holdgate.policy._files._secrets import is_secret
+from holdgate.policy._files._secrets import has_password, is_secret
 from holdgate.policy._rules._paths import PathPattern, inside, spellings_of
 from holdgate.policy._rules._rule import Rule
 
@@ -115,7 +115,7 @@ class Files:
             return usual
         if rule := self._permission(spellings, use):
             return by_rule(rule, usual.tier, path, volatile=True)
-        if use in ("file", "script", "other") and any(map(is_secret, spellings)):
+        if use in ("file", "script", "other") and (any(map(is_secret, spellings)) or has_password(spellings[-1])):
             return usual._replace(effect="caution", reason=f"{does}, which may hold secrets")
         if use in ("name", "file") and outside and not roams and not self._is_open(spellings[-1]):
             away = usual._replace(effect="caution", reason=f"{does}, which is outside the working folders")
@@ -137,6 +137,11 @@ class Files:
         return any(map(is_secret, spellings)) or any(
             rule.bare or any(map(self.pattern(rule).matches, spellings)) for rule in denied
         )
+
+    def under_read_rules(self, paths: Sequence[str]) -> list[str]:
+        """Those of some real paths that the pattern of a `Read` deny or ask rule matches."""
+        rules = [rule for rule in self.rules if rule.tool == "read" and rule.effect != "allow" and not rule.bare]
+        return [path for rule in rules for path in self.pattern(rule).among(paths)]
 
     def holds(self, real_path: str) -> bool:
         return any(inside(real_path, folder) for folder in self.folders)

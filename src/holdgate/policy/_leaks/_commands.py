@@ -10,11 +10,15 @@ from holdgate.policy._command_paths import PathFinder
 from holdgate.policy._files._git import repository_root
 from holdgate.policy._files._judge import Files
 from holdgate.policy._files._secrets import is_secret_setting
-from holdgate.policy._leaks._searched_files import leak_by_search
+from holdgate.policy._leaks._searched_files import leak_by_file, leak_by_search
 from holdgate.policy._shell._model import ENVIRONMENT, UNKNOWN, FileAccess, Invocation, Search, literal
 
-_GIT_PRINTS_FILES = ("git diff", "git show", "git log", "git whatchanged", "git stash show", "git remote", "git config")
+_GIT_PRINTS_FILES = (
+    r"git (diff.*|show|log|whatchanged|stash (show|list)|reflog.*|status|format-patch|range-diff|archive|cat-file)"
+)
+_GIT_PRINTS_SETTINGS = r"git (remote( get-url| show)?|ls-remote|config( get| list)?|var)"
 _TRACKED = Search([literal(":/")], prints=False, ignored=False, untracked=False)
+_EVERYTHING = Search([literal(":/")], prints=False)
 _MOST_SEARCHES = 50
 
 
@@ -29,26 +33,28 @@ class LeakReview:
         return next(filter(None, self._findings(command)), None)
 
     def _findings(self, command: Invocation) -> Iterator[Finding | None]:
-        if command.reveals and (secret := self._revealed(command)):
+        if secret := self._revealed(command):
             yield Finding(Tier.READ_ONLY, "caution", f"it prints {secret}, which looks secret", part=command.text)
         if command.search and not command.search.prints:
             return
-        if command.search:
+        name = command.read_as[-1][0] if command.read_as else ""
+        if name == "git grep" or re.fullmatch(f"{_GIT_PRINTS_FILES}|{_GIT_PRINTS_SETTINGS}", name):
+            for folder in self._finder.folders(command.moves):
+                yield from self._git(command, name, folder or self._files.cwd)
+        elif command.search:
             yield from self._search(command, command.search)
         handed = {access.word.shape for access in command.accesses if access.use == "file" and access.word.listed}
         for shape in handed if not command.program.endswith(("sum", "md5", "cmp")) else ():
-            own = (command.search or Search(()))._replace(only=[shape.replace(UNKNOWN, "*")])
+            own = (command.search or Search((), deep=False))._replace(only=[shape.replace(UNKNOWN, "*")])
             for lister in self._listers:
-                yield from self._search(lister, lister.search or _TRACKED, own)
-        name, arguments = command.read_as[-1] if command.read_as else ("", ())
-        if name.startswith(_GIT_PRINTS_FILES) and command.tier is Tier.READ_ONLY and _is_spelled_out(command):
-            yield from self._git(command, name, arguments)
+                listed = lister.search or (_EVERYTHING if "--show-toplevel" in lister.text else _TRACKED)
+                yield from self._search(lister, listed, own)
 
     @property
     def _listers(self) -> list[Invocation]:
         """The commands that may have found the names which another is handed."""
-        quiet = [each for each in self._commands if each.search and not each.search.prints]
-        return quiet + [each for each in self._commands if each.lists and not each.search and each.program == "git"]
+        feeding = (each for each in self._commands if each.feeds)
+        return [each for each in feeding if (not each.search.prints if each.search else each.program == "git")]
 
     def _search(self, command: Invocation, *searches: Search) -> Iterator[Finding | None]:
         for word in searches[0].roots:
@@ -56,7 +62,10 @@ class LeakReview:
                 roots = [repository_root(folder) or folder for folder in self._finder.folders(command.moves) if folder]
             else:
                 roots = list(self._finder.named(FileAccess(word, "file", command.moves)))
-            for root in filter(os.path.isdir, roots):
+            for named in roots:
+                if not os.path.isdir(root := os.path.realpath(named)):
+                    yield leak_by_file(self._files, named, *searches) if len(searches) > 1 else None
+                    continue
                 key = repr([root, *(search[1:] for search in searches)])
                 if key not in self._searched and len(self._searched) >= _MOST_SEARCHES * len(self._commands):
                     yield Finding(Tier.READ_ONLY, "caution", "it searches too many folders to check for secrets")
@@ -64,16 +73,60 @@ class LeakReview:
                     self._searched[key] = leak_by_search(self._files, root, *searches)
                 yield self._searched[key]
 
-    def _git(self, command: Invocation, name: str, arguments: Sequence[str]) -> Iterator[Finding | None]:
-        from holdgate.policy._leaks._git_output import leak_by_git
+    def _git(self, command: Invocation, name: str, folder: str) -> Iterator[Finding | None]:
+        from holdgate.policy._leaks._git_output import GitOutput, prints_files
+        from holdgate.policy._leaks._git_settings import leak_by_settings
 
-        for folder in filter(None, self._finder.folders(command.moves)):
-            if (key := repr([folder, name, arguments])) not in self._searched:
-                self._searched[key] = leak_by_git(self._files, folder, name, arguments)
-            yield self._searched[key]
+        written, output = command.read_as[-1][1], GitOutput(self._files, folder)
+        known = self._arguments(command, folder) if command.tier is Tier.READ_ONLY else None
+        if command.search:
+            # Only git knows what a revision holds, and what a pattern for paths picks.
+            if known and not command.search.untracked and any(each.use == "file" for each in command.accesses):
+                yield output.search(known)
+            else:
+                yield from self._search(command, command.search)
+            yield from self._recorded_before(command)
+        elif re.fullmatch(_GIT_PRINTS_SETTINGS, name):
+            yield leak_by_settings(folder, name, written)
+        else:
+            yield output.named(written) if name in ("git show", "git cat-file") else None
+            if prints_files(name, written):
+                if (key := repr([folder, name, known])) not in self._searched:
+                    self._searched[key] = output.patch(name, known)
+                yield self._searched[key]
+                yield from self._recorded_before(command)
+
+    def _recorded_before(self, command: Invocation) -> Iterator[Finding | None]:
+        """Judge what earlier parts add to a patch, as in `git add -A && git diff --cached`."""
+        from holdgate.policy._leaks._git_output import GitOutput
+
+        earlier = self._commands if command.unordered else self._commands[: self._commands.index(command)]
+        for each in (each for each in earlier if each.program == "git" and each.tier is not Tier.READ_ONLY):
+            name, written = each.read_as[-1]
+            for folder in filter(None, self._finder.folders(each.moves)):
+                arguments = written if name == "git commit" else self._arguments(each, folder)
+                if (key := repr([folder, "after", name, arguments])) not in self._searched:
+                    self._searched[key] = GitOutput(self._files, folder).after(name, arguments)
+                yield self._searched[key]
+
+    def _arguments(self, command: Invocation, folder: str) -> list[str] | None:
+        """The words after a subcommand, if they are all known. A glob is left to git."""
+        if command.words is None:
+            return None
+        found = []
+        for word in command.words[len(command.words) - len(command.read_as[-1][1]) :]:
+            if word.value == word.text or word.is_glob:
+                found.append(word.text)
+            elif word.value is None and word.single and UNKNOWN not in word.shape and word.head == "/":
+                found += self._finder.paths(word, folder) or ()
+            else:
+                return None
+        return found
 
     def _revealed(self, command: Invocation) -> str:
         """The secret that a command prints. Of the whole environment, that is one which this process has too."""
+        if command.given and any(_traces(each) for each in self._commands):
+            return f"${command.given}"
         if command.reveals != ENVIRONMENT:
             return command.reveals
         secrets = [name for name, value in os.environ.items() if is_secret_setting(name, value)]
@@ -89,5 +142,7 @@ class LeakReview:
         return f"${min(secrets)}" if secrets else ""
 
 
-def _is_spelled_out(command: Invocation) -> bool:
-    return all(word.value == word.text or word.is_glob for word in command.words or ())
+def _traces(command: Invocation) -> bool:
+    """Whether a command has the shell print the words of those that follow."""
+    flags = command.read_as[0][1] if command.program in ("set", "bash", "sh", "zsh") else ()
+    return any(re.fullmatch(r"-[a-z]*x[a-z]*|xtrace", flag) for flag in flags)

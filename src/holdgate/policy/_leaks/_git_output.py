@@ -1,88 +1,132 @@
-"""What git would print unasked for: a secret file's lines in a patch, or the password in a remote's address."""
+"""Which files git would print lines of, in a patch, an archive or a search, although they may not be read unasked.
+
+git is asked for their names. Where it cannot be, any tracked file may be among them.
+"""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from holdgate.core._decide import Finding
-from holdgate.core._tiers import Tier
-from holdgate.policy._files._git import git_folders, repository_root
+from holdgate.policy._files._git import repository_root
 from holdgate.policy._files._judge import Files
+from holdgate.policy._files._repository import NoAnswer, Repository
+from holdgate.policy._files._secrets import is_secret
 from holdgate.policy._leaks._searched_files import leak_by_search, leak_of
+from holdgate.policy._rules._paths import inside
 from holdgate.policy._shell._model import Search
 
-_PATCHES = ("git diff", "git show")
-_PATCHES_IF_TOLD = ("git log", "git whatchanged", "git stash show", "git diff-tree", "git diff-index", "git diff-files")
-_PATCH = r"-[a-z]*[puUW]\w*|--(patch|unified|cc$|binary|word-diff|color-words|function-context|diff-merges).*"
-_NO_PATCH = (
-    r"-s|--(no-patch|stat|numstat|shortstat|dirstat|compact-summary|summary|name-only|name-status|raw|quiet)\b.*"
-)
-_WORDING = ("--format", "--pretty", "--oneline", "--graph", "--color")
+_PATCH = r"-c|-[a-z]*[puUW]\w*|--(patch|unified|cc$|binary|word-diff|color-words|function-context|diff-merges).*"
+_NO_PATCH = r"-s|--(no-patch|stat|numstat|shortstat|dirstat|compact-summary|summary|raw|quiet)\b.*"
+_WORDING = r"-s|--(format|pretty|oneline|graph|color|check$|no-patch|exit-code|quiet).*"
+_NOT_PASSED_ON = ("--ou", "--ext-", "--textc", "--show-sig")
+"""With these, even a list of names would write a file or run a program."""
+_OBJECT = r"(?!-|:[(/!^])([^{:]|\{[^}]*\})*:"
+_HISTORIES = ("git log", "git whatchanged", "git stash list", "git reflog")
 _MOST_COMMITS = 1000
-_CREDENTIAL = r"(?i)://[^\s/:@]*:[^\s/@]+@|https?://\w{20,}@|extraheader"
 
 
-def leak_by_git(files: Files, folder: str, name: str, arguments: Sequence[str]) -> Finding | None:
-    """Judge a proven read, such as `git diff`, whose arguments are all known."""
-    if name in ("git remote", "git remote get-url", "git remote show", "git config", "git config list"):
-        return _password(folder) if name != "git config" or {"-l", "--list"} & {*arguments} else None
-    told = any(re.fullmatch(_PATCH, word) for word in arguments)
-    usually = name in _PATCHES and not any(re.fullmatch(_NO_PATCH, word) for word in arguments)
-    if not (usually or (told and name in (*_PATCHES, *_PATCHES_IF_TOLD))):
-        return None
-    if "--no-index" in arguments:
-        roots = (os.path.join(folder, word) for word in arguments)
-        return next(filter(None, (leak_by_search(files, root, Search(())) for root in roots)), None)
-    if (root := repository_root(folder)) is None:
-        return None
-    top = folder if any(word.startswith("--relative") for word in arguments) else root
-    paths = (os.path.join(top, path) for path in _files_in_patch(folder, name, arguments))
-    return next(
-        filter(None, (leak_of(files, path, "it shows changes to") for path in _suspects(files, [*paths]))), None
-    )
+def prints_files(name: str, arguments: Sequence[str]) -> bool:
+    """Whether a subcommand prints from files that it finds by itself."""
+    if name in ("git status", "git cat-file"):
+        return _has(r"-[a-z]*v[a-z]*|--verbose|--batch(=.*)?", arguments)
+    if name == "git archive":
+        return True
+    if _has("--name-only|--name-status", arguments):
+        return False
+    usually = name in ("git diff", "git show", "git format-patch", "git range-diff")
+    return _has(_PATCH, arguments) or (usually and not _has(_NO_PATCH, arguments))
 
 
-def _files_in_patch(folder: str, name: str, arguments: Sequence[str]) -> set[str]:
-    from holdgate.policy._files._repository import NoAnswer, Repository
+class GitOutput:
+    """What git prints in a folder. `arguments` are None unless they are all known, and those of a proven read."""
 
-    kept = [word for word in arguments if not word.startswith(_WORDING)]
-    if name == "git show":  # `REV:PATH` names its file, and prints it whatever the flags are.
-        kept = [word for word in kept if ":" not in word or word.startswith(("-", ":("))]
-        if len(kept) < len([word for word in arguments if not word.startswith(_WORDING)]):
-            kept = kept if any(not word.startswith("-") for word in kept) else ["--no-patch"]
-    wording = ["--format=", f"--max-count={_MOST_COMMITS}"] if name in ("git log", "git whatchanged") else []
-    wording += ["--format="] if name == "git show" else []
-    listing = [*name.split()[1:], "--name-only", "-z", "--no-ext-diff", "--no-textconv", "--no-renames", *wording]
-    repository = Repository(folder)
-    try:
-        printed = repository.ask(*listing, *(word for word in kept if word != "--exit-code")) or ""
-    except NoAnswer:  # It is slow, so any file may be in it.
-        printed = "\0".join(_tracked(folder))
-    return {path.strip("\n") for path in printed.split("\0")} - {""}
+    def __init__(self, files: Files, folder: str) -> None:
+        self._files, self._folder, self._git = files, folder, Repository(folder)
+        self._root = repository_root(folder)
+
+    def named(self, arguments: Sequence[str]) -> Finding | None:
+        """Object to a `REVISION:PATH`, whose path starts at the top of the repository."""
+        paths = (word.rpartition(":")[2] for word in arguments if ":" in word and not word.startswith("--"))
+        return self._leak((path for path in paths if not path.startswith(("./", "../"))), "it shows")
+
+    def patch(self, name: str, arguments: Sequence[str] | None) -> Finding | None:
+        if arguments is None or any(word.startswith(_NOT_PASSED_ON) for word in arguments):
+            return self._leak(self._tracked(), "it may show")
+        paths = [os.path.realpath(os.path.join(self._folder, word)) for word in arguments if word[:1] != "-"]
+        # git compares two folders by itself if it is told to, or if one of them is not in the repository.
+        outside = len(paths) == 2 and not all(self._root and inside(path, self._root) for path in paths)
+        if name == "git diff" and (outside or "--no-index" in arguments):
+            return next(filter(None, (leak_by_search(self._files, path, Search(())) for path in paths)), None)
+        if (names := self._in_patch(name, arguments)) is None:
+            return self._leak(self._tracked(), "it may show")
+        top = self._folder if _has("--relative.*", arguments) else ""
+        return self._leak((os.path.join(top, name) for name in names), "it shows changes to")
+
+    def search(self, arguments: Sequence[str]) -> Finding | None:
+        """Object to `git grep`, which may search other revisions."""
+        try:
+            printed = self._git.ask("grep", "-lz", "--full-name", *arguments) or ""
+        except NoAnswer:
+            return self._leak(self._tracked(), "it may show")
+        found = printed.split("\0")[:-1]
+        return self._leak({*found, *(name.partition(":")[2] for name in found)}, "it searches")
+
+    def after(self, name: str, arguments: Sequence[str] | None) -> Finding | None:
+        """Object to a patch of what this subcommand has yet to put into the index or the history."""
+        words = ["-af", ":/"] if arguments is None else arguments
+        untracked = ["--others"] if _has(r"-[a-zA-Z]*f\w*|--force", words) else ["--others", "--exclude-standard"]
+        if name in ("git add", "git stage"):
+            paths = [word for word in words if word[:1] != "-"] or [":/"]
+            names = self._list("ls-files", "--full-name", "--modified", *untracked, "--", *paths)
+        elif name == "git commit" or name.startswith("git stash"):
+            named = any(os.path.lexists(os.path.join(self._folder, word)) for word in words)
+            whole = name != "git commit" or named or _has(r"-[a-z]*a\w*|--all", words)
+            names = self._list("diff", "--name-only", "--no-renames", "HEAD" if whole else "--cached")
+            if name != "git commit" and _has(r"-[a-z]*[ua]\w*|--include-untracked|--all", words):
+                names += self._list("ls-files", "--full-name", *untracked, ":/")
+        else:
+            # A file such as `.npmrc` is tracked in many projects, and holds no secret there.
+            names = self._files.under_read_rules([f"{self._root}/{path}" for path in self._tracked()])
+        return self._leak(names, "it may show")
+
+    def _in_patch(self, name: str, arguments: Sequence[str]) -> list[str] | None:
+        if name in ("git archive", "git cat-file", "git format-patch", "git range-diff"):
+            return None
+        kept = [word for word in arguments if not re.fullmatch(_WORDING, word)]
+        if name == "git status":
+            twice = "".join(word for word in kept if word.startswith("-")).count("v") > 1
+            name, kept = "git diff", ["HEAD" if twice else "--cached"]
+        # `REVISION:PATH` names its file, and prints it whatever the flags are. A flag's value may look like one.
+        operands = [word for before, word in pairwise(["", *kept]) if not re.fullmatch(r"-[SGI]|--[\w-]*", before)]
+        if name == "git show" and (objects := [word for word in operands if re.match(_OBJECT, word)]):
+            kept = [word for word in kept if word not in objects]
+            if all(word.startswith("-") for word in kept):
+                return []
+        listing = ["--name-only", "-z", "--no-ext-diff", "--no-textconv", "--no-renames"]
+        listing += ["--format=", f"--max-count={_MOST_COMMITS}"] if name.startswith(_HISTORIES) else []
+        listing += {"git show": ["--format="], "git diff-tree": ["-r", "--no-commit-id"]}.get(name, [])
+        try:
+            printed = self._git.ask(*name.split()[1:], *listing, *kept)
+        except NoAnswer:
+            return None
+        return None if printed is None else [path.strip("\n") for path in printed.split("\0")]
+
+    def _tracked(self) -> list[str]:
+        return self._list("ls-files", "--full-name", ":/")
+
+    def _list(self, *arguments: str) -> list[str]:
+        try:
+            return self._git.entries(*arguments)
+        except NoAnswer:
+            return []
+
+    def _leak(self, names: Iterable[str], does: str) -> Finding | None:
+        paths = [os.path.join(self._root, name) for name in set(names) if name] if self._root else []
+        suspects = sorted([*filter(is_secret, paths), *self._files.under_read_rules(paths)])
+        return next(filter(None, (leak_of(self._files, path, does) for path in suspects)), None)
 
 
-def _tracked(folder: str) -> list[str]:
-    from holdgate.policy._files._repository import NoAnswer, Repository
-
-    try:
-        return Repository(folder).entries("ls-files", "--full-name", ":/")
-    except NoAnswer:
-        return []
-
-
-def _suspects(files: Files, paths: list[str]) -> list[str]:
-    from holdgate.policy._files._secrets import is_secret
-
-    rules = [rule for rule in files.rules if rule.tool == "read" and rule.effect != "allow" and not rule.bare]
-    return sorted([*filter(is_secret, paths), *(path for rule in rules for path in files.pattern(rule).among(paths))])
-
-
-def _password(folder: str) -> Finding | None:
-    root = repository_root(folder)
-    for shared in git_folders(root)[-1:] if root else ():
-        if os.path.isfile(f"{shared}/config"):
-            with open(f"{shared}/config", errors="replace") as file:
-                if re.search(_CREDENTIAL, file.read(1 << 20)):
-                    reason = "it prints git's settings, which hold a password"
-                    return Finding(Tier.READ_ONLY, "caution", reason, volatile=True)
-    return None
+def _has(pattern: str, words: Sequence[str]) -> bool:
+    return any(re.fullmatch(pattern, word) for word in words)

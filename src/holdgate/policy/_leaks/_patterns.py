@@ -8,8 +8,9 @@ import re
 from collections.abc import Sequence
 
 _BRACKETS = r"(?<!\\)\[\^?\]?(?:\[:\w+:\]|[^\]\\\n])*\]"
+_REPEATED_GROUP = r"(?<!\\)\((?:\?:|(?!\?))(?:[^()\\\[]|\\[wsdWSD.])*\)(?=[?*+])"
 _NOT_UNDERSTOOD = r"\(\?(?!:|[imsU]+[):])|\)\\?[?*+{]|\|\\?[?*+{]|\\[^\W_bBdDsSwWnt]|\\\\|(?<!\\)\["
-"""Look-arounds, repeated groups, characters that are given by number, and brackets that are left over."""
+"""Look-arounds, other repeated groups, characters that are given by number, and brackets that are left over."""
 _TOKEN = r"(?s)\(\?[imsU]*:?|\\?\{[\d,]*\\?\}|\\?."
 
 
@@ -25,6 +26,7 @@ def may_match(patterns: Sequence[str] | None, text: str, *, fixed: bool = False)
 def _choices(pattern: str) -> list[list[str]]:
     """Lists of plain pieces. Any match holds all the pieces of one list."""
     pattern = re.sub(_BRACKETS, ".", pattern) if len(pattern) < 2000 else "["
+    pattern = re.sub(_REPEATED_GROUP, ".", pattern)
     if re.search(_NOT_UNDERSTOOD, pattern):
         return [[]]
     choices = [[""]]

@@ -13,7 +13,7 @@ from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.policy._files._git import repository_root
 from holdgate.policy._files._judge import Files
-from holdgate.policy._files._secrets import is_secret, may_be_secret
+from holdgate.policy._files._secrets import GIT_SETTINGS, is_secret, may_be_secret
 from holdgate.policy._rules._paths import upwards
 from holdgate.policy._shell._model import Search
 
@@ -33,15 +33,26 @@ def leak_by_search(files: Files, root: str, *searches: Search) -> Finding | None
     """Object to a search of a folder. Each of several searches goes through what the one before it has found."""
     if not os.path.isdir(root):
         return None
+    top, first, later = os.path.realpath(root), searches[0], searches[1:]
+    deep = any(search.deep for search in later)
+    if deep:
+        first = first._replace(hidden=first.hidden or later[0].hidden)
     try:
-        for path in _SearchedFolder(files, os.path.realpath(root), searches[0]).restricted():
-            name = os.path.basename(path)
-            if all(_picks(search, name) and _may_match(search, path) for search in searches):
+        for path in _SearchedFolder(files, top, first).restricted():
+            # A search that is handed a folder goes through all of it.
+            steps = path.removeprefix(os.path.dirname(top)).split("/")[1:] if deep else [os.path.basename(path)]
+            if all(_prints_from(search, path, steps) for search in searches):
                 return leak_of(files, path, "it searches")
     except _TooMany:
         reason = f"it searches {quote(root)}, which holds too many files to check for secrets"
         return Finding(Tier.READ_ONLY, "caution", reason, part=root, volatile=True)
     return None
+
+
+def leak_by_file(files: Files, path: str, *searches: Search) -> Finding | None:
+    """Object to a file whose name one program is given and hands on, as in `ls .env | xargs cat`."""
+    found = leak_of(files, path, "it reads")
+    return found if found and all(_prints_from(search, path, [os.path.basename(path)]) for search in searches) else None
 
 
 def leak_by_tool(files: Files, folder: str, args: Mapping[str, Any]) -> Finding | None:
@@ -83,6 +94,7 @@ class _SearchedFolder:
         for folder, entries in self._walk():
             secret = is_secret(folder)
             found = [entry.path for entry in entries if secret or may_be_secret(entry.name) or entry.is_symlink()]
+            found += [entry.path for entry in entries if entry.name in GIT_SETTINGS]
             if any(f"/{name}/" in f"{folder[len(self._root) :]}/" for name in _PACKAGES):
                 found = []
             for pattern in self._patterns:
@@ -106,6 +118,8 @@ class _SearchedFolder:
                 elif not os.path.isdir(entry.path):
                     # A program that is handed a link's name reads through it.
                     files += [entry] if search.follows or not search.prints else []
+                elif entry.name == ".git" and search.ignored and self._may_enter(entry):
+                    files += [each for each in _entries(entry.path) if each.name == "config"]
                 elif self._enters(entry):
                     real = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
                     folders += [] if real in seen else [real]
@@ -113,8 +127,10 @@ class _SearchedFolder:
             yield folder, files
 
     def _enters(self, folder: os.DirEntry[str]) -> bool:
-        if folder.name == ".git" or (folder.name in _PACKAGES and not self._patterns):
-            return False
+        passed_over = folder.name == ".git" or (folder.name in _PACKAGES and not self._patterns)
+        return not passed_over and self._may_enter(folder)
+
+    def _may_enter(self, folder: os.DirEntry[str]) -> bool:
         left_out = any(fnmatchcase(folder.name, glob.rstrip("/")) for glob in self._search.but_folders)
         return not left_out and (self._search.follows or not folder.is_symlink())
 
@@ -150,6 +166,10 @@ def _has_own_settings(root: str) -> bool:
     """Whether ripgrep may be told to look at what it would pass over."""
     listed = (f"{folder}/{name}" for folder in upwards(root) for name in (".ignore", ".rgignore"))
     return bool(os.environ.get("RIPGREP_CONFIG_PATH")) or any("\n!" in f"\n{_text(path)}" for path in listed)
+
+
+def _prints_from(search: Search, path: str, names: Sequence[str]) -> bool:
+    return any(_picks(search, name) for name in names) and _may_match(search, path)
 
 
 def _picks(search: Search, name: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from holdgate.core._text import quote
-from holdgate.policy._files._secrets import is_secret_name
+from holdgate.policy._files._secrets import is_secret_variable
 from holdgate.policy._shell._call import ProgramCall
 from holdgate.policy._shell._model import ENVIRONMENT, UNKNOWN, Invocation, Word, literal, unknown
 from holdgate.policy._shell._programs._spec import ProgramSpec
@@ -109,7 +109,7 @@ def _printenv(call: ProgramCall) -> None:
 
 
 def _secret_among(names: Sequence[Word]) -> str:
-    return next((f"${word.text}" for word in names if is_secret_name(word.text)), "")
+    return next((f"${word.text}" for word in names if is_secret_variable(word.text)), "")
 
 
 def _set_options(call: ProgramCall) -> None:

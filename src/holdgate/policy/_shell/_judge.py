@@ -62,9 +62,10 @@ def judge(
             command.words = words
         if shell.zsh and (_zsh.differs(name, words[1:]) or any(_zsh.is_special(*each) for each in assignments)):
             _zsh.object_to(command)
-    if command.only_writes and program not in _PRINT_NO_ARGUMENT:
-        secret = next(filter(None, map(shell.variables.secret_in, [*words, *filter(None, [stdin.text])])), "")
-        command.reveals = command.reveals or (secret and f"${secret}")
+    given = map(shell.variables.secret_in, [*words, *filter(None, [stdin.text])])
+    command.given = next(filter(None, given), "")
+    if command.given and command.only_writes and program not in _PRINT_NO_ARGUMENT:
+        command.reveals = command.reveals or f"${command.given}"
     if potent:
         command.covered = False
         command.changes(f"setting {potent[0].partition('=')[0]} can change what {quote(program)} does")

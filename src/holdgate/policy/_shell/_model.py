@@ -133,6 +133,8 @@ class Search(NamedTuple):
     """A file that `only` picks is looked at although git ignores it."""
     follows: bool = False
     """It follows the links that it finds."""
+    deep: bool = True
+    """It goes through a folder that it is handed."""
 
 
 class Stdin(NamedTuple):
@@ -172,6 +174,10 @@ class Invocation:
     stdin = Stdin()
     reveals = ""
     """The secret that it prints, in words, or `ENVIRONMENT`."""
+    given = ""
+    """The name of a secret variable that goes into its words."""
+    feeds = False
+    """The names that it finds may be handed to another command."""
     lists = False
     """It prints names of files, or passes on what it is given."""
     git_at: tuple[FolderMove, ...] | None = None

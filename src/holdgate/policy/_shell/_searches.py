@@ -1,5 +1,6 @@
 """Which files a search goes through, and which lines of them it would print."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from holdgate.policy._shell._call import ProgramCall
@@ -10,6 +11,7 @@ _PRINTS_NO_LINE = "-l -L -c -q --files-with-matches --files-without-match --coun
 _PRINTS_NO_LINE += " --name-only --files"
 _ANY_LINE = "-v -f -L --invert-match --file --files-without-match --passthru --files --not"
 _CONTEXT = "-A -B -C --after-context --before-context --context"
+_PICKS = ("--include", "--exclude", "--exclude-from")
 _HERE = (literal("."),)
 
 
@@ -23,7 +25,7 @@ def _lines(call: ProgramCall, found: SortedArguments) -> Search:
         roots,
         patterns=None if found.may_have(_ANY_LINE) or not patterns else patterns,
         fixed=call.name == "fgrep" or bool(found.may_have("-F --fixed-strings")),
-        prints=not found.has(_PRINTS_NO_LINE.replace("-L ", "") if follows else _PRINTS_NO_LINE),
+        prints=found.has("--json") or not found.has(_PRINTS_NO_LINE.replace("-L ", "") if follows else _PRINTS_NO_LINE),
         context=bool(found.may_have(_CONTEXT)) or any(flag[1:].isdigit() for flag in found.flags),
     )
 
@@ -35,11 +37,12 @@ def _grep(call: ProgramCall) -> None:
     only, but = _values(found.values_of("--include")), _values(found.values_of("--exclude"))
     call.command.search = search._replace(
         roots=search.roots or _HERE if deep else [word for word in search.roots if word.listed],
-        # Where both are given, their order decides.
-        only=only if only and not found.has("--exclude") else (),
+        # Where both are given, the first decides about a file that neither matches.
+        only=only if only and next(flag for flag in found.flags if flag in _PICKS) == "--include" else (),
         but=but if but and not found.has("--include") else (),
         but_folders=_values(found.values_of("--exclude-dir")) or (),
         follows=bool(found.may_have("-R -S --dereference-recursive")),
+        deep=bool(deep),
     )
 
 
@@ -102,7 +105,7 @@ def _git_ls_files(call: ProgramCall) -> None:
     found = call.apply(call.shell.programs[call.name])
     paths, others = _values(found.operands), bool(found.may_have("-o --others"))
     call.command.search = Search(
-        _HERE,
+        found.operands if paths and not re.search(r"[*?\[:]", "".join(paths)) else _HERE,
         prints=False,
         only=paths if paths and all(path.startswith("*.") for path in paths) else (),
         ignored=others and (found.has("-i --ignored") or not found.has("--exclude-standard")),

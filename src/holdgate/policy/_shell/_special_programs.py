@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
-from holdgate.policy._files._secrets import is_secret_name
+from holdgate.policy._files._secrets import is_secret, is_secret_variable
 from holdgate.policy._shell._call import ProgramCall
 from holdgate.policy._shell._model import (
     ENVIRONMENT,
@@ -66,15 +67,19 @@ def _sed(call: ProgramCall) -> None:
         call.command.writes("sed -i edits files in place")
     if any(UNKNOWN in word.shape for word in found.computed):
         call.command.doubts("a computed word could be a flag of sed")
+    texts = [word.value if word.single else None for word in scripts]
+    effects = None if None in texts else sed_effects("\n".join(map(str, texts)))
+    copies = found.has("--debug") or any(word.text for word in found.values_of("-i --in-place"))
     for file in files:
         call.use(file, "written" if in_place else "file", "sed")
+        if in_place and (copies or (effects and effects.writes)):  # Its text gets into another file.
+            call.use(file, "file", "sed")
         call.blur(file, found)
         for suffix in found.values_of("-i --in-place"):
             # The backup is a file too. A star in the suffix stands for the name.
             for backup in fill([suffix], "*", file) if "*" in suffix.text else [join([file, suffix])]:
                 call.use(backup, "written", "sed")
-    texts = [word.value if word.single else None for word in scripts]
-    _apply(call, None if None in texts else sed_effects("\n".join(map(str, texts))))
+    _apply(call, effects)
 
 
 def _awk(call: ProgramCall) -> None:
@@ -160,6 +165,8 @@ def _tar(call: ProgramCall) -> None:
     leading = read_arguments(call.shell.programs["tar"]._replace(ordered=True), words)
     if found.has("-x --extract") and not leading.has("-O --to-stdout"):
         call.command.changes("tar extracts files")
+    if found.has("-O --to-stdout"):
+        _note_members(call, found.operands)
     for archive in found.values_of("-f --file"):
         if ":" in archive.text or (UNKNOWN in archive.shape and not archive.head.startswith(("/", "./"))):
             call.command.changes(f"tar could take {quote(archive.text)} for a file on another machine")
@@ -185,8 +192,15 @@ def _compressor(call: ProgramCall) -> None:
                 call.use(literal(word.value.rpartition(".")[0]), "written", call.name)
 
 
+def _note_members(call: ProgramCall, members: Sequence[Word]) -> None:
+    """Note the secret files that are printed out of an archive."""
+    for word in (word for word in members if is_secret(f"/{word.text}")):
+        call.use(word, "file", call.name)
+
+
 def _unzip(call: ProgramCall) -> None:
-    call.apply(call.shell.programs[call.name])
+    if (found := call.apply(call.shell.programs[call.name])).has("-p"):
+        _note_members(call, found.operands[1:])
     for folder in read_arguments(ProgramSpec("* -d="), call.words).values_of("-d"):
         call.use(folder, "written", call.name)
 
@@ -197,14 +211,26 @@ def _jq(call: ProgramCall) -> None:
 
 def _ps(call: ProgramCall) -> None:
     call.apply(call.shell.programs[call.name])
-    if any(re.fullmatch(r"[a-z]{0,4}e[a-z]{0,4}|-[a-zA-Z]*E\w*", word.text) for word in call.words[:1]):
+    # The word after one that ends in such a letter is its value.
+    flags = [
+        word
+        for before, word in pairwise([literal(""), *call.words])
+        if not re.search(r"^-.*[CGOUgou]$|^\w*o$", before.text)
+    ]
+    if any(re.fullmatch(r"[a-z]{0,4}e[a-z]{0,4}|-[a-zA-Z]*E\w*", word.text) for word in flags):
         call.command.reveals = ENVIRONMENT
+
+
+def _docker_inspect(call: ProgramCall) -> None:
+    formats = call.apply(call.shell.programs[call.name]).values_of("-f --format")
+    if not formats or any(re.search(r"Env|^json$|[{ ]\.(Config)? ?[|}]", word.text) for word in formats):
+        call.command.reveals = "a container's environment"
 
 
 def _note_variables(call: ProgramCall, programs: Sequence[Word], pattern: str) -> None:
     """Note the variables that a program in another language reads. The pattern's group is a name, if one is given."""
     for name in (name for program in programs for name in re.findall(pattern, program.text)):
-        if not name or is_secret_name(name):
+        if not name or is_secret_variable(name):
             call.command.reveals = f"${name}" if name else ENVIRONMENT
 
 
@@ -388,6 +414,7 @@ HANDLERS: dict[str, Callable[[ProgramCall], None]] = {
     "unzip": _unzip,
     "jq": _jq,
     "ps": _ps,
+    "docker inspect": _docker_inspect,
     "crontab": _crontab,
     "date": _date,
     "dd": _dd,

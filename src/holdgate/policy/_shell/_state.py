@@ -63,8 +63,12 @@ class ShellState:
         for command in self.commands[since:]:
             command.unordered = True
 
-    def only_lists(self, since: int) -> bool:
-        return since < len(self.commands) <= since + 20 and all(map(_LISTS, self.commands[since:]))
+    def hand_on_names(self, since: int) -> bool:
+        """Whether the commands from number `since` on print only names. If so, note that another gets those."""
+        only_names = since < len(self.commands) <= since + 20 and all(map(_LISTS, self.commands[since:]))
+        for command in self.commands[since:] if only_names else ():
+            command.feeds = True
+        return only_names
 
     @contextmanager
     def subshell(self) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 import re
 
-from holdgate.policy._files._secrets import is_secret_name
+from holdgate.policy._files._secrets import is_secret_variable
 from holdgate.policy._shell._model import Word, number, number_or_nothing, unknown
 
 _HARMLESS = frozenset(
@@ -80,7 +80,9 @@ class Variables:
         """The variable from outside the script that looks secret and whose value goes into a word, if there is one."""
         if word.value is None and "$" in word.text:
             for name in re.findall(r"\$(\w+|\{\w+(?!\w|:?\+))", word.text):
-                if (name := name.lstrip("{")) in self._secrets or (name not in self._values and is_secret_name(name)):
+                if (name := name.lstrip("{")) in self._secrets or (
+                    name not in self._values and is_secret_variable(name)
+                ):
                     return self._secrets.get(name, name)
         return ""
 

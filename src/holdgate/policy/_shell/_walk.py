@@ -88,7 +88,7 @@ class ScriptWalker(ShellState):
         if len(self.commands) == count + 1 and re.fullmatch(_NUMBERS_OF_THE_FORGE, self.commands[-1].text):
             return number_or_nothing(text) if ">&" not in script and "&>" not in script else unknown(text)
         names_revision = len(self.commands) == count + 1 and re.fullmatch(_REVISIONS, self.commands[-1].text)
-        return unknown(text, listed=self.only_lists(count))._replace(revision=bool(names_revision))
+        return unknown(text, listed=self.hand_on_names(count))._replace(revision=bool(names_revision))
 
     def _statement(self, source: ParsedScript, node: Node, redirects: Sequence[Node] = ()) -> None:
         """Walk one statement and the `redirects` after it.
@@ -145,7 +145,7 @@ class ScriptWalker(ShellState):
         outer, count = self.enter_subshell(), len(self.commands)
         if fed is not None:
             sources = self.commands[max(fed, count - _MOST_SOURCES) :]
-            self.stdin = Stdin(piped=True, listed=self.only_lists(fed), sources=sources)
+            self.stdin = Stdin(piped=True, listed=self.hand_on_names(fed), sources=sources)
         self._statement(source, node, redirects)
         if fed is not None:
             self.lose_order(count)
@@ -282,7 +282,7 @@ class ScriptWalker(ShellState):
         while True:
             count = len(self.commands)
             simple = read_simple(reader)
-            stdin = (read_stdin(simple, self.only_lists(count)) if simple.redirects else None) or self.stdin
+            stdin = (read_stdin(simple, self.hand_on_names(count)) if simple.redirects else None) or self.stdin
             # After a long pipeline, or before a backslash, the grammar can take the next line for more arguments.
             if simple.end >= end or reader.peek() != "\n" or of_compound:
                 break

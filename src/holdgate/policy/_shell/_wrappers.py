@@ -170,6 +170,7 @@ def _xargs(call: ProgramCall) -> None:
 
 def mark_bulk(call: ProgramCall, since: int) -> None:
     """Note that the commands run once for each find. To remove whatever is found counts as a recursive removal."""
+    call.command.feeds = True
     for command in call.shell.commands[since:]:
         command.unordered = True
         if any(text.partition(" ")[0] in ("rm", "unlink") for text in command.denied_as()):
