@@ -293,3 +293,10 @@ def test_doctor_reports_a_hook_that_never_hears_how_a_call_ends():
 
     [(state, finding)] = hook_checks()
     assert (state, "nothing can be undone" in finding) == ("off", True)
+
+
+def test_uninstalling_names_another_agent_that_still_calls_the_hook():
+    command("hook", "--install", "--agent", "codex")
+
+    assert "holdgate hook --uninstall --agent codex" in command("hook", "--uninstall")
+    assert "still calls" not in command("hook", "--uninstall", "--agent", "codex")

@@ -19,7 +19,7 @@ from holdgate.hooks._deadline import JUDGING_SECONDS, RECORDING_SECONDS
 from holdgate.hooks._git_excludes import exclude_file, git_paths, set_excludes
 from holdgate.hooks._host import Host, Json, Moment
 from holdgate.hooks._hosts import DEFAULT, named_host
-from holdgate.hooks._installed import faults_of, only_below, scope_of
+from holdgate.hooks._installed import faults_of, installed, only_below, scope_of
 from holdgate.hooks._options import HookOptions, hook_command
 from holdgate.hooks._sandbox import HostSandbox, confinement, make_caches, why_no_sandbox
 from holdgate.hooks._settings import MadeSettings, SettingsFiles
@@ -84,6 +84,8 @@ class _Setup:
             lines.append("The settings of the sandbox are as they were before the hook's installation.")
         elif had_ours and had_sandbox:
             lines.append("No settings of the sandbox are recorded as made for this folder, so they stay as they are.")
+        for other in dict.fromkeys(each.host for each in installed(os.getcwd()) if each.host is not self.host):
+            lines.append(f"{other.title} still calls it; `holdgate hook --uninstall --agent {other.name}` ends that.")
         return [*lines, *self._keep_out_of_git([])]
 
     @property
