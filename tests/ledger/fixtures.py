@@ -96,7 +96,8 @@ def _copy_to_postgresql(db, url, format):
     db.row_factory = sqlite3.Row
     with closing(PostgresqlConnection(url, 60)) as connection:
         migrate(connection, None, format)
-        for (table,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE '%version'"):
+        tables = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        for table in sorted(set(tables) - {"holdgate_version", "holdgate_home"}):  # The migration has filled those.
             for row in db.execute(f"SELECT * FROM {table} ORDER BY 1"):
                 values = {key: bool(row[key]) if key == "proposal" else row[key] for key in dict(row) if key != "seq"}
                 connection.insert(table, values)

@@ -51,8 +51,8 @@ def texts():
     return {path.stem: path.read_text().strip() for path in Path().glob("*.txt")}
 
 
-def test_every_earlier_format_has_its_dump():
-    assert list(map(int, RELEASED)) == list(range(1, int(FORMAT)))
+def test_every_format_has_its_dump():
+    assert list(map(int, RELEASED)) == list(range(1, int(FORMAT) + 1))
 
 
 def test_every_record_and_event_is_there(gate):
@@ -109,7 +109,7 @@ def test_a_search_finds_old_calls_but_not_their_secrets(gate, ledger):
 
 
 def test_old_calls_name_their_door_their_project_and_their_changes(ids, ledger):
-    records = [record for record in Ledger(ledger, 60).find() if record.gate != "shop"]
+    records = [record for record in Ledger(ledger, 60).find() if record.gate not in ("shop", "notes")]
 
     assert [(record.door, record.tool, record.status, bool(record.changes_id)) for record in records] == [
         ("gate", "credit", "applied", False),
@@ -152,6 +152,16 @@ def test_old_changes_to_files_are_shown_and_undone(ids):
     succeeds("undo", ids["edits"]["run"])
 
     assert texts() == dict.fromkeys(["by_command", "by_hook", "by_edit", "by_rehearsal", "removed"], "old")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ids", RELEASED[2:], indirect=True)
+def test_an_old_undo_is_redone(ids):
+    assert not Path("undone.md").exists()
+
+    succeeds("redo", ids["undone"]["run"])
+
+    assert Path("undone.md").read_text() == "new\n"
 
 
 @pytest.mark.slow

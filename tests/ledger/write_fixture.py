@@ -17,6 +17,7 @@ from pathlib import Path
 
 from holdgate import Gate, ToolCall
 from holdgate.builtin import default_registry
+from holdgate.runtime import _caller
 from tests.ledger.fixtures import FORMATS, ROOT, call_gateway, hook, last_call, run_holdgate, unpack
 from tests.ledger.stored import bank
 
@@ -29,7 +30,7 @@ def sha256(data=b"", real=hashlib.sha256, **options):
     return real(data, **options)
 hashlib.sha256 = sha256
 """
-CACHES = ("git", "snapshots")
+CACHES = ("copies", "latest")
 """The folders of the undo store that are made again on need."""
 
 
@@ -52,6 +53,10 @@ def use_every_door():
         write = ToolCall("Write", {"file_path": "by_write.txt", "content": "new\n"})
         gate.run([ToolCall("Read", {"file_path": "by_edit.txt"}), edit, write])
         yield "edits"
+
+    with Gate(default_registry(), name="notes") as gate:
+        gate.undo(gate.execute("Write", {"file_path": "undone.md", "content": "new\n"}).run_id)
+        yield "undone"
 
     hook("UserPromptSubmit", prompt="Please renew the files.")
     for number, command in enumerate(["echo new >by_command.txt; rm removed.txt", "touch -c nothing"]):
@@ -113,6 +118,9 @@ def main(scratch):
     os.environ.update(HOME=f"{root}/home", USER="ann", PATH=f"{Path(sys.executable).parent}:/usr/bin:/bin")
     os.environ.update(PYTHONPATH=str(scratch), DIGESTED=str(log), TMPDIR=f"{scratch}/tmp")
     exec(NOTE_DIGESTS, {})
+    # The gates belong to the fixture's project, and not to this repository.
+    installed = (*_caller._installed_folders(), f"{FORMATS.parents[1]}{os.sep}")
+    _caller._installed_folders = lambda: installed
     os.chdir(root / "project")
     unpack("0001", root, f"sqlite:///{state}/ledger.db")
 

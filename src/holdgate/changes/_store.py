@@ -8,7 +8,6 @@
 Until changes are kept, the store has each entry's new side, and from then on its old side. See `_store_folder.py`.
 """
 
-import marshal
 import os
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -70,7 +69,6 @@ from holdgate.changes._store_folder import (
 )
 from holdgate.changes._swap import is_far, slot, swap
 from holdgate.changes._trees import remove_tree
-from holdgate.config._files import write_whole
 from holdgate.core._prepared import Reading
 from holdgate.core._text import listing, plural
 
@@ -173,9 +171,8 @@ class StoredChanges(Changes):
     @cached_property
     def texts(self) -> dict[str, bytes]:
         """For those files, what the call left in them."""
-        with suppress(OSError, EOFError, ValueError), open(os.path.join(self._folder, "texts"), "rb") as file:
-            return dict(marshal.loads(file.read()))
-        return {}
+        stored = read_json(os.path.join(self._folder, "texts")) or {}
+        return {path: text.encode("latin-1") for path, text in stored.items()}
 
     def place(self, position: int, side: str) -> str:
         """Where the store has an entry's side, which is `"before"` or `"after"`."""
@@ -222,7 +219,8 @@ class StoredChanges(Changes):
         self.hunks = hunks_of(self.entries, shown, self._sides, self.texts) if hunks is None else hunks
         if self.hunks:
             write_json(os.path.join(self._folder, "hunks"), self.hunks)
-            write_whole(os.path.join(self._folder, "texts"), marshal.dumps(self.texts))
+            as_text = {path: data.decode("latin-1") for path, data in self.texts.items()}  # It spells any bytes.
+            write_json(os.path.join(self._folder, "texts"), as_text)
         more = {
             name: getattr(self, name)
             for name in (*_NOTED, "window", "following", "spared", "refs", "git_folders", "heads")
