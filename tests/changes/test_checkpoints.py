@@ -190,6 +190,29 @@ def test_the_store_does_not_grow_each_time_that_a_server_writes_to_a_file(projec
     assert (store_size() - start < 500_000, used() < 1_700_000) == (True, True)
 
 
+def test_files_are_copied_again_once_someone_has_removed_the_copies(project):
+    before = tree(project)
+    checkpointed("true", project)
+    sh("rm -r copies", store_folder())
+    undo([checkpointed("rm -r src", project)])
+    assert tree(project) == before
+
+
+def test_hard_links_between_restored_files_come_back(project):
+    sh("ln a.txt twin; cp -p a.txt alike", project)
+    done = undo([checkpointed("rm alike; echo more >>a.txt", project)])
+    assert (os.path.samefile("a.txt", "twin"), os.stat("alike").st_nlink, Path("twin").read_text()) == (True, 1, "a\n")
+    undo([done])
+    assert (os.path.samefile("a.txt", "twin"), Path("twin").read_text()) == (True, "a\nmore\n")
+
+
+def test_what_was_moved_away_and_made_anew_does_not_count_as_moved_in(project):
+    before = tree(project)
+    tick()
+    undo([checkpointed("mv src old; cp -a old src", project)])
+    assert tree(project) == before
+
+
 def test_what_one_call_left_and_a_later_one_changed_is_still_checked(project):
     point = begin_checkpoint([str(project)])
     sh("echo early >a.txt", project)

@@ -219,3 +219,20 @@ def test_progress_is_reported_to_the_end(project):
     reports = []
     undo([checkpointed("touch {1..9}", project)], progress=lambda done, total: reports.append(done / total))
     assert (reports == sorted(reports), len(reports) > 9, reports[-1]) == (True, True, 1)
+
+
+def test_a_database_does_not_go_back_without_its_later_log(project):
+    sh("echo 'db*' >.gitignore; echo old >db", project)
+    changes = checkpointed("echo migrated >db; rm a.txt", project)
+    sh("echo rows >db-wal", project)
+    assert (names(UndoPlan([changes]).left), names(UndoPlan([changes]).paths)) == (["db"], ["a.txt"])
+    before, done = tree(project), undo([changes], force=True)
+    assert (Path("db").read_text(), os.path.exists("db-wal")) == ("old\n", False)
+    undo([done])
+    assert tree(project) == before
+
+
+def test_the_folder_that_came_back_with_a_single_file_is_undone_too(project):
+    changes = checkpointed("rm -r src a.txt", project)
+    undo([changes], only=[str(project / "src/b.txt")])
+    assert str(project / "src") not in [entry.path for entry in changes.standing]

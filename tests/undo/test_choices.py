@@ -134,9 +134,10 @@ def test_a_diff_is_net_unless_it_is_asked_call_by_call(agent):
 
 def test_a_secret_or_denied_file_is_named_and_never_shown(agent):
     write(".claude/settings.json", {"permissions": {"deny": ["Read(private.txt)"]}})
-    write("fill.sh", "echo hunter2-one > .env; echo hunter2-two > private.txt; mv id_rsa old; cat a.pem >> n")
+    write("fill.sh", "echo hunter2-1 > .env; echo hunter2-2 > private.txt; mv id_rsa old; cat *.pem > n; rm b.pem")
+    write("b.pem", "TOKEN=hunter2-four\n")
     write("id_rsa", "hunter2-three")
-    write("a.pem", "PRIVATE KEY\nhunter2" + "A" * 50)
+    write("a.pem", "PRIVATE KEY\nhunter2" + "A" * 50 + "\n")
     agent.run("sh fill.sh")
 
     shown = [command("diff"), command("diff", "--calls"), command("diff", "--format", "json")]
@@ -324,3 +325,12 @@ def test_only_a_slow_undo_in_a_terminal_shows_its_progress(agent, is_a_terminal,
     assert (main(["undo", "--last"]), text("src/lib.txt")) == (0, "lib\n")
     shown = screen.getvalue()
     assert ("Undoing" in shown and shown.endswith("\r\x1b[K")) if is_a_terminal and not patience else not shown
+
+
+def test_force_is_not_offered_where_it_cannot_help(agent):
+    sh("git init -q; git add -A", ".")
+    agent.run("git rm -qrf --cached .")
+    Path(".git/index.lock").touch()
+
+    said = command("undo", "--last", code=1)
+    assert ("git is at work" in said, "--force" in said) == (True, False)

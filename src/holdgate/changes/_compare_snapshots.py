@@ -115,13 +115,14 @@ class _Comparison:
         self.scope, self.before, self.after, self._copies = scope, before, after, copies
         self.entries: list[PathChange] = []
         self.held: dict[str, str] = {}
+        self._held_inodes: dict[Facts, str] = {}
+        """One copy serves all the names of a file, which tells an undo that they were hard links."""
         self.left: dict[str, str] = {}
         self.lost: list[str] = []
         """The files that are gone, and cannot be brought back."""
         self.missed, self._states = False, StateReader()
-        self.facts = {
-            path: (old, new) for path, old, new in differences(before, after) if not _is_same_folder(old, new)
-        }
+        self.differences = list(differences(before, after))
+        self.facts = {path: (old, new) for path, old, new in self.differences if not _is_same_folder(old, new)}
         self.git = GitFolders({path: (bool(old), bool(new)) for path, (old, new) in self.facts.items()})
         self._note_skipped()
         blind = tuple(f"{path}/" for path in {*before.skipped, *after.skipped})
@@ -180,8 +181,8 @@ class _Comparison:
                 each.kinds.get(p) == REBUILDABLE for each in (self.before, self.after) for p in (folder, path)
             )
             self.entries.append(PathChange(path, was, now, rebuildable))
-            if held:
-                self.held[path] = held
+            if old and held:
+                self.held[path] = self._held_inodes.setdefault(old, held)
 
     def _old_state(self, path: str, facts: Facts, held: str, *, exact: bool) -> State | None:
         """What a path held, or None if the checkpoint does not have that. `exact` is for a hard link."""
@@ -215,7 +216,12 @@ class _Ownership:
             if entry.path in found.facts or entry.path.startswith(tuple(found.git.whole))
         }
         stored = {entry.path for entry in found.entries}
-        self._inodes = {old[2] for path, (old, _) in found.facts.items() if old and path in stored}
+        # A path has no entry if it was moved away, and then made anew just as it had been.
+        self._inodes = {
+            old[2]
+            for path, old, new in found.differences
+            if old and (path in stored or (new and path not in found.left))
+        }
         self._lost_inodes = {old[2] for path in found.lost if (old := found.facts[path][0])}
         self._folders: dict[str, int | None] = {}
 

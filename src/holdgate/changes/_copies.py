@@ -84,6 +84,9 @@ class Copies:
 
     def take(self, scope: Scope, fits: Callable[[int], bool], patience: float) -> Snapshot:
         """Look at the files, and hold all of them that can be held."""
+        if not os.path.isdir(self._shared):  # Someone has freed room, so no earlier snapshot's files are held.
+            remove_tree(os.path.join(store_folder(), "latest"))
+            make_folder("copies")
         key = crc32(os.fsencode("\0".join(scope.folders)))
         latest = os.path.join(make_folder("latest"), f"{key:08x}") if scope.folders else ""
         if (refused := latest and read_json(f"{latest}.refused")) and 0 <= time.time() - refused[0] < _TOO_MUCH_LASTS:

@@ -17,6 +17,7 @@ _CHARACTERS_A_LINE = 100
 _MOST_COMPARED = 5000
 """Comparing takes quadratic time, so a longer stretch of changes is shown as removed and added whole."""
 _CONTEXT = 3
+_SHORTEST_SECRET_LINE = 12
 
 _ORDER = (CHANGED, ADDED, REMOVED)
 LARGEST_SHOWN = 1 << 20
@@ -116,18 +117,27 @@ def patch_of(
     secret = {entry.path for entry in entries if entry.path in hunks and hidden.covers(entry.path)}
     # A secret that is moved or copied has the same content under a harmless name.
     contents = {_content_of(entry.before) for entry in entries if entry.path in secret} - {""}
+    # Nor can the mask know the values of a secret file that is gone.
+    lines = (line for path in secret for line in hunks[path].split("\n"))
+    gone = {line[1:] for line in lines if line.startswith("-") and len(line) > _SHORTEST_SECRET_LINE}
     for entry in sorted(entries, key=lambda entry: (entry.path not in leading, _ORDER.index(entry.word))):
         if hunks.get(entry.path):
             name = shown_path(entry.path, cwd)
             old, new = (name if _is_text(state) else "/dev/null" for state in (entry.before, entry.after))
             is_shown = entry.path not in secret and _content_of(entry.after) not in contents
             text = (
-                hidden.mask(hunks[entry.path]) if is_shown else f"This file is {entry.word}. Its text is not shown.\n"
+                hidden.mask(_without(hunks[entry.path], gone))
+                if is_shown
+                else f"This file is {entry.word}. Its text is not shown.\n"
             )
             parts.append(f"--- {old}\n+++ {new}\n{text}")
     if missing := [at for at in _with_text(entries) if entries[at].path not in hunks]:
         parts.append(f"… the diff of {plural(len(missing), 'more file')} is not shown\n")
     return "".join(parts)
+
+
+def _without(hunks: str, secret_lines: set[str]) -> str:
+    return "\n".join(f"{line[0]}[secret]" if line[1:] in secret_lines else line for line in hunks.split("\n"))
 
 
 def _content_of(state: State | None) -> str:

@@ -83,12 +83,11 @@ def undo(
 
 
 def _as_changes(id: str, plan: UndoPlan) -> StoredChanges:
-    undoes = {}
+    undoes, moved = {}, set(plan.paths)
     for each in plan.several:
         entries = [entry for _, entry in each.undoable(again=bool(plan.only), spared=True)] + each.undoable_refs()
-        undoes[each.id] = [
-            entry.path for entry in entries if plan.is_chosen(entry.path) and entry.path not in plan.left
-        ]
+        chosen = (entry.path for entry in entries if entry.path in moved or plan.is_chosen(entry.path))
+        undoes[each.id] = [path for path in chosen if path not in plan.left]
     touched = {path: pair[::-1] for each in plan.several[::-1] for path, pair in each.times.items() if not plan.only}
     return StoredChanges(
         id,
@@ -112,6 +111,8 @@ class _Staging:
     def __init__(self, plan: UndoPlan, done: StoredChanges, progress: Progress | None) -> None:
         self._plan, self._done, self._progress = plan, done, progress
         self._sources = set(done.sources)
+        self._staged: dict[tuple[int, int], str] = {}
+        """For the inode of each old side, its copy. Files that were hard links to one another become so again."""
 
     def stage(self) -> list[Set]:
         """Returns the steps that renew the times of the files that were not copied."""
@@ -151,12 +152,16 @@ class _Staging:
         return steps
 
     def _stage_file(self, entry: PathChange, source: str, target: str, mtime: int | None) -> bool:
-        """Returns whether the file is a hard link, which it is only if it is unreadable, or too large to copy."""
+        """Returns whether the file is a hard link to the store's, as it is if it is unreadable or too large to copy."""
         assert entry.after
         is_large = entry.after.room > LARGE and (entry.after.room > MOST_LARGE_BYTES or not disk_has(entry.after.room))
+        if (inode := ((status := os.lstat(source)).st_dev, status.st_ino)) in self._staged:
+            os.link(self._staged[inode], target)
+            return False
         try:
             if copy_file(source, target, only_clone=is_large, mtime=mtime):
                 self._take_over(entry, target)
+                self._staged[inode] = target
                 return False
         except PermissionError:
             pass

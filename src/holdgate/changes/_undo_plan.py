@@ -152,11 +152,23 @@ class UndoPlan(Changes):
                     raise
         for path in being_written([path for path, e in self._wanted.items() if e.before and e.before.kind == FILE]):
             self._stay(path, OPEN_FOR_WRITING)
+        for path in [path for path, entry in self._wanted.items() if entry.before and entry.before.kind == FILE]:
+            self._mind_journal(path)
         for path, why in self._obstacles.items():
             self._refuse(path, why)
         for folder in going:
             if folder in self._wanted:
                 self._sweep(folder)
+
+    def _mind_journal(self, path: str) -> None:
+        """A SQLite database goes back only together with its write-ahead log, or else both would be garbled."""
+        if not ((status := status_of(log := f"{path}-wal")) and status.st_size):
+            return
+        if log in self._wanted and self._obstacles.keys().isdisjoint((path, log)):
+            return
+        if self._force:
+            self._wanted.setdefault(log, PathChange(log, present(log, None), None))
+        self._obstacles |= {each: "has changed since" for each in (path, log) if each in self._wanted}
 
     def _follow_refs(self, going: Collection[str]) -> None:
         trails: dict[str, dict[str, list[PathChange]]] = {folder: {} for folder in going}

@@ -174,7 +174,7 @@ def _without_gate(target: LastTurn) -> LastTurn:
 def _show(undone: Undone, verb: str, word: str, *, dry_run: bool, force: bool) -> None:
     if undone.obstacles:
         _show_refusal(undone, verb)
-        if not force:
+        if undone.forceable and not force:
             leave = "`--only PATH` takes back other files alone. " if verb == "undo" else ""
             say(Styled(f"{leave}`--force` goes on, and keeps what it replaces for `holdgate redo`.", dim=True))
         return

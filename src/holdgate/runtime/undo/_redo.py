@@ -63,6 +63,7 @@ def redo(
     claims = {} if force else changed_since(storage, undo.seq, changes.paths)
     redone.obstacles = sentences(with_claims(plan, claims), project)
     status, why = (Status.STALE, redone.obstacles[0]) if redone.obstacles else (Status.APPROVED, "it would be redone")
+    redone.forceable = bool(redone.obstacles) and not UndoPlan([changes], force=True).conflicts
     left: Mapping[str, str] = plan.left
     if dry_run:
         redone.diff = net_patch(plan, calls, project)

@@ -150,7 +150,7 @@ class _Undoing:
                 )
         undone.obstacles = [*preview.obstacles, *self._beyond_this_gate(calls)]
         if undone.obstacles:
-            undone.stays = []
+            undone.stays, undone.forceable = [], preview.forceable or not preview.obstacles
             for call in preview.found if choice.onward else preview.standing:
                 is_its_own = call.changes and not preview.conflicts.keys().isdisjoint(call.changes.paths)
                 why = undone.obstacles[0] if is_its_own else f"it is undone with the others, and {undone.obstacles[0]}"

@@ -27,6 +27,8 @@ class Undone(Outcome):
         """What was not taken back, or is uncertain, in sentences."""
         self.obstacles: Sequence[str] = ()
         """Why no file was touched."""
+        self.forceable = False
+        """Whether `force` would get past the obstacles."""
         self.diff = ""
         """In a dry run, the net diff of what would be taken back."""
         self.pin: str | None = None
