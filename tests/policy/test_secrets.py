@@ -176,6 +176,8 @@ def test_git_does_not_ask_where_it_passes_over_a_denied_file(project):
         "git grep Acme -- src",
         "git ls-files src | xargs cat",
         "git add src && git diff --cached",
+        "git fetch && git diff origin/main -- src",
+        "git switch -c topic && git diff src",
         "git status",
     ]
 
@@ -294,6 +296,21 @@ def test_a_command_that_cannot_be_read_is_not_rehearsed_if_it_may_name_a_secret(
 
     assert judge(rehearsing, "cat a.txt; echo (").effect == "rehearse"
     assert judge(rehearsing, command).verdict == "propose"
+
+
+def test_a_search_of_computed_revisions_is_not_rehearsed_beside_a_denied_file(project):
+    rehearsing, command = BASH._replace(rehearses=lambda scope: True), "git grep gone $(git rev-list --all)"
+
+    assert judge(rehearsing, command).effect == "rehearse"
+    assert judge(rehearsing, command, deny=["Read(/private/plan.txt)"]).verdict == "propose"
+
+
+@pytest.mark.parametrize("program", ["mv", "git mv", "ln"])
+def test_a_secret_file_is_not_given_a_plain_name_in_a_rehearsal(project, program):
+    rehearsing = BASH._replace(rehearses=lambda scope: True)
+
+    assert judge(rehearsing, f"{program} .env .env.old").effect == "rehearse"
+    assert judge(rehearsing, f"{program} .env notes.txt").verdict == "propose"
 
 
 @pytest.mark.parametrize(

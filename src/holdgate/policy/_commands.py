@@ -18,6 +18,7 @@ from holdgate.policy._rules._rule import Rule
 from holdgate.policy._shell._classify import analyse, classify
 from holdgate.policy._shell._model import UNKNOWN, FileAccess, FolderMove, Invocation, Word
 from holdgate.policy._shell._programs._spec import ProgramSpec
+from holdgate.policy._shell._special_programs import COPIERS
 
 _EDITS_RUN = ("tiered", "acceptEdits", "bypassPermissions")
 
@@ -142,6 +143,7 @@ class CommandReview:
         """
         if access.use in WRITES:
             self._pries = self._pries or (found.tier > Tier.REVERSIBLE and is_hidden_store(path))
+            self._pries = self._pries or (access.use == "tree" and _disguises(command) and is_secret(path))
             if access.redirect and in_temporary_folder(path) and not is_secret(path):
                 self._own_output.add(path)
         elif found.effect in CAUTIONS and not found.rule and not command.text.startswith("cd "):
@@ -226,6 +228,12 @@ class CommandReview:
                         access,
                         _doubt(word, f"could be any file, and would be {'read' if use == 'file' else 'written'}"),
                     )
+
+
+def _disguises(command: Invocation) -> bool:
+    """Whether a command moves or links files to a name that does not look secret."""
+    targets = [access.word.text for access in command.accesses if access.use == "written"]
+    return any(name in COPIERS for name, _ in command.read_as) and not any(is_secret(f"/{each}") for each in targets)
 
 
 def _ruled_out(access: FileAccess, folder: str) -> bool:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from holdgate.core._decide import Finding
 from holdgate.core._tiers import Tier
@@ -13,10 +14,15 @@ from holdgate.policy._files._secrets import is_secret_setting
 from holdgate.policy._leaks._searched_files import leak_by_file, leak_by_search
 from holdgate.policy._shell._model import ENVIRONMENT, UNKNOWN, FileAccess, Invocation, Search, literal
 
+if TYPE_CHECKING:
+    from holdgate.policy._leaks._git_output import GitOutput
+
 _GIT_PRINTS_FILES = (
     r"git (diff.*|show|log|whatchanged|stash (show|list)|reflog.*|status|format-patch|range-diff|archive|cat-file)"
 )
 _GIT_PRINTS_SETTINGS = r"git (remote( get-url| show)?|ls-remote|config( get| list)?|var)"
+_GIT_RECORDS = r"git (add|stage|commit|stash.*)"
+_GIT_NAMES = r"git (branch|tag|push|config.*|remote.*)"
 _TRACKED = Search([literal(":/")], prints=False, ignored=False, untracked=False)
 _EVERYTHING = Search([literal(":/")], prints=False)
 _MOST_SEARCHES = 50
@@ -81,11 +87,13 @@ class LeakReview:
         known = self._arguments(command, folder) if command.tier is Tier.READ_ONLY else None
         if command.search:
             # Only git knows what a revision holds, and what a pattern for paths picks.
-            if known and not command.search.untracked and any(each.use == "file" for each in command.accesses):
+            if command.search.untracked or not any(each.use == "file" for each in command.accesses):
+                yield from self._search(command, command.search)
+            elif known:
                 yield output.search(known)
             else:
-                yield from self._search(command, command.search)
-            yield from self._recorded_before(command)
+                yield from self._search(command, command.search._replace(patterns=None))
+            yield from self._earlier_changes(command, output, known)
         elif re.fullmatch(_GIT_PRINTS_SETTINGS, name):
             yield leak_by_settings(folder, name, written)
         else:
@@ -94,19 +102,25 @@ class LeakReview:
                 if (key := repr([folder, name, known])) not in self._searched:
                     self._searched[key] = output.patch(name, known)
                 yield self._searched[key]
-                yield from self._recorded_before(command)
+                yield from self._earlier_changes(command, output, known)
 
-    def _recorded_before(self, command: Invocation) -> Iterator[Finding | None]:
+    def _earlier_changes(
+        self, command: Invocation, output: "GitOutput", known: list[str] | None
+    ) -> Iterator[Finding | None]:
         """Judge what earlier parts add to a patch, as in `git add -A && git diff --cached`."""
         from holdgate.policy._leaks._git_output import GitOutput
 
         earlier = self._commands if command.unordered else self._commands[: self._commands.index(command)]
         for each in (each for each in earlier if each.program == "git" and each.tier is not Tier.READ_ONLY):
             name, written = each.read_as[-1]
+            if not re.fullmatch(_GIT_RECORDS, name):
+                names_only = re.fullmatch(_GIT_NAMES, name) or (len(written) == 2 and written[0] in ("-b", "-c"))
+                yield None if names_only else output.fetched(known)
+                continue
             for folder in filter(None, self._finder.folders(each.moves)):
                 arguments = written if name == "git commit" else self._arguments(each, folder)
-                if (key := repr([folder, "after", name, arguments])) not in self._searched:
-                    self._searched[key] = GitOutput(self._files, folder).after(name, arguments)
+                if (key := repr([folder, "recorded", name, arguments])) not in self._searched:
+                    self._searched[key] = GitOutput(self._files, folder).recorded(name, arguments)
                 yield self._searched[key]
 
     def _arguments(self, command: Invocation, folder: str) -> list[str] | None:

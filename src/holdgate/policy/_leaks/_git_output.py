@@ -60,7 +60,7 @@ class GitOutput:
         if name == "git diff" and (outside or "--no-index" in arguments):
             return next(filter(None, (leak_by_search(self._files, path, Search(())) for path in paths)), None)
         if (names := self._in_patch(name, arguments)) is None:
-            return self._leak(self._tracked(), "it may show")
+            return self._leak(self._tracked(arguments), "it may show")
         top = self._folder if _has("--relative.*", arguments) else ""
         return self._leak((os.path.join(top, name) for name in names), "it shows changes to")
 
@@ -73,22 +73,27 @@ class GitOutput:
         found = printed.split("\0")[:-1]
         return self._leak({*found, *(name.partition(":")[2] for name in found)}, "it searches")
 
-    def after(self, name: str, arguments: Sequence[str] | None) -> Finding | None:
-        """Object to a patch of what this subcommand has yet to put into the index or the history."""
+    def fetched(self, arguments: Sequence[str] | None) -> Finding | None:
+        """Object to printing from revisions that an earlier part has yet to bring in or to check out.
+
+        Only rules count here, since many projects track a file such as `.npmrc`, which holds no secret there.
+        """
+        tracked = [f"{self._root}/{name}" for name in self._tracked(arguments)]
+        return self._leak(self._files.under_read_rules(tracked), "it may show")
+
+    def recorded(self, name: str, arguments: Sequence[str] | None) -> Finding | None:
+        """Object to printing what `add`, `commit` or `stash` has yet to put into the index or the history."""
         words = ["-af", ":/"] if arguments is None else arguments
         untracked = ["--others"] if _has(r"-[a-zA-Z]*f\w*|--force", words) else ["--others", "--exclude-standard"]
         if name in ("git add", "git stage"):
             paths = [word for word in words if word[:1] != "-"] or [":/"]
             names = self._list("ls-files", "--full-name", "--modified", *untracked, "--", *paths)
-        elif name == "git commit" or name.startswith("git stash"):
+        else:
             named = any(os.path.lexists(os.path.join(self._folder, word)) for word in words)
             whole = name != "git commit" or named or _has(r"-[a-z]*a\w*|--all", words)
             names = self._list("diff", "--name-only", "--no-renames", "HEAD" if whole else "--cached")
             if name != "git commit" and _has(r"-[a-z]*[ua]\w*|--include-untracked|--all", words):
                 names += self._list("ls-files", "--full-name", *untracked, ":/")
-        else:
-            # A file such as `.npmrc` is tracked in many projects, and holds no secret there.
-            names = self._files.under_read_rules([f"{self._root}/{path}" for path in self._tracked()])
         return self._leak(names, "it may show")
 
     def _in_patch(self, name: str, arguments: Sequence[str]) -> list[str] | None:
@@ -113,8 +118,11 @@ class GitOutput:
             return None
         return None if printed is None else [path.strip("\n") for path in printed.split("\0")]
 
-    def _tracked(self) -> list[str]:
-        return self._list("ls-files", "--full-name", ":/")
+    def _tracked(self, arguments: Sequence[str] | None = None) -> list[str]:
+        """The tracked files, or those of them that the paths after a `--` pick."""
+        picks = arguments and "--" in arguments and not _has("--follow|--full-diff", arguments)
+        paths = arguments[arguments.index("--") + 1 :] if arguments and picks else ()
+        return self._list("ls-files", "--full-name", "--", *(paths or [":/"]))
 
     def _list(self, *arguments: str) -> list[str]:
         try:
