@@ -213,6 +213,21 @@ def test_what_was_moved_away_and_made_anew_does_not_count_as_moved_in(project):
     assert tree(project) == before
 
 
+def test_a_folder_that_was_shut_is_opened_again(project, monkeypatch):
+    def as_a_user(path, *args, real=os.open, **options):
+        if path == str(project / "src"):
+            raise PermissionError
+        return real(path, *args, **options)
+
+    before, point = tree(project), begin_checkpoint([str(project)])
+    sh("chmod 644 src", project)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", as_a_user)
+        changes = point.finish()
+    undo([changes])
+    assert (tree(project), names(changes.left)) == (before, ["src/*"])
+
+
 def test_what_one_call_left_and_a_later_one_changed_is_still_checked(project):
     point = begin_checkpoint([str(project)])
     sh("echo early >a.txt", project)

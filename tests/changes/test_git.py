@@ -1,5 +1,6 @@
 """Git's state is undone by what it means, and git starts none of a repository's programs."""
 
+import hashlib
 import json
 import os
 import time
@@ -147,6 +148,17 @@ def test_objects_that_a_released_rehearsal_added_stay(repository):
     sh("git tag later", repository)
     undo([load(changes.id)])
     assert sh("git fsck --no-dangling; git log --format=%s; git log -1 --format=%s later", repository) == "one\ntwo\n"
+
+
+def test_an_untouched_index_of_a_released_rehearsal_goes_back_whatever_its_digest(repository):
+    sh("git update-index --index-version 4", repository)
+    before, changes = git_state("."), kept("git add a.txt", repository)
+    manifest = Path(call_folder(changes.id), "manifest")
+    index = next(entry for entry in changes.entries if entry.path.endswith("/index"))
+    whole = hashlib.sha256(Path(".git/index").read_bytes()).hexdigest()
+    manifest.write_text(manifest.read_text().replace(index.after.digest, whole))
+    undo([load(changes.id)])
+    assert git_state(".") == before
 
 
 def test_when_git_refuses_a_ref_the_files_go_back_too(repository):

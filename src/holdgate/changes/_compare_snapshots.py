@@ -33,7 +33,7 @@ from holdgate.changes._model import (
     within,
     working_folder,
 )
-from holdgate.changes._snapshot import REBUILDABLE, Facts, Scope, Snapshot, differences
+from holdgate.changes._snapshot import REBUILDABLE, UNREADABLE, Facts, Scope, Snapshot, differences
 from holdgate.changes._store import StoredChanges, load
 from holdgate.changes._store_folder import SIZE_VARIABLE, Workspace, call_folder, stage_of
 from holdgate.changes._swap import slot
@@ -151,7 +151,9 @@ class _Comparison:
     def _note_skipped(self) -> None:
         for path, why in (self.before.skipped | self.after.skipped).items():
             if (old := self.before.facts(path)) != (new := self.after.facts(path)):
-                self.left[path] = why
+                # A folder that was only shut gets its mode back.
+                is_shut = why == UNREADABLE and old and new and old[0] != new[0] and old[2] == new[2]
+                self.left[f"{path}/*" if is_shut else path] = why
                 self.missed |= bool(old and not new)
 
     def _add(self, path: str, old: Facts | None, new: Facts | None, *, is_object: bool) -> None:

@@ -349,7 +349,10 @@ class UndoPlan(Changes):
         if not (self._is_real_folder(os.path.dirname(path)) and self._is_spelt_so(path)):
             return None
         states = [state for step in steps for state in step.entry[1:3] if isinstance(state, State)]
-        return present(path, max(states, key=lambda state: (bool(state.attributes), bool(state.digest)), default=None))
+        now = present(path, max(states, key=lambda state: (bool(state.attributes), bool(state.digest)), default=None))
+        if now and is_index(path):  # Format 0002 knew some kinds of index by another digest.
+            return next((state for state in states if state[:4] == now[:4]), now)
+        return now
 
     def _is_real_folder(self, folder: str) -> bool:
         if folder not in self._real_folders:
