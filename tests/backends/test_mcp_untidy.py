@@ -153,10 +153,13 @@ def test_a_sign_in_url_reaches_the_model():
     assert (result.status, "open https://example.com/connect" in result.error) == ("failed", True)
 
 
+_IMPORTS = {
+    "mcp": "from mcp.server.mcpserver import MCPServer; from mcp.server.mcpserver.exceptions import ToolError",
+    "fastmcp": "import os; os.environ['FASTMCP_SHOW_SERVER_BANNER'] = 'false'\n"
+    "from fastmcp import FastMCP as MCPServer; from fastmcp.exceptions import ToolError",
+}
 _CRASHING = """
 from pathlib import Path
-from mcp.server.mcpserver import MCPServer
-from mcp.server.mcpserver.exceptions import ToolError
 server = MCPServer("crashing")
 @server.tool()
 def crash() -> str:
@@ -170,8 +173,9 @@ server.run()
 
 
 @pytest.mark.slow
-def test_a_tool_that_crashes_after_its_effect_is_in_doubt_and_one_that_refuses_has_failed(tmp_path):
-    with MCP([sys.executable, "-c", _CRASHING]) as source:
+@pytest.mark.parametrize("sdk", ["mcp", "fastmcp"])
+def test_a_tool_that_crashes_after_its_effect_is_in_doubt_and_one_that_refuses_has_failed(sdk, tmp_path):
+    with MCP([sys.executable, "-c", _IMPORTS[sdk] + _CRASHING]) as source:
         gate = Gate(source.tools())
         assert [approved(gate, name).status for name in ("crash", "refuse")] == ["in_doubt", "failed"]
     assert (tmp_path / "effect").exists()
@@ -239,3 +243,21 @@ async def test_a_whole_emoji_survives_wherever_a_stream_is_cut(size):
 @pytest.mark.parametrize("text", ["Loading...", '50%\r{"id": 1} {', "got REQUEST\n", "got REQUEST"])
 def test_text_that_a_server_prints_swallows_no_answer(text):
     assert found_at(scripted({"stray text": text})) == [{"type": "text", "text": "ok"}]
+
+
+@pytest.mark.parametrize(
+    ("words", "more", "options", "status"),
+    [
+        ("Cannot read properties of undefined (reading 'id')", {}, {}, "in_doubt"),
+        ("Error executing tool find: 'id'", {}, {}, "in_doubt"),  # The Python SDK before version 2.
+        ("MCP error -32602: Input validation error: id is required", {}, {}, "failed"),
+        ("Not run", {"_meta": {"holdgate/status": "denied"}}, {}, "failed"),
+        ("In doubt", {"_meta": {"holdgate/status": "in_doubt"}}, {"trust_errors": True}, "in_doubt"),
+        ("no such order", {}, {"trust_errors": True}, "failed"),
+        ("Error calling tool 'find': 'id'", {}, {"trust_errors": True}, "in_doubt"),
+    ],
+)
+def test_an_error_of_a_change_is_in_doubt_unless_it_is_known_for_a_refusal(words, more, options, status):
+    answer = {"content": [{"type": "text", "text": words}], "isError": True, **more}
+    with MCP(scripted({"tools/call": answer}), **options) as source:
+        assert approved(Gate(source.tools()), "find").status == status

@@ -28,9 +28,13 @@ _RPC_REFUSALS = frozenset(
         -32042,  # The user must first visit a URL.
     }
 )
-# A tool's own error is a refusal. These are the words of the Python SDK and of FastMCP for an exception that no tool
-# meant to raise, which they report in the same form.
+# The words of the Python SDK and of FastMCP for an exception that no tool meant to raise.
 _CRASH = re.compile(r"(Error executing tool \S+: )*Error executing tool [^\s:]+\Z|Error calling tool '[^']+'(:|\Z)")
+# The words of the SDKs for a call that never reached its tool.
+_NOT_STARTED = re.compile(
+    r"(MCP error -32602: )?"
+    r"(Input validation error|Invalid arguments for tool|Unknown tool|Tool \S+ (not found|disabled))"
+)
 
 
 def is_refusal(*, http_status: int | None = None, rpc_code: int | None = None) -> bool:
@@ -38,9 +42,15 @@ def is_refusal(*, http_status: int | None = None, rpc_code: int | None = None) -
     return http_status in _HTTP_REFUSALS or rpc_code in _RPC_REFUSALS
 
 
-def is_crash(error: str) -> bool:
-    """Whether the text of an MCP result with `isError` says that the tool crashed, perhaps after its effect."""
-    return _CRASH.match(error) is not None
+def is_tools_refusal(error: str, *, trusted: bool, modern: bool) -> bool:
+    """Whether the text of an MCP result with `isError` proves that the tool had no effect.
+
+    Most SDKs report a crash just as they do a refusal. A `trusted` server does not, nor does the Python SDK since it
+    has spoken the `modern` revisions.
+    """
+    if _CRASH.match(error):
+        return False
+    return trusted or bool(_NOT_STARTED.match(error)) or (modern and error.startswith("Error executing tool "))
 
 
 def in_doubt(report: Report) -> Report:

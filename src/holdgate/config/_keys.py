@@ -32,6 +32,7 @@ MCP: Shape = {
     "command": (str, [str]),
     "url": str,
     "trust": bool,
+    "trust_errors": bool,
     "tiers": TIERS,
     "cwd": str,
     "env": TEXTS,

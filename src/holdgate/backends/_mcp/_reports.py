@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 from mcp import ConnectionClosedError, MCPError, RequestTimeoutError, types
 from pydantic import ValidationError
 
-from holdgate.backends._failures import in_doubt, is_crash, is_refusal
+from holdgate.backends._failures import in_doubt, is_refusal, is_tools_refusal
 from holdgate.backends._mcp._callers import Unanswered
 from holdgate.backends._mcp._http import Delivery, Http
 from holdgate.backends._mcp._malformed_answers import fault_in
 from holdgate.backends._mcp._results import ERROR_FACT, SERVER_FACT, passed_on, words_of
 from holdgate.backends._mcp._stdio import Stdio
 from holdgate.core._errors import describe
-from holdgate.core._result import Report
+from holdgate.core._result import Report, Status
 from holdgate.core._text import shorten
 
 _FOR_THE_CLIENT = (types.MISSING_REQUIRED_CLIENT_CAPABILITY, types.URL_ELICITATION_REQUIRED)
@@ -24,15 +24,21 @@ class Reporter(NamedTuple):
     timeout: float
     changes: bool
     """Whether the call may have an effect."""
+    trust_errors: bool
+    """Whether an error that the tool reports means that it did nothing."""
 
-    def of_result(self, result: types.CallToolResult) -> Report:
+    def of_result(self, result: types.CallToolResult, *, modern: bool) -> Report:
         output = passed_on(result)
         output.pop("isError", None)
         error = None
         if result.is_error:
             error = words_of({"content": output["content"]}) or words_of(output) or "the tool reported an error"
         report = Report(output, error, audit={SERVER_FACT: self.name})
-        return in_doubt(report) if error and self.changes and is_crash(error) else report
+        if not (error and self.changes):
+            return report
+        if told := output.get("_meta", {}).get("holdgate/status"):  # The server is a gateway, which knows.
+            return in_doubt(report) if told == Status.IN_DOUBT else report
+        return report if is_tools_refusal(error, trusted=self.trust_errors, modern=modern) else in_doubt(report)
 
     def of_error(self, error: Exception, delivery: Delivery) -> Report:
         server = f"the MCP server {self.name}"

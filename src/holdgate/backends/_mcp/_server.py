@@ -52,6 +52,7 @@ class MCP(ToolSource):
         headers: Further headers, written out.
         oauth: For a server that does not register clients by itself: `client_id`, `client_secret_env` and
             `callback_port`. Also `scopes`. Signing in is done with `holdgate login`.
+        trust_errors: Whether an error that a tool reports means that it did nothing. Otherwise it may be a crash.
     """
 
     def __init__(
@@ -69,11 +70,13 @@ class MCP(ToolSource):
         timeout: float = 600,
         headers: Mapping[str, str] | None = None,
         oauth: Mapping[str, Any] | None = None,
+        trust_errors: bool = False,
     ) -> None:
         require("mcp", "mcp")
         super().__init__(self._refresh)
-        if not isinstance(trust, bool):
-            raise WiringError(f"trust is {trust!r}; give True or False")
+        for option, value in (("trust", trust), ("trust_errors", trust_errors)):
+            if not isinstance(value, bool):
+                raise WiringError(f"{option} is {value!r}; give True or False")
         self._transport: Stdio | Http
         if isinstance(command_or_url, str) and is_url(command_or_url):
             if cwd or env or pass_env:
@@ -87,7 +90,7 @@ class MCP(ToolSource):
         else:
             self._transport = Stdio(command_or_url, os.fspath(cwd or "."), env or {}, pass_env)
         self.name = slug(name or "")
-        self._trust = trust
+        self._trust, self._trust_errors = trust, trust_errors
         self._tiers = Tiers(tiers)
         self._timeout = seconds(timeout, "timeout")
         self._listed: dict[str, dict[str, Any]] = {}
@@ -193,7 +196,9 @@ class MCP(ToolSource):
         from holdgate.backends._mcp._reports import Reporter
         from holdgate.backends._mcp._server_requests import in_rounds
 
-        reporter = Reporter(self.name, self._transport, self._timeout, changes=capability.tier is not Tier.READ_ONLY)
+        # FastMCP marks its tools, and words a crash in a way of its own.
+        trusted = self._trust_errors or "fastmcp" in self._listed.get(capability.name, {}).get("_meta", {})
+        reporter = Reporter(self.name, self._transport, self._timeout, capability.tier is not Tier.READ_ONLY, trusted)
         progress: Any = caller.progress
 
         async def send(client: "Client") -> Report:
@@ -204,7 +209,7 @@ class MCP(ToolSource):
             if what := self._drift(capability, connection):
                 why = f"not sent: the MCP server {self.name} {what} {quote(capability.name)}; list its tools again"
                 return Report(error=why, status=Status.STALE)
-            return reporter.of_result(await in_rounds(send_round, self._timeout))
+            return reporter.of_result(await in_rounds(send_round, self._timeout), modern=connection.stateless)
 
         token = DELIVERY.set(None)
         try:

@@ -40,7 +40,7 @@ def reply(result: Result, *notes: str, held_text: str | None, hides_text: bool) 
     status = result.status
     answer = dict(result.output) if is_from_mcp(result) else _own_answer(result, held_text)
     if status is Status.IN_DOUBT and is_from_mcp(result):
-        notes = (*notes, _WORDS[status].format(reason="the tool crashed, and may have taken effect first"))
+        notes = (*notes, _WORDS[status].format(reason="the tool may have taken effect before this error"))
     answer["isError"] = status not in SUCCESSES
     if headers := headers_note(result):
         notes = (headers, *notes)
