@@ -63,6 +63,7 @@ class Desk:
 
     dies = False
     raises = None
+    returns = "sent"
 
     def __init__(self, folder):
         self.path = folder / "effects"
@@ -110,7 +111,7 @@ class Desk:
                 raise self.raises
             if self.dies:
                 os.kill(os.getpid(), signal.SIGKILL)
-            return "sent"
+            return self.returns
 
         return [get_status, set_priority, set_due, close_ticket, send_email]
 

@@ -3,7 +3,7 @@
 import agents
 import pytest
 
-from holdgate import HoldgateError, InDoubt, WiringError
+from holdgate import HoldgateError, InDoubt, Report, Status, WiringError
 from holdgate.guards import After, Budget, Deny, Guard, Hold, Needs, Origin
 from tests.adapters import drivers
 from tests.adapters.drivers import CLOSE, DUE, HIGH, STATUS, Answer, email
@@ -180,6 +180,22 @@ def test_a_call_in_doubt_keeps_its_budget_and_the_model_is_told(error, agent, de
     end = agent.start([email("a")], [email("b")])
 
     assert (desk.effects, inbox.proposals()[0].status, "In doubt" in end.heard[0]) == (["email 1 a"], "in_doubt", True)
+
+
+@pytest.mark.slow
+def test_a_returned_report_of_doubt_counts_as_a_raised_one_does(agent, desk, inbox):
+    agent.options["guards"], desk.returns = [Budget("send_email", 1)], Report(error="silence", status=Status.IN_DOUBT)
+
+    end = agent.start([email("a")], [email("b")])
+
+    assert (desk.effects, inbox.proposals()[0].status, "In doubt" in end.heard[0]) == (["email 1 a"], "in_doubt", True)
+
+
+@pytest.mark.slow
+def test_a_returned_report_of_failure_gives_the_budget_back(agent, desk):
+    agent.options["guards"], desk.returns = [Budget("send_email", 1)], Report(error="no credit")
+
+    assert [text[:17] for text in agent.start([email("a")], [email("b")]).heard] == ["Failed: no credit"] * 2
 
 
 @pytest.mark.slow

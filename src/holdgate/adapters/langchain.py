@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, hook_config
@@ -99,11 +99,11 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
         return await self._judge(YIELDING, state, runtime.context)
 
     def wrap_tool_call(self, request: Any, handler: Any) -> Any:
-        return finish(self._answer(BLOCKING, request, lambda args: handler(self._pinned(request, args))))
+        return finish(self._answer(BLOCKING, request, lambda args: _returned(handler(self._pinned(request, args)))))
 
     async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
         async def run(args: dict[str, Any]) -> Any:
-            return await handler(self._pinned(request, args))
+            return _returned(await handler(self._pinned(request, args)))
 
         return await self._answer(YIELDING, request, run)
 
@@ -121,7 +121,7 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
         if request.tool is None:
             return request.override(tool_call=call)
         names = {*args, *self._declared[name][1].schema.get("properties", ())}
-        own, changes = request.tool, not self._wiring.only_reads(name)
+        own, changes = _keeping_reports(request.tool), not self._wiring.only_reads(name)
         if changes and own.handle_tool_error:
             own = own.model_copy(update={"handle_tool_error": partial(_unless_in_doubt, own.handle_tool_error)})
         pin = _Pin(own, names, thaw(args), once=changes)
@@ -157,13 +157,13 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
         """The means to run a call outside its turn. What its tool changes in the agent's state goes into `update`."""
 
         def start(args: dict[str, Any]) -> Any:
-            node = ToolNode([self._declared[call.name][0]], handle_tool_errors=False)
+            node = ToolNode([_keeping_reports(self._declared[call.name][0])], handle_tool_errors=False)
             turn = AIMessage("", tool_calls=[{"name": call.name, "args": args, "id": call.id}])
             invoke = node.invoke if pace is BLOCKING else node.ainvoke
-            return invoke({**state, "messages": [*state["messages"], turn]}, get_config())
+            return _returned(invoke({**state, "messages": [*state["messages"], turn]}, get_config()))
 
         async def astart(args: dict[str, Any]) -> Any:
-            return await start(args)
+            return _returned(await start(args))
 
         def report(value: Any) -> Report:
             for command in value if isinstance(value, list) else ():
@@ -254,6 +254,34 @@ class _Pin:
                 outcome.set_exception(error)
             return outcome.result()
         return await pace.block(self._first.result)
+
+
+def _keeping_reports(tool: BaseTool) -> BaseTool:
+    """The tool, with a `Report` that it returns as its message's artifact. LangChain would turn that into text."""
+    paired = tool.response_format == "content_and_artifact"
+
+    def packed(value: Any) -> Any:
+        report = value[0] if paired and type(value) is tuple and value else value
+        if type(report) is not Report:
+            return value
+        message = ToolMessage(report.error or "", artifact=report, tool_call_id="")
+        return (message, None) if paired else message
+
+    @wraps(tool._run)
+    def run(*args: Any, **options: Any) -> Any:
+        return packed(tool._run(*args, **options))
+
+    @wraps(tool._arun)
+    async def arun(*args: Any, **options: Any) -> Any:
+        return packed(await tool._arun(*args, **options))
+
+    return tool.model_copy(update={"_run": run, "_arun": arun})
+
+
+def _returned(value: Any) -> Any:
+    """The `Report` that a tool returned, or else what LangChain made of its value."""
+    messages = _messages(value.get("messages") if isinstance(value, dict) else value)
+    return next((message.artifact for message in messages if type(message.artifact) is Report), value)
 
 
 def _unless_in_doubt(wording: Any, error: Exception) -> Any:
