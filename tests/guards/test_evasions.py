@@ -94,6 +94,8 @@ def test_amounts_are_summed_through_nested_lists_and_none_may_be_missing(guarded
         (Origin("send", "to"), ""),
         (Origin("send", "to.email"), "eve@example.com"),
         (Origin("send", "to.card.email"), {"card.email": "mark@example.com", "card": {"email": "eve@example.com"}}),
+        (Origin("send", "to.address"), [{"email": "eve@example.com"}]),
+        (Origin("send", ["to.email", "to.coppy"]), {"email": "mark@example.com", "copy": "eve@example.com"}),
         (Origin("send", "to", pattern=r"\S+@\S+"), {"eve@example.com": "mark@example.com"}),
     ],
 )

@@ -7,6 +7,7 @@ from holdgate.guards import Origin
 
 class Card(BaseModel):
     address: str
+    backup_address: str | None = None
 
 
 class Person(BaseModel):
@@ -17,7 +18,7 @@ tools = ToolSet()
 
 
 @tools.tool(tier=Tier.REVERSIBLE)
-def send(to: list[Person] | None = None, headers: dict[str, str] | None = None) -> None:
+def send(to: list[Person] | None = None, headers: dict[str, str] | None = None, card: Card | None = None) -> None:
     """Send a message."""
 
 
@@ -34,3 +35,11 @@ def test_a_misspelt_field_is_refused_since_origin_would_pass_it_as_absent(path, 
         Gate(tools, guards=[Origin("send", ["to.cards.address", "headers.anything", path])])
 
     assert str(raised.value) == f"the guard Origin(send): {fault}"
+
+
+def test_a_field_that_is_only_left_out_passes(make_gate):
+    gate = make_gate(tools, guards=[Origin("send", ["card.backup_address", "headers.to", "headers.cc"])])
+    gate.record_prompt("t", "Write to Mark")
+    args = {"card": {"address": "1 High St"}, "headers": {"to": "Mark", "subject": "Hello"}}
+
+    assert gate.execute("send", args, thread="t").status == "applied"

@@ -60,6 +60,8 @@ class Subject(NamedTuple):
     """Whether the user consents to fewer questions, so that it may read more places."""
     checkpoints: bool = False
     """Whether a command may also run unasked on a proof from its text. The door must then heed `needs_checkpoint`."""
+    fields_at: Callable[[Iterable[str | int]], list[str]] | None = None
+    """The fields that the schema declares for the object at a place in the arguments."""
 
 
 class Finding(NamedTuple):

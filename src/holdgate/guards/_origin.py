@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import product
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from holdgate.core._decide import Subject
 from holdgate.core._errors import WiringError
 from holdgate.core._json import digest, plain
-from holdgate.core._text import quote
+from holdgate.core._text import nearest, quote
 from holdgate.guards._guard import NOT_RUN, Approvers, Examination, Guard, Otherwise
 from holdgate.guards._guarded_call import GuardedCall, argument, comparable, items_of
 from holdgate.guards._matching import Matcher, Rules, texts_of
@@ -55,11 +55,9 @@ class Origin(Guard):
 
     async def _examine(self, case: GuardedCall) -> Examination:
         case.thread()
-        values = {
-            (name, text): self._spellings(text)
-            for name in self._arguments
-            for text in self._texts(argument(case.call.args, name, lenient=True))
-        }
+        named_values = [(name, argument(case.call.args, name, lenient=True)) for name in self._arguments]
+        named_values += _perhaps_meant(case.subject, case.call.args, self._arguments)
+        values = {(name, text): self._spellings(text) for name, value in named_values for text in self._texts(value)}
         # An earlier call of the program is about to give more values, so this call is judged when its turn comes.
         if not values or any(_counter(case, source, None) in case.assumed for source in self._sources):
             return Examination()
@@ -139,6 +137,34 @@ class _TrustedField(NamedTuple):
             for value in [document] if self.field is None else _fields(document, self.field):
                 # An object is no value: its fields must be named.
                 yield from (item for item in items_of(value) if item is not None and not isinstance(item, dict))
+
+
+def _perhaps_meant(
+    subject: Subject, value: Any, paths: Collection[str], place: tuple[str | int, ...] = ()
+) -> Iterator[tuple[str, Any]]:
+    """The fields that may be meant by a name which is absent, and for which no schema vouches.
+
+    That is the field of the nearest name; or, in an argument that has none of the named fields, every undeclared one.
+    """
+    if isinstance(value, list | tuple):
+        for at, item in enumerate(value):
+            yield from _perhaps_meant(subject, item, paths, (*place, at))
+    if not isinstance(value, Mapping):
+        return
+    declared = subject.fields_at(place) if subject.fields_at else []
+    within: dict[str, list[str]] = {}
+    for path in paths:
+        name, _, rest = (path, "", "") if path in value or path in declared else path.partition(".")
+        within.setdefault(name, []).extend(filter(None, [rest]))
+    others = [name for name in value if name not in declared and name not in within]
+    for name, inner in within.items():
+        if name in value and inner:
+            yield from _perhaps_meant(subject, value[name], inner, (*place, name))
+        elif name not in value and name not in declared:
+            meant = others if place and within.keys().isdisjoint(value) else filter(None, [nearest(name, others)])
+            yield from (
+                (".".join(key for key in (*place, each) if isinstance(key, str)), value[each]) for each in meant
+            )
 
 
 def _documents(output: Any) -> list[Any]:

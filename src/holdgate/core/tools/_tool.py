@@ -124,7 +124,23 @@ def subject_of(tool: Tool, *aliases: str) -> Subject:
     def with_defaults(args: Mapping[str, Any]) -> Any:
         return schema_of(tool.capability).view.with_defaults(args)
 
-    subject = Subject(names, tool.tier, traits.kind, hold, by_args, traits.rehearses, traits.uploads, with_defaults)
+    def fields_at(place: Iterable[str | int]) -> list[str]:
+        view = schema_of(tool.capability).view
+        for key in place:
+            view = view.child(key)
+        return view.properties
+
+    subject = Subject(
+        names,
+        tool.tier,
+        traits.kind,
+        hold,
+        by_args,
+        traits.rehearses,
+        traits.uploads,
+        with_defaults,
+        fields_at=fields_at,
+    )
     # To turn rehearsal on is to consent that what can be undone runs unasked.
     return subject._replace(consented=True, checkpoints=True) if traits.rehearses else subject
 
