@@ -224,6 +224,22 @@ def test_a_command_that_should_be_confined_and_cannot_be_does_not_run(gate, monk
     assert "could not be confined" in result.error
 
 
+def test_a_secret_that_a_cut_or_a_look_divides_is_masked(free, monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", "fake-secret-1")
+    Path("long.sh").write_text("printf '%19993s%s%40000s%s%9994s' '' $SOME_TOKEN '' $SOME_TOKEN ''")
+    Path("slow.sh").write_text("printf 'is fake-se'; echo $$ >pid; until [ -e go ]; do sleep 0.01; done; echo cret-1")
+
+    cut = bash(free, "sh long.sh").output
+    task = {"task_id": bash(free, "sh slow.sh", run_in_background=True).audit["task_id"]}
+    pid_in("pid")
+    news = free.execute("TaskOutput", {**task, "timeout": 50}).output
+    Path("go").touch()
+    news += free.execute("TaskOutput", {**task, "block": True}).output
+
+    assert ("left out" in cut, "fake" in cut, "ret-1" in cut) == (True, False, False)
+    assert ("[secret]" in news, "fake" in news, "ret-1" in news) == (True, False, False)
+
+
 def test_secret_values_are_masked_in_what_a_command_prints(free, monkeypatch):
     monkeypatch.setenv("SOME_TOKEN", "fake-secret-1")
     Path(".env").write_text("KEY=fake-secret-2\nPORT=3000\n")

@@ -113,6 +113,7 @@ def _news(ctx: Context[Any], command: Command) -> Report:
     if end is not None:
         command.close()
     state = "[the command is still running]" if end is None else f"[the command {command.ending(end)}]"
+    # The stream is masked by the secrets that there were at its start, and there may be more by now.
     output = add_line(mask_of(ctx).text(report.output), state)
     return Report(output, audit={**report.audit, "running": end is None})
 

@@ -14,8 +14,10 @@ from holdgate.core._errors import ToolError
 from holdgate.core._result import Report, Status
 from holdgate.core._text import visible
 from holdgate.core._tiers import Tier
+from holdgate.policy._files._secret_values import MaskedStream
 from holdgate.policy._rules._agent_tools import UNCONFINED
 from holdgate.process._bash import Command, command_env
+from holdgate.process._runner import Hearing
 from holdgate.runtime._session import behind_gate, session_of
 
 DEFAULT_TIMEOUT = 120_000
@@ -42,15 +44,17 @@ class Running(NamedTuple):
         if why := missing_folder(cwd):
             raise ToolError(why)
 
+        masked = Hearing(rewriter=partial(MaskedStream, mask_of(ctx)))
+
         def make() -> Command:
             command = Command(
-                call.arg_str("command"), cwd, command_env(self.hidden_env), seconds(call), confine=confined
+                call.arg_str("command"), cwd, command_env(self.hidden_env), seconds(call), masked, confine=confined
             )
             if later is not None:
                 command.when_ended(later)
             return command
 
-        commands, mask = commands_of(ctx), mask_of(ctx)
+        commands = commands_of(ctx)
         if in_background(call):
             return commands.start(ctx, partial(cancellation.launch, make))
         with commands.foreground(command := cancellation.launch(make)):
@@ -59,7 +63,6 @@ class Running(NamedTuple):
         assert end
         move_to(ctx, folder)
         report = command.report(end.stdout, end.stderr, end)
-        report = report._replace(output=mask.text(report.output))
         if end.exit_code == 0:
             return report
         error = f"the command {command.ending(end)}"

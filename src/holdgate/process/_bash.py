@@ -139,7 +139,9 @@ class Started:
 class Command(Started):
     """A command that runs on the real files. Closing it also removes its temporary folder."""
 
-    def __init__(self, text: str, cwd: str, env: dict[str, str], timeout: float | None, *, confine: bool) -> None:
+    def __init__(
+        self, text: str, cwd: str, env: dict[str, str], timeout: float | None, hearing: Hearing, *, confine: bool
+    ) -> None:
         import tempfile
 
         super().__init__(timeout)
@@ -156,7 +158,7 @@ class Command(Started):
 
             through = partial(confined, self._scratch)
             bash.env |= {"TMPDIR": self._scratch, "GIT_OPTIONAL_LOCKS": "0"}
-        self.launch(bash.argv, cwd, bash.env, through)
+        self.launch(bash.argv, cwd, bash.env, through, hearing)
 
     def last_folder(self) -> str | None:
         """Where the shell was when it ended, if it could say."""
