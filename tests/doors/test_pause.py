@@ -38,6 +38,8 @@ def test_the_hook_refuses_a_change_and_lets_a_read_pass(name, reach):
     refused = agent.write("a", "x\n")
 
     assert (refused.word, "incident 7" in refused.reason, Path("a").exists()) == ("deny", True, False)
+    with Approvals() as approvals:
+        assert ["incident 7" in str(event.detail) for event in approvals.log() if event.event == "denied"] == [True]
     assert agent.judge("ls").word != "deny"
     assert (agent.judge("make").word == "deny") == (not reach)
     main(["resume"])

@@ -15,6 +15,7 @@ What must stay true:
 
 import re
 import sys
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -62,17 +63,19 @@ class BeforeCall:
         return ruling
 
     def answer(self) -> HostAnswer:
-        try:
-            return self._answer()
-        except PauseError as paused:
-            return HostAnswer("deny", str(paused))
-
-    def _answer(self) -> HostAnswer:
         asked_by_host = self.event.moment == "permission"
         if asked_by_host and (self.options.wait is None or self.event.call.name in self.host.dialog_tools):
             return HostAnswer()
         with Deadline(JUDGING_SECONDS, "judged"):
             ruling = self.judge()
+        try:
+            return self._answer(ruling, asked_by_host=asked_by_host)
+        except PauseError as paused:
+            with suppress(Exception, Overdue):
+                self._call.note_pause(ruling, paused)
+            return HostAnswer("deny", str(paused))
+
+    def _answer(self, ruling: Ruling, *, asked_by_host: bool) -> HostAnswer:
         if self._is_a_gateways:
             return self._tell(ruling) if ruling.word == "deny" else HostAnswer(ruling.word, ruling.reason)
         if asked_by_host and ruling.word != "deny":

@@ -12,7 +12,7 @@ from hashlib import file_digest
 from typing import TYPE_CHECKING, NamedTuple
 
 from holdgate.core._call import ToolCall
-from holdgate.core._errors import HoldgateError, describe
+from holdgate.core._errors import HoldgateError, PauseError, describe
 from holdgate.core._ids import new_id
 from holdgate.core._json import thaw
 from holdgate.core._prepared import UNREAD, Reading
@@ -26,6 +26,7 @@ from holdgate.hooks._hosts import named_host
 from holdgate.hooks._keep_codes import CODE
 from holdgate.hooks._ruling import Rules, Ruling
 from holdgate.ledger._limits import cut_arguments
+from holdgate.ledger._pauses import Paused
 from holdgate.ledger._records import Door, OverLimit, Record, Request
 from holdgate.policy._shell._classify import analyse
 from holdgate.runtime import _life as life
@@ -74,6 +75,15 @@ class HostCall:
             life.note(self._turns.ledger, record, unrun(record.call, Status.DENIED, ruling.reason))
             if (proposal := self._turns.proposal()) and proposal.status is Status.APPROVED:
                 life.refuse(self._turns.ledger, proposal, life.Refusal(Status.DENIED, ruling.reason))
+
+    def note_pause(self, ruling: Ruling, paused: PauseError) -> None:
+        """Record that a pause has refused the call. An approval of it goes on waiting."""
+        ruling.word, ruling.reason = "deny", str(paused)
+        if isinstance(paused, Paused):
+            ruling.decision = paused.decision(ruling.decision.tier)
+        with Deadline(RECORDING_SECONDS, "recorded"):
+            record = self._record(ruling)
+            life.note(self._turns.ledger, record, unrun(record.call, Status.DENIED, ruling.reason))
 
     def cover(self, ruling: Ruling) -> Cover:
         """Hold the files that the call may change. If that fails the call still runs, and the user is warned.
