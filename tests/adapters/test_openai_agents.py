@@ -1,14 +1,18 @@
 """What agents that exist already do with the OpenAI Agents SDK."""
 
+import json
 import sys
 from contextlib import closing
 
+import httpx2
 import pytest
 from agents import (
     Agent,
     AgentHooks,
     LocalShellTool,
     ModelBehaviorError,
+    OpenAIProvider,
+    RunConfig,
     RunContextWrapper,
     Runner,
     RunState,
@@ -19,6 +23,7 @@ from agents import (
 )
 from agents.mcp import MCPServerStdio
 from agents.testing import ScriptedModel, assistant_message, function_call
+from openai import AsyncOpenAI
 
 from holdgate import ScalarSet, Terminal, WiringError
 from holdgate.adapters import Mark
@@ -311,3 +316,36 @@ async def test_an_agent_that_serves_as_a_tool_has_call_ids_of_its_own(desk):
     Holdgate(outer, {**desk.tiers(), "delegate": "read_only"}, thread="t")
 
     assert (heard(await Runner.run(outer, "Go.")), desk.effects) == (["Done."] * 2, ["due 1 21.08."] * 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(("ending", "effects"), [("length", []), ("tool_calls", ["due 1 21.08."])])
+async def test_a_chat_completion_that_is_cut_off_after_a_whole_call_runs_nothing(ending, effects, streamed, desk):
+    call = {"index": 0, "id": "c1", "type": "function", "function": {"name": DUE[0], "arguments": json.dumps(DUE[1])}}
+    replies = [({"tool_calls": [call]}, ending), ({"content": "Done."}, "stop")]
+
+    def answer(request):
+        message, ending = replies.pop(0)
+        choice = {
+            "index": 0,
+            "finish_reason": ending,
+            "delta" if streamed else "message": {"role": "assistant", **message},
+        }
+        reply = {"id": "r", "created": 0, "model": "m", "choices": [choice]}
+        if streamed:
+            return httpx2.Response(200, text=f"data: {json.dumps(reply)}\n\ndata: [DONE]\n\n")
+        return httpx2.Response(200, json=reply)
+
+    wire = httpx2.AsyncClient(transport=httpx2.MockTransport(answer))
+    client = AsyncOpenAI(api_key="none", base_url="http://model.test", http_client=wire)
+    config = RunConfig(model_provider=OpenAIProvider(openai_client=client, use_responses=False), tracing_disabled=True)
+    Holdgate(agent := Agent("desk", model="m", tools=list(map(function_tool, desk.tools()))), desk.tiers())
+
+    if streamed:
+        result = Runner.run_streamed(agent, "Go.", run_config=config)
+        _ = [event async for event in result.stream_events()]
+    else:
+        result = await Runner.run(agent, "Go.", run_config=config)
+
+    assert (desk.effects, "cut off" in heard(result)[0], result.final_output) == (effects, not effects, "Done.")

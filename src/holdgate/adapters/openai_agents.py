@@ -21,6 +21,7 @@ from pydantic import ValidationError
 
 from holdgate.adapters._abandoned_calls import move_on, move_on_unseen
 from holdgate.adapters._call import CUT_OFF, Condition, FrameworkCall, own_ids, refusals
+from holdgate.adapters._chat_endings import ENDINGS, listen, was_cut_off
 from holdgate.adapters._kept_calls import KeptCalls, keeps_calls_of
 from holdgate.adapters._tools import FrameworkTool, Principal, Tiers, Wiring
 from holdgate.adapters._turn import RecentTurns, Turn
@@ -201,7 +202,7 @@ class Holdgate:
         calls = [item for item in output if getattr(item, "type", None) == "function_call"]
         _give_own_ids(ctx, calls)
         items = [item.model_dump(include=_CALL, exclude_none=True) for item in calls if item.name not in handoffs]
-        cut = any(getattr(item, "status", None) == "incomplete" for item in output)
+        cut = was_cut_off(gated) or any(getattr(item, "status", None) == "incomplete" for item in output)
         noted = {"stamp": new_id(), "thread": self._thread_of(ctx), "items": items, "faults": [CUT_OFF] if cut else []}
         _note(ctx).rejection_messages["turn"] = json.dumps(noted, default=str)
         if not items or (turn := self._turn(ctx)) is None:
@@ -300,6 +301,7 @@ class Holdgate:
 
         gated = copy.copy(tool)
         gated.on_invoke_tool, gated.needs_approval = invoke, needs_approval
+        setattr(gated, ENDINGS, ())
         return gated
 
     async def _needs_approval(self, ctx: RunContextWrapper[Any], call_id: str, own: list[FunctionTool]) -> bool:
@@ -343,6 +345,7 @@ class _Hooks(AgentHooks[Any]):
     async def on_llm_start(
         self, context: RunContextWrapper[Any], agent: Agent[Any], system_prompt: str | None, input_items: list[Any]
     ) -> None:
+        listen()
         await self._holdgate._before_reply(context, input_items)
         await self._theirs.on_llm_start(context, agent, system_prompt, input_items)
 
