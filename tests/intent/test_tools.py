@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from holdgate import Gate, ToolCall
+from holdgate import Gate, Policy, ToolCall
 from holdgate.intent import profile_tools
 from tests.intent.support import CONTRACT, JSON, NET, TESTNET_PASSPHRASE, snapshot
 
@@ -29,8 +29,52 @@ def test_a_model_is_shown_no_value_of_a_secret_file_nor_a_remotes_password(own_r
     subprocess.run(["git", "remote", "add", "fork", "https://ann:hunter22@example.test/a"], cwd=own_repo, check=True)
     gate = Gate(profile_tools("git"))
 
-    assert "+API_TOKEN=[secret]" in gate.execute("git_diff", {"staged": True}, cwd=own_repo / "src").output
-    assert "https://ann:[secret]@example.test/a" in gate.execute("git_config_list", {}, cwd=own_repo).output
+    diff = gate.execute("git_diff", {"staged": True}, cwd=own_repo / "src")
+    settings = gate.execute("git_config_list", {}, cwd=own_repo)
+
+    assert (diff.status, settings.status) == ("held", "held")
+    assert "+API_TOKEN=[secret]" in gate.approve(diff.proposal_id).output
+    assert "https://ann:[secret]@example.test/a" in gate.approve(settings.proposal_id).output
+
+
+@pytest.mark.slow
+def test_a_denied_or_secret_file_of_the_history_and_a_token_of_the_settings_are_not_shown_unasked(own_repo):
+    def git(*words):
+        who = ["-c", "user.name=Ann", "-c", "user.email=ann@example.test"]
+        return subprocess.check_output(["git", *who, *words], cwd=own_repo, text=True).strip()
+
+    for name in (".env", "pay.csv"):
+        (own_repo / name).write_text(f"hush of {name}\n")
+        git("add", "--force", name)
+        git("commit", "-m", "Add", name)
+    git("rm", ".env", "pay.csv")
+    git("commit", "-m", "Remove", ".env", "pay.csv")
+    git("config", "http.extraHeader", "Authorization: Basic hush-hush-hush")
+    gate = Gate(profile_tools("git"), policy=Policy(deny=["Read(pay.csv)"]))
+    calls = [
+        ("denied", "git_file_show", {"ref": "HEAD~1", "file": "pay.csv"}),
+        ("denied", "git_blame", {"ref": "HEAD~1", "file": "pay.csv"}),
+        ("denied", "git_log", {"ref": "HEAD~1", "file": "pay.csv", "from_line": 1, "to_line": 1}),
+        ("held", "git_file_show", {"ref": "HEAD~1", "file": ".env"}),
+        ("held", "git_show", {"ref": "HEAD~1"}),
+        ("held", "git_show", {"ref": git("rev-parse", "HEAD~1:.env")}),
+        ("held", "git_diff", {"ref": "HEAD~3", "other": "HEAD~2"}),
+        ("held", "git_log", {"patch": True}),
+        ("held", "git_grep", {"text": "hush", "ref": "HEAD~1"}),
+        ("held", "git_config_list", {}),
+        ("held", "git_config_get", {"key": "http.extraheader"}),
+        ("applied", "git_config_get", {"key": "core.bare"}),
+        ("applied", "git_log", {"patch": True, "path": ["README.md"]}),
+        ("applied", "git_file_show", {"file": "README.md"}),
+        ("applied", "git_show", {"stat": True}),
+        ("applied", "git_status", {}),
+    ]
+
+    results = [gate.execute(name, args, cwd=own_repo) for _, name, args in calls]
+
+    assert [result.status for result in results] == [status for status, _, _ in calls]
+    assert "hush-" not in str(results)
+    assert "hush" not in str([result.output for result in results])
 
 
 def test_a_command_that_fails_gives_its_stderr(repo):

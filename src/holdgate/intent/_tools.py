@@ -15,7 +15,7 @@ from holdgate.intent._profile import Operation, Profile, Refusal, tool_name
 if TYPE_CHECKING:
     from holdgate.core._result import Report
     from holdgate.core.registries._action_sets import ToolSet
-    from holdgate.process._runner import Finished
+    from holdgate.process._runner import Finished, Hearing
 
 _BYTES_FOR_A_MODEL = 30_000
 
@@ -23,13 +23,17 @@ _BYTES_FOR_A_MODEL = 30_000
 def profile_tools(profile: str | os.PathLike[str]) -> "ToolSet":
     """The read-only capabilities of a profile, given by name or path, as tools such as `git_log`."""
     from holdgate.core.registries._action_sets import ToolSet
+    from holdgate.intent._git_leaks import GitLeaks
     from holdgate.intent._load import load_profile
 
     loaded, tools = load_profile(profile), ToolSet()
     for operation in loaded.operations.values():
         if operation.tier is Tier.READ_ONLY:
             handler, check = partial(_handle, loaded, operation), partial(_check, operation)
-            tools.register(evolve(tool_for(loaded, operation), handler=handler, check=check))
+            tool = evolve(tool_for(loaded, operation), handler=handler, check=check)
+            if loaded.program == "git":  # `Read` rules reach it, as they do an upload, but only git knows the files.
+                tool = evolve(tool, premise=GitLeaks(operation), uploads=lambda args: ())
+            tools.register(tool)
     return tools
 
 
@@ -63,28 +67,31 @@ def _check(operation: Operation, call: ToolCall) -> None:
         raise ValueError(f"{argv.code}: {argv.explanation}")
 
 
-def execute(profile: Profile, argv: list[str], cwd: str | None, timeout: float, limit: int) -> "Finished":
-    from holdgate.process._runner import run
+def execute(
+    profile: Profile, argv: list[str], cwd: str | None, timeout: float, limit: int, hearing: "Hearing | None" = None
+) -> "Finished":
+    from holdgate.process._runner import UNHEARD, run
 
     env = {**os.environ, **profile.env} if profile.env else None
-    return run([*profile.launcher(), *argv], cwd=cwd, env=env, timeout=timeout, limit=limit)
+    return run([*profile.launcher(), *argv], cwd=cwd, env=env, timeout=timeout, limit=limit, hearing=hearing or UNHEARD)
 
 
 def _handle(profile: Profile, operation: Operation, ctx: Context[Any], call: ToolCall) -> "Report":
     from holdgate.config._project import project_of
     from holdgate.core._result import Report
     from holdgate.intent._answer import explain
-    from holdgate.policy._files._secret_values import mask_for
+    from holdgate.policy._files._secret_values import MaskedStream, mask_for
+    from holdgate.process._runner import Hearing
 
     argv = command_for(operation, call.args)
     if isinstance(argv, Refusal):
         return Report(error=argv.explanation)
-    end = execute(profile, argv, ctx.cwd, profile.timeout, _BYTES_FOR_A_MODEL)
+    masked = Hearing(rewriter=partial(MaskedStream, mask_for([ctx.cwd, project_of(ctx.cwd)])))
+    end = execute(profile, argv, ctx.cwd, profile.timeout, _BYTES_FOR_A_MODEL, masked)
     note = f"\n[{end.stdout.cut:,} more bytes were cut; ask for less]" if end.stdout.cut else ""
     error = None
     if end.exit_code != 0:
         why = explain(profile, operation, end, profile.timeout, parsed=False)
         error = f"{why}\n{end.spawn_error or end.stderr.text}".strip()
     audit = {"argv": argv, "exit_code": end.exit_code, "truncated": bool(end.stdout.cut)}
-    mask = mask_for([ctx.cwd, project_of(ctx.cwd)])
-    return Report(mask.text(end.stdout.text) + note, mask.within(error), audit=audit)
+    return Report(end.stdout.text + note, error, audit=audit)

@@ -310,9 +310,10 @@ def run(
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
     limit: int = DEFAULT_LIMIT,
+    hearing: Hearing = UNHEARD,
 ) -> Finished:
     """Run a child to its end, in the calling thread. An interrupt ends the child too."""
-    process = Process(argv, cwd, env, timeout, limit)
+    process = Process(argv, cwd, env, timeout, limit, hearing=hearing)
     if process.pid is not None:
         process._supervise()
     return process._result()

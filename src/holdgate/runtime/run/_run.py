@@ -198,8 +198,9 @@ class GateRun(Run):
                 self._reused.add(record.id)
 
     async def context(self, judged: JudgedCall[Entry]) -> GateContext:
-        # The key becomes the id of the call's record. A read has none, and gets a cheaper one.
-        key = new_call_id() if only_reads(judged.decision) and not self.has_guards else self._record_id(judged)
+        # The key becomes the id of the call's record. A read that nothing can hold has none, and gets a cheaper one.
+        unrecorded = only_reads(judged.decision) and not self.has_guards and judged.entry.tool.premise is None
+        key = new_call_id() if unrecorded else self._record_id(judged)
         if self.session.must_load_state:
             await self.session.state(self.pace)
         ctx = self.session.loaded_context(self.pace, judged.call, key, judged.decision)
