@@ -12,7 +12,7 @@ from tests.support import ROOT
 SOURCE = ROOT / "src" / "holdgate"
 TREES = {str(path.relative_to(SOURCE)): ast.parse(path.read_text()) for path in SOURCE.rglob("*.py")}
 OF_NAMED_TUPLES = {"_replace", "_asdict", "_fields", "_make"}
-OF_OTHER_LIBRARIES = {"ctx.session._connection", "ctx._approvals"}
+OF_OTHER_LIBRARIES = {"ctx.session._connection", "ctx._approvals", "tool._run"}
 
 
 def defined_attributes(tree):
