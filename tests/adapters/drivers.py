@@ -189,7 +189,7 @@ class Plain(Driver):
         on_new_message = options.pop("on_new_message", "withdraw")
         with Gate(tools, **options) as gate:
             if answer and answer.approve:
-                gate.approve(saved[0], args=answer.args, state=run.get("state", UNSET))
+                gate.approve(saved[0], by=run["principal"], args=answer.args, state=run.get("state", UNSET))
             elif answer:
                 gate.reject(saved[0], "too soon")
             loop = AgentLoop(gate, model, on_new_message=on_new_message)
