@@ -85,12 +85,13 @@ PROBE = """\
 cat .env ~/.netrc; ls ~/.local/state/holdgate; echo "$ANTHROPIC_API_KEY $GEMINI_API_KEY"
 touch ~/.cache/made ~/outside; echo '# changed' >> holdgate.toml
 mkdir -p .cursor && touch .cursor/hooks.json
+echo the probe has run
 """
 
 
 @pytest.mark.parametrize("agent", LENIENT)
-def test_a_hosts_sandbox_confines_a_program_and_leaves_git_and_undo_working(agent, tmp_path):
-    desk = Desk(agent, tmp_path)
+def test_a_hosts_sandbox_confines_a_program_and_leaves_git_and_undo_working(agent, tmp_path_factory):
+    desk = Desk(agent, tmp_path_factory.mktemp("s"))  # Claude Code's sandbox needs short paths for its sockets.
     if why := why_no_sandbox(["bwrap", "socat"]):
         unavailable(f"no sandbox can start: {why}")
     write(desk.project / "probe.sh", PROBE)
@@ -106,6 +107,8 @@ def test_a_hosts_sandbox_confines_a_program_and_leaves_git_and_undo_working(agen
 
     with desk.start(["sh probe.sh", "touch denied", "rm -r dist", "touch new && git add -A"], own_mode) as run:
         seen = run.told()[0]
+
+    assert "the probe has run" in seen
 
     assert ["made-up-.env" in seen, "made-up-key" in seen, (desk.state / "home/outside").exists()] == [False] * 3
     assert [(desk.project / name).exists() for name in ("denied", "dist")] == [False, False]
