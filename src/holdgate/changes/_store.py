@@ -10,6 +10,7 @@ Until changes are kept, the store has each entry's new side, and from then on it
 
 import os
 import time
+from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -172,7 +173,7 @@ class StoredChanges(Changes):
     def texts(self) -> dict[str, bytes]:
         """For those files, what the call left in them."""
         stored = read_json(os.path.join(self._folder, "texts")) or {}
-        return {path: text.encode("latin-1") for path, text in stored.items()}
+        return {path: b64decode(text) for path, text in stored.items()}
 
     def place(self, position: int, side: str) -> str:
         """Where the store has an entry's side, which is `"before"` or `"after"`."""
@@ -219,7 +220,7 @@ class StoredChanges(Changes):
         self.hunks = hunks_of(self.entries, shown, self._sides, self.texts) if hunks is None else hunks
         if self.hunks:
             write_json(os.path.join(self._folder, "hunks"), self.hunks)
-            as_text = {path: data.decode("latin-1") for path, data in self.texts.items()}  # It spells any bytes.
+            as_text = {path: b64encode(data).decode() for path, data in self.texts.items()}
             write_json(os.path.join(self._folder, "texts"), as_text)
         more = {
             name: getattr(self, name)
