@@ -88,6 +88,8 @@ def observe(seed, kind, monkeypatch):
                         MEANWHILE[meanwhile](name)
                         door.go_on(name)
                     statuses.append(approvals.proposal(proposal).status.value)
+                    # Both doors share the steps, so their agreeing alone would prove too little.
+                    assert (Path(name).read_text() == "the agent's\n") == (approved and meanwhile == "nothing")
         configure([], [])
         states = [contents()]
         while "the agent's\n" in states[-1].values():

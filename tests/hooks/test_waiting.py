@@ -90,6 +90,16 @@ def test_of_two_hooks_that_wait_for_one_approval_only_one_passes(approvals):
         assert sorted([first().word, second().word]) == ["allow", "deny"]
 
 
+def test_an_approval_from_an_earlier_turn_is_used_up_before_its_call_has_ended(approvals):
+    agent = Agent("claude", "--wait", "0")
+    agent.prompt()
+    agent.judge("touch asked")
+    approvals.approve(approvals.pending()[0].id)
+    agent.prompt("I have approved it.")
+
+    assert [agent.judge("touch asked").word for _ in range(2)] == ["allow", "deny"]
+
+
 def test_a_call_approved_after_its_turn_is_undone_with_the_turn_in_which_it_ran(approvals):
     agent, start = Agent("codex"), files()
     agent.prompt()
