@@ -71,8 +71,7 @@ class HostCall:
     def deny(self, ruling: Ruling) -> None:
         """Record a denial, which also ends an approval that waited for the call."""
         with Deadline(RECORDING_SECONDS, "recorded"):
-            record = self._record(ruling)
-            life.note(self._turns.ledger, record, unrun(record.call, Status.DENIED, ruling.reason))
+            self._note_denial(ruling)
             if (proposal := self._turns.proposal()) and proposal.status is Status.APPROVED:
                 life.refuse(self._turns.ledger, proposal, life.Refusal(Status.DENIED, ruling.reason))
 
@@ -82,8 +81,7 @@ class HostCall:
         if isinstance(paused, Paused):
             ruling.decision = paused.decision(ruling.decision.tier)
         with Deadline(RECORDING_SECONDS, "recorded"):
-            record = self._record(ruling)
-            life.note(self._turns.ledger, record, unrun(record.call, Status.DENIED, ruling.reason))
+            self._note_denial(ruling)
 
     def cover(self, ruling: Ruling) -> Cover:
         """Hold the files that the call may change. If that fails the call still runs, and the user is warned.
@@ -253,6 +251,10 @@ class HostCall:
         return life.new_record(
             caller, new_id(), run_id, position, visible(call.name), call, decision, ruling.objections, facts
         )
+
+    def _note_denial(self, ruling: Ruling) -> None:
+        record = self._record(ruling)
+        life.note(self._turns.ledger, record, unrun(record.call, Status.DENIED, ruling.reason))
 
     def _note_question(self, record: Record, question: str) -> None:
         """Put a question of the host's own dialog in the trail. It is no proposal, since no reviewer can answer it."""
