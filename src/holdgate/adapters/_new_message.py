@@ -27,7 +27,7 @@ from holdgate.runtime._lookup import find_record
 from holdgate.runtime._proposal import result_of
 from holdgate.runtime._session import Session
 from holdgate.runtime._setup import Setup
-from holdgate.runtime.review._waiting import wait_for
+from holdgate.runtime.review._carry_out import wait_for
 
 NO_RESULT = "There is no result, since the user sent a new message first. Look at the present state before you go on."
 _MOST_RECORDS = 1000

@@ -28,7 +28,7 @@ from holdgate.runtime._gate import Gate, setup_of
 from holdgate.runtime._life import withdraw
 from holdgate.runtime._memory import memory_key
 from holdgate.runtime.events._following import Subscription
-from holdgate.runtime.review._waiting import wait_for
+from holdgate.runtime.review._carry_out import wait_for
 from holdgate.runtime.review._worker import Worker
 from holdgate.runtime.run._keys import first_run
 

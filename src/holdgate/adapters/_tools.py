@@ -23,10 +23,9 @@ from holdgate.core.tools._tool import Ask, Handler, Tool, evolve, wiring_faults
 from holdgate.ledger._records import Door
 from holdgate.models._new_messages import NOTICE, OnNewMessage, keeps_calls
 from holdgate.runtime._gate import Gate, gate_of, setup_of
-from holdgate.runtime._guarding import record_prompt
 from holdgate.runtime._inputs import CHILD, UNSET, label, root_of
 from holdgate.runtime._session import Session
-from holdgate.runtime._warnings import check_guards
+from holdgate.runtime._setup import check_guards
 
 
 @dataclass(frozen=True)
@@ -141,7 +140,7 @@ class Wiring:
         if self.has_guards and thread is not None and parent_call() is None:
             session = Session(setup_of(self.gate), thread, principal=self.principal(context))
             for text in (text for text in texts if not text.startswith(NOTICE)):
-                await pace.block(record_prompt, session, text)
+                await pace.block(session.record_prompt, text)
 
     def check_names(self, names: Collection[str]) -> None:
         """Given all of the agent's tools, refuse a tier that is meant for none of them."""

@@ -39,7 +39,7 @@ from holdgate.runtime._recorded_calls import stops
 from holdgate.runtime._session import Session
 from holdgate.runtime._setup import Setup
 from holdgate.runtime.review._approving import record_approval
-from holdgate.runtime.review._waiting import wait_for
+from holdgate.runtime.review._carry_out import wait_for
 from holdgate.runtime.run._keys import claim_key
 from holdgate.runtime.run._run import GateRun, only_reads
 

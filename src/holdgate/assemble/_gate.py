@@ -19,8 +19,7 @@ from holdgate.policy._rules._agent_tools import KINDS
 from holdgate.policy._rules._rule import parse_rule
 from holdgate.runtime._gate import Gate, gate_of, setup_of
 from holdgate.runtime._memory import LocalMemory
-from holdgate.runtime._setup import Options, Setup, check_tools, make_setup
-from holdgate.runtime._warnings import check_guards, warn_of_idle_rules
+from holdgate.runtime._setup import Options, Setup, check_guards, check_tools, make_setup, warn_of_idle_rules
 
 if TYPE_CHECKING:
     from holdgate.guards._guard import Guard

@@ -16,7 +16,7 @@ from holdgate.core._json import digest
 from holdgate.core._text import quote, suggest
 from holdgate.core.registries._registry import Registry
 from holdgate.runtime._gate import Gate
-from holdgate.runtime._warnings import settings_aside
+from holdgate.runtime._setup import settings_aside
 
 
 def import_tools(config: Config, entry: str) -> Registry | Gate:

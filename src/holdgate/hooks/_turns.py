@@ -35,7 +35,7 @@ class Turns:
         """Have this process post the gate's events to the project's webhook, if there is one."""
         if "webhook" in config.values:
             from holdgate.assemble._webhooks import on_event_of, on_hold_of
-            from holdgate.runtime.events._webhook_delivery import WebhookDelivery
+            from holdgate.runtime.events._webhook import WebhookDelivery
 
             webhooks = on_hold_of(config), on_event_of(config)
             self._delivery = WebhookDelivery(self.storage, self._gate, *webhooks, self._memory)

@@ -23,13 +23,12 @@ from holdgate.models._new_messages import OnNewMessage, keeps_calls, notice_of
 from holdgate.models._reply import Json
 from holdgate.models._wording import sendable
 from holdgate.runtime._gate import Gate, setup_of
-from holdgate.runtime._guarding import forget_prompts, record_prompt
 from holdgate.runtime._inputs import UNSET, Folder, label
 from holdgate.runtime._life import SUPERSEDED, supersede
 from holdgate.runtime._lookup import find_record
 from holdgate.runtime._proposal import Proposal
 from holdgate.runtime._session import Session
-from holdgate.runtime.review._waiting import wait_for
+from holdgate.runtime.review._carry_out import wait_for
 from holdgate.runtime.run._program import run_program
 from holdgate.runtime.run._run import GateRun
 
@@ -144,7 +143,7 @@ class AgentLoop:
         """Delete a thread's conversation, and the guards' copy of its prompts. Proposals and the audit trail stay."""
         session = Session(setup_of(self.gate), thread)
         Conversation.forget(session)
-        forget_prompts(session)
+        session.forget_prompts()
 
     async def aforget(self, thread: str) -> None:
         await YIELDING.block(self.forget, thread)
@@ -188,7 +187,7 @@ class LoopRun:
             prompt = _BLANK
         added = wire.messages([wire.text(sendable(prompt))]) if isinstance(prompt, str) else wire.stored(list(prompt))
         for words in (words for message in added for words in wire.user_words(message)):
-            await self.pace.block(record_prompt, self.session, words)
+            await self.pace.block(self.session.record_prompt, words)
         fresh = {"rounds": [], "may_repeat": True, "stop": None, "principal": self.session.principal}
         try:
             talk = await self._catch_up(talk, withdraws=not self.loop.keeps_calls) if talk.kept else talk

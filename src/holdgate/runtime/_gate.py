@@ -19,21 +19,27 @@ from holdgate.core.verification._verifiers import Verifier
 from holdgate.policy._policy import Policy, rulebook_of
 from holdgate.runtime._caller import calling_file, note_ledger_of, project_of_file
 from holdgate.runtime._contracts import announce_contracts
-from holdgate.runtime._guarding import record_prompt
 from holdgate.runtime._inputs import UNSET, Args, Folder
 from holdgate.runtime._lookup import find_record
-from holdgate.runtime._memory import GRANTS
+from holdgate.runtime._memory import GRANTS, change_grant
 from holdgate.runtime._proposal import Proposal, ProposalRef, RunRef, result_of
 from holdgate.runtime._session import Session
-from holdgate.runtime._setup import OnEvent, Options, Setup, check_tools, make_setup
+from holdgate.runtime._setup import (
+    OnEvent,
+    Options,
+    Setup,
+    check_guards,
+    check_tools,
+    make_setup,
+    warn_of_idle_rules,
+    warn_of_unused_settings,
+)
 from holdgate.runtime._storage import DEFAULT_LEASE
-from holdgate.runtime._warnings import check_guards, warn_of_idle_rules, warn_of_unused_settings
 from holdgate.runtime.events._notify import listen
 from holdgate.runtime.review._approvals import Approvals, approvals_over
 from holdgate.runtime.review._approving import approve_and_run, approve_and_run_all
+from holdgate.runtime.review._carry_out import wait_for
 from holdgate.runtime.review._decisions import Resolution, Roles
-from holdgate.runtime.review._grants import change_grant
-from holdgate.runtime.review._waiting import wait_for
 from holdgate.runtime.review._worker import Worker
 from holdgate.runtime.run._atomic import AtomicRun
 from holdgate.runtime.run._program import check_program, run_one, run_program
@@ -236,7 +242,7 @@ class Gate:
         """
         if thread is None:
             raise WiringError("a prompt belongs to a thread; name the one that its calls will run in")
-        record_prompt(Session(self._setup, thread, principal=principal), text)
+        Session(self._setup, thread, principal=principal).record_prompt(text)
 
     async def arecord_prompt(self, thread: str, text: str, *, principal: str | None = None) -> None:
         await YIELDING.block(self.record_prompt, thread, text, principal=principal)

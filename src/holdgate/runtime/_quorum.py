@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from holdgate.guards._objections import ANYONE, PRINCIPAL
+from holdgate.core._errors import ProposalError
+from holdgate.guards._objections import ANYONE, PRINCIPAL, needs_in_words
 from holdgate.ledger._records import Record
 from holdgate.runtime._inputs import person
 
@@ -56,3 +57,19 @@ def places(needs: Mapping[str, int], votes: Votes) -> dict[str, str]:
 
 def still_needed(needs: Mapping[str, int], votes: Votes) -> dict[str, int]:
     return dict(Counter(needs) - Counter(places(needs, votes).values()))
+
+
+def is_eligible(record: Record, by: str | None, roles: Iterable[str]) -> bool:
+    """Whether a person may decide a proposal. Anyone may decide one that has no `needs`."""
+    return not record.needs or not record.needs.keys().isdisjoint(roles_for(record, by, roles))
+
+
+def check_eligible(record: Record, by: str | None, roles: Iterable[str]) -> None:
+    if is_eligible(record, by, roles):
+        return
+    needs = f"{record.id} needs {needs_in_words(record.needs or {})}"
+    if not by:
+        raise ProposalError(f"{needs}, and a vote needs an identity; say who decides, with by= and roles=")
+    if person(by) == record.principal:
+        raise ProposalError(f"{needs}, and {person(by)} is the one for whom it was asked; someone else must decide")
+    raise ProposalError(f"{needs}, and {person(by)} has no such role; someone who has must decide")

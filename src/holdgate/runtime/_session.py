@@ -4,13 +4,14 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from functools import lru_cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from holdgate.core._call import ToolCall
 from holdgate.core._context import CallContext, Context, EarlierCall
-from holdgate.core._decide import Decision, Scope, Subject, decide
-from holdgate.core._errors import StateMissing, ToolError, describe
-from holdgate.core._sync_async import Pace
+from holdgate.core._decide import Decision, Scope, Subject, Verdict, decide
+from holdgate.core._errors import StateMissing, ToolError, WiringError, describe
+from holdgate.core._sync_async import BLOCKING, Pace
+from holdgate.core._tiers import Tier
 from holdgate.core.tools._catalog import catalog_of
 from holdgate.ledger._memory import CONVERSATION
 from holdgate.ledger._records import Record
@@ -19,7 +20,13 @@ from holdgate.runtime._inputs import UNSET, Folder, label, root_of
 from holdgate.runtime._memory import GRANTS, thread_key
 from holdgate.runtime._setup import Setup
 
+if TYPE_CHECKING:
+    from holdgate.guards._guarded_call import Setting
+    from holdgate.guards._program_guards import Guarding
+
+
 _PLACE = "place"
+_UNDECIDED = Decision(Verdict.PROPOSE, Tier.IRREVERSIBLE, "the guards are being asked")
 
 
 class Session:
@@ -136,6 +143,38 @@ class Session:
         ctx.session, ctx.thread, ctx.folder, ctx.pace, ctx.decision = self, self.thread, self.scope.cwd, pace, decision
         ctx.principal = self.principal
         return ctx
+
+    def guarding(self, pace: Pace) -> "Guarding":
+        from holdgate.guards._program_guards import Guarding
+
+        return Guarding(self.setup.options.guards, self._setting(pace), self.setup.policy.mode)
+
+    def record_prompt(self, text: str) -> None:
+        """Remember the user's own words for the guards that ask where a value came from.
+
+        A sub-agent's task is never a prompt, since a model wrote it.
+        """
+        if not isinstance(text, str):
+            raise WiringError(f"a prompt is text, not a {type(text).__name__}; give the user's own words")
+        if self.setup.options.guards and self.root_thread == self.given_thread:
+            self.guarding(BLOCKING).record_prompt(text)
+
+    def forget_prompts(self) -> None:
+        from holdgate.guards._prompts import forget_prompts
+
+        forget_prompts(self._setting(BLOCKING))
+
+    def _setting(self, pace: Pace) -> "Setting":
+        from holdgate.guards._guarded_call import Setting
+
+        async def context(call: ToolCall, earlier: Sequence[ToolCall]) -> GateContext:
+            ctx = await self.context(pace, call, "", _UNDECIDED)
+            ctx.assumed = earlier
+            return ctx
+
+        setup, thread = self.setup, label(self.root_thread)
+        place, former = (setup.name, thread, self.principal), partial(setup.storage.former_names, setup.name)
+        return Setting(*place, pace, lambda: self.scope, lambda: setup.ledger, context, former)
 
 
 class GateContext(CallContext):

@@ -11,7 +11,7 @@ from holdgate.core._limits import DEFAULT_LIMITS
 from holdgate.core._program import Program, ProgramLike, as_program
 from holdgate.core.registries._registry import Registry
 from holdgate.runtime._gate import Gate
-from holdgate.runtime._warnings import settings_aside
+from holdgate.runtime._setup import settings_aside
 
 
 @contextmanager

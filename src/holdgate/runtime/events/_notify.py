@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from holdgate.core._errors import LedgerError, describe
 from holdgate.core._result import Status
@@ -12,10 +11,7 @@ from holdgate.ledger._records import Record
 from holdgate.runtime._memory import memory_key
 from holdgate.runtime._proposal import proposal_of
 from holdgate.runtime._setup import Setup
-from holdgate.runtime.events._webhook import Webhook
-
-if TYPE_CHECKING:
-    from holdgate.runtime.events._webhook_delivery import WebhookDelivery
+from holdgate.runtime.events._webhook import Webhook, WebhookDelivery
 
 
 def listen(setup: Setup) -> EventListener:
@@ -25,13 +21,11 @@ def listen(setup: Setup) -> EventListener:
     return EventListener(setup.storage.url, setup.name, functions)
 
 
-def delivery_of(setup: Setup) -> "WebhookDelivery | None":
+def delivery_of(setup: Setup) -> WebhookDelivery | None:
     """What posts to a gate's webhooks, if it has any."""
     on_hold, on_event = setup.options.on_hold, setup.options.on_event
     if not any(isinstance(each, Webhook) for each in (*on_hold, *on_event)):
         return None
-    from holdgate.runtime.events._webhook_delivery import WebhookDelivery
-
     delivery: WebhookDelivery = setup.memory.update(
         f"webhooks of {setup.name}",
         lambda old: old or WebhookDelivery(setup.storage, setup.name, on_hold, on_event, setup.memory),

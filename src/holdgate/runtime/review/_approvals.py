@@ -3,7 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
 from datetime import datetime
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from itertools import islice, product
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -18,11 +18,13 @@ from holdgate.ledger._memory import CONVERSATION, PROMPTS
 from holdgate.ledger._pauses import Pause
 from holdgate.ledger._records import Ending, Event, Record, Transition
 from holdgate.runtime._changes import release_set_aside
+from holdgate.runtime._contracts import is_outdated, latest_contracts
 from holdgate.runtime._inputs import label, person, root_of
+from holdgate.runtime._life import UNSTARTED
 from holdgate.runtime._lookup import find_record, find_run
-from holdgate.runtime._memory import GRANTS, LocalMemory, grants_of, memory_key
+from holdgate.runtime._memory import GRANTS, LocalMemory, change_grant, grants_of, memory_key
 from holdgate.runtime._proposal import Proposal, ProposalRef, RunRef, proposal_of
-from holdgate.runtime._quorum import may_decline, oversees
+from holdgate.runtime._quorum import check_eligible, may_decline, oversees
 from holdgate.runtime._recorded_calls import matcher_of, stops
 from holdgate.runtime._storage import DEFAULT_LEASE, Storage
 from holdgate.runtime.events._following import afollow, follow
@@ -37,13 +39,11 @@ from holdgate.runtime.review._decisions import (
     edit_of,
     rejection,
 )
-from holdgate.runtime.review._grants import change_grant
-from holdgate.runtime.review._hindrances import hindrances
-from holdgate.runtime.review._reviewers import check_eligible
 
 if TYPE_CHECKING:
     from holdgate.runtime.review._replay import Replay
     from holdgate.runtime.review._stats import Holds
+
 
 _FOUND = {"applied": "took effect", "failed": "took no effect"}
 _PAGE = 200
@@ -359,3 +359,20 @@ def approvals_over(storage: Storage) -> Approvals:
 
 def storage_of(approvals: Approvals) -> Storage:
     return approvals._storage
+
+
+def hindrances(storage: Storage, records: Iterable[Record]) -> dict[str, str]:
+    """By id, why a held or approved call could not start now. It blocks."""
+    waiting = [record for record in records if record.status in UNSTARTED]
+    pauses, latest = storage.ledger.pauses.present() if waiting else [], cache(partial(latest_contracts, storage))
+    found = {}
+    for record in waiting:
+        said = [pause.text for pause in pauses if stops(record, pause)]
+        if is_outdated(record, latest(record.gate)):
+            said.append(
+                f"The version of its gate that started last has another contract for {record.tool}. Unless one with "
+                "this call's contract is still running, it can no longer run: reject it."
+            )
+        if said:
+            found[record.id] = " ".join(said)
+    return found

@@ -11,10 +11,10 @@ from holdgate.ledger._records import Record
 from holdgate.runtime._inputs import UNSET, Args
 from holdgate.runtime._lookup import find_record
 from holdgate.runtime._proposal import ProposalRef, RunRef
+from holdgate.runtime._quorum import check_eligible
 from holdgate.runtime._setup import Setup
 from holdgate.runtime.review._carry_out import carry_out, try_edit
 from holdgate.runtime.review._decisions import Roles, approval, approve_run, decide_one, edit_of
-from holdgate.runtime.review._reviewers import check_eligible
 
 
 async def record_approval(

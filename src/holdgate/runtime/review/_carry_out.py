@@ -4,7 +4,7 @@ It takes the two steps of `core/_steps.py` again, as a program of one call. The 
 that of a deny rule.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -27,20 +27,19 @@ from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._pauses import Paused
 from holdgate.ledger._records import Door, Ending, OverLimit, Record, Request, Transition
 from holdgate.runtime import _life as life
-from holdgate.runtime._attempt import attempt
+from holdgate.runtime._attempt import attempt, claim
 from holdgate.runtime._contracts import announce_contracts, has_contract_of
-from holdgate.runtime._guarding import guarding_of
 from holdgate.runtime._inputs import UNSET
-from holdgate.runtime._proposal import result_of, with_review
+from holdgate.runtime._life import wait
+from holdgate.runtime._lookup import find_record
+from holdgate.runtime._proposal import ProposalRef, result_of, with_review
 from holdgate.runtime._quorum import still_needed
 from holdgate.runtime._recorded_calls import stops
-from holdgate.runtime._recording import claim
 from holdgate.runtime._session import GateContext, Session, behind_gate
 from holdgate.runtime._setup import Setup
 from holdgate.runtime.events._notify import notify
 from holdgate.runtime.events._telemetry import telemetry
-from holdgate.runtime.review._decisions import Edit
-from holdgate.runtime.review._edits import refused_edit, without_edit
+from holdgate.runtime.review._decisions import Edit, refused_edit, without_edit
 from holdgate.runtime.review._freshness import contract_change, has_state_changed, is_about_what_was_shown
 from holdgate.runtime.run._run import ask_verifiers
 
@@ -51,6 +50,10 @@ class CarriedOut(NamedTuple):
     result: Result
     settled: bool = False
     """Whether this attempt ended the proposal's wait, by running it or refusing it."""
+
+
+Advance = Callable[[Record], Awaitable[CarriedOut]]
+"""Moves a proposal on as far as this process can: usually `carry_out`."""
 
 
 def entry_for(setup: Setup, record: Record) -> Entry | None:
@@ -117,7 +120,7 @@ class _ApprovedRun(Run):
         self.session, self.setup, self.pace = session, session.setup, pace
         self.entry, self.record, self._waits = entry, record, waits
         if self.setup.options.guards:
-            self.has_guards, self.guarding = True, guarding_of(session, pace)
+            self.has_guards, self.guarding = True, session.guarding(pace)
 
     async def to_its_end(self) -> Result:
         record = self.record
@@ -310,3 +313,22 @@ class _EditTrial(_ApprovedRun):
     async def start(self, judged: JudgedCall[Entry], ctx: CallContext, reading: Reading) -> Result:
         self.record = self.record._replace(request=await self._described(ctx, reading))
         return Result(judged.call, Status.APPROVED)
+
+
+async def wait_for(
+    setup: Setup,
+    pace: Pace,
+    id: ProposalRef,
+    timeout: float | None,
+    state: Any = UNSET,
+    *,
+    through: Collection[Status] = ON_ITS_WAY,
+    advance: Advance | None = None,
+) -> Result:
+    """Wait until a proposal's status is none of `through`, running it here if it is approved."""
+
+    async def look() -> Result:
+        record = await pace.block(find_record, setup.storage, id)
+        return (await (advance(record) if advance else carry_out(setup, pace, record, state))).result
+
+    return await wait(pace, look, lambda result: result.status not in through, timeout)

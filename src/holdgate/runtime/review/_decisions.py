@@ -1,26 +1,28 @@
 """Recording a reviewer's decisions. This needs only the ledger, so any process can do it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from holdgate.core._errors import ProposalError
-from holdgate.core._json import is_empty
+from holdgate.core._errors import InvalidProgram, Problem, ProposalError
+from holdgate.core._json import digest, freeze, is_empty, thaw
+from holdgate.core._limits import DEFAULT_LIMITS, Scan
 from holdgate.core._result import ON_ITS_WAY, Status
-from holdgate.core._text import visible
+from holdgate.core._text import quote, visible
+from holdgate.core.contracts._schema import Schema
+from holdgate.core.contracts._secrets import find_secrets, unmasked
+from holdgate.core.verification._verify import conform
 from holdgate.guards._objections import Objection, merged_needs, needs_in_words
 from holdgate.ledger._lifecycle import NEXT, Step
 from holdgate.ledger._records import Ending, Record, Request, Transition
-from holdgate.runtime._inputs import Args, person
+from holdgate.runtime._inputs import UNSET, Args, person
 from holdgate.runtime._life import seen_objections
 from holdgate.runtime._lookup import find_record, find_run
 from holdgate.runtime._proposal import RunRef, proposal_of, who_runs
-from holdgate.runtime._quorum import may_decline, places, roles_for, still_needed
+from holdgate.runtime._quorum import check_eligible, may_decline, places, roles_for, still_needed
 from holdgate.runtime._recorded_calls import stops
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.events._telemetry import telemetry
-from holdgate.runtime.review._edits import edited
-from holdgate.runtime.review._reviewers import check_eligible
 
 _MOST_TRIES = 200
 _APPLICATION = "the application"
@@ -177,3 +179,34 @@ def _unchanged_since(record: Record) -> int:
     """The earliest version that differs from the present one by votes alone."""
     first, last = record.ending.get("only_votes", (0, 0))
     return first if last == record.version else record.version
+
+
+def edited(record: Record, args: Mapping[str, Any]) -> Request | None:
+    """The request with the approver's edit, verified against the stored contract. None if nothing changes."""
+    old, source = record.request, record.request.get("schema_from")
+    schema = Schema(old["schema"], from_backend=source == "backend", from_function=source == "function")
+    try:
+        if unknown := [name for name in args if args[name] is UNSET and name not in {*old["args"], *schema.names}]:
+            raise InvalidProgram([Problem(f"there is no argument {quote(unknown[0])} to take away")])
+        laid = {**old["args"], **unmasked(dict(args), old["args"])}
+        kept = {name: value for name, value in laid.items() if value is not UNSET}
+        new = thaw(conform(schema, freeze(kept), Scan(DEFAULT_LIMITS)))
+    except (InvalidProgram, RecursionError) as error:
+        raise refused_edit(record, getattr(error, "problems", ["it is nested too deeply"])) from None
+    if digest(new) == digest(old["args"]):  # To Python, True equals 1.
+        return None
+    old = without_edit(old) if "asked" in old else old
+    asked: Request = {"args": new, "asked": old["args"], "asked_secrets": old.get("secrets", [])}
+    return {**old, **asked, "secrets": find_secrets(schema, new)}
+
+
+def without_edit(request: Request) -> Request:
+    """The request as the model made it."""
+    original = request.copy()
+    original["args"], original["secrets"] = original.pop("asked"), original.pop("asked_secrets", [])
+    original.pop("edited", None)
+    return original
+
+
+def refused_edit(record: Record, faults: Iterable[str]) -> ProposalError:
+    return ProposalError(f"the edit is refused, and {record.id} is still held: {'; '.join(faults)}")

@@ -7,11 +7,8 @@ from typing import NamedTuple
 from holdgate.config._load import Config
 from holdgate.core._errors import ProposalError
 from holdgate.core._text import quote, suggest
-from holdgate.guards._objections import needs_in_words
-from holdgate.ledger._records import Record
-from holdgate.runtime._inputs import label, person
+from holdgate.runtime._inputs import label
 from holdgate.runtime._proposal import Proposal
-from holdgate.runtime._quorum import roles_for
 
 
 class Reviewer(NamedTuple):
@@ -65,19 +62,3 @@ def check_within_reach(reviewer: Reviewer, proposal: Proposal) -> None:
         )
     if reviewer.own_calls_only and proposal.principal != label(reviewer.name):
         raise ProposalError(f"{proposal.id} was not asked for {reviewer.name}, who may decide only their own calls")
-
-
-def is_eligible(record: Record, by: str | None, roles: Iterable[str]) -> bool:
-    """Whether a person may decide a proposal. Anyone may decide one that has no `needs`."""
-    return not record.needs or not record.needs.keys().isdisjoint(roles_for(record, by, roles))
-
-
-def check_eligible(record: Record, by: str | None, roles: Iterable[str]) -> None:
-    if is_eligible(record, by, roles):
-        return
-    needs = f"{record.id} needs {needs_in_words(record.needs or {})}"
-    if not by:
-        raise ProposalError(f"{needs}, and a vote needs an identity; say who decides, with by= and roles=")
-    if person(by) == record.principal:
-        raise ProposalError(f"{needs}, and {person(by)} is the one for whom it was asked; someone else must decide")
-    raise ProposalError(f"{needs}, and {person(by)} has no such role; someone who has must decide")

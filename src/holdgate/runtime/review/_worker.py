@@ -15,8 +15,7 @@ from holdgate.runtime._contracts import announce_contracts
 from holdgate.runtime._recorded_calls import stops
 from holdgate.runtime._setup import Setup
 from holdgate.runtime.events._notify import delivery_of, notify_again
-from holdgate.runtime.review._carry_out import carry_out, entry_for, is_for_another_version
-from holdgate.runtime.review._waiting import Advance
+from holdgate.runtime.review._carry_out import Advance, carry_out, entry_for, is_for_another_version
 
 Pause = Callable[[float], Awaitable[None]]
 

@@ -27,13 +27,11 @@ from holdgate.ledger._records import Record
 from holdgate.policy._policy import rulebook_of
 from holdgate.policy._suggest import suggest_rule
 from holdgate.runtime import _life as life
-from holdgate.runtime._attempt import attempt, run_handler
+from holdgate.runtime._attempt import attempt, claim, new_record, run_handler
 from holdgate.runtime._contracts import announce_contracts, terms_of
-from holdgate.runtime._guarding import guarding_of
 from holdgate.runtime._inputs import label
 from holdgate.runtime._proposal import result_of
 from holdgate.runtime._recorded_calls import covers
-from holdgate.runtime._recording import claim, new_record
 from holdgate.runtime._session import GateContext, Session, behind_gate
 from holdgate.runtime.events._notify import notify
 from holdgate.runtime.events._telemetry import telemetry
@@ -71,7 +69,7 @@ class GateRun(Run):
         self._held_subjects: dict[str | None, Subject] = {}
         """By call id. A framework's own condition may hold one call of a tool and not another."""
         if self.setup.options.guards:
-            self.has_guards, self.guarding = True, guarding_of(session, pace)
+            self.has_guards, self.guarding = True, session.guarding(pace)
 
     async def verify(self, program: Program) -> Sequence[Verified]:
         if self.has_guards and self.session.thread and (secrets := self._secrets_in(program)):

@@ -11,9 +11,8 @@ from holdgate.core.tools._catalog import catalog_of
 from holdgate.core.tools._premises import Effect
 from holdgate.core.tools._tool import effect_of, may_be_one_object
 from holdgate.ledger._records import Record
-from holdgate.runtime._attempt import attempt
+from holdgate.runtime._attempt import attempt, claim, new_record
 from holdgate.runtime._life import begin
-from holdgate.runtime._recording import claim, new_record
 from holdgate.runtime._session import GateContext, Session
 from holdgate.runtime._setup import Setup
 from holdgate.runtime.undo._inverse import NotUndone, inverse

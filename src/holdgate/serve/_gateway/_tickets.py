@@ -24,8 +24,7 @@ from holdgate.runtime._inputs import label
 from holdgate.runtime._lookup import find_record
 from holdgate.runtime._proposal import result_of
 from holdgate.runtime._recorded_calls import stops
-from holdgate.runtime.review._carry_out import CarriedOut, carry_out, entry_for
-from holdgate.runtime.review._waiting import wait_for
+from holdgate.runtime.review._carry_out import CarriedOut, carry_out, entry_for, wait_for
 from holdgate.runtime.review._worker import Worker
 from holdgate.runtime.run._program import run_one
 from holdgate.serve._gateway._clients import Client, OpenRequest, hides_text

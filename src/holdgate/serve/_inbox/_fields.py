@@ -17,7 +17,7 @@ from holdgate.core.contracts._schema import Schema, View, json_type
 from holdgate.core.contracts._secrets import MASK
 from holdgate.ledger._records import Record
 from holdgate.runtime._proposal import Proposal
-from holdgate.runtime.review._edits import edited
+from holdgate.runtime.review._decisions import edited
 from holdgate.serve._inbox._values import default_of, is_long, json_text, shows
 
 Kind = Literal["text", "crlf", "date", "integer", "number", "choice", "secret", "json", "too_long"]

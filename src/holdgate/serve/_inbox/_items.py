@@ -14,9 +14,9 @@ from holdgate.ledger._records import Door, Event, Fate, Record
 from holdgate.policy._rules._agent_tools import KINDS
 from holdgate.runtime._changes import carries_changes
 from holdgate.runtime._proposal import Proposal, proposal_of
-from holdgate.runtime._quorum import may_decline, oversees
+from holdgate.runtime._quorum import is_eligible, may_decline, oversees
 from holdgate.runtime.review._decisions import approval
-from holdgate.runtime.review._reviewers import Reviewer, is_eligible
+from holdgate.runtime.review._reviewers import Reviewer
 from holdgate.runtime.undo._history import PART_REDONE, PARTLY_UNDONE
 from holdgate.serve._inbox._values import EditedArgument, edits_between, printed_by
 

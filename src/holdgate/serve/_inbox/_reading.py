@@ -24,8 +24,7 @@ from holdgate.ledger._trail import PROMPTED
 from holdgate.runtime._contracts import latest_contracts
 from holdgate.runtime._life import UNSTARTED
 from holdgate.runtime._lookup import UnknownId
-from holdgate.runtime.review._approvals import Approvals, storage_of
-from holdgate.runtime.review._hindrances import hindrances
+from holdgate.runtime.review._approvals import Approvals, hindrances, storage_of
 from holdgate.runtime.review._reviewers import Reviewer, has_gate
 from holdgate.runtime.undo._settling import trace_now
 from holdgate.serve._inbox._items import TELLING_EVENTS, ShownCall, ShownRun, items_of
