@@ -13,7 +13,7 @@ from holdgate.serve import Reviewer, inbox_app
 from holdgate.serve._inbox import _reading
 from tests.hooks.support import command, files
 from tests.rehearsal.support import need_view, script
-from tests.serve.inbox_support import TOKENS, client, link_of, served, text_of
+from tests.serve.inbox_support import TOKENS, client, ids_on, link_of, served, text_of
 
 pytestmark = pytest.mark.slow
 
@@ -42,6 +42,20 @@ def test_the_api_undoes_only_what_its_dry_run_showed_and_redoes_it(shop, http, a
     assert [post("redo", undo_id=id).status_code for id in ("0" * 16, undo_id, undo_id)] == [409, 200, 409]
     assert (len(files()), "Partly undone" in http.get("/history").text) == (4, False)
     assert http.get(f"/api/runs/{run}").json()["run"]["prompt"] == "Write two files."
+
+
+def test_the_filter_for_undone_calls_finds_a_turn_while_any_file_of_it_is_undone(shop, http, agent, ledger):
+    agent.run("echo a > a; echo b > b; echo c > c")
+    run = shop.last_run
+
+    def is_found_after(action, **body):
+        assert http.post(f"/api/runs/{run}/{action}?wait=30", json=body).status_code == 200
+        listed = http.get("/api/runs?status=undone").json()
+        assert listed["total"] == len(listed["runs"]) == len(ids_on(http.get("/history?status=undone")))
+        return [each["id"] for each in listed["runs"]] == [run]
+
+    assert [is_found_after("undo", only=only) for only in (["a"], ["b"], [])] == [True, True, True]
+    assert [is_found_after("redo") for _ in range(3)] == [True, True, False]
 
 
 def test_a_file_that_has_changed_since_refuses_an_undo_until_it_is_forced(shop, http, agent):

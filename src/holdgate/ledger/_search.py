@@ -11,7 +11,7 @@ from holdgate.ledger._lifecycle import Step, sql_list
 from holdgate.ledger._reading import SELECT_CALLS, SHORT_THREAD_CHARACTERS, check_fields, record_of
 from holdgate.ledger._records import Event, Record
 from holdgate.ledger._search_words import Term, terms_of
-from holdgate.ledger._trail import SELECT_EVENTS, event_of
+from holdgate.ledger._trail import PART_REDONE, PARTLY_UNDONE, SELECT_EVENTS, event_of
 from holdgate.ledger.database._connection import Row
 from holdgate.ledger.database._database import Database
 
@@ -23,7 +23,9 @@ _CALLS = "holdgate_calls AS calls"
 UNDONE, WITHDRAWN = "undone", "withdrawn"
 MARKS = {
     UNDONE: f"""{{0}}.id IN (
-        SELECT undoes FROM holdgate_calls WHERE undoes IS NOT NULL AND status || '' = '{Status.APPLIED}')""",
+        SELECT undoes FROM holdgate_calls WHERE undoes IS NOT NULL AND status || '' = '{Status.APPLIED}'
+        UNION ALL SELECT record_id FROM holdgate_events WHERE event IN ('{PARTLY_UNDONE}', '{PART_REDONE}')
+        GROUP BY record_id HAVING sum(CASE event WHEN '{PARTLY_UNDONE}' THEN 1 ELSE -1 END) > 0)""",
     WITHDRAWN: f"""{{0}}.status = '{Status.REJECTED}' AND EXISTS (
         SELECT 1 FROM holdgate_events
         WHERE run_id = {{0}}.run_id AND record_id = {{0}}.id AND event = '{Step.WITHDRAW}')""",

@@ -16,6 +16,8 @@ REMINDED = "reminded"
 """The event which notes that a proposal has waited too long."""
 PROMPTED = "prompted"
 """The event which begins a coding agent's turn. A search finds the turn's calls by the words of its `prompt`."""
+PARTLY_UNDONE, PART_REDONE = "partly_undone", "part_redone"
+"""The events for an undo of only some of a call's files, and for its redo. No record tells of those."""
 
 _COLUMNS = ("at", "event", "record_id", "run_id", "gate", "thread", "tool", "status", "actor", "detail", "principal")
 SELECT_EVENTS = f"SELECT seq, {', '.join(_COLUMNS)} FROM holdgate_events"

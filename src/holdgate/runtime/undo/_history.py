@@ -17,11 +17,9 @@ from holdgate.core._result import Result, Status, add_facts
 from holdgate.ledger._ledger import Ledger
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._records import Record, Transition
+from holdgate.ledger._trail import PART_REDONE, PARTLY_UNDONE
 from holdgate.runtime import _life as life
 from holdgate.runtime.undo._turns import projects_of
-
-PARTLY_UNDONE, PART_REDONE = "partly_undone", "part_redone"
-"""The events for an undo of only some of a call's files, and for its redo. No record tells of those."""
 
 _MOST_REMEMBERED, _MOST_NAMED = 2000, 20
 _INTERRUPTED = "it was interrupted, and the files tell how far it got"

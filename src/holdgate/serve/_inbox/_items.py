@@ -11,13 +11,13 @@ from holdgate.core._result import Status
 from holdgate.core._tiers import Tier
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._records import Door, Event, Fate, Record
+from holdgate.ledger._trail import PART_REDONE, PARTLY_UNDONE
 from holdgate.policy._rules._agent_tools import KINDS
 from holdgate.runtime._changes import carries_changes
 from holdgate.runtime._proposal import Proposal, proposal_of
 from holdgate.runtime._quorum import is_eligible, may_decline, oversees
 from holdgate.runtime.review._decisions import approval
 from holdgate.runtime.review._reviewers import Reviewer
-from holdgate.runtime.undo._history import PART_REDONE, PARTLY_UNDONE
 from holdgate.serve._inbox._values import EditedArgument, edits_between, printed_by
 
 _UNDO_REFUSED = "undo_refused"
