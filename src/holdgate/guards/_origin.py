@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from holdgate.core._decide import Subject
 from holdgate.core._errors import WiringError
 from holdgate.core._json import digest, plain
-from holdgate.core._text import nearest, quote
+from holdgate.core._text import nearest, quote, visible
 from holdgate.guards._guard import NOT_RUN, Approvers, Examination, Guard, Otherwise
 from holdgate.guards._guarded_call import GuardedCall, argument, comparable, items_of
 from holdgate.guards._matching import Matcher, Rules, texts_of
@@ -112,7 +112,8 @@ class Origin(Guard):
         for text, source in self._sources.items():
             if case.setting.thread is not None and case.matches(source.tool):
                 found = [None] if output is NOT_RUN else {_folded(comparable(v)) for v in source.values_in(output)}
-                yield from (Charge(_counter(case, text, value), prunable=True) for value in found)
+                whose = case.setting.principal and visible(case.setting.principal)
+                yield from (Charge(_counter(case, text, value), prunable=True, forgotten_with=whose) for value in found)
 
     def _unrecorded(self, changes: Collection[Subject]) -> str:
         return "the ledger does not keep what had been said and read by the time of each call"

@@ -10,6 +10,7 @@ from fractions import Fraction
 from itertools import groupby
 from typing import Any
 
+from holdgate.core._json import digest
 from holdgate.ledger._records import Charge, OverLimit
 from holdgate.ledger.database._connection import NOW, Connection
 from holdgate.ledger.database._database import Database
@@ -95,7 +96,7 @@ def write_charges(connection: Connection, call_id: str, added: Collection[Charge
             "counter": counter,
             "expires": _FOR_EVER if first.seconds is None else now + first.seconds,
             "amount": None if first.amount is None else str(first.amount),
-            "refund_for": call_id if first.refundable else None,
+            "refund_for": call_id if first.refundable else first.forgotten_with and _mark_of(first.forgotten_with),
             "prunable_since": time.time() if first.prunable else None,
         }
         connection.insert("holdgate_charges", row)
@@ -118,6 +119,16 @@ def write_again(connection: Connection, call_id: str, refunded: Iterable[Sequenc
         if row["amount"] is not None:
             _store(connection, row["counter"], _locked_total(connection, row["counter"], now) + Fraction(row["amount"]))
         connection.insert("holdgate_charges", {**row, "refund_for": call_id})
+
+
+def erase_charges(connection: Connection, principal: str) -> None:
+    """Delete the charges that are to be forgotten with a principal."""
+    connection.run("DELETE FROM holdgate_charges WHERE refund_for = :mark", mark=_mark_of(principal))
+
+
+def _mark_of(principal: str) -> str:
+    """What stands in `refund_for` for a charge that goes with its principal, and not with a call. No id is like it."""
+    return f"principal {digest(principal)}"
 
 
 def _now(connection: Connection) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from holdgate.core._decide import GRANTED
 from holdgate.core._errors import LedgerError, ProposalError
 from holdgate.core._text import plural
+from holdgate.ledger._counters import erase_charges
 from holdgate.ledger._erasing import altering_the_trail, forgotten, overwrite
 from holdgate.ledger._lifecycle import UNFINISHED, sql_list
 from holdgate.ledger._reading import SELECT_CALLS, record_of
@@ -29,6 +30,7 @@ def forget(database: Database, principal: str, by: str, memory_keys: MemoryKeys)
         with altering_the_trail(connection):
             _forget_events(connection, principal, threads)
         connection.run("DELETE FROM holdgate_memory WHERE principal = :principal", principal=principal)
+        erase_charges(connection, principal)
         for gate, thread in threads:
             connection.run("DELETE FROM holdgate_memory WHERE digest IN :keys", keys=memory_keys(gate, thread))
         append_note(connection, "forgotten", by, {"calls": count}, principal=principal)

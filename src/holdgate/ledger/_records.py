@@ -218,6 +218,8 @@ class Charge(NamedTuple):
     """It is taken back if the call fails or is undone."""
     prunable: bool = False
     """Forgetting it could only make a guard stricter, so `prune` may delete it."""
+    forgotten_with: str | None = None
+    """The principal with whom `forget` erases it. Such a charge is prunable, and neither refundable nor summed."""
 
 
 class OverLimit(Exception):
