@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from holdgate.cli._main import COMMANDS
+from holdgate.cli._app import COMMANDS
 from tests.support import BIN, holdgate
 
 pytestmark = pytest.mark.slow

@@ -170,6 +170,30 @@ def test_a_call_that_the_projects_tools_made_is_decided_without_trust(settings, 
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("more", "has_hook", "suggested"),
+    [
+        ("", False, False),
+        ('name = "desk"\npermissions = { allow = ["send"] }\nreviewers = { ann = { roles = ["boss"] } }', False, False),
+        ("", True, False),
+        ('permissions = { allow = ["Bash(make)"] }', True, True),
+        ('mcp = { theirs = { command = ["true"] } }', False, True),
+        ('slack = { channel = "C1" }', False, True),
+    ],
+)
+def test_doctor_suggests_trust_only_where_something_needs_it(more, has_hook, suggested, capsys):
+    clone(f'tools = ["code.py:tools"]\n{more}')
+    if has_hook:
+        assert holdgate("hook", "--install").returncode == 0
+
+    main(["doctor", "--format", "json"])
+
+    [rules] = [check for check in json.loads(capsys.readouterr().out)["checks"] if check["name"] == "rules"]
+    assert (rules["state"], rules["cure"]) == (("off", "run `holdgate trust`") if suggested else ("ok", ""))
+    assert not imported()
+
+
+@pytest.mark.slow
 def test_a_ledger_that_came_with_the_clone_is_not_believed():
     clone('tools = ["code.py:tools"]\nledger = "own.db"')
     id = hold_one()

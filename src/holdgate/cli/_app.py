@@ -4,8 +4,10 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Collection
+from dataclasses import fields, is_dataclass
 from importlib import import_module
+from inspect import Signature, signature
 from typing import Annotated, Any
 
 import typer
@@ -14,6 +16,30 @@ from typer.core import TyperGroup
 from holdgate._version import __version__
 from holdgate.cli._output import complain
 from holdgate.core._errors import HoldgateError, MissingExtra, WiringError
+
+_MODULES = {
+    "configuring._doctor": ["doctor"],
+    "configuring._check": ["check"],
+    "configuring._grant": ["grant"],
+    "configuring._trust": ["trust"],
+    "history._log": ["log", "prune"],
+    "history._undo": ["undo", "redo"],
+    "history._diff": ["diff"],
+    "reviewing._proposals": ["pending", "show", "approve", "reject", "redirect", "resolve"],
+    "reviewing._inbox": ["inbox"],
+    "reviewing._slack": ["slack"],
+    "reviewing._worker": ["worker"],
+    "operating._incidents": ["pause", "resume", "forget"],
+    "operating._tuning": ["stats", "replay"],
+    "running._programs": ["run", "tools"],
+    "running._rehearse": ["rehearse"],
+    "running._ask": ["ask"],
+    "mcp._gateway": ["gateway"],
+    "mcp._pin": ["pin"],
+    "mcp._login": ["login"],
+}
+COMMANDS = {name: module for module, names in _MODULES.items() for name in names}
+"""Each command is the function of its name in a module of this package. Only the one that is run is loaded."""
 
 _GROUPS = {
     "configuring": "Set up and check",
@@ -51,7 +77,7 @@ def _hook() -> None:
     """Put holdgate in front of a coding agent: `holdgate hook --install`."""
 
 
-def build(commands: Mapping[str, str]) -> typer.Typer:
+def _build(commands: Collection[str]) -> typer.Typer:
     app = typer.Typer(
         cls=_GroupedCommands,
         add_completion=len(commands) > 1,  # One command alone is being run, and completion is slow to import.
@@ -62,21 +88,39 @@ def build(commands: Mapping[str, str]) -> typer.Typer:
     )
     app.callback()(_root)
     app.command("hook", rich_help_panel="configuring")(_hook)  # Only for the help: `main` never lets it get here.
-    for name, module in commands.items():
+    for name in commands:
+        module = COMMANDS[name]
         command = getattr(import_module(f"holdgate.cli.{module}"), name)
-        app.command(name, rich_help_panel=module.partition(".")[0])(command)
+        app.command(name, help=command.__doc__, rich_help_panel=module.partition(".")[0])(_with_plain_options(command))
     return app
 
 
-def invoke(arguments: list[str], commands: Mapping[str, str]) -> int:
+def _with_plain_options(command: Callable[..., None]) -> Callable[..., None]:
+    """A command as typer needs it: where it takes a dataclass, each field becomes an option of its own."""
+    parameters = signature(command).parameters.values()
+    groups = [each for each in parameters if is_dataclass(each.annotation)]
+
+    def call(**values: Any) -> None:
+        for group in groups:
+            given = {field.name: values.pop(field.name) for field in fields(group.annotation)}
+            values[group.name] = group.annotation(**given)
+        command(**values)
+
+    own = [each for each in parameters if each not in groups]
+    grouped = [each for group in groups for each in signature(group.annotation).parameters.values()]
+    call.__signature__ = Signature([*own, *grouped])  # type: ignore[attr-defined]
+    return call
+
+
+def invoke(arguments: list[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    wanted = {name: module for name, module in commands.items() if [name] == arguments[:1]}
+    wanted = COMMANDS.keys() & arguments[:1]
     try:
         with warnings.catch_warnings(action="default", category=UserWarning):
             warnings.showwarning = lambda message, *where, **more: complain(f"warning: {message}")
-            build(wanted or commands)(arguments, prog_name="holdgate")
+            _build(wanted or COMMANDS)(arguments, prog_name="holdgate")
     except SystemExit as done:
         if done.code == 2 and arguments[:1] in (["gateway"], ["pin"]) and "--" not in arguments:
             complain("if that is meant for the MCP server, put -- before the server's command")

@@ -1,42 +1,8 @@
-"""The entry point. It loads only the command that is asked for."""
+"""The entry point of the `holdgate` command."""
 
 import atexit
 import gc
 import sys
-
-COMMANDS = {
-    "run": "running._programs",
-    "tools": "running._programs",
-    "pending": "reviewing._proposals",
-    "show": "reviewing._proposals",
-    "approve": "reviewing._proposals",
-    "reject": "reviewing._proposals",
-    "redirect": "reviewing._proposals",
-    "resolve": "reviewing._proposals",
-    "inbox": "reviewing._inbox",
-    "slack": "reviewing._slack",
-    "worker": "reviewing._worker",
-    "pause": "operating._incidents",
-    "resume": "operating._incidents",
-    "forget": "operating._incidents",
-    "stats": "operating._tuning",
-    "replay": "operating._tuning",
-    "log": "history._log",
-    "undo": "history._undo",
-    "redo": "history._undo",
-    "diff": "history._diff",
-    "rehearse": "running._rehearse",
-    "doctor": "configuring._doctor",
-    "prune": "history._log",
-    "check": "configuring._check",
-    "grant": "configuring._grant",
-    "trust": "configuring._trust",
-    "ask": "running._ask",
-    "gateway": "mcp._gateway",
-    "pin": "mcp._pin",
-    "login": "mcp._login",
-}
-"""Each command is the typer function of its name in a module of this package."""
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -51,4 +17,4 @@ def main(argv: list[str] | None = None) -> int:
         atexit.register(gc.freeze)
     from holdgate.cli._app import invoke
 
-    return invoke(arguments, COMMANDS)
+    return invoke(arguments)

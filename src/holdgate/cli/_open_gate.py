@@ -1,17 +1,50 @@
-"""Opening the configured gate for a command."""
+"""Opening the configured gate or ledger for a command, and the groups of options that say which."""
 
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from holdgate.assemble._for_commands import names_tools
+from holdgate.assemble._for_commands import approvals_from, names_tools
+from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption
 from holdgate.cli._output import complain
-from holdgate.config._load import Config
+from holdgate.config._load import Config, load_config
+from holdgate.runtime.review._approvals import Approvals
 
 if TYPE_CHECKING:
     from holdgate.runtime._gate import Gate
+
+
+@dataclass(kw_only=True)
+class GateOptions:
+    """Where a command finds the gate. A command takes such a group as one argument."""
+
+    config: ConfigOption = None
+    ledger: LedgerOption = None
+
+    @cached_property
+    def settings(self) -> Config:
+        return load_config(self.config)
+
+    def approvals(self) -> Approvals:
+        return approvals_from(self.settings, self.ledger)
+
+
+@dataclass(kw_only=True)
+class ReportOptions(GateOptions):
+    format: FormatOption = Format.TEXT
+
+    @property
+    def as_json(self) -> bool:
+        return self.format is Format.JSON
+
+
+@dataclass(kw_only=True)
+class DecisionOptions(ReportOptions):
+    by: ByOption = None
 
 
 def tell_what_is_left_out(config: Config, powers: list[str]) -> None:
@@ -52,6 +85,13 @@ def _children_diverted() -> Iterator[None]:
 
 
 @contextmanager
-def opened_gate_if_any(config: Config, ledger: str | None) -> Iterator["Gate | None"]:
-    with opened_gate(config, ledger) if names_tools(config) else nullcontext() as gate:
-        yield gate
+def opened_ledger(
+    config: Config, ledger: str | None, *, serving: bool = False
+) -> Iterator[tuple[Approvals, "Gate | None"]]:
+    """The configured ledger, with the gate if any tools are named. A `Gate` in code may have a ledger of its own."""
+    if names_tools(config):
+        with opened_gate(config, ledger, serving=serving) as gate:
+            yield gate.approvals, gate
+    else:
+        with approvals_from(config, ledger) as approvals:
+            yield approvals, None

@@ -12,6 +12,7 @@ import typer
 from holdgate.core._text import visible
 
 SCHEMA_VERSION = 1
+CHANGE_COLOURS = {"added": "green", "changed": "yellow", "removed": "red"}
 _output: ContextVar[TextIO | None] = ContextVar("holdgate_output", default=None)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from holdgate.cli._output import Styled, complain, say
+from holdgate.cli._output import CHANGE_COLOURS, Styled, complain, say
 from holdgate.core._json import to_text
 from holdgate.core._result import Result, Status, decision_of, has_run
 from holdgate.core._text import plural, shorten, visible
@@ -22,7 +22,6 @@ _COLOURS = {
     "red": ("failed", "invalid", "denied", "deny", "rejected", "stale", "in_doubt", "not undone"),
 }
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
-_CHANGE_COLOURS = {"added": "green", "changed": "yellow", "removed": "red"}
 
 
 def badge(word: str, width: int = len(INDENT)) -> Styled:
@@ -125,7 +124,7 @@ def _votes(proposal: Proposal) -> str:
 
 def show_listing(lines: Iterable[tuple[str, str]], indent: str) -> None:
     for word, name in lines:
-        say(indent, Styled(word.ljust(9), _CHANGE_COLOURS.get(word)), name)
+        say(indent, Styled(word.ljust(9), CHANGE_COLOURS.get(word)), name)
 
 
 def show_diff(text: str, indent: str = "") -> None:

@@ -2,19 +2,19 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from holdgate.assemble._for_commands import approvals_from, default_gate_name
-from holdgate.cli._open_gate import opened_gate_if_any
-from holdgate.cli._options import ConfigOption, Format, FormatOption, LedgerOption, PrincipalOption
+from holdgate.assemble._for_commands import default_gate_name
+from holdgate.cli._open_gate import ReportOptions, opened_ledger
+from holdgate.cli._options import PrincipalOption
 from holdgate.cli._output import Styled, complain, emit, finish, say
 from holdgate.cli._views import badge, call_text, suggest_flags
 from holdgate.config._files import read_stream
 from holdgate.config._load import load_config
 from holdgate.core._call import ToolCall
-from holdgate.core._decide import Decision, Scope, Verdict
+from holdgate.core._decide import Scope, Verdict
 from holdgate.core._errors import ConfigError, WiringError
 from holdgate.core._json import parse_json
 from holdgate.core._program import Program
@@ -36,19 +36,18 @@ from holdgate.runtime._gate import Gate, setup_of
 from holdgate.runtime._session import Session
 from holdgate.runtime.run._run import GateRun
 
-if TYPE_CHECKING:
-    from holdgate.guards._program_guards import GuardReport
-
 _BUILT_IN = ("Bash", "Read", "Edit", "Write", "WebFetch")
 _HOST_TOOLS = (*_BUILT_IN, "MultiEdit", "NotebookEdit", "Grep", "Glob", "WebSearch", "Agent", "Skill", "TodoWrite")
 _THEN = {
     None: "The agent's own rules decide. Claude Code will normally ask, unless its rules or its mode allow the call.",
     "rehearse": "It runs unasked if all that it did can be undone. If it needs the network, it is judged by its text.",
 }
+_SANDBOXED = "The agent's own rules decide. It will normally run the call unasked, in its sandbox."
 _STAND_INS = {"edit": {"old_string": "old", "new_string": "new"}, "write": {"content": ""}}
 
 
 def check(
+    options: ReportOptions,
     tool: Annotated[str, typer.Argument(metavar="TOOL", help="A tool's name, such as Bash or mcp__github__push.")],
     input: Annotated[
         str, typer.Argument(metavar="INPUT", help="A command, path or URL, or the arguments as JSON; - is stdin.")
@@ -59,27 +58,24 @@ def check(
     ] = None,
     principal: PrincipalOption = None,
     hook: Annotated[bool, typer.Option("--hook", help="Show what `holdgate hook` would answer instead.")] = False,
-    format: FormatOption = Format.TEXT,
-    config: ConfigOption = None,
-    ledger: LedgerOption = None,
 ) -> None:
     """Show which rule decides a call, and why. Nothing is run."""
     if cwd is not None and not os.path.isdir(cwd):
         raise ConfigError(f"--cwd {quote(cwd)} is not a folder; check the path")
     if " " in tool.strip() and input == "{}":
         raise WiringError(f"{quote(tool)} is no tool's name; for a shell command, put Bash before it")
-    here, settings = os.path.abspath(cwd or "."), load_config(config or cwd, runs_tools=not hook)
+    here, settings = os.path.abspath(cwd or "."), load_config(options.config or cwd, runs_tools=not hook)
     args, rest = _arguments(tool, read_stream(sys.stdin.buffer, "stdin") if input == "-" else input)
     for folder, waiting in gather(settings).untrusted.items():
         complain(f"{len(waiting)} of the permissions in {folder} do not count until you run `holdgate trust` there")
     if hook:
-        _check_hook(tool, args, here, format)
+        _check_hook(tool, args, here, as_json=options.as_json)
         return
-    with opened_gate_if_any(settings, ledger) as gate:
+    with opened_ledger(settings, options.ledger) as (approvals, gate):
         rulebook = rulebook_of(gate.policy if gate else configured_policy(settings))
         if gate is None:
             _warn_of_slips(rulebook)
-            grants = approvals_from(settings, ledger).grants(default_gate_name(settings), thread) if thread else []
+            grants = approvals.grants(default_gate_name(settings), thread) if thread else []
             folders = tuple(dict.fromkeys([here, settings.folder] if cwd else [settings.folder]))
             scope = Scope(here, folders, grants=tuple(grants))
         else:
@@ -93,10 +89,22 @@ def check(
             by, call = HostJudge(rulebook, scope), ToolCall(_host_name(tool, gate), args)
         [(_, entry, call, _, decision)] = run_to_end(judge(by, Program([call]))).calls
         report = by.guarding.reports.get(0) if isinstance(by, GateRun) and by.has_guards else None
-        guarded = report is not None and any(objection.enforced for objection in report.objections)
+        objections, budgets = (report.objections, report.remarks) if report else ([], [])
+        guarded = any(objection.enforced for objection in objections)
         suggestion = None if guarded else suggest_rule(rulebook, entry.subject, call.args, scope)
-    given = {name: value for name, value in call.args.items() if name not in rest}
-    _show(call.name, given, decision, suggestion, report, format)
+    untried = [objection.text for objection in objections if not objection.enforced]
+    details = {"tier": decision.tier.value, "rule": decision.rule, "source": decision.source, "part": decision.part}
+    if options.as_json:
+        head = {"tool": call.name, "verdict": decision.verdict.value, "reason": decision.reason}
+        emit({**head, **details, "suggested_rule": suggestion, "budgets": budgets, "not_enforced": untried})
+    else:
+        given = {name: value for name, value in call.args.items() if name not in rest}
+        say(badge(decision.verdict), call_text(call.name, given))
+        lines = [("why", decision.reason), *details.items(), ("to allow", suggestion)]
+        lines += [("budget", text) for text in budgets] + [("on trial", text) for text in untried]
+        for label, value in lines:
+            if value:
+                say(Styled(f"  {label:<9}", dim=True), value)
     suggest_flags([decision.reason])
     finish(decision.verdict is not Verdict.DENY)
 
@@ -113,9 +121,8 @@ def _warn_of_slips(rulebook: Rulebook) -> None:
 
 def _arguments(tool: str, text: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The given arguments, and stand-ins for those that a bare path leaves out."""
-    key = (
-        KINDS[tool.casefold()][1] if tool.casefold() in KINDS else next(iter(SELECTORS.get(tool.casefold(), ())), None)
-    )
+    name = tool.casefold()
+    key = KINDS[name][1] if name in KINDS else next(iter(SELECTORS.get(name, ())), None)
     try:
         args = parse_json(text)
     except ValueError:
@@ -125,8 +132,8 @@ def _arguments(tool: str, text: str) -> tuple[dict[str, Any], dict[str, Any]]:
             near = nearest(tool, _BUILT_IN)
             cure = f"did you mean {near!r}?" if near else """write them as in '{"amount": 150}'"""
             raise WiringError(f"the arguments of {quote(tool)} are not a JSON object; {cure}")
-        return {key: text}, _STAND_INS.get(tool.casefold(), {})
-    if tool.casefold() in map(str.casefold, _BUILT_IN) and not isinstance(args.get(str(key)), str):
+        return {key: text}, _STAND_INS.get(name, {})
+    if _spelled(tool) in _BUILT_IN and not isinstance(args.get(str(key)), str):
         raise WiringError(f"{tool} needs its {key}; write it after the tool's name, in quotes")
     return args, {}
 
@@ -144,42 +151,16 @@ def _host_name(tool: str, gate: Gate | None) -> str:
     return _spelled(tool)
 
 
-def _show(
-    tool: str,
-    args: dict[str, Any],
-    decision: Decision,
-    suggestion: str | None,
-    report: "GuardReport | None",
-    format: Format,
-) -> None:
-    budgets = report.remarks if report else []
-    untried = [each.text for each in report.objections if not each.enforced] if report else []
-    details = {"tier": decision.tier.value, "rule": decision.rule, "source": decision.source, "part": decision.part}
-    if format is Format.JSON:
-        head = {"tool": tool, "verdict": decision.verdict.value, "reason": decision.reason}
-        emit({**head, **details, "suggested_rule": suggestion, "budgets": budgets, "not_enforced": untried})
-        return
-    say(badge(decision.verdict), call_text(tool, args))
-    lines = [("why", decision.reason), *details.items(), ("to allow", suggestion)]
-    for label, value in [*lines, *(("budget", text) for text in budgets), *(("on trial", text) for text in untried)]:
-        if value:
-            say(Styled(f"  {label:<9}", dim=True), value)
-
-
-def _check_hook(tool: str, args: dict[str, Any], cwd: str, format: Format) -> None:
+def _check_hook(tool: str, args: dict[str, Any], cwd: str, *, as_json: bool) -> None:
     event = {"tool_name": _spelled(tool), "tool_input": args, "cwd": cwd}
     hooks = installed(cwd)
     options = hooks[0].options if hooks else HookOptions([])
     word, why = answer(event, options)
     why = why or "no rule speaks of it, and it is not known to only read"
-    if format is Format.JSON:
+    if as_json:
         emit({"tool": tool, "answer": word, "reason": f"holdgate: {why}" if word else "the host decides", "why": why})
     else:
         say(Styled(word or "silent", bold=True), ": ", why)
-        if word is None and options.sandbox:
-            say(
-                Styled("The agent's own rules decide. It will normally run the call unasked, in its sandbox.", dim=True)
-            )
-        elif word in _THEN:
-            say(Styled(_THEN[word], dim=True))
+        if then := _SANDBOXED if word is None and options.sandbox else _THEN.get(word):
+            say(Styled(then, dim=True))
     finish(word != "deny")

@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from holdgate.changes._store_folder import AGE_VARIABLE, SIZE_VARIABLE, bound, room, store_folder, used
-from holdgate.cli._options import ConfigOption, Format, FormatOption, LedgerOption
+from holdgate.cli._open_gate import GateOptions, ReportOptions
 from holdgate.cli._output import Styled, emit, finish, say
 from holdgate.cli.configuring._trust import waiting_for_trust
-from holdgate.config._load import Config, load_config
+from holdgate.config._load import Config
 from holdgate.config._locations import ledger_url, shown_url, sqlite_path
 from holdgate.config._project import FILE_NAME, project_of
 from holdgate.core._decide import Scope
@@ -39,10 +39,10 @@ class _Check(NamedTuple):
     """Lines to paste, which are printed as they are."""
 
 
-def doctor(format: FormatOption = Format.TEXT, config: ConfigOption = None, ledger: LedgerOption = None) -> None:
+def doctor(options: ReportOptions) -> None:
     """Show what works on this machine and in this project, and the cure for what does not."""
-    checks = list(_checks(config, ledger))
-    if format is Format.JSON:
+    checks = list(_checks(options))
+    if options.as_json:
         emit({"checks": [{"name": name, **check._asdict()} for name, check in checks]})
     else:
         for name, (state, finding, cure, commands) in checks:
@@ -54,23 +54,23 @@ def doctor(format: FormatOption = Format.TEXT, config: ConfigOption = None, ledg
     finish(all(check.state != "broken" for _, check in checks))
 
 
-def _checks(path: str | None, ledger: str | None) -> Iterator[tuple[str, _Check]]:
-    config = None
+def _checks(options: GateOptions) -> Iterator[tuple[str, _Check]]:
+    hooks, builtin = installed(os.getcwd()), {}
     try:
-        config = load_config(path)
+        config = options.settings
     except HoldgateError as error:
         yield "settings", _Check("broken", str(error))
     else:
         yield "settings", _Check("ok", config.path or f"There is no {FILE_NAME} in or above this folder.")
-        yield "rules", _tried(_rules, config)
-        yield "ledger", _tried(_ledger, config, ledger)
-        yield from (("old name", check) for check in _old_names(config, ledger))
-    hooks = installed(os.getcwd())
+        yield "rules", _tried(_rules, config, bool(hooks))
+        yield "ledger", _tried(_ledger, config, options.ledger)
+        yield from (("old name", check) for check in _old_names(config, options.ledger))
+        if isinstance(table := config.as_trusted().values.get("builtin"), dict):
+            builtin = table
     yield from _hooks(hooks)
-    wanted = _builtin(config).get("rehearse") is True or any(each.options.rehearse for each in hooks)
-    yield "rehearsal", _tried(_rehearsal, wanted)
+    yield "rehearsal", _tried(_rehearsal, builtin.get("rehearse") or any(each.options.rehearse for each in hooks))
     yield "undo data", _tried(_undo_data)
-    yield "sandbox", _sandbox(str(_builtin(config).get("confine", "auto")))
+    yield "sandbox", _sandbox(builtin.get("confine", "auto"))
 
 
 def _tried(check: Callable[..., _Check], *arguments: object) -> _Check:
@@ -80,17 +80,19 @@ def _tried(check: Callable[..., _Check], *arguments: object) -> _Check:
         return _Check("broken", str(error))
 
 
-def _builtin(config: Config | None) -> dict[str, object]:
-    table = config.as_trusted().values.get("builtin") if config else None
-    return table if isinstance(table, dict) else {}
-
-
-def _rules(config: Config) -> _Check:
+def _rules(config: Config, has_hook: bool) -> _Check:
+    # A project's own tools are run, and their calls decided, under all of its file and without trust.
+    own_tools = config.left_out("tools", "builtin", "profiles")
+    if own_tools and not has_hook and not config.left_out("mcp", "openapi", "gateway", "slack"):
+        config = config.as_trusted()
     gathered = gather(config)
     finding = f"{plural(len(gathered.rules), 'rule')}, in {gathered.mode or 'tiered'} mode."
-    if waiting := [power for powers in waiting_for_trust(config).values() for power in powers]:
+    waiting = [power for powers in waiting_for_trust(config).values() for power in powers]
+    if set(waiting) - set(own_tools):
         asked = f"{plural(len(waiting), 'permission')} more: {shorten('; '.join(waiting), 300)}"
         return _Check("off", f"{finding} The project's own files ask for {asked}.", "run `holdgate trust`")
+    if own_tools:
+        finding += " Its tools run and are approved without trust; only a gateway or Slack would need it for them."
     if gathered.skipped:
         return _Check("off", f"{finding} Left out: {'; '.join(gathered.skipped)}")
     return _Check("ok", finding)
@@ -121,34 +123,30 @@ def _old_names(config: Config, given: str | None) -> Iterator[_Check]:
                 yield _Check("off", finding, f"start a gate of that project, or give one name={name!r}")
 
 
-def _hooks(found: list[Installation]) -> Iterator[tuple[str, _Check]]:
-    here, is_sound = os.getcwd(), True
+def _hooks(found: list[Installation]) -> list[tuple[str, _Check]]:
+    here, checks = os.getcwd(), []
     for host in installable_hosts():
         wrong = list(faults_of(host, here))
-        is_sound &= not wrong
         if not any(fault.is_fatal for fault in wrong):
-            yield from (check for each in found if each.host is host for check in _hook(each, here))
-        yield from (("hook", _Check("broken" if each.is_fatal else "off", each.finding, each.cure)) for each in wrong)
-    if is_sound and not found:
-        yield "hook", _Check("off", "No coding agent calls it here.", "run `holdgate hook --install`, if you use one")
+            checks += [check for each in found if each.host is host for check in _hook(each, here)]
+        checks += [("hook", _Check("broken" if each.is_fatal else "off", each.finding, each.cure)) for each in wrong]
+    cure = "run `holdgate hook --install`, if you use one"
+    return checks or [("hook", _Check("off", "No coding agent calls it here.", cure))]
 
 
 def _hook(hook: Installation, here: str) -> Iterator[tuple[str, _Check]]:
     title, again = hook.host.title, f"run `holdgate hook --install --agent {hook.host.name}` again"
+    where = f", with {hook.options.consent_flag}: {hook.path}" if hook.options.consents else f": {hook.path}"
     if not shutil.which(hook.program):
         yield "hook", _Check("broken", f"{hook.path} names a program that is gone: {hook.command}", again)
     elif not hook.hears_ends:
         finding = f"{title} never tells it how a call ends, so nothing can be undone: {hook.path}"
         yield "hook", _Check("off", finding, again)
     elif step := awaited_trust(hook, here):
-        yield "hook", _Check("ok", f"It is installed for {title}{_flag(hook)}: {hook.path}")
+        yield "hook", _Check("ok", f"It is installed for {title}{where}")
         yield "hook trust", _Check("off", f"{title} does not call it before you trust it.", step)
     else:
-        yield "hook", _Check("ok", f"{title} calls it{_flag(hook)}: {hook.path}")
-
-
-def _flag(hook: Installation) -> str:
-    return f", with {hook.options.consent_flag}" if hook.options.consents else ""
+        yield "hook", _Check("ok", f"{title} calls it{where}")
 
 
 def _rehearsal(wanted: bool) -> _Check:

@@ -31,28 +31,29 @@ def trust(
             for line in trusted_folders() or ["No folder is trusted."]:
                 say(line)
         return
-    if not revoke and not os.path.isdir(folder or "."):
-        raise ConfigError(f"{quote(str(folder))} is not a folder; check the path")
     start = os.path.realpath(folder or ".")
-    config = Config(start, {}) if revoke else load_config(start)
-    waiting = {} if revoke else waiting_for_trust(config, start)
-    if not revoke and not config.trusted and os.path.exists(servers := config.resolve(USUAL_NAME)):
-        waiting.setdefault(config.folder, []).append(f"use the servers of {servers}")
-    folders = [start] if folder else _project_folders(start, waiting, revoke)
+    waiting = {} if revoke else _asked_for(folder or ".")
+    folders = [start] if folder else list(waiting) or _project_folders(start, revoke)
     for each in folders:
         set_trust(each, not revoke)
     if format is Format.JSON:
-        emit(
-            {"folders": folders, "trusted": not revoke, "permissions": [p for f in folders for p in waiting.get(f, ())]}
-        )
+        permissions = [permission for each in folders for permission in waiting.get(each, ())]
+        emit({"folders": folders, "trusted": not revoke, "permissions": permissions})
         return
     for each in folders:
-        say(
-            f"{each} is no longer trusted." if revoke else f"{each} is trusted.",
-            " Its files may now:" if each in waiting else "",
-        )
+        say(f"{each} is {'no longer ' if revoke else ''}trusted.", " Its files may now:" if each in waiting else "")
         for permission in waiting.get(each, ()):
             say("  ", permission)
+
+
+def _asked_for(folder: str) -> dict[str, list[str]]:
+    if not os.path.isdir(folder):
+        raise ConfigError(f"{quote(folder)} is not a folder; check the path")
+    config = load_config(start := os.path.realpath(folder))
+    waiting = waiting_for_trust(config, start)
+    if not config.trusted and os.path.exists(servers := config.resolve(USUAL_NAME)):
+        waiting.setdefault(config.folder, []).append(f"use the servers of {servers}")
+    return waiting
 
 
 def waiting_for_trust(config: Config, start: str | None = None) -> dict[str, list[str]]:
@@ -63,11 +64,9 @@ def waiting_for_trust(config: Config, start: str | None = None) -> dict[str, lis
     return waiting
 
 
-def _project_folders(start: str, waiting: dict[str, list[str]], revoke: bool) -> list[str]:
+def _project_folders(start: str, revoke: bool) -> list[str]:
     """The folders whose files apply in `start`."""
     settings = find_config(start)
     near = [start, project_of(start), repository_root(start), settings and os.path.dirname(settings)]
     trusted = [folder for folder in trusted_folders() if folder in near]
-    if revoke:
-        return trusted or [project_of(start)]
-    return list(waiting) or trusted or [os.path.dirname(settings) if settings else project_of(start)]
+    return trusted or [os.path.dirname(settings) if settings and not revoke else project_of(start)]

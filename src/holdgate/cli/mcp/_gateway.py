@@ -19,16 +19,7 @@ from holdgate.backends._source import ToolSource, published_by
 from holdgate.cli._open_gate import tell_that_rules_stay, tell_what_is_left_out
 from holdgate.cli._options import LedgerOption
 from holdgate.cli._output import complain
-from holdgate.cli.mcp._upstreams import (
-    CommandArgument,
-    LockOption,
-    NameOption,
-    SettingsOption,
-    TierOption,
-    TrustOption,
-    chosen,
-    names_sources,
-)
+from holdgate.cli.mcp._upstreams import ServerOptions, names_sources
 from holdgate.config._load import Config
 from holdgate.config._locations import shown_url
 from holdgate.config._project import FILE_NAME
@@ -51,10 +42,7 @@ _NOT_FOR_ONE_SERVER = ("tools", "builtin", "profiles", "name", *KINDS)
 
 
 def gateway(
-    command: CommandArgument = None,
-    trust: TrustOption = False,
-    tier: TierOption = None,
-    name: NameOption = None,
+    servers: ServerOptions,
     wait: Annotated[
         float | None,
         typer.Option(
@@ -82,8 +70,6 @@ def gateway(
     allow_host: Annotated[
         list[str] | None, typer.Option(metavar="HOST", help="A name by which clients reach it, as behind a proxy.")
     ] = None,
-    lock: LockOption = None,
-    config: SettingsOption = None,
     ledger: LedgerOption = None,
     elicit: Annotated[
         bool, typer.Option("--elicit", help="Put a held call to the person at the client, whose yes approves it.")
@@ -96,7 +82,7 @@ def gateway(
     """Serve the configured tools, or the MCP server after --, as one MCP server behind the gate."""
     if not http and (host or port is not None or token or delegate or allow_host):
         raise typer.BadParameter("--host, --port, --token, --delegate and --allow-host go with --http; add it")
-    upstream, settings = chosen(command, name, trust, tier, config, lock)
+    upstream, settings = servers.chosen()
     if upstream is None and not names_tools(settings) and not names_sources(settings):
         raise ConfigError(f"there is nothing to serve; give a server's command after --, or name one in {FILE_NAME}")
     _tell_what_is_untrusted(settings, wraps_one=upstream is not None)
@@ -114,7 +100,7 @@ def gateway(
     for logger in ("mcp", "holdgate.backends"):
         logging.getLogger(logger).addHandler(_OneLine(logging.WARNING))
     # A project's lock file need not know every server that a client wraps there. One that is named for it must.
-    opened = partial(_opened, settings, upstream, ledger, holding, binding=upstream is None or bool(lock))
+    opened = partial(_opened, settings, upstream, ledger, holding, binding=upstream is None or bool(servers.lock))
     if not http:
         with claimed_stdio() as pipe, opened(first_client(pipe)) as served:
             serve_stdio(served, pipe)

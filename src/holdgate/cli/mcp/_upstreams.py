@@ -1,6 +1,7 @@
 """The options with which `holdgate gateway`, `pin` and `login` name their MCP servers."""
 
 import os
+from dataclasses import dataclass
 from typing import Annotated
 
 import typer
@@ -14,25 +15,6 @@ from holdgate.config._project import FILE_NAME
 from holdgate.core._errors import ConfigError
 from holdgate.core._text import quote
 
-CommandArgument = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[-- COMMAND...]",
-        help="One MCP server's command or URL, in place of the configured sources.",
-        show_default=False,
-    ),
-]
-TrustOption = Annotated[bool, typer.Option("--trust", help="Take the tiers from that server's annotations.")]
-TierOption = Annotated[
-    list[str] | None,
-    typer.Option("--tier", metavar="TOOL=TIER", help="Your own word on that server's tools. TOOL may have stars."),
-]
-NameOption = Annotated[
-    str | None, typer.Option("--name", metavar="NAME", help="That server's name, as in the rule mcp__NAME__tool.")
-]
-LockOption = Annotated[
-    str | None, typer.Option("--lock", metavar="FILE", help="The lock file, in place of the project's holdgate.lock.")
-]
 SettingsOption = Annotated[
     str | None,
     typer.Option(
@@ -43,37 +25,50 @@ SettingsOption = Annotated[
 ]
 
 
-def chosen(
-    command: list[str] | None,
-    name: str | None,
-    trust: bool,
-    tiers: list[str] | None,
-    config: str | None,
-    lock: str | None,
-    *,
-    pinning: bool = False,
-) -> tuple[Upstream | None, Config]:
-    """The one server after `--`, if there is one, and the settings."""
-    if bad := [pair for pair in tiers or () if "=" not in pair]:
-        raise typer.BadParameter(f"--tier {quote(bad[0])} has no tier; write --tier TOOL=read_only")
-    by_tool = {tool: word for tool, _, word in (pair.rpartition("=") for pair in tiers or ())}
-    load = load_config if command and not _is_json(config) else settings_in
-    settings = load(config, runs_tools=pinning)
-    if lock and not pinning and not os.path.exists(lock):
-        raise ConfigError(f"{lock}: there is no such lock file; write it with `holdgate pin --lock`")
-    if lock:
-        settings = _with(settings, lock=os.path.abspath(lock))
-    if command:
-        return Upstream(command, name, trust, by_tool), settings
-    if name or ((trust or tiers) and servers_file(settings) is None):
-        raise typer.BadParameter(f"--trust, --tier and --name go with a command after --; {FILE_NAME} has its own")
-    if trust or tiers:  # They speak for every server of a client's file, where holdgate.toml does not.
-        own = settings.values.get("mcp", {})
-        given = {
-            key: {"trust": trust, "tiers": by_tool} | own.get(key, {}) for key in server_tables(settings).from_file
-        }
-        settings = _with(settings, mcp=own | given)
-    return None, settings
+@dataclass(kw_only=True)
+class ServerOptions:
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[-- COMMAND...]",
+            help="One MCP server's command or URL, in place of the configured sources.",
+            show_default=False,
+        ),
+    ] = None
+    trust: Annotated[bool, typer.Option("--trust", help="Take the tiers from that server's annotations.")] = False
+    tier: Annotated[
+        list[str] | None,
+        typer.Option("--tier", metavar="TOOL=TIER", help="Your own word on that server's tools. TOOL may have stars."),
+    ] = None
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="That server's name, as in the rule mcp__NAME__tool.")
+    ] = None
+    lock: Annotated[
+        str | None,
+        typer.Option("--lock", metavar="FILE", help="The lock file, in place of the project's holdgate.lock."),
+    ] = None
+    config: SettingsOption = None
+
+    def chosen(self, *, pinning: bool = False) -> tuple[Upstream | None, Config]:
+        """The one server after `--`, if there is one, and the settings."""
+        if bad := [pair for pair in self.tier or () if "=" not in pair]:
+            raise typer.BadParameter(f"--tier {quote(bad[0])} has no tier; write --tier TOOL=read_only")
+        tiers = dict(pair.rsplit("=", 1) for pair in self.tier or ())
+        load = load_config if self.command and not _is_json(self.config) else settings_in
+        settings = load(self.config, runs_tools=pinning)
+        if self.lock:
+            if not pinning and not os.path.exists(self.lock):
+                raise ConfigError(f"{self.lock}: there is no such lock file; write it with `holdgate pin --lock`")
+            settings = _with(settings, lock=os.path.abspath(self.lock))
+        if self.command:
+            return Upstream(self.command, self.name, self.trust, tiers), settings
+        if self.name or ((self.trust or tiers) and servers_file(settings) is None):
+            raise typer.BadParameter(f"--trust, --tier and --name go with a command after --; {FILE_NAME} has its own")
+        if self.trust or tiers:  # They speak for every server of a client's file, where holdgate.toml does not.
+            own, given = settings.values.get("mcp", {}), {"trust": self.trust, "tiers": tiers}
+            tables = {key: given | own.get(key, {}) for key in server_tables(settings).from_file}
+            settings = _with(settings, mcp=own | tables)
+        return None, settings
 
 
 def settings_in(config: str | None, *, runs_tools: bool = False) -> Config:

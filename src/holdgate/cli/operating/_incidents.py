@@ -4,10 +4,8 @@ from typing import Annotated
 
 import typer
 
-from holdgate.assemble._for_commands import approvals_from
-from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption
+from holdgate.cli._open_gate import DecisionOptions, GateOptions
 from holdgate.cli._output import Styled, complain, emit, finish, say
-from holdgate.config._load import Config, load_config
 from holdgate.config._locations import shown_url
 from holdgate.core._decide import Subject
 from holdgate.core._errors import ConfigError
@@ -17,25 +15,19 @@ from holdgate.core._tiers import Tier
 from holdgate.runtime._recorded_calls import matcher_of, stops
 from holdgate.runtime.review._approvals import Approvals, storage_of
 
-GateOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Only this gate. By default, all of the ledger's.")
-]
-ToolOption = Annotated[str | None, typer.Option(metavar="RULE", help="Only the calls that this rule matches.")]
-
 
 def pause(
+    options: DecisionOptions,
     reason: Annotated[str, typer.Argument(metavar="[REASON]", help="What to tell agents and reviewers.")] = "",
     named_reason: Annotated[str, typer.Option("--reason", hidden=True)] = "",
-    gate: GateOption = None,
-    tool: ToolOption = None,
-    by: ByOption = None,
-    format: FormatOption = Format.TEXT,
-    config: ConfigOption = None,
-    ledger: LedgerOption = None,
+    gate: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this gate. By default, all of the ledger's.")
+    ] = None,
+    tool: Annotated[str | None, typer.Option(metavar="RULE", help="Only the calls that this rule matches.")] = None,
 ) -> None:
     """Stop all changes, in every process, until `holdgate resume`."""
-    with _the_right_ledger(load_config(config), ledger) as approvals:
-        made = approvals.pause(" ".join(filter(None, [reason, named_reason])), gate=gate, tool=tool, by=by)
+    with _the_right_ledger(options) as approvals:
+        made = approvals.pause(" ".join(filter(None, [reason, named_reason])), gate=gate, tool=tool, by=options.by)
         stored = storage_of(approvals).ledger
         running = [record.id for record in stored.find(statuses=[Status.RUNNING]) if stops(record, made)]
         if gate is not None and gate not in (gates := stored.gates()):
@@ -43,7 +35,7 @@ def pause(
         known = (Subject((name,), Tier.IRREVERSIBLE) for name in stored.tools())
         if tool is not None and not any(map(matcher_of(tool).reaches, known)):
             complain(f"warning: the ledger has no call of a tool that {tool} names; check its spelling")
-    if format is Format.JSON:
+    if options.as_json:
         emit({"pause": made.to_dict(), "running": running})
         return
     say(Styled(made.text, bold=True))
@@ -53,17 +45,14 @@ def pause(
 
 
 def resume(
+    options: DecisionOptions,
     gate: Annotated[str | None, typer.Option(metavar="NAME", help="Only the pauses that name this gate.")] = None,
     tool: Annotated[str | None, typer.Option(metavar="RULE", help="Only those that name this rule.")] = None,
-    by: ByOption = None,
-    format: FormatOption = Format.TEXT,
-    config: ConfigOption = None,
-    ledger: LedgerOption = None,
 ) -> None:
     """End a pause, or accept a restored ledger. Approved calls then run."""
-    with _the_right_ledger(load_config(config), ledger) as approvals:
-        lifted, left = approvals.resume(gate=gate, tool=tool, by=by), approvals.pauses()
-    if format is Format.JSON:
+    with _the_right_ledger(options) as approvals:
+        lifted, left = approvals.resume(gate=gate, tool=tool, by=options.by), approvals.pauses()
+    if options.as_json:
         emit({"resumed": [each.to_dict() for each in lifted], "pauses": [each.to_dict() for each in left]})
     else:
         for each in lifted:
@@ -76,16 +65,13 @@ def resume(
 
 
 def forget(
+    options: DecisionOptions,
     principal: Annotated[str, typer.Option(metavar="NAME", help="The person for whom the agent acted.")],
-    by: ByOption = None,
-    format: FormatOption = Format.TEXT,
-    config: ConfigOption = None,
-    ledger: LedgerOption = None,
 ) -> None:
     """Erase a person's arguments, outputs, prompts and conversations. That the calls happened stays."""
-    with _the_right_ledger(load_config(config), ledger) as approvals:
-        count = approvals.forget(principal, by=by)
-    if format is Format.JSON:
+    with _the_right_ledger(options) as approvals:
+        count = approvals.forget(principal, by=options.by)
+    if options.as_json:
         emit({"principal": principal, "calls": count})
     elif count:
         say(f"Erased the details of {plural(count, 'call')} for {principal}, and their prompts and conversations.")
@@ -93,11 +79,12 @@ def forget(
         say(f"{shown_url(approvals.url)} has no call for {principal}. Any prompts and conversations are erased.")
 
 
-def _the_right_ledger(settings: Config, ledger: str | None) -> Approvals:
+def _the_right_ledger(options: GateOptions) -> Approvals:
     """Refuse to fall back to the default ledger, where the command would report success and achieve nothing."""
+    settings, ledger = options.settings, options.ledger
     if not ledger and (left_out := settings.left_out("ledger")):
         raise ConfigError(f"{settings.untrusted_words(left_out)}, or pass --config {settings.path}")
     if not (ledger or settings.ledger) and settings.as_trusted().values.get("tools"):
         with Approvals() as default:
             complain(f"if your Gate has a ledger other than {shown_url(default.url)}, pass --ledger")
-    return approvals_from(settings, ledger)
+    return options.approvals()

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from holdgate.assemble._for_commands import approvals_from
-from holdgate.cli._options import ConfigOption, Format, FormatOption, LedgerOption, parse_time
+from holdgate.cli._open_gate import ReportOptions
+from holdgate.cli._options import Format, FormatOption, LedgerOption, parse_time
 from holdgate.cli._output import Styled, emit, say
 from holdgate.cli._views import call_text
 from holdgate.config._load import load_config
@@ -24,17 +25,11 @@ _NOW = {Verdict.APPLY: "run unasked", Verdict.PROPOSE: "be held", Verdict.DENY: 
 _SPANS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
 
-def stats(
-    since: SinceOption = None,
-    gate: GateOption = None,
-    format: FormatOption = Format.TEXT,
-    config: ConfigOption = None,
-    ledger: LedgerOption = None,
-) -> None:
+def stats(options: ReportOptions, since: SinceOption = None, gate: GateOption = None) -> None:
     """Show what is held and why, how often it is approved, and how long it waits."""
-    with approvals_from(load_config(config), ledger) as approvals:
+    with options.approvals() as approvals:
         groups = approvals.stats(since=parse_time(since) if since else None, gate=gate)
-    if format is Format.JSON:
+    if options.as_json:
         emit({"holds": [group.to_dict() for group in groups]})
         return
     if not groups:

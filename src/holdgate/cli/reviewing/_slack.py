@@ -2,19 +2,16 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from importlib.resources import files
 from typing import Annotated
 
 import typer
 
 from holdgate._lazy import require
-from holdgate.assemble._for_commands import TOOL_KEYS, approvals_from, names_tools
-from holdgate.cli._open_gate import opened_gate, tell_that_rules_stay, tell_what_is_left_out
-from holdgate.cli._options import ConfigOption, LedgerOption
+from holdgate.assemble._for_commands import TOOL_KEYS
+from holdgate.cli._open_gate import GateOptions, opened_ledger, tell_that_rules_stay, tell_what_is_left_out
 from holdgate.cli._output import complain
 from holdgate.cli.reviewing._worker import stop_on_signals
-from holdgate.config._load import load_config
 from holdgate.config._project import FILE_NAME
 from holdgate.core._errors import WiringError
 from holdgate.core._sync_async import BLOCKING, finish
@@ -23,17 +20,16 @@ from holdgate.runtime.review._worker import Worker
 
 
 def slack(
+    options: GateOptions,
     channel: Annotated[str | None, typer.Option(metavar="ID", help="The channel to post to.")] = None,
     inbox_url: Annotated[str | None, typer.Option(metavar="URL", help="The inbox that messages link to.")] = None,
     manifest: Annotated[bool, typer.Option("--manifest", help="Print the Slack app's manifest, and stop.")] = False,
-    config: ConfigOption = None,
-    ledger: LedgerOption = None,
 ) -> None:
     """Post each held call to Slack, where reviewers approve or reject it."""
     if manifest:
         typer.echo(files("holdgate.serve._slack").joinpath("manifest.json").read_text(), nl=False)
         return
-    settings = load_config(config)
+    settings = options.settings
     if left_out := settings.left_out("slack", "reviewers"):
         raise WiringError(settings.untrusted_words(left_out))
     tell_what_is_left_out(settings, settings.left_out(*TOOL_KEYS))
@@ -48,14 +44,13 @@ def slack(
 
     stop, wake = threading.Event(), threading.Event()
     stop_on_signals(stop, wake)
-    with opened_gate(settings, ledger, serving=True) if names_tools(settings) else nullcontext() as gate:
+    with opened_ledger(settings, options.ledger, serving=True) as (approvals, gate):
         if gate is None:
-            with approvals_from(settings, ledger) as approvals:
-                serve_slack(settings, approvals, stop, wake.set, complain)
+            serve_slack(settings, approvals, stop, wake.set, complain)
             return
         tell_that_rules_stay(settings)
         with ThreadPoolExecutor(1) as pool:
-            service = pool.submit(serve_slack, settings, gate.approvals, stop, wake.set, complain)
+            service = pool.submit(serve_slack, settings, approvals, stop, wake.set, complain)
             service.add_done_callback(lambda _: stop.set())
             try:
                 finish(Worker(setup_of(gate), BLOCKING, stop=stop, wake=wake).work(1.0, complain))

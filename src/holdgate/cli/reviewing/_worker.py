@@ -10,8 +10,7 @@ from typing import Annotated
 
 import typer
 
-from holdgate.cli._open_gate import opened_gate
-from holdgate.cli._options import ConfigOption, LedgerOption
+from holdgate.cli._open_gate import GateOptions, opened_gate
 from holdgate.cli._output import complain, output_to
 from holdgate.cli._views import show_result
 from holdgate.config._load import find_config, load_config
@@ -28,11 +27,10 @@ _RETRY_SECONDS = 30
 
 
 def worker(
+    options: GateOptions,
     once: Annotated[bool, typer.Option("--once", help="Run what is approved now, then stop.")] = False,
     interval: Annotated[float, typer.Option(min=0.01, metavar="SECONDS", help="The pause when idle.")] = 1.0,
     concurrency: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many calls run at once.")] = 1,
-    config: ConfigOption = None,
-    ledger: LedgerOption = None,
 ) -> None:
     """Run approved calls as they come. Any number of workers may share a ledger."""
     stdout, stop, wake = sys.stdout, threading.Event(), threading.Event()
@@ -57,11 +55,11 @@ def worker(
 
     if not once:
         stop_on_signals(stop, wake)
-    path, has_started = config or find_config(), False
+    path, has_started = options.config or find_config(), False
     while not stop.is_set():
         until = _StoppedOrChanged(stop, [path] if path else [])
         try:
-            with opened_gate(settings := load_config(path, runs_tools=True), ledger, serving=True) as gate:
+            with opened_gate(settings := load_config(path, runs_tools=True), options.ledger, serving=True) as gate:
                 files = [settings.path or "", *rulebook_of(gate.policy).protected]
                 until.watch(file for file in files if file == settings.path or file.endswith((".toml", ".json")))
                 has_started = True

@@ -7,18 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
-from holdgate.cli._open_gate import opened_gate
-from holdgate.cli._options import ConfigOption, Format, FormatOption, LedgerOption, PrincipalOption
+from holdgate.cli._open_gate import ReportOptions, opened_gate
+from holdgate.cli._options import ConfigOption, PrincipalOption
 from holdgate.cli._output import complain, emit, finish, say
-from holdgate.cli._views import (
-    badge,
-    call_text,
-    next_steps,
-    show_lines,
-    show_next,
-    show_result,
-    suggest_flags,
-)
+from holdgate.cli._views import badge, call_text, next_steps, show_lines, show_next, show_result, suggest_flags
 from holdgate.config._files import read_stream, read_text
 from holdgate.config._load import load_config
 from holdgate.config._locations import ledger_url, shown_url
@@ -36,6 +28,7 @@ ToolFormat: Any = StrEnum("ToolFormat", {name.upper(): name for name in ("text",
 
 
 def run(
+    options: ReportOptions,
     file: Annotated[
         str, typer.Argument(metavar="FILE", help="A JSON list of calls, or a provider's reply; - is stdin.")
     ],
@@ -46,33 +39,30 @@ def run(
     cwd: Annotated[str | None, typer.Option(metavar="FOLDER", help="The calls' working folder.")] = None,
     ordered: Annotated[bool, typer.Option("--ordered", help="Skip the calls after a held one.")] = False,
     atomic: Annotated[bool, typer.Option("--atomic", help="On a failure, undo the calls before it.")] = False,
-    format: FormatOption = Format.TEXT,
-    config: ConfigOption = None,
-    ledger: LedgerOption = None,
 ) -> None:
     """Verify a program, run what may run, and hold the rest."""
-    settings = load_config(config, runs_tools=True)
+    settings = load_config(options.config, runs_tools=True)
     text = read_stream(sys.stdin.buffer, "stdin") if file == "-" else read_text(file)
-    with opened_gate(settings, ledger) as gate:
+    with opened_gate(settings, options.ledger) as gate:
         program = _read(text, gate)
-        if not dry_run:
+        if dry_run:
+            plan = _plan(gate, program, cwd, thread, principal)
+        else:
             outcome = gate.run(
                 program, cwd=cwd, thread=thread, key=key, ordered=ordered, atomic=atomic, principal=principal
             )
             held = [gate.proposal(result.proposal_id) for result in outcome.held if result.proposal_id]
-        else:
-            plan = _plan(gate, program, cwd, thread, principal)
     if dry_run:
-        _show_plan(plan, format)
+        _show_plan(plan, as_json=options.as_json)
         return
     for problem in outcome.problems:
         if problem.position is None:
             complain(f"{'stdin' if file == '-' else file}: {problem}")
-    if format is Format.JSON:
+    if options.as_json:
         emit({**outcome.to_dict(), **_for_provider(outcome)})
     else:
         elsewhere = gate.approvals.url != ledger_url(settings.ledger)
-        flags = {"--config": config, "--ledger": shown_url(gate.approvals.url) if elsewhere else None}
+        flags = {"--config": options.config, "--ledger": shown_url(gate.approvals.url) if elsewhere else None}
         _show_outcome(outcome, held, [word for flag, value in flags.items() if value for word in (flag, value)])
     suggest_flags(result.reason for result in outcome.results)
     finish(outcome.ok)
@@ -117,9 +107,7 @@ def _for_provider(outcome: Outcome) -> dict[str, object]:
     return {"provider": outcome.program.provider, "next_request": format_results(outcome)}
 
 
-def _plan(
-    gate: Gate, program: Program, cwd: str | None, thread: str | None, principal: str | None
-) -> dict[str, object]:
+def _plan(gate: Gate, program: Program, cwd: str | None, thread: str | None, principal: str | None) -> dict[str, Any]:
     try:
         plan = gate.check(program, cwd=cwd, thread=thread, principal=principal)
     except InvalidProgram as error:
@@ -127,20 +115,19 @@ def _plan(
     return {"ok": not plan.deny, **plan.to_dict(), "problems": []}
 
 
-def _show_plan(plan: dict[str, object], format: Format) -> None:
-    calls = found if isinstance(found := plan["calls"], list) else []
-    if format is Format.JSON:
+def _show_plan(plan: dict[str, Any], *, as_json: bool) -> None:
+    if as_json:
         emit(plan)
     elif "feedback" in plan:
-        show_lines(str(plan["feedback"]), "")
+        show_lines(plan["feedback"], "")
     else:
-        for line in calls:
+        for line in plan["calls"]:
             say(badge(line["verdict"]), call_text(line["call"]["name"], line["call"]["args"]))
             show_lines(line["reason"], dim=True)
         say()
         say("Nothing was run." if plan["ok"] else "Nothing was run, and with a denied call nothing would be.")
-    suggest_flags(line["reason"] for line in calls)
-    finish(bool(plan["ok"]))
+    suggest_flags(line["reason"] for line in plan["calls"])
+    finish(plan["ok"])
 
 
 def _show_outcome(outcome: Outcome, held: list[Proposal], flags: list[str]) -> None:
