@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from holdgate.core.contracts._capability import Capability as Capability
     from holdgate.core.registries._action_sets import ActionSet as ActionSet
     from holdgate.core.registries._action_sets import ToolSet as ToolSet
+    from holdgate.core.registries._action_sets import explain as explain
+    from holdgate.core.registries._action_sets import simulate_turns as simulate_turns
     from holdgate.core.registries._bind import CachedContract as CachedContract
     from holdgate.core.registries._bind import Use as Use
     from holdgate.core.registries._bind import bind as bind
@@ -40,8 +42,6 @@ if TYPE_CHECKING:
     from holdgate.core.registries._plan import gate_program as gate_program
     from holdgate.core.registries._registry import Registry as Registry
     from holdgate.core.registries._render import render_capabilities as render_capabilities
-    from holdgate.core.registries._simulate import explain as explain
-    from holdgate.core.registries._simulate import simulate_turns as simulate_turns
     from holdgate.core.tools._premises import AlwaysMints as AlwaysMints
     from holdgate.core.tools._premises import FillsSlot as FillsSlot
     from holdgate.core.tools._premises import Membership as Membership

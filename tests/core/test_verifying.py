@@ -322,3 +322,8 @@ def test_a_dash_beside_a_class_is_read_as_javascript_reads_it(pattern):
     assert verified({"pattern": pattern}, "a-b.c") == "a-b.c"
     with pytest.raises(InvalidProgram):
         verified({"pattern": pattern}, "a b")
+
+
+@pytest.mark.parametrize("name", ["enum", "const", "default"])
+def test_such_a_dash_is_also_read_in_an_argument_that_is_named_like_a_keyword(name):
+    assert verified({"properties": {name: {"pattern": r"^[\w-.]+$"}}}, {name: "a-b"}) == {name: "a-b"}

@@ -15,10 +15,10 @@ from holdgate.core._sync_async import Pace
 from holdgate.core._text import nearest, suggest
 from holdgate.core._tiers import Tier, as_tier
 from holdgate.core.contracts._capability import Capability, with_contract
+from holdgate.core.contracts._rewriting import closed
 from holdgate.core.contracts._schema import Schema
 from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._premises import AlwaysMints, Premise
-from holdgate.core.tools._signature import closed
 from holdgate.core.tools._tool import Ask, Handler, Tool, evolve, wiring_faults
 from holdgate.ledger._records import Door
 from holdgate.models._new_messages import NOTICE, OnNewMessage, keeps_calls

@@ -27,7 +27,7 @@ from holdgate.core._call import ToolCall
 from holdgate.core._decide import NOWHERE, Decision, Permissions, Scope, Subject, Verdict, decide, tighter
 from holdgate.core._prepared import UNREAD, Reading
 from holdgate.core._program import Program
-from holdgate.core._result import Result, Status, add_facts, add_note, dropped, unrun
+from holdgate.core._result import Result, Status, add_facts, dropped, unrun
 from holdgate.core._sync_async import BLOCKING, Pace
 from holdgate.core._tiers import Rung
 
@@ -77,15 +77,10 @@ async def judge(by: "Judge[K]", program: Program) -> Judgement[K]:
     """Judge a whole program, with no effects. Raises `InvalidProgram` if any call has a fault."""
     verified = await by.verify(program)
     decisions = await by.decide_all([(entry.subject, call) for entry, call, _ in verified])
-    calls, denied = [], {}
-    for position, (entry, call, converted) in enumerate(verified):
-        calls.append(JudgedCall(position, entry, call, converted, decisions[position]))
+    calls = [JudgedCall(position, *each, decisions[position]) for position, each in enumerate(verified)]
     if by.has_guards:
         calls = await by.guard(calls)
-    for judged in calls:
-        if why := by.denial(judged):
-            denied[judged.position] = why
-    return Judgement(calls, denied)
+    return Judgement(calls, {judged.position: why for judged in calls if (why := by.denial(judged))})
 
 
 async def take(run: "Run", judged: JudgedCall["Entry"]) -> Result:
@@ -182,4 +177,4 @@ class Run(Judge["Entry"]):
 
     async def start(self, judged: JudgedCall["Entry"], ctx: "CallContext", reading: Reading) -> Result:
         """Run the handler."""
-        return add_note(await judged.entry.dispatch(ctx), reading.note)
+        raise NotImplementedError

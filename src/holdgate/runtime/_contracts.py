@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from holdgate.core._errors import LedgerError
 from holdgate.core._json import digest
-from holdgate.core.contracts._descriptions import undescribed
+from holdgate.core.contracts._rewriting import undescribed
 from holdgate.core.tools._catalog import catalog_of
 from holdgate.core.tools._premises import Preparer
 from holdgate.core.tools._tool import Tool, approved_schema, traits_of

@@ -10,8 +10,8 @@ from holdgate.core._json import to_text
 from holdgate.core._sync_async import BLOCKING, finish
 from holdgate.core.contracts._capability import schema_of
 from holdgate.core.contracts._schema import View
-from holdgate.core.registries._apply import try_premise
 from holdgate.core.registries._bind import ContractSource, contracts_of
+from holdgate.core.registries._plan import try_premise
 from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._catalog import catalog_of
 from holdgate.core.tools._question import own_wording
@@ -56,7 +56,7 @@ def assert_enums_match(tools: Registry, backend: ContractSource) -> None:
         if tool.name not in theirs:
             faults.append(f"{tool.name}: the backend has no such operation")
             continue
-        ours, wanted = (dict(_enums(View(schema_of(cap).root))) for cap in (tool.capability, theirs[tool.name]))
+        ours, wanted = (dict(_enums(schema_of(cap).view)) for cap in (tool.capability, theirs[tool.name]))
         for path in sorted(ours.keys() | wanted.keys()):
             if invented := ours.get(path, set()) - wanted.get(path, set()):
                 faults.append(f"{tool.name}: {path} lists {', '.join(sorted(invented))}, and the backend does not")
@@ -89,7 +89,7 @@ def _enums(view: View) -> Iterator[tuple[str, set[str]]]:
 
 
 def _unusable_values(tool: Tool) -> Iterator[str]:
-    for path, field in _fields(View(schema_of(tool.capability).root)):
+    for path, field in _fields(schema_of(tool.capability).view):
         for node in field.nodes:
             for value in [*node.own_values(), *([] if node.get("default") is None else [node.get("default")])]:
                 if not node.accepts(value):

@@ -3,14 +3,14 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from holdgate.core.contracts._leniency import FUNCTION_FORMATS, as_backends_read
+from holdgate.core.contracts._rewriting import as_backends_read, compilable
 
 if TYPE_CHECKING:
-    from jsonschema_rs import ValidationError, Validator, ValidatorMap
+    from jsonschema_rs import Validator, ValidatorMap
 
 NOT_BLANK = r"\S"
 
@@ -22,6 +22,18 @@ _ASSERTIONS = frozenset(
     " maxItems minItems uniqueItems maxProperties minProperties required dependentRequired"
     " contentEncoding contentMediaType".split()
 )
+
+# How a text of each format starts. Python's types take more than the RFCs do, such as a time with no offset, and
+# the function's own types judge the rest.
+_FUNCTION_FORMATS = {
+    "date-time": r"[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt ][0-9]{2}:",
+    "time": "",
+    "duration": r"[^0-9]*[0-9]",
+    "uri": r"\s*[A-Za-z][A-Za-z0-9+.-]*:",
+    "email": r"(?s)[^@]+@.",
+    "uuid": r"(urn:uuid:|\{)?([0-9A-Fa-f]-?){32}\}?\Z",
+    "regex": "",
+}
 
 
 def json_type(value: object) -> str:
@@ -55,7 +67,7 @@ class Schema:
     def validator(self) -> "Validator":
         from jsonschema_rs import validator_for
 
-        return validator_for(_compilable(self.root.body), **self._options())
+        return validator_for(compilable(self.root.body), **self._options())
 
     @cached_property
     def accepts(self) -> Callable[[Any], bool]:
@@ -75,7 +87,7 @@ class Schema:
     def parts(self) -> "ValidatorMap":
         from jsonschema_rs import validator_map_for
 
-        return validator_map_for(_compilable(self.root.body), **self._options())
+        return validator_map_for(compilable(self.root.body), **self._options())
 
     def test_of(self, node: "Node") -> Callable[[Any], bool]:
         """The function that says whether a node accepts a value."""
@@ -95,14 +107,15 @@ class Schema:
                 own["dependencies"] = {name: names for name, names in needs.items() if isinstance(names, list)}
             if draft := self.root.get("$schema"):
                 own["$schema"] = draft
-            self._assertions[node.pointer] = validator_for(_compilable(own), **self._options())
+            self._assertions[node.pointer] = validator_for(compilable(own), **self._options())
         return self._assertions[node.pointer]
 
     def _options(self) -> dict[str, Any]:
+        formats = {name: partial(_starts_with, start) for name, start in _FUNCTION_FORMATS.items()}
         return {
             "validate_formats": not self.from_backend,
             "offline": True,
-            "formats": FUNCTION_FORMATS if self.from_function else None,
+            "formats": formats if self.from_function else None,
             "keywords": {"uniqueItems": _UniqueItems},
         }
 
@@ -128,7 +141,7 @@ class Schema:
 
     def admits_extra(self, name: str | None) -> bool:
         """Whether the schema says in so many words that this undeclared argument, or with None any, is welcome."""
-        return self._open or any(name is None or _matches(pattern, name) for pattern in self._name_patterns)
+        return self._open or any(name is None or _matcher(pattern)(name) for pattern in self._name_patterns)
 
     @cached_property
     def _open(self) -> bool:
@@ -163,9 +176,6 @@ class Node(NamedTuple):
 
     def accepts(self, value: object) -> bool:
         return self.schema.test_of(self)(value)
-
-    def own_errors(self, value: Any) -> Iterator["ValidationError"]:
-        return self.schema.assertions(self).iter_errors(value)
 
     def refuses_type(self, container: dict[str, Any] | list[Any]) -> bool:
         """Whether this very node wants another type than that of an object or array, which need not then be read."""
@@ -221,7 +231,7 @@ class Node(NamedTuple):
         if isinstance(key, str):
             found = [self.at("properties", key)] if key in self.get("properties", ()) else []
             for pattern in self.get("patternProperties", ()):
-                if _matches(pattern, key):
+                if _matcher(pattern)(key):
                     found.append(self.at("patternProperties", pattern))
             rest = "additionalProperties"
         else:
@@ -330,7 +340,7 @@ class _UniqueItems:
 
     def validate(self, instance: Any) -> None:
         if self.demanded and isinstance(instance, list):
-            items = json.loads(json.dumps(instance), parse_float=_whole_if_equal, object_pairs_hook=_sorted_object)
+            items = json.loads(json.dumps(instance, sort_keys=True), parse_float=_whole_if_equal)
             if len(set(map(repr, items))) < len(items):
                 raise ValueError("it has equal items")
 
@@ -340,32 +350,8 @@ def _whole_if_equal(text: str) -> float:
     return int(number) if number.is_integer() else number
 
 
-def _sorted_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    return dict(sorted(pairs))
-
-
-def _compilable(schema: Any) -> Any:
-    """A copy in which each pattern like `[\\w-.]`, which JavaScript reads and the validator does not, is escaped."""
-    if isinstance(schema, list):
-        return [_compilable(item) for item in schema]
-    if not isinstance(schema, Mapping):
-        return schema
-    copy = {key: item if key in ("const", "enum") else _compilable(item) for key, item in schema.items()}
-    if isinstance(pattern := copy.get("pattern"), str):
-        copy["pattern"] = _escape_dashes(pattern)
-    return copy
-
-
-def _escape_dashes(pattern: str) -> str:
-    return re.sub(r"(\\[wdsWDS])-|-(\\[wdsWDS])|\\.", _escape_dash, pattern)
-
-
-def _escape_dash(found: re.Match[str]) -> str:
-    return found[0].replace("-", r"\-") if found[1] or found[2] else found[0]
-
-
-def _matches(pattern: str, name: str) -> bool:
-    return _matcher(pattern)(name)
+def _starts_with(pattern: str, text: str) -> bool:
+    return re.match(pattern, text) is not None
 
 
 @lru_cache(maxsize=1024)
@@ -374,6 +360,6 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
     from jsonschema_rs import validator_for
 
     try:
-        return validator_for({"pattern": _escape_dashes(pattern)}).is_valid
+        return validator_for(compilable({"pattern": pattern})).is_valid
     except ValueError:
         return lambda name: False

@@ -1,17 +1,20 @@
-"""`ToolSet` and `ActionSet`, which declare what an agent does and what it may ask for."""
+"""`ToolSet` and `ActionSet`, which declare what an agent does and what it may ask for, and trying out actions."""
 
 import sys
-from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Self, TypeVar
 
 from holdgate.core._call import ToolCall
-from holdgate.core._errors import WiringError
+from holdgate.core._errors import InvalidProgram, WiringError
+from holdgate.core._result import dropped as no_op
 from holdgate.core._sync_async import is_async
+from holdgate.core._text import visible
 from holdgate.core._tiers import Tier, as_tier
 from holdgate.core.contracts._capability import Capability, with_contract
 from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._premises import Premise
 from holdgate.core.tools._tool import Ask, Handler, Tool, evolve, traits_of
+from holdgate.core.verification._verify import verify_call
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -58,7 +61,7 @@ class ToolSet(Registry):
             signature = Signature(function, own_name, sys._getframe(1).f_locals)
             text = signature.description if description is None else description
             capability = with_contract(own_name, text, known_tier, signature.contract)
-            tool = Tool(capability, signature.handler(), premise=premise, ask=ask, undo=undo, tier_for=tier_for)
+            tool = Tool(capability, signature.handle, premise=premise, ask=ask, undo=undo, tier_for=tier_for)
             check = signature.check if signature.converts else None
             self.register(evolve(tool, check=check, is_async=is_async(function)))
             return function
@@ -78,3 +81,34 @@ class ActionSet(Registry):
     def register(self, tool: Tool, *, replace: bool = False) -> Self:
         marked = evolve(tool, action=True) if isinstance(tool, Tool) and not traits_of(tool).action else tool
         return super().register(marked, replace=replace)
+
+
+class Dropped(NamedTuple):
+    call: ToolCall
+    reason: str
+
+
+def simulate_turns(actions: Registry, state: Any, calls: Iterable[ToolCall]) -> tuple[list[ToolCall], list[Dropped]]:
+    """Judge each call by itself. Returns those worth asking about, and the others with their reasons. Nothing runs."""
+    surviving, dropped = [], []
+    for call in calls:
+        try:
+            verified = verify_call(actions, call)
+        except InvalidProgram as error:
+            fault = "; ".join(error.problems)
+            if call.name not in actions:
+                fault = f'action "{call.name}" is not declared (the model invented an opcode); declared: '
+                fault += ", ".join(actions.names())
+            dropped.append(Dropped(call, f"malformed: holdgate: {fault}"))
+        else:
+            if actions.will_change(state, verified):
+                surviving.append(verified)
+            else:
+                dropped.append(Dropped(verified, no_op(verified).reason))
+    return surviving, dropped
+
+
+def explain(surviving: Iterable[ToolCall], dropped: Iterable[Dropped]) -> str:
+    """What `simulate_turns` found, a line for each call."""
+    lines = [f"ASK    {call.name}" for call in surviving] + [f"DROP   {call.name} — {why}" for call, why in dropped]
+    return "\n".join(map(visible, lines))

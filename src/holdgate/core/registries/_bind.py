@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Protocol
 
 from holdgate.core._errors import ContractError, WiringError, describe
@@ -20,23 +21,16 @@ class ContractSource(Protocol):
     def capabilities(self) -> Iterable[Any]: ...
 
 
+@dataclass(eq=False)
 class Use:
     """One operation of a backend that the agent may ask for. `tier` may raise the backend's, and never lower it."""
 
-    def __init__(
-        self,
-        name: str,
-        premise: Premise,
-        *,
-        run: Handler | None = None,
-        ask: Ask | None = None,
-        tier: Tier | str | None = None,
-    ) -> None:
-        self.name = name
-        self.premise = premise
-        self.run = run
-        self.ask = ask
-        self.tier = tier
+    name: str
+    premise: Premise
+    _: KW_ONLY
+    run: Handler | None = None
+    ask: Ask | None = None
+    tier: Tier | str | None = None
 
 
 def bind(source: ContractSource, uses: Iterable[Use]) -> ActionSet:

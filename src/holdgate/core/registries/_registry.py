@@ -9,12 +9,11 @@ from holdgate.core._errors import WiringError
 from holdgate.core._limits import DEFAULT_LIMITS, Limits
 from holdgate.core._program import ProgramLike
 from holdgate.core._result import Result
-from holdgate.core._sync_async import BLOCKING, YIELDING, Pace, finish
+from holdgate.core._sync_async import BLOCKING, YIELDING, finish
 from holdgate.core._text import suggest
 from holdgate.core._tiers import Rung
 from holdgate.core.contracts._capability import Capability, check_name
-from holdgate.core.registries._apply import apply_plan, try_premise
-from holdgate.core.registries._plan import Plan, gate_program
+from holdgate.core.registries._plan import Plan, apply_plan, gate_program, try_premise
 from holdgate.core.tools._catalog import Catalog, Catalogued, catalog_of, duplicate
 from holdgate.core.tools._tool import Tool, wiring_faults
 
@@ -90,18 +89,15 @@ class Registry(Catalogued):
 
     def will_change(self, state: Any, call: ToolCall) -> bool:
         """Whether the call would change anything. Raises `InvalidProgram` if it has a fault."""
-        return finish(self._will_change(BLOCKING, state, call))
+        return finish(try_premise(BLOCKING, catalog_of(self), state, call)).changes
 
     async def awill_change(self, state: Any, call: ToolCall) -> bool:
-        return await self._will_change(YIELDING, state, call)
+        return (await try_premise(YIELDING, catalog_of(self), state, call)).changes
 
     def _index(self) -> Catalog:
         with self._lock:
             catalog = self._indexed = Catalog(self._tools.values(), self._aliases)
         return catalog
-
-    async def _will_change(self, pace: Pace, state: Any, call: ToolCall) -> bool:
-        return (await try_premise(pace, catalog_of(self), state, call)).changes
 
     def _own_name(self, name: str) -> str:
         if (tool := self.get(name)) is None:

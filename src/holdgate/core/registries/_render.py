@@ -27,7 +27,7 @@ def render_capabilities(caps: Iterable[Capability | Tool]) -> str:
     for _, entry in sorted(catalog_of(caps).exact.items()):
         capability = entry.tool.capability
         lines.append(f"- {capability.name} [{capability.tier}]: {' '.join(capability.description.split())}")
-        lines += _fields(View(schema_of(capability).root), 1, set())
+        lines += _fields(schema_of(capability).view, 1, set())
     return "\n".join(lines)
 
 

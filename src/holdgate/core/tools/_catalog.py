@@ -1,15 +1,13 @@
 """An unchanging index of tools by name. A program is verified and run against one of these from start to end."""
 
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from holdgate.core._context import CallContext
 from holdgate.core._decide import Subject
 from holdgate.core._errors import WiringError
 from holdgate.core._prepared import UNREAD, Reading
-from holdgate.core._result import Result
 from holdgate.core.contracts._capability import Capability, schema_of
-from holdgate.core.tools._dispatch import dispatch
 from holdgate.core.tools._tool import Tool, effect_of, subject_of, traits_of
 
 
@@ -19,9 +17,6 @@ class Entry(NamedTuple):
 
     async def prepare(self, ctx: CallContext) -> Reading:
         return UNREAD if (effect := effect_of(self.tool)) is None else await effect.read(ctx)
-
-    def dispatch(self, ctx: CallContext) -> Awaitable[Result]:
-        return dispatch(self.tool, ctx)
 
 
 class Catalog:

@@ -316,7 +316,7 @@ class Effect:
         return [name for name in further if call.args[name] is not None or not _defaults_to_null(self.view(name))]
 
     def view(self, name: str) -> View:
-        return View(schema_of(self.capability).root).child(name)
+        return schema_of(self.capability).view.child(name)
 
 
 def _defaults_to_null(view: View) -> bool:

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import json
 import re
 import typing
 from collections.abc import Callable
@@ -12,19 +11,16 @@ from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
 from holdgate.core._errors import InvalidProgram, Problem, WiringError, describe
 from holdgate.core._json import plain
-from holdgate.core._text import dotted
 from holdgate.core.contracts._capability import object_schema
 from holdgate.core.contracts._schema import Schema
-from holdgate.core.tools._unions import can_multiply, too_costly
 
 if TYPE_CHECKING:
-    from pydantic import TypeAdapter
+    from holdgate.core.tools._conversion import Conversion
 
 
 # The schema alone settles these types, so a function that takes nothing else never loads pydantic.
 _SIMPLE: dict[Any, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _EMPTY = inspect.Parameter.empty
-_MOST_PROBLEMS = 50
 
 
 class Signature:
@@ -33,13 +29,13 @@ class Signature:
     def __init__(self, function: Callable[..., Any], name: str, namespace: dict[str, Any]) -> None:
         self.function = function
         self.name = name
-        self.description, notes = read_docstring(_docstring(function))
+        self.description, notes = _read_docstring(_docstring(function))
         self._context_name: str | None = None
         self._floats: list[str] = []
-        self._adapters: dict[str, TypeAdapter[Any]] = {}
+        self._conversions: dict[str, Conversion] = {}
         self._fields: dict[str, Any] = {}
+        self._required: list[str] = []
         properties: dict[str, Any] = {}
-        required: list[str] = []
         # What the developer has bound, such as a tenant or a key, is not the model's to see or change.
         bound = {name for layer in _layers(function) if isinstance(layer, functools.partial) for name in layer.keywords}
         for parameter in _signature(function).parameters.values():
@@ -49,54 +45,32 @@ class Signature:
             if _is_context(annotation) or (annotation is _EMPTY and parameter.name == "ctx"):
                 self._context_name = parameter.name
             else:
-                properties[parameter.name] = self._declare(parameter, annotation, notes.get(parameter.name), required)
-        definitions = self._describe_rich(properties)
-        self.contract = Schema({**object_schema(properties, required), **definitions}, from_function=True)
+                properties[parameter.name] = self._declare(parameter, annotation, notes.get(parameter.name))
+        document = object_schema(properties, self._required)
+        if self._conversions:
+            from holdgate.core.tools._conversion import add_schemas
+
+            add_schemas(document, self._conversions)
+        self.contract = Schema(document, from_function=True)
         # With nothing to convert, a call's own arguments are the function's, and `check` is not needed.
-        self.converts = bool(self._floats or self._adapters)
+        self.converts = bool(self._floats or self._conversions)
 
     def check(self, call: ToolCall) -> dict[str, Any]:
         """The keyword arguments for a call that the schema accepts. Every pydantic validator runs here."""
-        values = {**call.args}
-        for name in self._floats:
+        values = {name: float(value) if name in self._floats else value for name, value in call.args.items()}
+        problems: list[Problem] = []
+        for name, conversion in self._conversions.items():
             if name in values:
-                values[name] = float(values[name])
-        if self._adapters:
-            self._convert(values)
-        return values
-
-    def handler(self) -> Callable[[Any, ToolCall], Any]:
-        function, context = self.function, self._context_name
-        if context is not None:
-            return lambda ctx, call: function(**(ctx.converted if self.converts else call.args), **{context: ctx})
-        if self.converts:
-            return lambda ctx, call: function(**ctx.converted)
-        return lambda ctx, call: function(**call.args)
-
-    @functools.cached_property
-    def _recursive_unions(self) -> frozenset[str]:
-        """The parameters whose conversion could take exponential time."""
-        return frozenset(name for name in self._adapters if can_multiply(self.contract.root.at("properties", name)))
-
-    def _convert(self, values: dict[str, Any]) -> None:
-        from pydantic import ValidationError
-
-        problems, root = [], self.contract.root
-        for name, adapter in self._adapters.items():
-            try:
-                if name in values:
-                    if name in self._recursive_unions and too_costly(root.at("properties", name), values[name]):
-                        raise ValueError("nests its alternatives too deeply to be converted; send a flatter value")
-                    values[name] = _validated(adapter, values[name])
-                elif name in self._fields:
-                    values[name] = self._fields[name].get_default(call_default_factory=True)
-            except ValidationError as error:
-                errors = error.errors(include_url=False, include_context=False, include_input=False)[:_MOST_PROBLEMS]
-                problems += [Problem(f"{dotted([name, *e['loc']])} is refused: {e['msg']}") for e in errors]
-            except ValueError as error:
-                problems.append(Problem(f"{dotted([name])} {error}"))
+                values[name] = conversion.convert(name, values[name], problems)
+            elif name in self._fields:
+                values[name] = self._fields[name].get_default(call_default_factory=True)
         if problems:
             raise InvalidProgram(problems)
+        return values
+
+    def handle(self, ctx: Any, call: ToolCall) -> Any:
+        args = ctx.converted if self.converts else call.args
+        return self.function(**args, **{self._context_name: ctx}) if self._context_name else self.function(**args)
 
     def _annotation(self, parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
@@ -118,9 +92,8 @@ class Signature:
                 "import it at run time, before the tool is declared"
             ) from None
 
-    def _declare(
-        self, parameter: inspect.Parameter, annotation: Any, note: str | None, required: list[str]
-    ) -> dict[str, Any]:
+    def _declare(self, parameter: inspect.Parameter, annotation: Any, note: str | None) -> dict[str, Any]:
+        """A parameter's schema, but for the part that pydantic writes."""
         name, default = parameter.name, parameter.default
         if annotation is _EMPTY:
             raise WiringError(
@@ -132,9 +105,9 @@ class Signature:
             if not default.is_required():
                 self._fields[name] = default
             else:
-                required.append(name)
+                self._required.append(name)
         elif default is _EMPTY:
-            required.append(name)
+            self._required.append(name)
         else:
             lost: list[str] = []
             shown = plain(default, lost)
@@ -143,41 +116,18 @@ class Signature:
             if annotation is float:
                 self._floats.append(name)
             return {"type": _SIMPLE[annotation], **schema}
+        from holdgate.core.tools._conversion import conversion_of
+
         try:
-            self._adapters[name] = _adapter(annotation)
+            self._conversions[name] = conversion_of(annotation)
         except Exception as error:
-            raise self._inexpressible(name, error) from None
+            raise WiringError(
+                f"{self.name}: the type of {name!r} has no JSON form ({str(error).splitlines()[0]}); "
+                "take a JSON type, a dataclass or a pydantic model, and reach other objects through Context.state"
+            ) from None
         metadata = getattr(annotation, "__metadata__", ())
         texts = [text for text in metadata if isinstance(text, str)]
         return schema | {"description": texts[-1]} if texts else schema
-
-    def _describe_rich(self, properties: dict[str, Any]) -> dict[str, Any]:
-        """Fill in the schemas that pydantic writes, and return the definitions that they share."""
-        shared = []
-        for name, adapter in self._adapters.items():
-            try:
-                text = _schema_text(adapter)
-            except Exception as error:
-                raise self._inexpressible(name, error) from None
-            if "$defs" in text:
-                shared.append(name)
-            else:
-                properties[name] = {**properties[name], **closed(json.loads(text))}
-        if not shared:
-            return {}
-        from pydantic import TypeAdapter
-
-        # Written in one go, so that two classes of one name get two definitions.
-        schemas, definitions = TypeAdapter.json_schemas([(n, "validation", self._adapters[n]) for n in shared])
-        for name in shared:
-            properties[name] = {**properties[name], **closed(schemas[name, "validation"])}
-        return closed(definitions)
-
-    def _inexpressible(self, name: str, error: Exception) -> WiringError:
-        return WiringError(
-            f"{self.name}: the type of {name!r} has no JSON form ({str(error).splitlines()[0]}); "
-            "take a JSON type, a dataclass or a pydantic model, and reach other objects through Context.state"
-        )
 
 
 def _is_context(annotation: Any) -> bool:
@@ -223,61 +173,12 @@ def _docstring(function: Any) -> str | None:
     return text
 
 
-def _adapter(annotation: Any) -> "TypeAdapter[Any]":
-    try:
-        hash(annotation)
-    except TypeError:
-        return _shared_adapter.__wrapped__(annotation, "")
-    # Literal["a", "b"] equals Literal["b", "a"], yet their schemas read differently.
-    return _shared_adapter(annotation, repr(annotation))
-
-
-@functools.lru_cache(maxsize=1024)
-def _shared_adapter(annotation: Any, spelling: str) -> "TypeAdapter[Any]":
-    from pydantic import TypeAdapter
-
-    from holdgate.core.tools._typed_dicts import readable
-
-    return TypeAdapter(readable(annotation))
-
-
-@functools.lru_cache(maxsize=1024)
-def _schema_text(adapter: "TypeAdapter[Any]") -> str:
-    return json.dumps(adapter.json_schema())
-
-
-def _validated(adapter: "TypeAdapter[Any]", value: Any) -> Any:
-    # Left to itself, pydantic drops the fields that a union's branch or a dataclass does not take.
-    converted = adapter.validate_json(json.dumps(value), extra=None if _admits_extras(adapter) else "forbid")
-    if type(value) is float and type(converted).__name__ == "Decimal" and float(f"{value:.15g}") != value:
-        raise ValueError("has more digits than a JSON number keeps; send it as a string")
-    return converted
-
-
-@functools.lru_cache(maxsize=1024)
-def _admits_extras(adapter: "TypeAdapter[Any]") -> bool:
-    return "_behavior': 'allow'" in repr(adapter.core_schema)
-
-
-def closed(schema: dict[str, Any]) -> dict[str, Any]:
-    """Refuse undeclared fields of nested models too, which pydantic would silently ignore."""
-    if "properties" in schema:
-        schema.setdefault("additionalProperties", False)
-    inner = [schema.get("items"), schema.get("additionalProperties")]
-    inner += [item for keyword in ("anyOf", "oneOf", "allOf", "prefixItems") for item in schema.get(keyword, ())]
-    inner += [item for keyword in ("properties", "$defs") for item in schema.get(keyword, {}).values()]
-    for item in inner:
-        if isinstance(item, dict):
-            closed(item)
-    return schema
-
-
 _GOOGLE_SECTION = re.compile(
     r"^(Args|Arguments|Params|Parameters|Returns|Yields|Raises):\n([ \t].*\n?|\n)*", re.MULTILINE
 )
 
 
-def read_docstring(docstring: str | None) -> tuple[str, dict[str, str]]:
+def _read_docstring(docstring: str | None) -> tuple[str, dict[str, str]]:
     """The description, and a note on each parameter, in Google, NumPy, Sphinx or Epydoc style."""
     text = inspect.cleandoc(docstring or "")
     signs = {"REST": "\n:", "NUMPYDOC": "\n---", "EPYDOC": "\n@", "GOOGLE": ":\n"}

@@ -12,7 +12,7 @@ from holdgate.config._project import project_of
 from holdgate.core._ids import is_id
 from holdgate.core._json import digest
 from holdgate.core._result import Status
-from holdgate.core.contracts._descriptions import undescribed
+from holdgate.core.contracts._rewriting import undescribed
 from holdgate.ledger._erasing import has_needless_secrets, overwrite, without_secrets
 from holdgate.ledger._memory import FORMER_GATE_NAMES
 from holdgate.ledger._records import Record
