@@ -43,7 +43,7 @@ def _named(config: Config, key: str, entry: str, noun: str, fits: Callable[[obje
         raise fault(f"there is no file {config.resolve(source)}; paths start at the folder of holdgate.toml")
     try:
         with settings_aside():  # They are about to be laid over that Gate.
-            module = _import_file(config.resolve(source)) if source.endswith(".py") else _import(source, config.folder)
+            module = _import(source, config)
     except (Exception, SystemExit) as error:
         own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_own(frame.filename, config.folder)]
         where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
@@ -55,13 +55,15 @@ def _named(config: Config, key: str, entry: str, noun: str, fits: Callable[[obje
     return found
 
 
-def _import(name: str, folder: str) -> ModuleType:
-    _search(folder)
-    return importlib.import_module(name)
+def _import(source: str, config: Config) -> ModuleType:
+    is_file, path = source.endswith(".py"), config.resolve(source)
+    # Last, so that a file in the project cannot stand in for a library.
+    if (finder := _ProjectFinder(os.path.dirname(path) if is_file else config.folder)) not in sys.meta_path:
+        sys.meta_path.append(finder)
+    return _import_file(path) if is_file else importlib.import_module(source)
 
 
 def _import_file(path: str) -> ModuleType:
-    _search(os.path.dirname(path))
     name = os.path.basename(path).removesuffix(".py")
     if name in sys.stdlib_module_names or getattr(sys.modules.get(name), "__file__", path) != path:
         name = f"{name}_{digest(path)[:8]}"
@@ -91,12 +93,6 @@ class _ProjectFinder(NamedTuple):
         importer = next((file for file in files if "importlib" not in file.removeprefix(self.folder)), "")
         wanted = path is None and (importer == __file__ or _is_own(importer, self.folder))
         return PathFinder.find_spec(name, [self.folder]) if wanted else None
-
-
-def _search(folder: str) -> None:
-    # Last, so that a file in the project cannot stand in for a library.
-    if (finder := _ProjectFinder(folder)) not in sys.meta_path:
-        sys.meta_path.append(finder)
 
 
 def _is_own(file: str, folder: str) -> bool:

@@ -35,7 +35,7 @@ class Pace:
 
     async def settle(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Like `block`, but it happens even while the caller is being cancelled."""
-        return function(*args, **kwargs)
+        return await self.claim(partial(function, *args, **kwargs), lambda result: None)
 
     async def claim(self, take: Callable[[], T], give_up: Callable[[T], object]) -> T:
         """Call `take` as `settle` would.
@@ -76,9 +76,6 @@ class _Yielding(Pace):
         from anyio import to_thread
 
         return await to_thread.run_sync(partial(function, *args, **kwargs))
-
-    async def settle(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self.claim(partial(function, *args, **kwargs), lambda result: None)
 
     async def claim(self, take: Callable[[], T], give_up: Callable[[T], object]) -> T:
         taking = _Once(take)

@@ -18,15 +18,15 @@ def missing(operation: Operation, args: Facts) -> Iterator[Refusal]:
             yield Refusal("missing_argument", f"{operation.id} needs {what}; add it, {operation.hint}")
 
 
-def command_for(operation: Operation, given: Mapping[str, Any]) -> list[str] | Refusal:
-    """The argv for arguments that have met the schema."""
+def command_for(operation: Operation, given: Mapping[str, Any]) -> list[str]:
+    """The argv for arguments that have met the schema. Raises `Refusal`."""
     args: Facts = {
         name: [] if value is True else [str(item) for item in value] if isinstance(value, list) else [str(value)]
         for name, value in given.items()
         if value is not False and value != []
     }
     if refusal := next(_faults(operation, args), None):
-        return refusal
+        raise refusal
     argv, used = list(operation.command), set[str]()
     for words in operation.argv:
         if words.fields == ["options"]:
@@ -37,7 +37,7 @@ def command_for(operation: Operation, given: Mapping[str, Any]) -> list[str] | R
             used.update(words.fields, words.condition.present)
     if unused := [name for name in args if name not in used]:
         cure = f"leave one of them out, {operation.hint}"
-        return Refusal("unsupported_argument", f"{operation.id} cannot combine {unused[0]} with the rest; {cure}")
+        raise Refusal("unsupported_argument", f"{operation.id} cannot combine {unused[0]} with the rest; {cure}")
     return argv
 
 

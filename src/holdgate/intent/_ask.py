@@ -2,24 +2,25 @@
 
 import os
 from collections.abc import Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
 
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import InvalidProgram, WiringError
 from holdgate.core._program import Program
-from holdgate.core._steps import JudgedCall, judge
+from holdgate.core._steps import judge
 from holdgate.core._sync_async import finish
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.core.contracts._capability import Arg, Capability
 from holdgate.core.registries._plan import PlainJudge
-from holdgate.core.tools._catalog import Catalog, Entry
+from holdgate.core.tools._catalog import Catalog
 from holdgate.core.tools._tool import Tool
 from holdgate.intent._answer import Answer, record
 from holdgate.intent._argv import command_for
 from holdgate.intent._choose import choose
-from holdgate.intent._facts import Lookup
+from holdgate.intent._facts import Facts, Lookup
+from holdgate.intent._grammar import ParsedRequest
 from holdgate.intent._load import load_profile
 from holdgate.intent._profile import Operation, Profile, Refusal, tool_name
 from holdgate.intent._tokens import tokenize
@@ -29,19 +30,6 @@ if TYPE_CHECKING:
 
 LONGEST_REQUEST = 10_000
 _OUTPUT_LIMIT = 32 * 1024 * 1024
-
-
-class _OnlyReads(PlainJudge):
-    """Refuses whatever is not a read, since this front end asks nobody."""
-
-    def denial(self, judged: JudgedCall[Entry]) -> str:
-        return "" if judged.decision.tier is Tier.READ_ONLY else judged.decision.reason
-
-
-class _Planned(NamedTuple):
-    operation: Operation
-    argv: list[str]
-    network: str | None
 
 
 def ask(
@@ -61,71 +49,67 @@ def ask(
     loaded, folder = load_profile(profile), None if cwd is None else os.fspath(cwd)
     if folder and not dry_run and not os.path.isdir(folder):
         raise WiringError(f"{quote(folder)} is not a folder; give the one in which the command should run")
-    plan = _plan(loaded, request, folder)
-    if isinstance(plan, Refusal):
-        answer = Answer(loaded, request, plan.status, plan.explanation)
-        answer.error_code, answer.capability_id = plan.code, plan.capability_id
+    try:
+        reading = _read(loaded, request, folder)
+        operation, facts = choose(loaded, reading)
+        argv = _gate(loaded, operation, _arguments(loaded, operation, facts, folder))
+    except Refusal as refusal:
+        answer = Answer(loaded, request, refusal.status, refusal.explanation)
+        answer.error_code, answer.capability_id = refusal.code, refusal.capability_id
         return answer
     answer = Answer(loaded, request, "planned", "the command was planned and, as this is a dry run, not started")
-    answer.capability_id, answer.argv, answer.network = plan.operation.id, plan.argv, plan.network
+    answer.capability_id, answer.argv = operation.id, argv
+    answer.network = next(iter(reading.facts.get("network", ())), None)
     if not dry_run:
         seconds = timeout or loaded.timeout
-        record(answer, plan.operation, execute(loaded, plan.argv, folder, seconds, _OUTPUT_LIMIT), seconds)
+        record(answer, operation, execute(loaded, argv, folder, seconds, _OUTPUT_LIMIT), seconds)
     return answer
 
 
-def _plan(profile: Profile, request: str, cwd: str | None) -> _Planned | Refusal:
+def _read(profile: Profile, request: str, cwd: str | None) -> ParsedRequest:
     if len(request) > LONGEST_REQUEST:
         why = f"the request is longer than {LONGEST_REQUEST:,} characters; ask for one thing in a sentence"
-        return Refusal("unrecognised_request", why)
-    reading = profile.grammar.read(tokenize(request, profile.program), cwd or ".")
-    intent = choose(profile, reading)
-    if isinstance(intent, Refusal):
-        return intent
+        raise Refusal("unrecognised_request", why)
+    return profile.grammar.read(tokenize(request, profile.program), cwd or ".")
+
+
+def _arguments(profile: Profile, operation: Operation, facts: Facts, cwd: str | None) -> dict[str, Any]:
+    """The arguments of the call that these facts ask for."""
     args: dict[str, Any] = {}
-    for name, given in intent.args.items():
-        argument, values = intent.operation.args[name], []
-        for value in given:
-            found = _look_up(profile, value, cwd) if isinstance(value, Lookup) else value
-            if isinstance(found, Refusal):
-                return found
-            values.append(found)
+    for name, given in facts.items():
+        argument = operation.args[name]
+        values = [_look_up(profile, value, cwd) if isinstance(value, Lookup) else value for value in given]
         args[name] = True if argument.type == "switch" else values if argument.many or not values else values[0]
-    argv = _gate(profile, intent.operation, args)
-    if isinstance(argv, Refusal):
-        return argv
-    return _Planned(intent.operation, argv, next(iter(reading.facts.get("network", ())), None))
+    return args
 
 
-def _gate(profile: Profile, operation: Operation, args: Mapping[str, Any]) -> list[str] | Refusal:
+def _gate(profile: Profile, operation: Operation, args: Mapping[str, Any]) -> list[str]:
     """Verify and decide the request's call as any other. Only then is its argv made."""
     tool = tool_for(profile, operation)
     try:
-        judgement = finish(judge(_OnlyReads(Catalog([tool])), Program([ToolCall(tool.name, args)])))
+        [judged] = finish(judge(PlainJudge(Catalog([tool])), Program([ToolCall(tool.name, args)]))).calls
     except InvalidProgram as error:
-        return Refusal("unsupported_argument", error.problems[0])
-    if judgement.denied:
+        raise Refusal("unsupported_argument", error.problems[0]) from None
+    if judged.decision.tier is not Tier.READ_ONLY:  # This front end asks nobody.
         command = " ".join([profile.program, *operation.command])
         why = f"{operation.id} {profile.refusal}; if you mean it, use `{command}` yourself"
-        return Refusal("blocked_unsafe", why, operation.id)
-    return command_for(operation, judgement.calls[0].call.args)
+        raise Refusal("blocked_unsafe", why, operation.id)
+    return command_for(operation, judged.call.args)
 
 
-def _look_up(profile: Profile, name: str, cwd: str | None) -> str | Refusal:
+def _look_up(profile: Profile, name: str, cwd: str | None) -> str:
     """Ask the program what a word such as "me" stands for, through one of its read-only capabilities."""
     lookup = profile.lookups[name]
     argv = _gate(profile, profile.operations[lookup["capability"]], lookup.get("args", {}))
-    if isinstance(argv, Refusal):
-        return argv
     end = execute(profile, argv, cwd, profile.timeout, 4096)
-    lines = end.stdout.text.splitlines()
-    return lines[0] if end.exit_code == 0 and lines else Refusal("missing_argument", lookup["otherwise"])
+    if end.exit_code != 0 or not end.stdout.text:
+        raise Refusal("missing_argument", lookup["otherwise"])
+    return end.stdout.text.splitlines()[0]
 
 
+@lru_cache(maxsize=256)
 def tool_for(profile: Profile, operation: Operation) -> Tool:
     """The contract of a capability."""
-    if operation.tool is not None:
-        return operation.tool
     args = [
         Arg(
             name,
@@ -138,10 +122,7 @@ def tool_for(profile: Profile, operation: Operation) -> Tool:
     ]
     either = "".join(f" Give {' or '.join(names)}." for names in operation.required if len(names) > 1)
     name = tool_name(profile.name, operation.id)
-    capability = Capability(name, operation.description + either, tier=operation.tier, args=args)
-
-    operation.tool = Tool(capability)
-    return operation.tool
+    return Tool(Capability(name, operation.description + either, tier=operation.tier, args=args))
 
 
 def execute(

@@ -1,7 +1,7 @@
 """From the facts of a request to one capability and its arguments. A fact that nothing accounts for refuses."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from holdgate.core._text import listing, quote
@@ -10,11 +10,6 @@ from holdgate.intent._argv import missing
 from holdgate.intent._facts import FactCondition, Facts
 from holdgate.intent._grammar import UNKNOWN, ParsedRequest
 from holdgate.intent._profile import CODES, Operation, Profile, Refusal, Roles
-
-
-class Intent(NamedTuple):
-    operation: Operation
-    args: Facts
 
 
 class _Candidate(NamedTuple):
@@ -29,7 +24,8 @@ class _Candidate(NamedTuple):
         return not (self.left or self.role_fault or any(missing(self.operation, self.args)))
 
 
-def choose(profile: Profile, reading: ParsedRequest) -> Intent | Refusal:
+def choose(profile: Profile, reading: ParsedRequest) -> tuple[Operation, Facts]:
+    """The operation that a request names, with its arguments. Raises `Refusal`."""
     facts = reading.facts
     named: dict[Operation, set[str]] = {}
     triggers = sorted(trigger for name in facts for trigger in profile.triggers.get(name, ()))
@@ -37,9 +33,9 @@ def choose(profile: Profile, reading: ParsedRequest) -> Intent | Refusal:
         if condition.holds(facts):
             named.setdefault(operation, set()).update(name for name in condition.used if not facts[name])
     if changes := [operation for operation in named if operation.tier is not Tier.READ_ONLY]:
-        return Intent(min(changes, key=lambda change: _first_named(reading, named[change])), {})
+        return min(changes, key=lambda change: _first_named(reading, named[change])), {}
     if not named:
-        return _unrecognised(profile, reading)
+        raise _unrecognised(profile, reading)
     # A weak word may be passed over, unless it helps to name an operation.
     naming = set().union(*named.values())
     fits = []
@@ -52,12 +48,9 @@ def choose(profile: Profile, reading: ParsedRequest) -> Intent | Refusal:
     # A fact that a declared refusal speaks for is not also reported as one that cannot be expressed.
     spoken = set().union(*(condition.names for condition in declared))
     fit = fit._replace(left=[name for name in fit.left if name not in spoken])
-    faults = [*declared.values(), *_faults(fit, named, reading)]
-    return _first(faults) if faults else Intent(fit.operation, fit.args)
-
-
-def _first(faults: Iterable[Refusal]) -> Refusal:
-    return min(faults, key=lambda fault: CODES.index(fault.code))
+    if faults := [*declared.values(), *_faults(fit, named, reading)]:
+        raise min(faults, key=lambda fault: CODES.index(fault.code))
+    return fit.operation, fit.args
 
 
 def _first_named(reading: ParsedRequest, words: set[str]) -> tuple[int, int]:
@@ -67,8 +60,10 @@ def _first_named(reading: ParsedRequest, words: set[str]) -> tuple[int, int]:
 def _fit(profile: Profile, operation: Operation, reading: ParsedRequest, accounted: set[str]) -> _Candidate:
     facts, role_fault = reading.facts, None
     if profile.roles and profile.roles.of in facts:
-        assigned = assign(profile.roles, operation, reading, facts)
-        facts, role_fault = (facts, assigned) if isinstance(assigned, Refusal) else (assigned, None)
+        try:
+            facts = _with_roles(profile.roles, operation, reading)
+        except Refusal as refusal:
+            role_fault = refusal
     for rewrite in operation.means:
         if rewrite.condition.holds(facts):
             facts = rewrite.apply(facts)
@@ -96,21 +91,20 @@ def _faults(fit: _Candidate, named: dict[Operation, set[str]], reading: ParsedRe
         yield fit.role_fault
     else:
         yield from missing(operation, fit.args)
+    for why in _unsupported(fit, reading):
+        yield Refusal("unsupported_argument", f"{operation.id} {why}")
+
+
+def _unsupported(fit: _Candidate, reading: ParsedRequest) -> Iterator[str]:
+    hint = fit.operation.hint
     if UNKNOWN in fit.left:
         words = listing(map(quote, reading.facts[UNKNOWN]), 5)
-        cure = f"reword the request, and put any name or text in quotes; {operation.hint}"
-        yield Refusal("unsupported_argument", f"{operation.id} does not understand {words}; {cure}")
+        yield f"does not understand {words}; reword the request, and put any name or text in quotes; {hint}"
     for name in fit.left:
         if name in fit.args:
-            values = " and ".join(map(quote, fit.args[name][:2]))
-            yield Refusal(
-                "unsupported_argument", f"{operation.id} takes one {name}, not {values}; ask for one at a time"
-            )
+            yield f"takes one {name}, not {' and '.join(map(quote, fit.args[name][:2]))}; ask for one at a time"
         elif name != UNKNOWN:
-            words = quote(reading.wording(name))
-            yield Refusal(
-                "unsupported_argument", f"{operation.id} cannot express {words}; leave it out, {operation.hint}"
-            )
+            yield f"cannot express {quote(reading.wording(name))}; leave it out, {hint}"
 
 
 def _declared(
@@ -127,15 +121,15 @@ def _declared(
 def _unrecognised(profile: Profile, reading: ParsedRequest) -> Refusal:
     for _, refusal in _declared(profile, None, reading):
         if refusal.status != "blocked":  # It says more than the general advice does.
-            return refusal._replace(code="unrecognised_request")
+            return Refusal("unrecognised_request", refusal.explanation)
     reads = [operation for operation in profile.operations.values() if operation.tier is Tier.READ_ONLY]
     hint = f"{reads[0].hint}, or see --list-capabilities" if reads and reads[0].examples else "see --list-capabilities"
     return Refusal("unrecognised_request", f"no known {profile.name} operation was named; name one, {hint}")
 
 
-def assign(roles: Roles, operation: Operation, reading: ParsedRequest, facts: Facts) -> Facts | Refusal:
+def _with_roles(roles: Roles, operation: Operation, reading: ParsedRequest) -> Facts:
     """Turn the values of `roles.of` into the roles that the operation takes."""
-    values, main, other = facts[roles.of], roles.main, roles.other
+    facts, values, main, other = reading.facts, reading.facts[roles.of], roles.main, roles.other
     signals = [_signals(roles, reading, place) for place in reading.places.get(roles.of, ())]
     if len(signals) != len(values):
         return facts
@@ -144,14 +138,14 @@ def assign(roles: Roles, operation: Operation, reading: ParsedRequest, facts: Fa
         if roles.of in operation.args and any(found.get("flag") == other for found in signals):
             needed = any(roles.of in names for names in operation.required) and len(values) == 1
             code = "missing_argument" if needed else "unsupported_argument"
-            return Refusal(code, f"{operation.id} takes no {other}; name the file alone, {operation.hint}")
+            raise Refusal(code, f"{operation.id} takes no {other}; name the file alone, {operation.hint}")
         return facts
     if len(values) > 2:
-        return Refusal("unsupported_argument", f"{operation.id} takes two files at most; leave out {quote(values[-1])}")
+        raise Refusal("unsupported_argument", f"{operation.id} takes two files at most; leave out {quote(values[-1])}")
     claims = [next((found[kind] for kind in roles.priority if kind in found), None) for found in signals]
     if len(values) == 2 and claims[0] == claims[1]:
         why = f"both are marked as {claims[0]}" if claims[0] else "the order of the two is never used"
-        return Refusal(
+        raise Refusal(
             "ambiguous_artifact_roles",
             f"the roles of {quote(values[0])} and {quote(values[1])} are unclear, and {why}; "
             f'mark them: "{main} FILE {other} FILE"',

@@ -12,7 +12,7 @@ from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.core.tools._premises import Preparer
 from holdgate.intent._argv import command_for
-from holdgate.intent._profile import Operation, Refusal
+from holdgate.intent._profile import Operation
 from holdgate.policy._files._judge import Files
 from holdgate.policy._files._repository import Repository
 from holdgate.policy._leaks._git_output import GitOutput, prints_files
@@ -39,8 +39,6 @@ class GitLeaks(Preparer):
 
     def _decide(self, ctx: GateContext) -> Decision | None:
         rulebook, argv = rulebook_of(ctx.session.setup.policy), command_for(self._operation, ctx.call.args)
-        if isinstance(argv, Refusal):
-            return None
         try:
             findings = _findings(rulebook.files(ctx.session.scope), ctx.cwd, argv, ctx.call.args)
             found = next((each for each in findings if each and each.effect in ("deny", "ask", "caution")), None)

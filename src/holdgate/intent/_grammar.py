@@ -103,7 +103,7 @@ class Grammar:
         begins = set(values)
         for name, operand in self.operands.items():  # Forms use only the operands declared before them.
             if operand.forms:
-                edges = operand.forms.edges or operand.forms.grow()
+                edges = operand.forms.edges
                 if word in edges.words or "^" in edges.words or not begins.isdisjoint(edges.slots):
                     begins.add(name)
         return values, frozenset(begins)
@@ -155,7 +155,7 @@ class _Parse:
         self.memo: dict[tuple[str, int], dict[int, str]] = {}
 
     def walk(self, node: PhraseNode, at: int, cost: int, captures: Captures, found: list[Match]) -> None:
-        edges = node.edges or node.grow()
+        edges = node.edges
         if edges.ends:
             found.append((at, cost, edges.ends[0], captures))
             if any(meaning.opens for meaning in edges.ends):

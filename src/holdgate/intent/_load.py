@@ -7,16 +7,73 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from holdgate.config._files import parse_toml, read_text
-from holdgate.config._shape import Document, Keys
+from holdgate.config._shape import Document, Keys, Shape
 from holdgate.core._errors import ConfigError
 from holdgate.core._text import listing, quote, suggest
 from holdgate.core._tiers import Tier
 from holdgate.intent._facts import ArgvItem, FactCondition, Lookup, Outcome, Rewrite, Template, parse_outcome
 from holdgate.intent._grammar import UNKNOWN, Meaning, Operand
 from holdgate.intent._phrases import PhraseNode, PhraseParser
-from holdgate.intent._profile import Argument, Operation, Profile, RefusalRule, Roles, tool_name
-from holdgate.intent._profile_keys import NEEDED, SHAPE, SIGNALS
+from holdgate.intent._profile import CODES, Argument, Operation, Profile, RefusalRule, Roles, tool_name
 from holdgate.intent._tokens import fold
+
+_SIGNALS = ("flag", "word", "name")
+
+# docs/plain-language.md says what each key means.
+_SHAPE: Shape = {
+    "name": str,
+    "program": str,
+    "prefix": [str],
+    "env": {"*": str},
+    "overrides": {"program": str, "prefix": str},
+    "timeout": float,
+    "output": frozenset({"text", "json"}),
+    "text_limit": int,
+    "refusal": str,
+    "lists": {"*": [str]},
+    "language": {
+        "skip": [str],
+        "filler": [str],
+        "openers": [str],
+        "reserved": [str],
+        "weak": [str],
+        "ignore": str,
+    },
+    "operands": {
+        "*": {
+            "pattern": str,
+            "only": frozenset({"quoted", "unknown", "proper", "bare"}),
+            "except": [str],
+            "on_disk": bool,
+            "forms": {"*": [str]},
+            "valid": str,
+        }
+    },
+    "args": {"*": {"type": str, "description": str, "many": bool, "integer": bool, "flags": str, "then": str}},
+    "roles": {"of": str, "priority": [frozenset(_SIGNALS)], "signals": {"*": dict.fromkeys(_SIGNALS, str)}},
+    "phrases": {"*": [str]},
+    "lookups": {"*": {"capability": str, "args": {"*": object}, "otherwise": str}},
+    "refusals": [{"when": [str], "code": frozenset(CODES), "say": str, "capabilities": [str]}],
+    "refused": {code: [str] for code in CODES},
+    "capabilities": {
+        "*": {
+            "tier": frozenset(tier.value for tier in Tier),
+            "description": str,
+            "command": str,
+            "phrases": [str],
+            "when": [str],
+            "means": [str],
+            "allows": [str],
+            "required": [str],
+            "options": [str],
+            "argv": [str],
+            "network": str,
+            "verdict_can_fail": bool,
+            "exits": {"*": str},
+            "examples": [str],
+        }
+    },
+}
 
 T = TypeVar("T")
 _FOLDER = os.path.join(os.path.dirname(__file__), "profiles")
@@ -32,30 +89,22 @@ def load_profile(source: str | os.PathLike[str]) -> Profile:
     """A built-in profile by its name, or a file by its path. It is compiled once, and again if the file changes."""
     path = os.fspath(source)
     if isinstance(source, str) and "/" not in path and "." not in path:
-        return _built_in(path)
+        if path not in (known := built_in_profiles()):
+            cure = f"give {listing(known)} or a .toml file's path"
+            raise ConfigError(f"there is no built-in profile {quote(path)}; {cure}")
+        path = os.path.join(_FOLDER, f"{path}.toml")
     try:
         stat = os.stat(path)
     except OSError:
         return _compile(path)  # Reading the file then gives the error.
-    return _cached(path, stat.st_dev, stat.st_ino, stat.st_mtime_ns, stat.st_size)
-
-
-@lru_cache
-def _built_in(name: str) -> Profile:
-    if name not in (known := built_in_profiles()):
-        raise ConfigError(f"there is no built-in profile {quote(name)}; give {listing(known)} or a .toml file's path")
-    return _compile(os.path.join(_FOLDER, f"{name}.toml"))
+    return _compile(path, stat.st_dev, stat.st_ino, stat.st_mtime_ns, stat.st_size)
 
 
 @lru_cache(maxsize=32)
-def _cached(path: str, *_version: int) -> Profile:
-    return _compile(path)
-
-
-def _compile(path: str) -> Profile:
+def _compile(path: str, *_version: int) -> Profile:
     document = Document(path, read_text(path))
     table = parse_toml(document.text, path)
-    document.check(table, SHAPE)
+    document.check(table, _SHAPE)
     return _Compiler(document, table).compile()
 
 
@@ -63,7 +112,7 @@ class _Compiler:
     def __init__(self, document: Document, table: dict[str, Any]) -> None:
         self.document = document
         self.table = table
-        self.need((), table, "")
+        self.need((), table, "name", "program", "capabilities")
         self.profile = Profile(document, table)
         self.grammar = self.profile.grammar
         self.lists: Mapping[str, list[str]] = table.get("lists", {})
@@ -98,8 +147,8 @@ class _Compiler:
         self.grammar.vocabulary |= self.notation.words
         return profile
 
-    def need(self, keys: Keys, table: Mapping[str, Any], kind: str) -> None:
-        for key in NEEDED[kind]:
+    def need(self, keys: Keys, table: Mapping[str, Any], *needed: str) -> None:
+        for key in needed:
             if not table.get(key):
                 raise self.document.error(keys, f"the key {key!r} is missing or empty; add it")
 
@@ -173,7 +222,7 @@ class _Compiler:
 
     def argument(self, name: str, table: dict[str, Any]) -> None:
         keys = ("args", name)
-        self.need(keys, table, "args")
+        self.need(keys, table, "description")
         kind, flags = table.get("type", "any"), table.get("flags", "").split()
         self.known((*keys, "type"), [kind], {"switch", *self.grammar.operands}, "a type")
         self.known((*keys, "then"), [table["then"]] if "then" in table else [], self.table["args"], "an argument")
@@ -195,16 +244,16 @@ class _Compiler:
 
     def roles(self, table: dict[str, Any]) -> None:
         keys, signals = ("roles",), table.get("signals", {})
-        self.need(keys, table, "roles")
+        self.need(keys, table, "of", "signals")
         self.known(keys, [table["of"], *signals], self.profile.args, "an argument")
         if len(signals) != 2:
             raise self.document.error((*keys, "signals"), "declare two roles, first the one that a lone value takes")
         by_kind = {
             kind: {fold(word): role for role, words in signals.items() for word in words.get(kind, "").split()}
-            for kind in SIGNALS
+            for kind in _SIGNALS
         }
         main, other = signals
-        self.profile.roles = Roles(table["of"], main, other, table.get("priority", list(SIGNALS)), by_kind)
+        self.profile.roles = Roles(table["of"], main, other, table.get("priority", list(_SIGNALS)), by_kind)
         self.phrases(self.grammar.root, keys, [f"{flag} {{{table['of']}:any}}" for flag in by_kind["flag"]], [])
         self.phrases(self.grammar.root, keys, by_kind["word"], [])
 
@@ -220,7 +269,7 @@ class _Compiler:
         self.tested.append(((*keys, "weak"), self.profile.weak))
 
     def rule(self, keys: Keys, table: dict[str, Any]) -> None:
-        self.need(keys, table, "refusals")
+        self.need(keys, table, "when", "code", "say")
         when, only = self.each(keys, table, "when", FactCondition), table.get("capabilities")
         self.known((*keys, "capabilities"), only or (), self.table["capabilities"], "a capability")
         self.tested += [((*keys, "when"), condition.names) for condition in when]
@@ -228,7 +277,7 @@ class _Compiler:
 
     def operation(self, id: str, table: dict[str, Any]) -> Operation:
         keys, profile = ("capabilities", id), self.profile
-        self.need(keys, table, "capabilities")
+        self.need(keys, table, "tier", "description")
         operation = Operation(id, table)
         own = f"_{id.replace('.', '_').replace('-', '_')}"
         if "phrases" in table:
@@ -280,7 +329,7 @@ class _Compiler:
             self.known(keys, names, facts, "a fact that any phrase states")
         reads = [id for id, operation in profile.operations.items() if operation.tier is Tier.READ_ONLY]
         for name, lookup in profile.lookups.items():
-            self.need(("lookups", name), lookup, "lookups")
+            self.need(("lookups", name), lookup, "capability", "otherwise")
             self.known(("lookups", name), [lookup["capability"]], reads, "a read-only capability")
         taken: dict[str, str] = {}
         for id in profile.operations:

@@ -8,6 +8,7 @@ The trie grows only where a request walks it, so a phrase with many alternatives
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from holdgate.core._text import quote, suggest
@@ -98,9 +99,9 @@ class PhraseNode:
 
     def __init__(self) -> None:
         self.remainders: list[tuple[tuple[Item, ...], Any]] = []
-        self.edges: Edges | None = None
 
-    def grow(self) -> Edges:
+    @cached_property
+    def edges(self) -> Edges:
         edges, pending = Edges(), self.remainders[::-1]
         while pending:
             items, meaning = pending.pop()
@@ -113,5 +114,4 @@ class PhraseNode:
             else:
                 by_slot = edges.slots.setdefault(min(first)[1], {})
                 by_slot.setdefault(first, PhraseNode()).remainders.append((items[1:], meaning))
-        self.edges = edges  # Published whole, so that threads may race to grow a node.
         return edges

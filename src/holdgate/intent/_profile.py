@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from holdgate.config._shape import Document
+from holdgate.core._errors import ToolError
 from holdgate.core._tiers import Tier
-from holdgate.core.tools._tool import Tool
 from holdgate.intent._facts import ArgvItem, FactCondition, Rewrite
 from holdgate.intent._grammar import Grammar
 
@@ -24,16 +24,13 @@ CODES = (
 """Of several faults in one request, the one whose code comes first is reported."""
 
 
-class Refusal(NamedTuple):
-    """Why nothing runs, and what to type instead."""
+class Refusal(ToolError):
+    """Why nothing runs, and what to type instead. `ask` turns it into an answer."""
 
-    code: str
-    explanation: str
-    capability_id: str | None = None
-
-    @property
-    def status(self) -> str:
-        return "blocked" if self.code in ("blocked_unsafe", "refused_network") else "needs_clarification"
+    def __init__(self, code: str, explanation: str, capability_id: str | None = None) -> None:
+        super().__init__(f"{code}: {explanation}")
+        self.code, self.explanation, self.capability_id = code, explanation, capability_id
+        self.status = "blocked" if code in ("blocked_unsafe", "refused_network") else "needs_clarification"
 
 
 class Argument(NamedTuple):
@@ -90,7 +87,6 @@ class Operation:
         self.argv: list[ArgvItem] = []
         self.args: dict[str, Argument] = {}
         self.rules: list[RefusalRule] = []
-        self.tool: Tool | None = None
 
     @property
     def hint(self) -> str:

@@ -16,7 +16,7 @@ from holdgate.intent._argv import command_for
 from holdgate.intent._ask import execute, tool_for
 from holdgate.intent._git_leaks import GitLeaks
 from holdgate.intent._load import load_profile
-from holdgate.intent._profile import Operation, Profile, Refusal
+from holdgate.intent._profile import Operation, Profile
 from holdgate.policy._files._secret_values import MaskedStream, mask_for
 from holdgate.process._runner import Hearing
 
@@ -28,7 +28,7 @@ def profile_tools(profile: str | os.PathLike[str]) -> ToolSet:
     loaded, tools = load_profile(profile), ToolSet()
     for operation in loaded.operations.values():
         if operation.tier is Tier.READ_ONLY:
-            handler, check = partial(_handle, loaded, operation), partial(_check, operation)
+            handler, check = partial(_handle, loaded, operation), partial(_argv, operation)
             tool = evolve(tool_for(loaded, operation), handler=handler, check=check)
             if loaded.program == "git":  # `Read` rules reach it, as they do an upload, but only git knows the files.
                 tool = evolve(tool, premise=GitLeaks(operation), uploads=lambda args: ())
@@ -36,15 +36,12 @@ def profile_tools(profile: str | os.PathLike[str]) -> ToolSet:
     return tools
 
 
-def _check(operation: Operation, call: ToolCall) -> None:
-    if isinstance(argv := command_for(operation, call.args), Refusal):
-        raise ValueError(f"{argv.code}: {argv.explanation}")
+def _argv(operation: Operation, call: ToolCall) -> list[str]:
+    return command_for(operation, call.args)
 
 
 def _handle(profile: Profile, operation: Operation, ctx: Context[Any], call: ToolCall) -> Report:
-    argv = command_for(operation, call.args)
-    if isinstance(argv, Refusal):
-        return Report(error=argv.explanation)
+    argv = _argv(operation, call)
     masked = Hearing(rewriter=partial(MaskedStream, mask_for([ctx.cwd, project_of(ctx.cwd)])))
     end = execute(profile, argv, ctx.cwd, profile.timeout, _BYTES_FOR_A_MODEL, masked)
     note = f"\n[{end.stdout.cut:,} more bytes were cut; ask for less]" if end.stdout.cut else ""

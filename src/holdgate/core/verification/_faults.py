@@ -15,7 +15,7 @@ from holdgate.core._text import dotted, listing, nearest, nearest_cost, shorten,
 from holdgate.core.contracts._schema import NOT_BLANK, Node, Schema, View
 from holdgate.core.contracts._secrets import MASK, find_secrets, masked
 
-MOST_FAULTS = 50
+_MOST_FAULTS = 50
 
 # Entering an object or an array has the validator read it again, so that costs more in a large call.
 _BYTES_PER_STEP = 20_000
@@ -59,14 +59,14 @@ def schema_faults(schema: Schema, args: Mapping[str, Any], scan: Scan, size: int
     """The faults of one call's arguments, which take `size` bytes. A flood is cut short, since nobody reads it."""
     if not scan.afford(1):
         return [_UNEXPLAINED]
-    breaches = [Breach((name,), "undeclared") for name in islice(schema.undeclared(args), MOST_FAULTS + 1)]
+    breaches = [Breach((name,), "undeclared") for name in islice(schema.undeclared(args), _MOST_FAULTS + 1)]
     if not schema.validator.is_valid(args):
-        breaches += islice(_leaves(BreachSearch(scan, size).find(schema.root, args)), MOST_FAULTS + 1)
+        breaches += islice(_leaves(_BreachSearch(scan, size).find(schema.root, args)), _MOST_FAULTS + 1)
     wording = _Wording(schema, masked(args, find_secrets(schema, args)), scan)
     undeclared = {breach.place for breach in breaches if breach.keyword == "undeclared"}
     breaches = [breach for breach in breaches if breach.keyword != "unknown" or breach.place not in undeclared]
-    faults = list(dict.fromkeys(map(wording.of, breaches[:MOST_FAULTS])))
-    if len(breaches) > MOST_FAULTS:
+    faults = list(dict.fromkeys(map(wording.of, breaches[:_MOST_FAULTS])))
+    if len(breaches) > _MOST_FAULTS:
         faults.append("there are more faults than these")
     return faults or [_UNEXPLAINED]
 
@@ -76,7 +76,7 @@ def _leaves(breaches: Iterable[Breach]) -> Iterator[Breach]:
         yield from _leaves(breach.inner) if breach.inner else [breach]
 
 
-class BreachSearch:
+class _BreachSearch:
     """The search in one call's arguments, which take `size` bytes. It spends the program's `scan.effort`."""
 
     def __init__(self, scan: Scan, size: int) -> None:
@@ -92,7 +92,7 @@ class BreachSearch:
             if self._scan.afford(self._container_cost if isinstance(value, dict | list) else 1):
                 blamed = next((keyword for keyword in _OPAQUE if node.get(keyword) is not None), "")
                 # Two parts of a schema can lead to the very same breach.
-                breaches = islice(self._breaches(node, value, place), MOST_FAULTS + 1)
+                breaches = islice(self._breaches(node, value, place), _MOST_FAULTS + 1)
                 found = tuple({id(breach): breach for breach in breaches}.values())
                 self._found[key] = found or (Breach(place, blamed),)
         return self._found[key]
