@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from holdgate import Gate, Registry, Report, Tier, Tool
+from holdgate import Capability, Gate, Registry, Report, Tier, Tool
 from holdgate.builtin import default_registry
-from holdgate.builtin._contracts import contract, text
+from holdgate.builtin._contracts import record, text
 from holdgate.changes._checkpoint import begin_checkpoint
 from holdgate.changes._store import load
 from holdgate.changes._store_folder import Workspace
@@ -149,7 +149,7 @@ def script_gate(**options):
     kinds = [("Run", _Running, "reversible"), ("Try", _Rehearsing, "reversible")]
     tools = [
         Tool(
-            contract(name, name, Tier(tier), {"script": text("")}),
+            Capability(name, name, tier=Tier(tier), schema=record({"script": text("")})),
             Preparer.keep,
             premise=_Preparing(kind),
             undo=Preparer.undo,

@@ -1,6 +1,6 @@
 """Makes the gate through which a person's own rehearsal is recorded, and kept or held. It needs no configuration."""
 
-from holdgate.builtin._contracts import contract, filled
+from holdgate.builtin._contracts import filled, tool
 from holdgate.changes._store import is_stored
 from holdgate.config._load import load_config
 from holdgate.core._context import CallContext
@@ -10,7 +10,6 @@ from holdgate.core._text import shorten, visible
 from holdgate.core._tiers import Tier
 from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._premises import Preparer
-from holdgate.core.tools._tool import Tool
 from holdgate.ledger._records import Door, Record
 from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._settings._gather import gather
@@ -21,8 +20,6 @@ from holdgate.runtime._setup import Options, make_setup
 
 TOOL = "Rehearse"
 
-_CONTRACT = contract(TOOL, "Keep what a rehearsed command did.", Tier.REVERSIBLE, {"command": filled("The command.")})
-
 
 def rules_in(folder: str) -> Rulebook:
     """The project's rules. Its mode is for agents, and a person's own reversible command needs nobody's leave."""
@@ -32,15 +29,18 @@ def rules_in(folder: str) -> Rulebook:
 def rehearsal_gate(project: str, ledger: str | None, rehearsal: Rehearsal | None = None) -> Gate:
     """Make a project's gate for rehearsals. Without `rehearsal`, it can only carry out an approval."""
     premise = _Keeping(rehearsal)
-    tool = Tool(
-        _CONTRACT,
+    keep = tool(
+        TOOL,
+        "Keep what a rehearsed command did.",
+        Tier.REVERSIBLE,
+        {"command": filled("The command.")},
         premise.keep,
         premise=premise,
         undo=premise.undo,
         ask=lambda call: f"Keep what `{visible(shorten(call.arg_str('command'), 200))}` changed?",
     )
     options = Options(ledger=ledger, name=f"{Door.REHEARSE}:{project}")
-    return gate_of(make_setup(Registry([tool]), options, project, door=Door.REHEARSE))
+    return gate_of(make_setup(Registry([keep]), options, project, door=Door.REHEARSE))
 
 
 def keep_if_approved(record: Record, ledger: str) -> None:

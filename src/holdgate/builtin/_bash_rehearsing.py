@@ -10,21 +10,21 @@ decided as it would be without rehearsal.
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from holdgate.builtin._background import commands_of
-from holdgate.builtin._bash_running import PreparedCommand, Running, missing_folder, move_to, seconds, with_facts
-from holdgate.builtin._cancelling import Cancellation, in_thread
+from holdgate.builtin._bash import Bash, PreparedCommand, bash_tool, missing_folder, move_to, seconds, with_facts
+from holdgate.builtin._commands import Cancellation, commands_of, in_thread
 from holdgate.changes._model import ChangesError
 from holdgate.core._context import CallContext
-from holdgate.core._decide import Decision, Scope, Subject, Verdict, is_provisional, needs_checkpoint, tighter
+from holdgate.core._decide import Decision, Subject, Verdict, is_provisional, needs_checkpoint, tighter
 from holdgate.core._errors import describe
 from holdgate.core._prepared import UNREAD, PreparedCall, Reading
 from holdgate.core._result import Report
 from holdgate.core._tiers import Tier
 from holdgate.core.tools._catalog import catalog_of
+from holdgate.core.tools._tool import Tool, evolve
 from holdgate.process._bash import Started, command_env
 from holdgate.rehearsal._driver import rehearse, why_no_rehearsal
 from holdgate.rehearsal._fallback import Fallback, Fallbacks
@@ -36,11 +36,11 @@ _MEMORY = "rehearsals"
 _FOR_REAL = UNREAD._replace(audit={"rehearsed": False})
 
 
-class Rehearsing(Running):
-    @staticmethod
-    def is_possible(scope: Scope) -> bool:
-        return why_no_rehearsal() is None
+def rehearsing_bash_tool(confine: str, hidden_env: Sequence[str]) -> Tool:
+    return evolve(bash_tool(_RehearsingBash(confine, hidden_env)), rehearses=lambda scope: why_no_rehearsal() is None)
 
+
+class _RehearsingBash(Bash):
     async def prepare(self, ctx: CallContext) -> PreparedCall:
         # It is in place before the work starts, so that a cancelled call is discarded too.
         ctx.prepared = prepared = _RehearsedCommand(behind_gate(ctx), self)
@@ -54,7 +54,7 @@ class Rehearsing(Running):
 class _RehearsedCommand(PreparedCommand):
     """Refuses to run until `prepare` has found a way in which it may."""
 
-    def __init__(self, ctx: GateContext, settings: Running) -> None:
+    def __init__(self, ctx: GateContext, settings: Bash) -> None:
         super().__init__(ctx, settings)
         self.reading = UNREAD._replace(refusal=_NOT_PREPARED)
         self._rehearsal: Rehearsal | None = None

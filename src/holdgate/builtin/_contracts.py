@@ -1,4 +1,4 @@
-"""Shorthand for the built-in tools' contracts."""
+"""Shorthand for declaring the built-in tools."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,13 +6,16 @@ from typing import Any
 from holdgate.core._tiers import Tier
 from holdgate.core.contracts._capability import Capability, object_schema
 from holdgate.core.contracts._schema import NOT_BLANK
+from holdgate.core.tools._tool import Handler, Tool, evolve
 
 Schema = Mapping[str, Any]
 
 
-def contract(name: str, description: str, tier: Tier, arguments: Mapping[str, Schema]) -> Capability:
-    """A capability. An argument whose name ends in `?` is optional."""
-    return Capability(name, description, tier=tier, schema=record(arguments))
+def tool(
+    name: str, description: str, tier: Tier, arguments: Mapping[str, Schema], handler: Handler, **more: Any
+) -> Tool:
+    """A tool, with `more` of its attributes and traits. An argument whose name ends in `?` is optional."""
+    return evolve(Tool(Capability(name, description, tier=tier, schema=record(arguments)), handler), **more)
 
 
 def record(fields: Mapping[str, Schema]) -> Schema:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
-from holdgate.builtin._contracts import contract, flag, text
+from holdgate.builtin._contracts import flag, text, tool
 from holdgate.builtin._files import FILE_PATH, check_path, failure, judge_again, last_read, mark_read, resolve, shown
 from holdgate.builtin._old_string import substitute
 from holdgate.changes._diff import diff_of
@@ -26,7 +26,6 @@ from holdgate.core._result import Report
 from holdgate.core._text import plural, quote
 from holdgate.core._tiers import Tier
 from holdgate.core.tools._premises import Preparer
-from holdgate.core.tools._tool import Tool, evolve
 
 NewBytes = Callable[[bytes | None, ToolCall], tuple[bytes, str]]
 """From a file's bytes, or None if there is no file, to its new bytes and a remark for the model."""
@@ -168,39 +167,35 @@ def _check_edit(call: ToolCall) -> None:
 _editing = _Rewriter("edit", _edited, ("old_string", "new_string", "replace_all"), blind=False)
 _writing = _Rewriter("write", _written, ("content",), blind=True)
 
-_EDIT = Tool(
-    contract(
-        "Edit",
-        "Replace text in a file. Read the file first. old_string must match the file exactly, indentation included, "
-        "without Read's line numbers, and in one place only unless replace_all is set.",
-        Tier.REVERSIBLE,
-        {
-            "file_path": FILE_PATH,
-            "old_string": text("The text to replace.", minLength=1),
-            "new_string": text("What to put in its place."),
-            "replace_all?": flag("Replace every occurrence."),
-        },
-    ),
+EDIT = tool(
+    "Edit",
+    "Replace text in a file. Read the file first. old_string must match the file exactly, indentation included, "
+    "without Read's line numbers, and in one place only unless replace_all is set.",
+    Tier.REVERSIBLE,
+    {
+        "file_path": FILE_PATH,
+        "old_string": text("The text to replace.", minLength=1),
+        "new_string": text("What to put in its place."),
+        "replace_all?": flag("Replace every occurrence."),
+    },
     _editing.keep,
     premise=_editing,
     undo=Preparer.undo,
     check=_check_edit,
     ask=lambda call: f"Edit {shown(call)}?",
+    kind="edit",
 )
 
-_WRITE = Tool(
-    contract(
-        "Write",
-        "Create a file and its folders, or replace all of a file. An existing file must be Read first, and keeps its "
-        "line endings and encoding. To change part of a file, use Edit.",
-        Tier.REVERSIBLE,
-        {"file_path": FILE_PATH, "content": text("The file's whole content.")},
-    ),
+WRITE = tool(
+    "Write",
+    "Create a file and its folders, or replace all of a file. An existing file must be Read first, and keeps its "
+    "line endings and encoding. To change part of a file, use Edit.",
+    Tier.REVERSIBLE,
+    {"file_path": FILE_PATH, "content": text("The file's whole content.")},
     _writing.keep,
     premise=_writing,
     undo=Preparer.undo,
     check=check_path,
     ask=lambda call: f"Write {shown(call)}?",
+    kind="edit",
 )
-
-EDIT, WRITE = evolve(_EDIT, kind="edit"), evolve(_WRITE, kind="edit")

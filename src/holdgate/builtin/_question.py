@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from holdgate.builtin._contracts import contract, filled, flag, record, several, text
+from holdgate.builtin._contracts import filled, flag, record, several, text, tool
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
 from holdgate.core._tiers import Tier
-from holdgate.core.tools._tool import Tool, evolve
 
 _OPTION = {"anyOf": [{"type": "string"}, record({"label": filled("The choice."), "description?": text("Its upshot.")})]}
 _OPTIONS = several(_OPTION, "Choices to offer. The person may also answer freely.", minItems=2, maxItems=8)
@@ -38,10 +37,6 @@ def _check(call: ToolCall) -> None:
         raise ValueError(f"there are {asked} questions, so give {asked} answers, or one text for them all")
 
 
-def _ask(call: ToolCall) -> str:
-    return " ".join(map(_worded, _questions(call)))
-
-
 def _worded(question: Mapping[str, Any]) -> str:
     labels = [option if isinstance(option, str) else option["label"] for option in question.get("options", ())]
     how = "any of: " if question.get("multiSelect") else ""
@@ -56,23 +51,19 @@ def _answer(ctx: Context[Any], call: ToolCall) -> str:
     return "\n".join(f"{question['question']} {answer}" for question, answer in zip(questions, answers, strict=True))
 
 
-ASK_USER_QUESTION = evolve(
-    Tool(
-        contract(
-            "AskUserQuestion",
-            "Ask the person a question, or several. The call waits for them, and its result is their answer.",
-            Tier.READ_ONLY,
-            {
-                "question?": _QUESTION["question"],
-                "options?": _OPTIONS,
-                "questions?": several(record(_QUESTION), "Several questions, in place of one.", minItems=1, maxItems=8),
-            },
-        ),
-        _answer,
-        check=_check,
-        ask=_ask,
-        hold="only a person can answer a question",
-    ),
+ASK_USER_QUESTION = tool(
+    "AskUserQuestion",
+    "Ask the person a question, or several. The call waits for them, and its result is their answer.",
+    Tier.READ_ONLY,
+    {
+        "question?": _QUESTION["question"],
+        "options?": _OPTIONS,
+        "questions?": several(record(_QUESTION), "Several questions, in place of one.", minItems=1, maxItems=8),
+    },
+    _answer,
+    check=_check,
+    ask=lambda call: " ".join(map(_worded, _questions(call))),
+    hold="only a person can answer a question",
     answer=("answer", _ANSWER),
     uses_thread=True,
 )

@@ -7,7 +7,7 @@ from hashlib import sha256
 from itertools import chain
 from typing import Any, BinaryIO
 
-from holdgate.builtin._contracts import contract, whole
+from holdgate.builtin._contracts import tool, whole
 from holdgate.builtin._files import FILE_PATH, check_path, failure, judge_again, mark_read, resolve, shown
 from holdgate.builtin._old_string import LONGEST_LINE, numbered
 from holdgate.changes._encoding import UTF8, decode_unmarked, is_binary, marked, printable
@@ -20,7 +20,6 @@ from holdgate.core._result import Report
 from holdgate.core._text import nearest, plural, visible
 from holdgate.core._tiers import Tier
 from holdgate.core.tools._premises import Preparer
-from holdgate.core.tools._tool import Tool, evolve
 from holdgate.runtime._session import behind_gate
 
 DEFAULT_LINES = 2000
@@ -144,21 +143,19 @@ def _missing(path: str, cwd: str) -> str:
     return "there is no such file" + (f"; did you mean {near!r}?" if near else f" (working folder: {visible(cwd)})")
 
 
-_READ = Tool(
-    contract(
-        "Read",
-        f"Read a text file. Each line comes with its number and a tab, which are not part of the file. It gives up to "
-        f"{DEFAULT_LINES} lines unless told otherwise, and says where to go on. To list or search, use Bash.",
-        Tier.READ_ONLY,
-        {
-            "file_path": FILE_PATH,
-            "offset?": whole("The first line to read, counting from 1.", minimum=0),
-            "limit?": whole("How many lines to read.", minimum=1),
-        },
-    ),
+READ = tool(
+    "Read",
+    f"Read a text file. Each line comes with its number and a tab, which are not part of the file. It gives up to "
+    f"{DEFAULT_LINES} lines unless told otherwise, and says where to go on. To list or search, use Bash.",
+    Tier.READ_ONLY,
+    {
+        "file_path": FILE_PATH,
+        "offset?": whole("The first line to read, counting from 1.", minimum=0),
+        "limit?": whole("How many lines to read.", minimum=1),
+    },
     _read,
     premise=_Destination(("offset", "limit")),
     check=check_path,
     ask=lambda call: f"Read {shown(call)}?",
+    kind="read",
 )
-READ = evolve(_READ, kind="read")

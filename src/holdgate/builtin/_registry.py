@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from holdgate.builtin._background import TASK_OUTPUT, TASK_STOP
-from holdgate.builtin._bash import bash_tool
+from holdgate.builtin._bash import Bash, bash_tool
+from holdgate.builtin._commands import TASK_OUTPUT, TASK_STOP
 from holdgate.builtin._edit import EDIT, WRITE
 from holdgate.builtin._question import ASK_USER_QUESTION
 from holdgate.builtin._read import READ
@@ -21,7 +21,6 @@ from holdgate.core._text import quote, suggest
 from holdgate.core.registries._registry import Registry
 
 ENTRY_POINTS = "holdgate.tools"
-_ALIASES = {"BashOutput": "TaskOutput", "KillShell": "TaskStop"}
 
 _lock = threading.RLock()
 _default: Registry | None = None
@@ -50,12 +49,18 @@ def builtin_registry(
         raise WiringError(f"confine: {quote(str(confine))} is not known; {suggest(str(confine), sorted(CONFINE))}")
     if not isinstance(rehearse, bool):
         raise WiringError(f"rehearse is {rehearse!r}; give True or False")
-    bash = bash_tool(confine, _listed(hidden_env, "hidden_env"), rehearse=rehearse)
+    hidden_env = _listed(hidden_env, "hidden_env")
+    if rehearse:
+        from holdgate.builtin._bash_rehearsing import rehearsing_bash_tool
+
+        bash = rehearsing_bash_tool(confine, hidden_env)
+    else:
+        bash = bash_tool(Bash(confine, hidden_env))
     fetch = webfetch_tool(_listed(private_hosts, "private_hosts"))
     skill = skill_tool(None if skill_folders is None else _listed(skill_folders, "skill_folders"))
     registry = Registry([READ, EDIT, WRITE, bash, TASK_OUTPUT, TASK_STOP, fetch, *TASK_TOOLS, skill, ASK_USER_QUESTION])
-    for alias, name in _ALIASES.items():
-        registry.alias(alias, name)
+    registry.alias("BashOutput", "TaskOutput")
+    registry.alias("KillShell", "TaskStop")
     wanted = None if tools is None else _listed(tools, "tools")
     if wanted is None or not all(name in registry for name in wanted):
         registry = _with_plugins(registry)

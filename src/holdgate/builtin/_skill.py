@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from holdgate.builtin._contracts import contract, text
+from holdgate.builtin._contracts import text, tool
 from holdgate.builtin._read import MOST_BYTES, READ
 from holdgate.changes._encoding import decode, printable
 from holdgate.changes._exact_path import content
@@ -17,7 +17,7 @@ from holdgate.core._errors import ToolError
 from holdgate.core._result import Report
 from holdgate.core._text import quote, shorten, suggest, visible
 from holdgate.core._tiers import Tier
-from holdgate.core.tools._tool import Tool, evolve, subject_of
+from holdgate.core.tools._tool import Tool, subject_of
 from holdgate.runtime._session import session_of
 
 FILE_NAME = "SKILL.md"
@@ -25,13 +25,6 @@ _USUAL_FOLDERS = (".claude/skills", ".agents/skills")
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _FIELD = re.compile(r"^([\w-]+):[ \t]*(.*)$", re.MULTILINE)
 _YES = re.compile(r"""[\s"']*(true|yes|on)\b""", re.IGNORECASE)
-
-_CONTRACT = contract(
-    "Skill",
-    "Load a skill: instructions for one kind of task, to be followed next. Without a name it lists the skills.",
-    Tier.READ_ONLY,
-    {"skill?": text("The skill's name."), "args?": text("Arguments for the skill.")},
-)
 
 
 class _Skill(NamedTuple):
@@ -42,7 +35,15 @@ class _Skill(NamedTuple):
 
 def skill_tool(folders: Sequence[str] | None) -> Tool:
     places = None if folders is None else [os.path.abspath(os.path.expanduser(folder)) for folder in folders]
-    return evolve(Tool(_CONTRACT, partial(_use, places), check=_check), uses_thread=True)
+    return tool(
+        "Skill",
+        "Load a skill: instructions for one kind of task, to be followed next. Without a name it lists the skills.",
+        Tier.READ_ONLY,
+        {"skill?": text("The skill's name."), "args?": text("Arguments for the skill.")},
+        partial(_use, places),
+        check=_check,
+        uses_thread=True,
+    )
 
 
 def _check(call: ToolCall) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
-from holdgate.builtin._contracts import Schema, contract, filled, several, text
+from holdgate.builtin._contracts import Schema, filled, several, text, tool
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
 from holdgate.core._errors import ToolError
@@ -15,7 +15,7 @@ from holdgate.core._json import thaw, to_text
 from holdgate.core._result import Report
 from holdgate.core._text import listing, quote
 from holdgate.core._tiers import Tier
-from holdgate.core.tools._tool import Handler, Tool, evolve
+from holdgate.core.tools._tool import Handler, Tool
 from holdgate.runtime._session import session_of
 
 MOST_TASKS = 1000
@@ -125,7 +125,7 @@ def _get(ctx: Context[Any], call: ToolCall) -> str:
 
 
 def _tool(name: str, description: str, arguments: Mapping[str, Schema], handler: Handler) -> Tool:
-    return evolve(Tool(contract(name, description, Tier.READ_ONLY, arguments), handler), uses_thread=True)
+    return tool(name, description, Tier.READ_ONLY, arguments, handler, uses_thread=True)
 
 
 _SUBJECT, _DESCRIPTION = filled("A short title."), text("What is to be done.")

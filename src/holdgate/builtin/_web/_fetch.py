@@ -3,12 +3,13 @@
 import re
 import socket
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from holdgate._version import __version__
-from holdgate.builtin._contracts import contract, filled, text
+from holdgate.builtin._contracts import filled, text, tool
 from holdgate.builtin._web._page import MOST_ELEMENTS, first_elements, is_html, markdown_of, text_of
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
@@ -17,7 +18,7 @@ from holdgate.core._errors import ToolError, WiringError, describe
 from holdgate.core._result import Report, Status
 from holdgate.core._text import plural, quote, shorten, visible
 from holdgate.core._tiers import Tier
-from holdgate.core.tools._tool import Tool, evolve
+from holdgate.core.tools._tool import Tool
 from holdgate.policy._rules._domains import domain_matches, host_of, plain_host
 from holdgate.runtime._session import behind_gate, session_of
 
@@ -78,16 +79,6 @@ MOST_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _ACCEPT = {"markdown": "text/markdown, text/html;q=0.9, */*;q=0.8", "raw": "*/*"}
 
-_CONTRACT = contract(
-    "WebFetch",
-    f"Fetch a web page or another text by its URL. HTML becomes Markdown. It gives up to {MOST_LINES} lines.",
-    Tier.EXTERNAL_REVERSIBLE,
-    {
-        "url": filled("An http or https URL."),
-        "format?": text("markdown, the default, or raw for the page's source.", enum=list(_ACCEPT)),
-    },
-)
-
 
 class _OutOfReach(ToolError):
     """A place that the gate does not let this call reach."""
@@ -100,8 +91,19 @@ class _Fetched(NamedTuple):
 
 
 def webfetch_tool(private_hosts: Sequence[str]) -> Tool:
-    handler = partial(_fetch, Reachable(private_hosts))
-    return evolve(Tool(_CONTRACT, handler, check=lambda call: _parse(call.arg_str("url")), ask=_ask), kind="fetch")
+    return tool(
+        "WebFetch",
+        f"Fetch a web page or another text by its URL. HTML becomes Markdown. It gives up to {MOST_LINES} lines.",
+        Tier.EXTERNAL_REVERSIBLE,
+        {
+            "url": filled("An http or https URL."),
+            "format?": text("markdown, the default, or raw for the page's source.", enum=list(_ACCEPT)),
+        },
+        partial(_fetch, Reachable(private_hosts)),
+        check=lambda call: _parse(call.arg_str("url")),
+        ask=_ask,
+        kind="fetch",
+    )
 
 
 def _ask(call: ToolCall) -> str:
@@ -193,10 +195,8 @@ async def _get(url: "URL", addresses: list[str], accept: str) -> _Fetched:
 
     *others, last = addresses
     for address in others:
-        try:
+        with suppress(httpx2.ConnectError, httpx2.ConnectTimeout):
             return await _get_from(url, address, accept)
-        except (httpx2.ConnectError, httpx2.ConnectTimeout):
-            continue
     return await _get_from(url, last, accept)
 
 

@@ -1,14 +1,13 @@
-"""The commands that a gate has running, and the tools that read and stop those in the background."""
+"""The commands that a gate has running: how they are cancelled, and the tools that read and stop them."""
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-from holdgate.builtin._cancelling import Cancellation, cancellable
-from holdgate.builtin._contracts import contract, filled, flag, whole
+from holdgate.builtin._contracts import filled, flag, tool, whole
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
 from holdgate.core._errors import ToolError
@@ -16,14 +15,57 @@ from holdgate.core._ids import new_id
 from holdgate.core._result import Report
 from holdgate.core._text import listing, quote
 from holdgate.core._tiers import Tier
-from holdgate.core.tools._tool import Tool, evolve
 from holdgate.policy._files._secret_values import SecretMask, mask_for
 from holdgate.process._bash import Command, Started, add_line
-from holdgate.runtime._session import session_of
+from holdgate.runtime._session import behind_gate, session_of
 
 MOST_RUNNING, MOST_REMEMBERED = 64, 256
 _DEFAULT_WAIT = 30_000
 _KEY = "commands"
+
+T = TypeVar("T")
+C = TypeVar("C", bound=Started)
+
+
+class Cancellation:
+    """Lets the event loop interrupt a handler that blocks in a worker thread."""
+
+    def __init__(self) -> None:
+        self.requested = threading.Event()
+        self._lock = threading.Lock()
+        self._stop: Callable[[], object] = lambda: None
+
+    def launch(self, make: Callable[[], C]) -> C:
+        """Start a command that a cancellation ends, however the two are timed."""
+        with self._lock:
+            if self.requested.is_set():
+                raise ToolError("the call was cancelled")
+            command = make()
+            self._stop = command.close
+        return command
+
+    def cancel(self) -> None:
+        self.requested.set()
+        with self._lock:
+            self._stop()
+
+
+def cancellable(ctx: Context[Any], work: Callable[[Cancellation], T]) -> T | Coroutine[Any, Any, T]:
+    """Do blocking work at the caller's pace. The tool must be marked `is_async`."""
+    return work(Cancellation()) if behind_gate(ctx).pace.inline else in_thread(work)
+
+
+async def in_thread(work: Callable[[Cancellation], T]) -> T:
+    from anyio import CancelScope, CapacityLimiter, to_thread
+
+    cancellation = Cancellation()
+    try:
+        # With a limiter of their own, long commands cannot use up the threads that the ledger needs.
+        return await to_thread.run_sync(work, cancellation, abandon_on_cancel=True, limiter=CapacityLimiter(1))
+    except BaseException:
+        with CancelScope(shield=True):
+            await to_thread.run_sync(cancellation.cancel, limiter=CapacityLimiter(1))
+        raise
 
 
 class Commands:
@@ -86,14 +128,11 @@ def commands_of(ctx: Context[Any]) -> Commands:
     """
     memory = session_of(ctx).setup.memory
 
-    def forget_and_close(commands: Commands) -> None:
-        memory.update(_KEY, lambda _: None)
-        commands.close()
-
     def create(present: Commands | None) -> Commands:
         if present is None:
             present = Commands()
-            memory.on_close(partial(forget_and_close, present))
+            memory.on_close(partial(memory.update, _KEY, lambda _: None))
+            memory.on_close(present.close)
         return present
 
     commands: Commands = memory.update(_KEY, create)
@@ -136,33 +175,25 @@ def _stop(ctx: Context[Any], call: ToolCall) -> Report:
 
 _TASK_ID = filled("The id that Bash gave for the background command.")
 
-TASK_OUTPUT = evolve(
-    Tool(
-        contract(
-            "TaskOutput",
-            "Get what a background Bash command has printed since the last look, and whether it is still running.",
-            Tier.READ_ONLY,
-            {
-                "task_id": _TASK_ID,
-                "block?": flag("Wait for it to end. By default only if a timeout is given."),
-                "timeout?": whole(
-                    f"Milliseconds to wait at most; by default {_DEFAULT_WAIT}.", minimum=0, maximum=600_000
-                ),
-            },
-        ),
-        lambda ctx, call: cancellable(ctx, partial(_output, ctx)),
-    ),
+TASK_OUTPUT = tool(
+    "TaskOutput",
+    "Get what a background Bash command has printed since the last look, and whether it is still running.",
+    Tier.READ_ONLY,
+    {
+        "task_id": _TASK_ID,
+        "block?": flag("Wait for it to end. By default only if a timeout is given."),
+        "timeout?": whole(f"Milliseconds to wait at most; by default {_DEFAULT_WAIT}.", minimum=0, maximum=600_000),
+    },
+    lambda ctx, call: cancellable(ctx, partial(_output, ctx)),
     uses_thread=True,
     is_async=True,
 )
 
-# It can end only what its own thread was allowed to start, so it needs nobody's leave.
-TASK_STOP = evolve(
-    Tool(
-        contract(
-            "TaskStop", "Stop a background Bash command, with all it started.", Tier.READ_ONLY, {"task_id": _TASK_ID}
-        ),
-        _stop,
-    ),
+TASK_STOP = tool(
+    "TaskStop",
+    "Stop a background Bash command, with all it started.",
+    Tier.READ_ONLY,  # It can end only what its own thread was allowed to start, so it needs nobody's leave.
+    {"task_id": _TASK_ID},
+    _stop,
     uses_thread=True,
 )
