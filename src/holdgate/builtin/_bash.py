@@ -53,9 +53,10 @@ class Bash(Preparer):
 def bash_tool(premise: Bash) -> Tool:
     return tool(
         "Bash",
-        "Run a bash command. Each call is a fresh shell without stdin; only the working folder carries over, and nothing "
-        f"keeps running unless run_in_background is set. Output is cut to {MOST_OUTPUT:,} bytes. A command that only "
-        "reads runs at once, and others may wait for a person, so read and change files with Read, Edit and Write.",
+        "Run a bash command. Each call is a fresh shell without stdin; only the working folder carries over, and "
+        f"nothing keeps running unless run_in_background is set. Output is cut to {MOST_OUTPUT:,} bytes. A command "
+        "that only reads runs at once, and others may wait for a person, so read and change files with Read, Edit and "
+        "Write.",
         Tier.EXTERNAL_REVERSIBLE,
         {
             "command": filled("The command."),

@@ -5,6 +5,7 @@ They change nothing but the agent's own notes, so they count as read-only, and a
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from holdgate.builtin._contracts import Schema, filled, several, text, tool
@@ -58,15 +59,12 @@ def _set(tasks: Tasks, id: str, call: ToolCall) -> None:
 
 
 def _block(tasks: Tasks, id: str, blocker: str) -> None:
-    reached, queue = {blocker}, [blocker]
-    while queue:
-        fresh = set(tasks[queue.pop()]["blockedBy"]) - reached
-        reached |= fresh
-        queue += fresh
-    if id in reached:
-        raise ToolError(f"task {id} cannot wait for task {blocker}, since it would then wait for itself")
     if blocker not in tasks[id]["blockedBy"]:
         tasks[id]["blockedBy"].append(blocker)
+    try:
+        TopologicalSorter({key: task["blockedBy"] for key, task in tasks.items()}).prepare()
+    except CycleError:
+        raise ToolError(f"task {id} cannot wait for task {blocker}, since it would then wait for itself") from None
 
 
 def _line(tasks: Tasks, id: str) -> str:
@@ -105,15 +103,11 @@ def _update(ctx: Context[Any], call: ToolCall) -> str:
     return f"Deleted task #{id}" if deleting else f"Updated task {_line(tasks, id)}"
 
 
-def _list(ctx: Context[Any], call: ToolCall) -> str:
-    tasks = _tasks(ctx)
-    return "\n".join(_line(tasks, id) for id in sorted(tasks, key=int)) or "There are no tasks."
-
-
 def _get(ctx: Context[Any], call: ToolCall) -> str:
-    if not call.arg_str("taskId"):
-        return _list(ctx, call)
+    """Show one task in full, or without an id all in a list."""
     tasks = _tasks(ctx)
+    if not call.arg_str("taskId"):
+        return "\n".join(_line(tasks, id) for id in sorted(tasks, key=int)) or "There are no tasks."
     id = _id(tasks, call.arg_str("taskId"))
     details = {
         "activeForm": tasks[id].get("activeForm"),
@@ -143,7 +137,7 @@ TASK_TOOLS = (
         _create,
     ),
     _tool("TaskGet", "Show one task in full.", {"taskId?": text("Its id. Without one, all are listed.")}, _get),
-    _tool("TaskList", "List this conversation's tasks.", {}, _list),
+    _tool("TaskList", "List this conversation's tasks.", {}, _get),
     _tool(
         "TaskUpdate",
         "Change a task's status or details, or delete it.",

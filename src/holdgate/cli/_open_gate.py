@@ -3,14 +3,14 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from holdgate.assemble._for_commands import approvals_from, names_tools
 from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption
-from holdgate.cli._output import complain
+from holdgate.cli._output import complain, prints_diverted
 from holdgate.config._load import Config, load_config
 from holdgate.runtime.review._approvals import Approvals
 
@@ -68,7 +68,7 @@ def opened_gate(config: Config, ledger: str | None = None, *, serving: bool = Fa
     from holdgate.assemble._gate import gate_from
 
     children = nullcontext() if serving else _children_diverted()
-    with children, redirect_stdout(sys.stderr), gate_from(config, ledger) as gate:
+    with children, prints_diverted(), gate_from(config, ledger) as gate:
         yield gate
 
 

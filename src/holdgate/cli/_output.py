@@ -2,9 +2,9 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextlib import contextmanager, redirect_stdout
 from typing import Any, NamedTuple, TextIO
 
 import typer
@@ -13,7 +13,7 @@ from holdgate.core._text import visible
 
 SCHEMA_VERSION = 1
 CHANGE_COLOURS = {"added": "green", "changed": "yellow", "removed": "red"}
-_output: ContextVar[TextIO | None] = ContextVar("holdgate_output", default=None)
+_stdout: TextIO | None = None
 
 
 class Styled(NamedTuple):
@@ -25,17 +25,19 @@ class Styled(NamedTuple):
 
 def say(*parts: str | Styled) -> None:
     """Write one line. Colour is dropped where the output is no terminal."""
-    typer.echo("".join(map(_render, parts)).rstrip(), _output.get())
+    typer.echo("".join(map(_render, parts)).rstrip(), _stdout)
 
 
 @contextmanager
-def output_to(stream: TextIO) -> Iterator[None]:
-    """Have `say` write to a stream, in this thread alone: handlers in other threads still print to stderr."""
-    token = _output.set(stream)
+def prints_diverted() -> Iterator[None]:
+    """Send what is printed, as by a project's handlers, to stderr. `say` alone still reaches stdout."""
+    global _stdout
+    _stdout = sys.stdout
     try:
-        yield
+        with redirect_stdout(sys.stderr):
+            yield
     finally:
-        _output.reset(token)
+        _stdout = None
 
 
 def _render(part: str | Styled) -> str:

@@ -1,8 +1,7 @@
 """`holdgate inbox`, which serves the reviewers' web page."""
 
 import os
-import sys
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack
 from functools import partial
 from typing import Annotated
 
@@ -43,7 +42,7 @@ def inbox(
     # Taken out of the environment, so that no approved command inherits the right to approve the next.
     configured = os.environ.pop(TOKENS_VARIABLE, "")
     tokens = Tokens.parse(token or [configured])
-    settings, ledger, stdout = options.settings, options.ledger, sys.stdout
+    settings, ledger = options.settings, options.ledger
     if not tokens.generated:  # That one is shown only to whoever starts the command, who has the ledger anyway.
         check_listed(settings, [*tokens.names, *([system_user()] if tokens.has_unnamed else [])])
     if untrusted_tools := settings.left_out(*TOOL_KEYS):  # A Gate in their code may have a ledger of its own.
@@ -58,18 +57,17 @@ def inbox(
         )
         hosts, reviewers = [listener.host, *(allow_host or ())], partial(configured_reviewer, settings)
         app = build(gate or approvals, tokens, hosts, reviewers, late if untrusted_tools else None)
-        with redirect_stdout(stdout):
-            # A browser sends the part after # to no server, so it reaches no log.
-            link = f"{listener.url}/#token={tokens.generated}" if tokens.generated else f"{listener.url}/"
-            say("Open ", Styled(link, "cyan", bold=True))
-            say(Styled(f"It shows the proposals in {shown_url(approvals.url)}", dim=True))
-            if gate:
-                say(Styled(f"It runs and undoes the calls of {gate.name}", dim=True))
-                tell_that_rules_stay(settings)
-            elif untrusted_tools:
-                say(Styled(f"It runs and undoes the calls that the tools of {settings.folder} made.", dim=True))
-            else:
-                say(Styled("No tools are configured here, so it decides, and each call's own gate runs it.", dim=True))
+        # A browser sends the part after # to no server, so it reaches no log.
+        link = f"{listener.url}/#token={tokens.generated}" if tokens.generated else f"{listener.url}/"
+        say("Open ", Styled(link, "cyan", bold=True))
+        say(Styled(f"It shows the proposals in {shown_url(approvals.url)}", dim=True))
+        if gate:
+            say(Styled(f"It runs and undoes the calls of {gate.name}", dim=True))
+            tell_that_rules_stay(settings)
+        elif untrusted_tools:
+            say(Styled(f"It runs and undoes the calls that the tools of {settings.folder} made.", dim=True))
+        else:
+            say(Styled("No tools are configured here, so it decides, and each call's own gate runs it.", dim=True))
         if not listener.is_loopback:
             complain("warning: other machines can connect, and the traffic is not encrypted; put an HTTPS proxy first")
         listener.serve(app, grace=None)

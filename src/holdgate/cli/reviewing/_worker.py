@@ -1,7 +1,6 @@
 """`holdgate worker`, which follows its settings as they change."""
 
 import signal
-import sys
 import threading
 import time
 from collections.abc import Iterable
@@ -11,12 +10,11 @@ from typing import Annotated
 import typer
 
 from holdgate.cli._open_gate import GateOptions, opened_gate
-from holdgate.cli._output import complain, output_to
+from holdgate.cli._output import complain
 from holdgate.cli._views import show_result
 from holdgate.config._load import find_config, load_config
 from holdgate.config._locations import shown_url
 from holdgate.core._errors import HoldgateError
-from holdgate.core._result import Result
 from holdgate.core._sync_async import BLOCKING, finish
 from holdgate.policy._policy import rulebook_of
 from holdgate.runtime._gate import Gate, setup_of
@@ -33,18 +31,14 @@ def worker(
     concurrency: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many calls run at once.")] = 1,
 ) -> None:
     """Run approved calls as they come. Any number of workers may share a ledger."""
-    stdout, stop, wake = sys.stdout, threading.Event(), threading.Event()
-
-    def report(result: Result) -> None:
-        with output_to(stdout):
-            show_result(result)
+    stop, wake = threading.Event(), threading.Event()
 
     def work(gate: Gate, until: threading.Event) -> None:
         setup = setup_of(gate)
-        with CallPool(setup, concurrency, report, complain, until, wake) as pool:
+        with CallPool(setup, concurrency, show_result, complain, until, wake) as pool:
             # Alone, a call runs in this thread, where the project's modules opened their connections.
             advance = pool.advance if concurrency > 1 else None
-            runner = Worker(setup, BLOCKING, on_result=report, advance=advance, stop=until, wake=wake)
+            runner = Worker(setup, BLOCKING, on_result=show_result, advance=advance, stop=until, wake=wake)
             if not once:
                 complain(f"running the approved calls of {gate.name}, from {shown_url(gate.approvals.url)}")
                 finish(runner.work(interval, complain))
