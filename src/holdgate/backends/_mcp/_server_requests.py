@@ -5,7 +5,7 @@ it ends the request with its questions, and the client sends the request again w
 the caller as one kind of thing. Everything here runs on the home loop.
 """
 
-import asyncio
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
@@ -20,7 +20,7 @@ T = TypeVar("T", bound=types.Result)
 
 _PATIENCE_BETWEEN_REQUESTS = 10.0
 _WAIT_FOR_ROOTS = 2.0
-_TIME_TO_TAKE_ROOTS = 0.4
+_TIME_TO_TAKE_ROOTS = 0.1
 _PAUSE_BETWEEN_EMPTY_ROUNDS = 0.1
 
 
@@ -35,9 +35,8 @@ class ServerRequests:
         self._roots: Any = None
         """What a stateless client last said, since it cannot be asked between its requests."""
         self._roots_missed = False
-        self._roots_settled = asyncio.Event()
-        self._roots_settled.set()
-        self._settling: asyncio.TimerHandle | None = None
+        self._roots_taken_at = 0.0
+        """When the server will have taken in its latest roots. It is infinite until they have been sent."""
 
     def callbacks(self) -> dict[str, Any]:
         """The arguments that tie the SDK's client to this channel. They serve one life of the connection."""
@@ -99,7 +98,7 @@ class ServerRequests:
     async def _list_roots(self) -> Any:
         if self.callers:
             return await self._answer(ROOTS)
-        self._unsettle_roots()
+        self._roots_taken_at = math.inf
         try:
             with anyio.fail_after(_PATIENCE_BETWEEN_REQUESTS):
                 return self._roots or await self._answer(ROOTS)
@@ -108,13 +107,7 @@ class ServerRequests:
             raise MCPError(types.INVALID_REQUEST, "the client cannot be asked for its roots just now") from None
         finally:
             # A server gives no sign of having taken its roots in, and a call that comes too soon is refused.
-            self._settling = asyncio.get_running_loop().call_later(_TIME_TO_TAKE_ROOTS, self._roots_settled.set)
-
-    def _unsettle_roots(self) -> None:
-        """Have calls wait for the server's new roots. The time that it was given for earlier ones no longer counts."""
-        if self._settling is not None:
-            self._settling.cancel()
-        self._roots_settled.clear()
+            self._roots_taken_at = anyio.current_time() + _TIME_TO_TAKE_ROOTS
 
     async def _bring_up_to_date(self, client: Client, caller: Caller) -> None:
         """Tell the server of the client's present roots and log level.
@@ -127,12 +120,12 @@ class ServerRequests:
                 roots = caller.roots or (await caller.ask({"roots": ROOTS})).get("roots")
                 # After an approved call's roots, the next request brings the client's present ones.
                 self._roots, self._roots_missed = None if caller.peer.handshake else roots, caller.roots is not None
-                self._unsettle_roots()
+                self._roots_taken_at = math.inf
                 await self.roots_changed(client)
-        if not self._roots_settled.is_set():
-            with anyio.move_on_after(_WAIT_FOR_ROOTS):
-                await self._roots_settled.wait()
-            self._roots_settled.set()
+        give_up = anyio.current_time() + _WAIT_FOR_ROOTS
+        while anyio.current_time() < min(self._roots_taken_at, give_up):
+            await anyio.sleep(0.01)
+        self._roots_taken_at = 0.0
         if caller.log_level not in (None, self._log_level) and client.server_capabilities.logging:
             self._log_level = caller.log_level
             request = types.SetLevelRequest.model_validate({"params": {"level": caller.log_level}})
