@@ -10,8 +10,8 @@ import anyio
 import pytest
 from mcp import types
 
-from holdgate.backends._mcp._child import child_server
 from holdgate.backends._mcp._line_pipe import Envelope, LinePipe, envelope_of
+from holdgate.backends._mcp._stdio import Stdio
 
 pytestmark = pytest.mark.anyio
 
@@ -55,7 +55,7 @@ def test_only_the_messages_own_id_is_taken_from_its_ends(message, expected):
 
 async def test_a_stray_line_is_ignored_and_an_unreadable_answer_fails_its_request(caplog):
     script = r"""print("Starting"); print(r'{"jsonrpc":"2.0","id":4,"result":{"text":"\x"}}')"""
-    async with child_server([sys.executable, "-c", script], {}, ".", 1000) as (read, _):
+    async with Stdio([sys.executable, "-c", script], ".", {}, ()).open() as (read, _):
         messages = [each.message async for each in read]
 
     assert [(message.id, message.error.code) for message in messages] == [(4, types.PARSE_ERROR)]
@@ -63,7 +63,7 @@ async def test_a_stray_line_is_ignored_and_an_unreadable_answer_fails_its_reques
 
 
 async def test_a_server_that_ignores_sigterm_is_killed_even_after_a_cancellation(monkeypatch):
-    monkeypatch.setattr("holdgate.backends._mcp._child._EXIT_SECONDS", 0.3)
+    monkeypatch.setattr("holdgate.backends._mcp._stdio._EXIT_SECONDS", 0.3)
     script = """
 import json, os, signal, time
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -71,7 +71,7 @@ print(json.dumps({"jsonrpc": "2.0", "id": os.getpid(), "result": {}}), flush=Tru
 time.sleep(20)
 """
     with anyio.CancelScope() as scope:
-        async with child_server([sys.executable, "-c", script], {}, ".", 1000) as (read, _):
+        async with Stdio([sys.executable, "-c", script], ".", {}, ()).open() as (read, _):
             pid = (await read.receive()).message.id
             scope.cancel()
             await anyio.sleep_forever()

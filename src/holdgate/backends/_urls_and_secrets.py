@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
 from holdgate.core._errors import ToolError, WiringError
 from holdgate.core._json import to_text
+from holdgate.core._result import Report
 from holdgate.core._text import quote
+from holdgate.core.contracts._secrets import scrubbed
 
 LARGEST_MESSAGE = 64 * 1024 * 1024
 """The most bytes in a line, or in an event of a stream, that an MCP server sends."""
@@ -68,3 +70,8 @@ def spellings(value: str, *, maybe_public: bool = False) -> list[str]:
     # It may repeat only the token of "Bearer token", or only the password of "user:password".
     tails = [tail for tail in (value.rpartition(" ")[2], value.partition(":")[2]) if len(tail) >= 8]
     return [value, to_text(value)[1:-1], *tails]
+
+
+def masked(report: Report, secrets: Sequence[str]) -> Report:
+    output, error, audit = scrubbed([report.output, report.error, dict(report.audit)], secrets)
+    return report._replace(output=output, error=error, audit=audit)

@@ -5,8 +5,8 @@ Everything here runs on the home loop.
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar
 
@@ -14,10 +14,12 @@ import anyio
 from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, types
 from mcp.shared.subscriptions import ServerEvent, ToolsListChanged, event_from_wire
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
 
 from holdgate._version import __version__
 from holdgate.backends._mcp._callers import NOBODY, Caller, Peer
 from holdgate.backends._mcp._http import Http
+from holdgate.backends._mcp._malformed_answers import fault_in
 from holdgate.backends._mcp._message_tap import tapped
 from holdgate.backends._mcp._server_requests import ServerRequests
 from holdgate.backends._mcp._stdio import Stdio
@@ -27,6 +29,7 @@ T = TypeVar("T")
 
 START_TIMEOUT = 60.0
 _MOST_PAGES = 1000
+_MOST_OPEN = 32
 _log = logging.getLogger("holdgate.backends")
 
 
@@ -39,12 +42,12 @@ class Connection:
     def __init__(
         self,
         transport: Stdio | Http,
-        explain: Callable[[BaseException], str],
+        label: Callable[[], str],
         on_tools: Callable[["Connection", Client], None],
         peer: Peer | None = None,
     ) -> None:
         self._transport = transport
-        self._explain = explain
+        self._label = label
         self._on_tools = on_tools
         self.back = ServerRequests(peer)
         self.offers = peer.offers if peer else {}
@@ -64,15 +67,16 @@ class Connection:
         self._watched: set[str] = set()
 
     @property
-    def is_open(self) -> bool:
-        return self._link is not None and self._link.client is not None
+    def client(self) -> Client | None:
+        """The SDK's client, while the connection is open."""
+        return self._link.client if self._link else None
 
     async def ready(self, *, relist: bool = False) -> Client:
         """A live client whose present tools have been published. Raises `ContractError`."""
         if relist:
             self._changes += 1
-        if (link := self._link) is not None and link.client is not None and self._listed == self._changes:
-            return link.client
+        if self.client is not None and self._listed == self._changes:
+            return self.client
         async with self._turn:
             try:
                 with anyio.fail_after(START_TIMEOUT):
@@ -82,7 +86,8 @@ class Connection:
                         self._drop()
                         return await self._make_ready()
             except Exception as error:
-                raise ContractError(self._explain(root_of(error))) from error
+                why = trouble_with(self._transport, _root_of(error))
+                raise ContractError(f"the MCP server {self._label()} cannot be used: {why}") from error
 
     async def ask(self, request: Callable[[Client], Awaitable[T]], caller: Caller = NOBODY) -> T:
         """Make a request. It is repeated only if the server turned it away unread, having forgotten the session."""
@@ -97,7 +102,7 @@ class Connection:
             try:
                 return await send(client)
             except SessionNotFoundError:
-                if self._link is not None and self._link.client is client:
+                if self.client is client:
                     self._drop()
                 return await send(await self.ready())
         except MCPError as error:
@@ -109,8 +114,8 @@ class Connection:
             self.open_requests -= 1
 
     async def roots_changed(self) -> None:
-        if self._link is not None and self._link.client is not None:
-            await self.back.roots_changed(self._link.client)
+        if self.client is not None and not self.stateless:
+            await self.client.session.send_notification(types.RootsListChangedNotification())
 
     async def watch(self, uri: str) -> None:
         """Have updates of a resource reach the listeners, also after a restart."""
@@ -125,9 +130,9 @@ class Connection:
             await asyncio.wait(self._tasks)
 
     async def _make_ready(self) -> Client:
-        if not self.is_open:
+        if self.client is None:
             await self._connect_somehow()
-        if self._link is None or (client := self._link.client) is None:
+        if (client := self.client) is None:
             raise ConnectionClosedError(types.CONNECTION_CLOSED, "Connection closed")
         if (changes := self._changes) != self._listed:
             self.left_out.clear()
@@ -142,7 +147,7 @@ class Connection:
         try:
             return await self._connect("legacy" if mirrors else "auto")
         except Exception as error:
-            failure, cause = error, root_of(error)
+            failure, cause = error, _root_of(error)
         closed = isinstance(cause, ConnectionClosedError)
         if not isinstance(cause, MCPError) or (closed and (mirrors or cause.__cause__)):
             raise failure
@@ -151,11 +156,12 @@ class Connection:
         if mirrors:
             with suppress(Exception):
                 return await self._connect("auto")
-        if isinstance(self._transport, Http) and self._transport.fall_back():
+        if isinstance(self._transport, Http) and self._transport.may_need_sse:
+            self._transport.over_sse = True
             try:
                 return await self._connect("legacy")
             except Exception:
-                self._transport.reset()
+                self._transport.over_sse = False
         raise failure
 
     async def _connect(self, mode: str) -> None:
@@ -174,18 +180,13 @@ class Connection:
 
     async def _keep(self, link: "_Link", mode: str) -> None:
         """Hold a connection open. The SDK's scopes must be entered and left by one task, so it has its own."""
-
-        @asynccontextmanager
-        async def transport() -> AsyncIterator[Any]:
-            async with self._transport.open() as streams:
-                yield tapped(streams, self.back.peer, self.left_out.__setitem__, link.lose)
-
+        transport = tapped(self._transport.open(), self.back.peer or NOBODY.peer, self.left_out, link.lose)
         identity = types.Implementation(name="holdgate", version=__version__)
         options: dict[str, Any] = {"cache": None, "validate_tool_results": False, "message_handler": self._on_message}
         options |= self.back.callbacks()
         try:
             with link.scope:
-                async with Client(transport(), mode=mode, client_info=identity, **options) as client:
+                async with Client(transport, mode=mode, client_info=identity, **options) as client:
                     self.capabilities, self.instructions = client.server_capabilities, client.instructions
                     self.stateless = client.protocol_version in MODERN_PROTOCOL_VERSIONS
                     async with anyio.create_task_group() as link.tasks:
@@ -204,7 +205,7 @@ class Connection:
         offers = self.capabilities
         kinds = {"tools": offers.tools, "prompts": offers.prompts, "resources": offers.resources}
         wanted = {f"{kind}_list_changed": True for kind, offer in kinds.items() if offer and offer.list_changed}
-        if wanted and client.protocol_version in MODERN_PROTOCOL_VERSIONS:
+        if wanted and self.stateless:
             await self._listen(link, client, wanted)
         for uri in list(self._watched):
             await self._subscribe(link, uri)
@@ -212,7 +213,7 @@ class Connection:
     async def _subscribe(self, link: "_Link", uri: str) -> None:
         if (client := link.client) is None:
             return
-        if client.protocol_version in MODERN_PROTOCOL_VERSIONS:
+        if self.stateless:
             await self._listen(link, client, {"resource_subscriptions": [uri]})
         else:
             with suppress(MCPError):
@@ -263,12 +264,12 @@ class Connection:
 
     def _tools_changed(self) -> None:
         async def relist() -> None:
-            if self.is_open:
+            if self.client is not None:
                 with suppress(ContractError):  # The next call meets the same trouble, and reports it.
                     await self.ready()
 
         self._changes += 1
-        if self._link is not None and self._link.client is not None and not self._link.ended.is_set():
+        if self._link is not None and self.client is not None and not self._link.ended.is_set():
             Context().run(self._link.tasks.start_soon, relist)
 
     def _drop(self) -> None:
@@ -295,39 +296,6 @@ class _Link:
         self.lose()
         if not self.opened.is_set():
             self.scope.cancel()
-
-
-async def every(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
-    """The items of all pages. The list ends where its cursor, or the page behind it, comes round again."""
-    items: list[Any] = []
-    cursors: set[str | None] = {None}
-    cursor = last = None
-    for _ in range(_MOST_PAGES):
-        try:
-            page = await fetch(cursor=cursor)
-        except MCPError as error:
-            # An empty string is a cursor like any other, but some servers send it to say that there is no more.
-            if cursor == "" and type(error) is MCPError:
-                return items
-            raise
-        if (found := getattr(page, field)) and (found == last or found == items[: len(found)]):
-            return items
-        items += found
-        cursor, last = page.next_cursor, found
-        if cursor in cursors:
-            return items
-        cursors.add(cursor)
-    raise ContractError(f"its list of {field} has not ended after {_MOST_PAGES:,} pages")
-
-
-def root_of(error: BaseException) -> BaseException:
-    """The first real error inside the groups that nested task groups wrap round it."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
-
-
-_MOST_OPEN = 32
 
 
 class Pool:
@@ -364,7 +332,7 @@ class Pool:
             return connection
         connection = self._own[peer] = self._connect(peer)
         connection.listeners = self.shared.listeners
-        opened = [other for other in self._own.values() if other.is_open and other is not self.shared]
+        opened = [other for other in self._own.values() if other.client is not None and other is not self.shared]
         for other in opened[:-_MOST_OPEN]:
             if not other.open_requests:
                 await other.close()  # It opens again on need.
@@ -386,3 +354,43 @@ class Pool:
     async def close(self) -> None:
         for connection in [*self._own.values(), self.shared]:
             await connection.close()
+
+
+async def every(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
+    """The items of all pages. The list ends where its cursor, or the page behind it, comes round again."""
+    items: list[Any] = []
+    cursors: set[str | None] = {None}
+    cursor = last = None
+    for _ in range(_MOST_PAGES):
+        try:
+            page = await fetch(cursor=cursor)
+        except MCPError as error:
+            # An empty string is a cursor like any other, but some servers send it to say that there is no more.
+            if cursor == "" and type(error) is MCPError:
+                return items
+            raise
+        if (found := getattr(page, field)) and (found == last or found == items[: len(found)]):
+            return items
+        items += found
+        cursor, last = page.next_cursor, found
+        if cursor in cursors:
+            return items
+        cursors.add(cursor)
+    raise ContractError(f"its list of {field} has not ended after {_MOST_PAGES:,} pages")
+
+
+def trouble_with(transport: Stdio | Http, error: BaseException) -> str:
+    """Why a server cannot be used, and the cure."""
+    if isinstance(error, ValidationError):
+        return f"its answer does not follow MCP: {fault_in(error)}"
+    if isinstance(error, TimeoutError):
+        return f"it does not answer; {transport.cure}"
+    closed = f"it closed the connection; {transport.cure}"
+    return transport.trouble(error) or (closed if isinstance(error, ConnectionClosedError) else describe(error))
+
+
+def _root_of(error: BaseException) -> BaseException:
+    """The first real error inside the groups that nested task groups wrap round it."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

@@ -3,7 +3,6 @@
 The SDK refuses a whole answer over one odd part, and here only that part is lost.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from mcp_types.methods import validate_server_result
@@ -14,8 +13,6 @@ from holdgate.core._json import to_text
 from holdgate.core._text import dotted, shorten
 
 Data = dict[str, Any]
-LeaveOut = Callable[[str, str], object]
-"""Is told the name of a tool that cannot be mended, and why."""
 
 _LISTS = {
     "tools/list": ("tools", ("name", "inputSchema")),
@@ -27,7 +24,8 @@ _LISTS = {
 _USUAL: Data = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
 
-def tidied(method: str, result: Data, leave_out: LeaveOut, *, stateless: bool) -> Data:
+def tidied(method: str, result: Data, left_out: dict[str, str], *, stateless: bool) -> Data:
+    """A result, mended. Each tool that cannot be mended is added to `left_out`, with the reason."""
     result = {**_USUAL, **_without_nulls(result)}
     if method == "initialize":
         return _greeting(result)
@@ -39,7 +37,7 @@ def tidied(method: str, result: Data, leave_out: LeaveOut, *, stateless: bool) -
     elif method in _LISTS:
         field, _ = _LISTS[method]
         if isinstance(items := result.get(field, []), list):
-            result[field] = [mended for item in items if (mended := _item(method, item, leave_out))]
+            result[field] = [mended for item in items if (mended := _item(method, item, left_out))]
         if method == "tools/list" and not stateless and isinstance(items, list):
             result[field] = list(map(_without_other_output, result[field]))
         if isinstance(result.get("nextCursor"), int):
@@ -74,7 +72,7 @@ def _block(block: Any) -> Any:
     return {"type": "text", "text": block if isinstance(block, str) else to_text(block)}
 
 
-def _item(method: str, listed: Any, leave_out: LeaveOut) -> Data | None:
+def _item(method: str, listed: Any, left_out: dict[str, str]) -> Data | None:
     """An item of a list, less each field that makes no sense."""
     field, needed = _LISTS[method]
     item = _without_nulls(_object(listed))
@@ -85,7 +83,7 @@ def _item(method: str, listed: Any, leave_out: LeaveOut) -> Data | None:
     core = {key: item[key] for key in needed if key in item}
     if (fault := _fault(method, {field: [core]})) is not None:
         if method == "tools/list":
-            leave_out(str(item.get("name", "a tool with no name")), f"its listing does not follow MCP: {fault}")
+            left_out[str(item.get("name", "a tool with no name"))] = f"its listing does not follow MCP: {fault}"
         return None
     return {key: value for key, value in item.items() if _fault(method, {field: [{**core, key: value}]}) is None}
 

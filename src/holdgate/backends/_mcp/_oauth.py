@@ -3,16 +3,15 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from mcp.client import oauth
 
 from holdgate.backends._urls_and_secrets import checked_variables, secret_in
 from holdgate.config._keys import OAUTH
 from holdgate.config._locations import state_folder
 from holdgate.config._shape import Document
 from holdgate.core._errors import ContractError
-
-if TYPE_CHECKING:
-    from mcp.client.oauth import ServerSettings, UserAuth
 
 _USER = "local"
 
@@ -33,24 +32,22 @@ class OAuthSignIn:
     def has_store(self) -> bool:
         return os.path.isdir(self._folder)
 
-    def auth(self) -> "UserAuth":
+    def auth(self) -> oauth.UserAuth:
         """Adds the stored token to requests, and refreshes it. Processes that share the store refresh it once."""
         return self._auth(self._settings)
 
     async def log_in(self) -> None:
         """Have the user sign in, in their browser. Raises `ContractError`."""
-        from mcp.client.oauth import OAuthError, PreRegistrationRequiredError, authorize_in_browser
-
         try:
             if "client_id" in self._options:
                 self._issuer = (await self._auth(None).discover()).authorization_server.issuer
-            await authorize_in_browser(self.auth())
-        except PreRegistrationRequiredError as error:
+            await oauth.authorize_in_browser(self.auth())
+        except oauth.PreRegistrationRequiredError as error:
             raise ContractError(
                 f"{error.issuer} does not register clients by itself; register one there, and put "
                 f'oauth = {{client_id = "ID", callback_port = PORT}} in [mcp.{self.name or "NAME"}]'
             ) from None
-        except OAuthError as error:
+        except oauth.OAuthError as error:
             raise ContractError(f"the sign-in failed: {error}; check that the server uses OAuth") from None
 
     async def log_out(self) -> bool:
@@ -60,17 +57,13 @@ class OAuthSignIn:
         await self.auth().delete_tokens()
         return True
 
-    def _auth(self, settings: Any) -> "UserAuth":
-        from mcp.client.oauth import FileOAuthStore, OAuthApp
+    def _auth(self, settings: Any) -> oauth.UserAuth:
+        store = oauth.FileOAuthStore(self._folder, encryption_key=None)
+        return oauth.OAuthApp("holdgate", store=store, server_settings=settings).auth(self._url, user_id=_USER)
 
-        store = FileOAuthStore(self._folder, encryption_key=None)
-        return OAuthApp("holdgate", store=store, server_settings=settings).auth(self._url, user_id=_USER)
-
-    async def _settings(self, context: object) -> "ServerSettings":
-        from mcp.client.oauth import RegisteredClient, ServerSettings
-
+    async def _settings(self, context: object) -> oauth.ServerSettings:
         options = self._options
-        settings = ServerSettings(scopes=options.get("scopes"))
+        settings = oauth.ServerSettings(scopes=options.get("scopes"))
         if port := options.get("callback_port"):
             settings = replace(
                 settings, redirect_uri=f"http://localhost:{port}/callback", allow_fixed_redirect_uri=True
@@ -82,5 +75,5 @@ class OAuthSignIn:
         if "client_id" not in options or self._issuer is None:
             return settings
         secret = secret_in(options.get("client_secret_env")) or None
-        client = RegisteredClient(issuer=self._issuer, client_id=options["client_id"], client_secret=secret)
+        client = oauth.RegisteredClient(issuer=self._issuer, client_id=options["client_id"], client_secret=secret)
         return replace(settings, client=client)

@@ -4,26 +4,22 @@ import atexit
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from holdgate._lazy import require
-from holdgate.backends._mcp._callers import CALLER, EVERY_OFFER, Caller, Peer
+from holdgate.backends._mcp._callers import CALLER, EVERY_OFFER, Peer
 from holdgate.backends._mcp._event_loop import at_home, run_at_home
-from holdgate.backends._mcp._http import DELIVERY, Delivery, Http
-from holdgate.backends._mcp._oauth import OAuthSignIn
-from holdgate.backends._mcp._stdio import ServerCommand, Stdio
-from holdgate.backends._source import Tiers, ToolSource, in_words, published_by, slug
-from holdgate.backends._urls_and_secrets import is_url
+from holdgate.backends._source import Tiers, ToolSource, in_words, slug
+from holdgate.backends._urls_and_secrets import is_url, masked
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
-from holdgate.core._errors import ContractError, WiringError
+from holdgate.core._errors import WiringError
 from holdgate.core._json import plain, thaw, to_text
-from holdgate.core._result import Report, Status
-from holdgate.core._text import quote
+from holdgate.core._result import Report
 from holdgate.core._tiers import Tier
 from holdgate.core.contracts._capability import Capability, with_contract
 from holdgate.core.contracts._schema import Schema
-from holdgate.core.contracts._secrets import scrubbed
 from holdgate.core.tools._tool import Tool, evolve
 from holdgate.runtime._inputs import seconds
 
@@ -31,6 +27,7 @@ if TYPE_CHECKING:
     from mcp import Client, types
 
     from holdgate.backends._mcp._connection import Connection, Pool
+    from holdgate.backends._mcp._oauth import OAuthSignIn
 
 
 class MCP(ToolSource):
@@ -57,7 +54,7 @@ class MCP(ToolSource):
 
     def __init__(
         self,
-        command_or_url: ServerCommand,
+        command_or_url: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
         *,
         trust: bool = False,
         tiers: Mapping[str, Tier | str] | None = None,
@@ -73,6 +70,9 @@ class MCP(ToolSource):
         trust_errors: bool = False,
     ) -> None:
         require("mcp", "mcp")
+        from holdgate.backends._mcp._http import Http
+        from holdgate.backends._mcp._stdio import Stdio
+
         super().__init__(self._refresh)
         for option, value in (("trust", trust), ("trust_errors", trust_errors)):
             if not isinstance(value, bool):
@@ -81,8 +81,7 @@ class MCP(ToolSource):
         if isinstance(command_or_url, str) and is_url(command_or_url):
             if cwd or env or pass_env:
                 raise WiringError("cwd, env and pass_env are for a command; a URL takes token_env and headers_env")
-            sign_in = OAuthSignIn(command_or_url, name, oauth)
-            self._transport = Http(command_or_url, token_env, headers_env, headers, sign_in)
+            self._transport = Http(command_or_url, name, token_env, headers_env, headers, oauth)
         elif token_env or headers_env or headers or oauth:
             raise WiringError(
                 "token_env, headers_env, headers and oauth are for a URL; a command takes env and pass_env"
@@ -106,9 +105,8 @@ class MCP(ToolSource):
             run_at_home(pool.close())
 
     def __repr__(self) -> str:
-        return f"<MCP {self._label}>"
+        return f"<MCP {self._label()}>"
 
-    @property
     def _label(self) -> str:
         return self.name or self._transport.place
 
@@ -117,21 +115,16 @@ class MCP(ToolSource):
         if (pool := self._pools.get(os.getpid())) is None:
             from holdgate.backends._mcp._connection import Connection, Pool
 
-            fresh = Pool(lambda peer: Connection(self._transport, self._explain, self._on_tools, peer), self._first)
+            fresh = Pool(partial(Connection, self._transport, self._label, self._on_tools), self._first)
             pool = self._pools.setdefault(os.getpid(), fresh)
         return pool
 
     def _refresh(self) -> None:
-        first = published_by(self).accepted is None
+        first = self._published.accepted is None
         run_at_home(self._pool.shared.ready(relist=True))
         # No error, since a server may add the tool later.
-        for complaint in self._tiers.unused([*published_by(self).tools, *self.skipped]) if first else ():
+        for complaint in self._tiers.unused([*self._published.tools, *self.skipped]) if first else ():
             warnings.warn(f"{self.name}: {complaint}", stacklevel=3)
-
-    def _explain(self, error: BaseException) -> str:
-        from holdgate.backends._mcp._reports import trouble_with
-
-        return f"the MCP server {self._label} cannot be used: {trouble_with(self._transport, error)}"
 
     def _on_tools(self, connection: "Connection", client: "Client") -> None:
         """Publish the tools that a connection has listed.
@@ -149,7 +142,7 @@ class MCP(ToolSource):
         extra = {item.name: item for tools in self._extra.values() for item in tools if item.name not in usual}
         tools = self._bind_all([*shared.tools, *extra.values()], shared.left_out)
         first = [tool.name for tool in tools if is_first and tool.name in extra]
-        published_by(self).publish(tools, first=first)
+        self._published.publish(tools, first=first)
 
     def _bind_all(self, offered: list["types.Tool"], left_out: Mapping[str, str]) -> list[Tool]:
         tools: dict[str, Tool] = {}
@@ -160,7 +153,7 @@ class MCP(ToolSource):
                 skipped[item.name] = "the server lists another tool of this name before it"
                 continue
             try:
-                same = published_by(self).tools.get(item.name) if self._listed.get(item.name) == listing else None
+                same = self._published.tools.get(item.name) if self._listed.get(item.name) == listing else None
                 tools[item.name.casefold()], listed[item.name] = same or self._bind(item), listing
             except WiringError as error:
                 skipped[item.name] = str(error).removeprefix(f"{item.name}: ")
@@ -168,66 +161,40 @@ class MCP(ToolSource):
         return list(tools.values())
 
     def _tier(self, item: "types.Tool") -> Tier:
-        hints = item.annotations if self._trust else None
-        if hints is not None and hints.read_only_hint:
-            vouched = Tier.READ_ONLY
-        elif hints is not None and hints.destructive_hint is False:
-            vouched = Tier.EXTERNAL_REVERSIBLE
-        else:
-            vouched = Tier.IRREVERSIBLE
-        return self._tiers.of(item.name) or vouched
+        if given := self._tiers.of(item.name):
+            return given
+        if not self._trust or (hints := item.annotations) is None:
+            return Tier.IRREVERSIBLE
+        if hints.read_only_hint:
+            return Tier.READ_ONLY
+        return Tier.EXTERNAL_REVERSIBLE if hints.destructive_hint is False else Tier.IRREVERSIBLE
 
     def _bind(self, item: "types.Tool") -> Tool:
+        from holdgate.backends._mcp._calls import ServerCall
+
         description = item.description if (item.description or "").strip() else None
         description = description or f"{in_words(item.name)} (the tool {item.name} of the MCP server {self.name})."
         try:
             capability = with_contract(item.name, description, self._tier(item), backend_contract(item.input_schema))
         except ValueError as error:
             raise WiringError(f"the schema is not valid: {error}") from None
+        # FastMCP marks its tools, and words a crash in a way of its own.
+        trusted = self._trust_errors or "fastmcp" in (item.meta or {})
+        changes = capability.tier is not Tier.READ_ONLY
 
         async def handler(ctx: Context[Any], call: ToolCall) -> Report:
-            report = await at_home(self._call(capability, thaw(call.args), CALLER.get()))
-            output, error, audit = scrubbed([report.output, report.error, dict(report.audit)], self._transport.secrets)
-            return report._replace(output=output, error=error, audit=audit)
+            made = ServerCall(self.name, item.name, thaw(call.args), self._transport, self._timeout, changes, trusted)
+            report = await at_home(made.send(self._pool, CALLER.get(), partial(self._drift, capability)))
+            return masked(report, self._transport.secrets)
 
         return evolve(Tool(capability, handler), rule_name=f"mcp__{self.name}__{item.name}")
-
-    async def _call(self, capability: Capability, args: dict[str, Any], caller: Caller) -> Report:
-        from holdgate.backends._mcp._reports import Reporter
-        from holdgate.backends._mcp._server_requests import in_rounds
-
-        # FastMCP marks its tools, and words a crash in a way of its own.
-        trusted = self._trust_errors or "fastmcp" in self._listed.get(capability.name, {}).get("_meta", {})
-        reporter = Reporter(self.name, self._transport, self._timeout, capability.tier is not Tier.READ_ONLY, trusted)
-        progress: Any = caller.progress
-
-        async def send(client: "Client") -> Report:
-            def send_round(**answers: Any) -> Any:
-                DELIVERY.set(Delivery())
-                return client.session.call_tool(capability.name, args, self._timeout, progress, **answers)
-
-            if what := self._drift(capability, connection):
-                why = f"not sent: the MCP server {self.name} {what} {quote(capability.name)}; list its tools again"
-                return Report(error=why, status=Status.STALE)
-            return reporter.of_result(await in_rounds(send_round, self._timeout), modern=connection.stateless)
-
-        token = DELIVERY.set(None)
-        try:
-            connection = await self._pool.connection_for(caller.peer)
-            return await connection.ask(send, caller)
-        except ContractError as error:
-            return Report(error=f"not sent: {error}")
-        except Exception as error:
-            return reporter.of_error(error, DELIVERY.get() or Delivery())
-        finally:
-            DELIVERY.reset(token)
 
     def _drift(self, capability: Capability, connection: "Connection") -> str:
         """Say how a tool differs from the contract by which its call was judged, if it does.
 
         A call was judged by one contract, and a restart or a list change may just have brought another.
         """
-        present = published_by(self).tools.get(capability.name)
+        present = self._published.tools.get(capability.name)
         theirs = next((item for item in connection.tools if item.name == capability.name), None)
         if present is None or theirs is None:
             return "no longer offers"
@@ -262,8 +229,8 @@ def secrets_of(source: MCP) -> Sequence[str]:
     return source._transport.secrets
 
 
-def sign_in_of(source: MCP) -> OAuthSignIn | None:
-    return source._transport.sign_in if isinstance(source._transport, Http) else None
+def sign_in_of(source: MCP) -> "OAuthSignIn | None":
+    return source._transport.sign_in
 
 
 def listed_by(source: MCP) -> Mapping[str, dict[str, Any]]:

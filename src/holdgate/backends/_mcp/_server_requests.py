@@ -71,10 +71,6 @@ class ServerRequests:
         if (addressee := self._addressee()) is not None:
             await addressee.notify(as_message(notification))
 
-    async def roots_changed(self, client: Client) -> None:
-        if client.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-            await client.session.send_notification(types.RootsListChangedNotification())
-
     def _addressee(self) -> Caller | Peer | None:
         """Find the caller that a server's message is for.
 
@@ -121,7 +117,7 @@ class ServerRequests:
                 # After an approved call's roots, the next request brings the client's present ones.
                 self._roots, self._roots_missed = None if caller.peer.handshake else roots, caller.roots is not None
                 self._roots_taken_at = math.inf
-                await self.roots_changed(client)
+                await client.session.send_notification(types.RootsListChangedNotification())
         give_up = anyio.current_time() + _WAIT_FOR_ROOTS
         while anyio.current_time() < min(self._roots_taken_at, give_up):
             await anyio.sleep(0.01)

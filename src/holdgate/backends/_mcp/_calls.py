@@ -1,25 +1,28 @@
-"""What came of a call to an MCP server, as a handler's report."""
+"""Calling a tool of an MCP server, and what came of it as a handler's report."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from mcp import ConnectionClosedError, MCPError, RequestTimeoutError, types
-from pydantic import ValidationError
+from mcp import Client, ConnectionClosedError, MCPError, RequestTimeoutError, types
 
 from holdgate.backends._failures import in_doubt, is_refusal, is_tools_refusal
-from holdgate.backends._mcp._callers import Unanswered
-from holdgate.backends._mcp._http import Delivery, Http
-from holdgate.backends._mcp._malformed_answers import fault_in
+from holdgate.backends._mcp._callers import Caller, Unanswered
+from holdgate.backends._mcp._connection import Connection, Pool, trouble_with
+from holdgate.backends._mcp._http import DELIVERY, Delivery, Http
 from holdgate.backends._mcp._results import ERROR_FACT, SERVER_FACT, passed_on, words_of
+from holdgate.backends._mcp._server_requests import in_rounds
 from holdgate.backends._mcp._stdio import Stdio
-from holdgate.core._errors import describe
+from holdgate.core._errors import ContractError
 from holdgate.core._result import Report, Status
-from holdgate.core._text import shorten
+from holdgate.core._text import quote, shorten
 
 _FOR_THE_CLIENT = (types.MISSING_REQUIRED_CLIENT_CAPABILITY, types.URL_ELICITATION_REQUIRED)
 
 
-class Reporter(NamedTuple):
-    name: str
+class ServerCall(NamedTuple):
+    server: str
+    tool: str
+    args: dict[str, Any]
     transport: Stdio | Http
     timeout: float
     changes: bool
@@ -27,21 +30,46 @@ class Reporter(NamedTuple):
     trust_errors: bool
     """Whether an error that the tool reports means that it did nothing."""
 
-    def of_result(self, result: types.CallToolResult, *, modern: bool) -> Report:
+    async def send(self, pool: Pool, caller: Caller, drift: Callable[[Connection], str]) -> Report:
+        """Make the call, unless `drift` says how the tool is no longer the one that was judged."""
+        progress: Any = caller.progress
+
+        async def request(client: Client) -> Report:
+            def send_round(**answers: Any) -> Any:
+                DELIVERY.set(Delivery())
+                return client.session.call_tool(self.tool, self.args, self.timeout, progress, **answers)
+
+            if what := drift(connection):
+                why = f"not sent: the MCP server {self.server} {what} {quote(self.tool)}; list its tools again"
+                return Report(error=why, status=Status.STALE)
+            return self._of_result(await in_rounds(send_round, self.timeout), modern=connection.stateless)
+
+        token = DELIVERY.set(None)
+        try:
+            connection = await pool.connection_for(caller.peer)
+            return await connection.ask(request, caller)
+        except ContractError as error:
+            return Report(error=f"not sent: {error}")
+        except Exception as error:
+            return self._of_error(error, DELIVERY.get() or Delivery())
+        finally:
+            DELIVERY.reset(token)
+
+    def _of_result(self, result: types.CallToolResult, *, modern: bool) -> Report:
         output = passed_on(result)
         output.pop("isError", None)
         error = None
         if result.is_error:
             error = words_of({"content": output["content"]}) or words_of(output) or "the tool reported an error"
-        report = Report(output, error, audit={SERVER_FACT: self.name})
+        report = Report(output, error, audit={SERVER_FACT: self.server})
         if not (error and self.changes):
             return report
         if told := output.get("_meta", {}).get("holdgate/status"):  # The server is a gateway, which knows.
             return in_doubt(report) if told == Status.IN_DOUBT else report
         return report if is_tools_refusal(error, trusted=self.trust_errors, modern=modern) else in_doubt(report)
 
-    def of_error(self, error: Exception, delivery: Delivery) -> Report:
-        server = f"the MCP server {self.name}"
+    def _of_error(self, error: Exception, delivery: Delivery) -> Report:
+        server = f"the MCP server {self.server}"
         if isinstance(error, Unanswered):
             facts = _facts(error.code, error.data)
             return Report(error=f"not finished: {server} needs input, and {error}", audit=facts)
@@ -75,16 +103,6 @@ class Reporter(NamedTuple):
         if isinstance(error, MCPError):
             return f"answered with the error {error.code} ({shorten(error.message, 2000)})"
         return f"gave no usable answer ({shorten(trouble_with(self.transport, error), 300)})"
-
-
-def trouble_with(transport: Stdio | Http, error: BaseException) -> str:
-    """Why a server cannot be used, and the cure."""
-    if isinstance(error, ValidationError):
-        return f"its answer does not follow MCP: {fault_in(error)}"
-    if isinstance(error, TimeoutError):
-        return f"it does not answer; {transport.cure}"
-    closed = f"it closed the connection; {transport.cure}"
-    return transport.trouble(error) or (closed if isinstance(error, ConnectionClosedError) else describe(error))
 
 
 def _facts(code: int, data: Any) -> dict[str, Any]:
