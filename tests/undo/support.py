@@ -1,6 +1,7 @@
 """Shared by the tests of a coding agent's undo."""
 
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 
 from tests.hooks.support import command
@@ -21,3 +22,17 @@ def begin(agent, text, **args):
     call = agent.shell_call(text, **args)
     assert agent.send("PreToolUse", **call).word not in ("deny", "blocked")
     return call
+
+
+class Transcript:
+    """Writes rows as Claude Code does."""
+
+    def __init__(self, agent, text):
+        self.path, self.call = Path.home() / "transcript.jsonl", agent.shell_call(text)
+        self.path.touch()
+        agent.send("PreToolUse", **self.call, transcript_path=str(self.path))
+
+    def add(self, **row):
+        row |= {"toolUseId": self.call["tool_use_id"], "timestamp": datetime.now(UTC).isoformat()}
+        with self.path.open("a") as file:
+            print(json.dumps(row), file=file)

@@ -1,12 +1,10 @@
 """Calls whose end no event reports, and what a question may promise."""
 
-import json
 import os
 import signal
 import subprocess
 import sys
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -17,7 +15,7 @@ from tests.changes.support import sh
 from tests.hooks.support import Agent, command, records
 from tests.policy.support import write
 from tests.support import eventually
-from tests.undo.support import begin, run_of, text
+from tests.undo.support import Transcript, begin, run_of, text
 
 TRANSCRIPTS = Path(__file__).parent / "transcripts"
 """Rows that Claude Code 2.1.358, Codex 0.177.4 and Gemini CLI 0.72.0 wrote."""
@@ -52,19 +50,6 @@ def test_what_is_no_time_or_exit_code_in_a_transcript_is_not_passed_on(number):
 def test_a_transcript_that_cannot_be_read_tells_nothing(host, content):
     os.mkfifo("transcript") if content is None else Path("transcript").write_bytes(content)
     assert trace_of(host, "transcript", ToolCall("Bash", {"command": "x"}, "id")) == Trace()
-
-
-class Transcript:
-    """Writes rows as Claude Code does."""
-
-    def __init__(self, agent, text):
-        self.path, self.call = Path.home() / "transcript.jsonl", agent.shell_call(text)
-        agent.send("PreToolUse", **self.call, transcript_path=str(self.path))
-
-    def add(self, **row):
-        row |= {"toolUseId": self.call["tool_use_id"], "timestamp": datetime.now(UTC).isoformat()}
-        with self.path.open("a") as file:
-            print(json.dumps(row), file=file)
 
 
 @pytest.mark.slow

@@ -194,6 +194,21 @@ def test_the_branch_goes_back_with_the_files(agent):
     assert sh("git status -sb", ".") == "## main\n"
 
 
+@pytest.mark.parametrize(
+    "scripts",
+    [
+        ["echo two > app.txt; git commit -qam two; rm -rf .git"],
+        ["git add --renormalize .; git write-tree", "rm -rf .git"],
+    ],
+)
+def test_a_removed_repository_is_whole_again_although_git_had_renewed_the_times_of_its_objects(agent, scripts):
+    for script in scripts:
+        agent.run(script)
+
+    command("undo", "--last")
+    assert sh("git fsck --no-dangling 2>&1; git log --format=%s", ".") == "start\n"
+
+
 def test_the_next_build_is_right(agent):
     write("Makefile", "out.log: app.txt\n\tcp app.txt out.log\n")
     agent.run("echo bad > app.txt")

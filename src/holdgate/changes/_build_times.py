@@ -14,8 +14,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cache
 
-from holdgate.changes._encoding import is_binary
-from holdgate.changes._file_state import opened
+from holdgate.changes._file_state import is_text, opened
 from holdgate.changes._git import ignored, work_tree_of
 from holdgate.changes._git_state import git_folder_in
 from holdgate.changes._model import FILE, PathChange
@@ -53,11 +52,11 @@ class BuildTimes:
         if entry.incidental or git_folder_in(self._plan.git_folders, entry.path) or entry.path in self._plan.ignored:
             return False
         may_be_compiled = (entry.after.mode or 0) & 0o111 or entry.path.endswith(_COMPILED)
-        return not may_be_compiled or _is_text(self._plan.source(entry.path))
+        return not may_be_compiled or is_text(self._plan.source(entry.path))
 
     def _may_be_built_from(self, path: str, content: str) -> bool:
         folder, name = os.path.split(path)
-        return name.endswith(_COMPILERS_READ) or (name in self._named_by_make(folder) and _is_text(content))
+        return name.endswith(_COMPILERS_READ) or (name in self._named_by_make(folder) and is_text(content))
 
     def _behind_a_build(self, tree: str, generated: list[str], old: dict[str, int]) -> Iterator[tuple[int, str]]:
         """If a build may have followed the change of some generated files: those, and the sources that are newer."""
@@ -89,9 +88,3 @@ def _named_by_make(folder: str) -> set[str]:
         with suppress(OSError), opened(f"{folder}/{makefile}") as file:
             names.update(re.findall(r"[\w.+-]+", os.fsdecode(file.read(1 << 20))))
     return names
-
-
-def _is_text(path: str) -> bool:
-    with suppress(OSError), opened(path) as file:
-        return not is_binary(file.read(512))
-    return True

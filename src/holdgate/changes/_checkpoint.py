@@ -12,7 +12,7 @@ from holdgate.changes._eviction import make_room
 from holdgate.changes._file_state import being_written
 from holdgate.changes._git import git_folders_of, work_tree_of
 from holdgate.changes._journal import recover
-from holdgate.changes._model import OPEN_FOR_WRITING, ChangesError, is_by_product, within
+from holdgate.changes._model import OPEN_FOR_WRITING, SIDE_FILES, ChangesError, is_by_product, outermost, within
 from holdgate.changes._snapshot import OBJECTS, Scope, Snapshot, look, read_marshalled, write_marshalled
 from holdgate.changes._store_folder import (
     SIZE_VARIABLE,
@@ -27,10 +27,8 @@ from holdgate.config._locations import mark_folder, state_folder
 from holdgate.core._ids import new_id
 
 if TYPE_CHECKING:
-    from holdgate.changes._compare_snapshots import Circumstances
+    from holdgate.changes._own_changes import Circumstances
     from holdgate.changes._store import StoredChanges
-
-_SIDE_FILES = ("", "-wal", "-shm", "-journal")
 
 
 class Checkpoint(NamedTuple):
@@ -45,7 +43,7 @@ class Checkpoint(NamedTuple):
         scope, before, copies = self.scope, self.before, Copies(self.id)
         missing: dict[str, str] = {}
         sizes: dict[str, int] = {}
-        for top in _outermost(map(_real_parent, paths)):
+        for top in outermost(map(_real_parent, paths)):
             if not (top in scope.files or any(within(top, root) for root in scope.trees)):
                 missing[top] = "it lies outside the project"
             missing |= {p: why for p, why in before.skipped.items() if within(p, top) or within(top, p)}
@@ -94,10 +92,10 @@ class Checkpoint(NamedTuple):
         discard_checkpoint(self.id)
 
     def _compare(self, id: str, known: "Circumstances") -> "StoredChanges":
-        from holdgate.changes._compare_snapshots import compare
+        from holdgate.changes._own_changes import store_changes
 
         recover()
-        return compare(id, self.scope, self.before, look(self.scope, self.before, alike=True), Copies(self.id), known)
+        return store_changes(id, self.id, self.scope, self.before, look(self.scope, self.before, alike=True), known)
 
 
 def begin_checkpoint(
@@ -164,10 +162,10 @@ def _scope(
 ) -> Scope:
     real = [os.path.realpath(folder) for folder in folders]
     trees = list(filter(None, map(work_tree_of, [*real, os.path.realpath(cwd)] if cwd else real)))
-    tops = _outermost([*real, *trees, *(folder for tree in trees for folder in git_folders_of(tree))])
+    tops = outermost([*real, *trees, *(folder for tree in trees for folder in git_folders_of(tree))])
     if "/" in tops:
         raise ChangesError("the working folder is /, which is too much for a checkpoint; work in a folder below it")
-    skipped = [os.path.realpath(path) + ending for path in skip if path for ending in _SIDE_FILES]
+    skipped = [os.path.realpath(path) + ending for path in skip if path for ending in SIDE_FILES]
     skipped += [mark_folder(os.path.realpath(path)) for path in skip if path]
     skipped += [os.path.realpath(state_folder()), store_folder()]
     edited = [
@@ -178,18 +176,10 @@ def _scope(
     def is_uncovered(path: str) -> bool:
         return not any(within(path, folder) for folder in (*tops, *skipped))
 
-    outside = [path for path in _outermost([*written, *gone]) if is_uncovered(path) and not is_by_product(path)]
+    outside = [path for path in outermost([*written, *gone]) if is_uncovered(path) and not is_by_product(path)]
     outside = [path for path in outside if not any(within(top, path) for top in tops)]
     single = {*edited, *(folder for path in (*edited, *outside) for folder in _missing_folders(path))}
     return Scope(tops, outside, sorted(filter(is_uncovered, single)), [*written, *edited], gone, installs, skipped)
-
-
-def _outermost(paths: Iterable[str]) -> list[str]:
-    found: list[str] = []
-    for path in sorted(set(paths), key=lambda path: path.split("/")):
-        if not (found and within(path, found[-1])):
-            found.append(path)
-    return found
 
 
 def _only_removed(path: str, scope: Scope) -> bool:

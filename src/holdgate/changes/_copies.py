@@ -115,6 +115,13 @@ class Copies:
             write_marshalled(latest, shared, {p: facts for p, facts in unheld.items() if os.path.dirname(p) not in own})
         return snapshot
 
+    def hold_one(self, path: str, facts: Facts) -> bool:
+        """Copy a path for this checkpoint alone. Returns False if it is large, in use, or no longer as `facts` say."""
+        if facts[1] > LARGE or not disk_has(facts[1]) or (stat.S_ISREG(facts[0]) and being_written([path])):
+            return False
+        is_copied = self._copy(path, facts, self._own_place(_names(path, facts)[0]))
+        return is_copied and (status := status_of(path)) is not None and status.st_ctime_ns == facts[4]
+
     def _hold_all(
         self, wanted: dict[str, Facts], snapshot: Snapshot, scope: Scope, fits: Callable[[int], bool], patience: float
     ) -> dict[str, Facts]:

@@ -11,6 +11,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import BinaryIO
 
+from holdgate.changes._encoding import is_binary
 from holdgate.changes._git import is_index
 from holdgate.changes._git_index import index_meaning
 from holdgate.changes._model import FILE, FOLDER, LINK, SPECIAL, State
@@ -113,6 +114,12 @@ def folded(path: str) -> str:
 
 def opened(path: str) -> BinaryIO:
     return open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK))
+
+
+def is_text(path: str) -> bool:
+    with suppress(OSError), opened(path) as file:
+        return not is_binary(file.read(512))
+    return True
 
 
 def digest_of(path: str, real: str) -> str:

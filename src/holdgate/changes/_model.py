@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ GITS = "git"
 
 BY_PRODUCTS = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"})
 """What tools leave in any folder that they visit, and make again when it is missing."""
+SIDE_FILES = ("", "-wal", "-shm", "-journal")
+"""The endings of the files that make up one SQLite database."""
 OPEN_FOR_WRITING = "a running program has it open for writing"
 _LISTED_APART = 3
 """An added or removed folder with more files than this takes one line."""
@@ -141,6 +143,14 @@ def end_of(entries: Sequence[PathChange], index: int) -> int:
 
 def within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def outermost(paths: Iterable[str]) -> list[str]:
+    found: list[str] = []
+    for path in sorted(set(paths), key=lambda path: path.split("/")):
+        if not (found and within(path, found[-1])):
+            found.append(path)
+    return found
 
 
 def shown_path(path: str, cwd: str | None = None) -> str:

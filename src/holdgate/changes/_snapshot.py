@@ -133,6 +133,20 @@ def differences(old: Snapshot, new: Snapshot) -> Iterator[tuple[str, Facts | Non
                     yield start + name, before.get(name), after.get(name)
 
 
+def is_same_folder(old: Facts | None, new: Facts | None) -> bool:
+    """Whether both are a folder with one mode and owner, whatever it holds."""
+    return old is not None and new is not None and stat.S_ISDIR(old[0]) and (old[0], old[5:]) == (new[0], new[5:])
+
+
+def only_relinked(old: Facts | None, new: Facts | None) -> bool:
+    """Whether only the inode's time differs, which a new hard link renews."""
+    return old is not None and new is not None and (old[:4], old[5:]) == (new[:4], new[5:])
+
+
+def is_unchanged(old: Facts | None, new: Facts | None) -> bool:
+    return old == new or is_same_folder(old, new) or only_relinked(old, new)
+
+
 def file_clock() -> int:
     """The time that a file would get now. On Linux that lags by a tick, and on a busy machine by more."""
     return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) if sys.platform == "linux" else time.time_ns() - _SECOND // 100

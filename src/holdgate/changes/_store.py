@@ -77,7 +77,7 @@ _FORMATS = (1, 3)
 _SHOWN_LINES, _SHOWN_CHARACTERS, _SHOWN_FILES = 400, 40_000, 100
 _NOTED = (
     "note left unseen missed partial flat uncertain sources times overtaken undoes window following spared refs "
-    "git_folders heads"
+    "git_folders heads unexplained"
 ).split()
 
 
@@ -100,6 +100,7 @@ class StoredChanges(Changes):
         partial: bool = False,
         flat: bool = False,
         uncertain: bool = False,
+        unexplained: Sequence[str] = (),
         window: Sequence[int] = (),
         following: Sequence[str] = (),
         sources: Sequence[str] = (),
@@ -120,8 +121,9 @@ class StoredChanges(Changes):
             partial: The entries were found on the real files, so they were in effect from the start.
             flat: Each entry has a slot of its own. Otherwise a folder's slot holds all that is in it.
             uncertain: The call's end is unknown, so the entries may be someone's later work.
+            unexplained: The paths that the command does not name, and that a person had time to change meanwhile.
             window: When a checkpoint saw the old sides, and when the new ones.
-            following: The paths whose old side is instead what another call left meanwhile.
+            following: The paths whose old side is instead what someone else left meanwhile.
             sources: The files that the call named, which are no build output even if git ignores them.
             times: The old and new time of files that were only touched.
             overtaken: The paths that someone else changed while the call was rehearsed.
@@ -132,7 +134,7 @@ class StoredChanges(Changes):
         self.note, self.left, self.missed, self.uncertain = note, left or {}, missed, uncertain
         self.partial, self.flat, self.sources, self.unseen = partial, flat, sources, unseen
         self.times, self.overtaken, self.undoes = times or {}, overtaken, undoes or {}
-        self.window, self.following, self.heads = window, following, heads or {}
+        self.window, self.following, self.heads, self.unexplained = window, following, heads or {}, unexplained
         self._folder = call_folder(id)
 
     @property

@@ -3,7 +3,8 @@
     calls/ID/     one call's changes: `manifest`, `hunks`, `texts`, `stage`, and slots such as `7.before` and `7.after`
     aside/ID      for changes that wait for a person, the id of their proposal and their size
     journal       the steps of a keep or an undo that is under way
-    points/ID     a checkpoint that has begun, and is not finished. `points/ID.copies/` has what only it holds.
+    points/ID     a checkpoint that has begun, and is not finished. `points/ID.copies/` has what only it holds,
+                  and in `looks` how it was renewed.
     copies/       the content of the files that checkpoints have seen
     latest/       for each project, the snapshot whose files are in `copies/`
     used          how many bytes it all takes, as last counted

@@ -50,6 +50,7 @@ def undo(
     several: Sequence[StoredChanges],
     *,
     only: Collection[str] = (),
+    leave: Collection[str] = (),
     force: bool = False,
     id: str | None = None,
     progress: Progress | None = None,
@@ -58,7 +59,7 @@ def undo(
     with plain_errors("undo the changes"), store_locked():
         if not only and not any(stands(each.id) for each in several):
             raise ChangesError("its changes are not in effect")
-        plan = UndoPlan(several, only=only, force=force)
+        plan = UndoPlan(several, only=only, leave=leave, force=force)
         for path, why in plan.conflicts.items():
             more = f", and {len(plan.conflicts) - 1:,} more paths are in the way" if len(plan.conflicts) > 1 else ""
             raise Moved(f"{shown_path(path, working_folder())} {why}{more}")

@@ -14,22 +14,25 @@ from functools import cached_property
 
 from holdgate.changes._copies import LARGE
 from holdgate.changes._diff import NOTHING_HIDDEN, Hidden, hunks_of, patch_of, worth_showing
-from holdgate.changes._file_state import being_written, folded, present, status_of
+from holdgate.changes._file_state import being_written, folded, is_text, present, status_of
 from holdgate.changes._git import GitFailed, git, ignored, is_index, missing_object
 from holdgate.changes._git_index import staged
 from holdgate.changes._git_refs import objects_of, read_refs, ref_files
 from holdgate.changes._git_state import OBJECT, REMOTES, checked_out, git_folder_in, is_hint, ref_state, role_of
 from holdgate.changes._model import (
     BY_PRODUCTS,
+    CHANGED,
     FILE,
     FOLDER,
     OPEN_FOR_WRITING,
+    SIDE_FILES,
     Changes,
     PathChange,
     State,
     in_order,
     is_by_product,
     is_folder,
+    outermost,
     same,
     within,
 )
@@ -38,6 +41,7 @@ from holdgate.changes._store import StoredChanges, first_times
 from holdgate.changes._store_folder import plain_errors
 
 _STRANGERS = "it holds files that are not the call's"
+_LEFT_BY_CHOICE = "you chose to leave it"
 _SUBMODULE = (0o160000).to_bytes(4)
 
 
@@ -47,14 +51,23 @@ class UndoPlan(Changes):
     `left` has the paths that stay as they are, and `conflicts` those that refuse the undo, each with the reason.
     """
 
-    def __init__(self, several: Sequence[StoredChanges], *, only: Collection[str] = (), force: bool = False) -> None:
+    def __init__(
+        self,
+        several: Sequence[StoredChanges],
+        *,
+        only: Collection[str] = (),
+        leave: Collection[str] = (),
+        force: bool = False,
+    ) -> None:
         """
         Args:
             several: The changes to undo. The earliest comes first.
             only: Just these files and folders. With `force`, even what would otherwise be left of them.
+            leave: Files and folders that stay as they are, while the calls count as undone.
             force: Displace what has changed since.
         """
-        self.several, self.only, self._force = several, only, force
+        self.several, self.only, self.leave, self._force = several, only, leave, force
+        self._staying = tuple(f"{path}{ending}/" for path in leave for ending in SIDE_FILES)
         self.conflicts: dict[str, str] = {}
         self.refs: list[PathChange] = []
         self.git_folders = {folder for each in several for folder in each.git_folders}
@@ -66,6 +79,7 @@ class UndoPlan(Changes):
         # What one call has left to someone else may be another call's own.
         own = {*self.steps, *(entry.path for each in several for entry in each.undoable_refs())}
         self.left = {p: why for each in several for p, why in each.left.items() if self.is_chosen(p) and p not in own}
+        self.left |= dict.fromkeys(leave, _LEFT_BY_CHOICE)
         spellings = Counter(map(folded, self._all))
         self._respelt = {path for path in self._all if spellings[folded(path)] > 1}
         with plain_errors("look at the files"):
@@ -87,10 +101,17 @@ class UndoPlan(Changes):
     def removed(self) -> list[str]:
         return [entry.path for entry in self._shown if not entry.after]
 
-    @property
+    @cached_property
     def uncertain(self) -> list[str]:
-        """The paths that the undo moves, and that may be someone's later work."""
-        return [e.path for e in self._shown if any(step.changes.uncertain for step in self.steps.get(e.path, ()))]
+        """The paths that the undo moves, and that a person may have changed. A folder stands for all that it holds."""
+        doubtful = {path for each in self.several if each.uncertain for path in each.paths}
+        doubtful |= self._hand_made({path for each in self.several for path in each.unexplained})
+        moving = {entry.path for entry in self._shown if not entry.stays_folder}
+        both = ({git_folder_in(self.git_folders, path) or path for path in paths} for paths in (doubtful, moving))
+        return outermost(set.intersection(*both))
+
+    def with_force(self, force: bool) -> "UndoPlan":
+        return UndoPlan(self.several, only=self.only, leave=self.leave, force=force)
 
     @cached_property
     def on_remotes(self) -> list[str]:
@@ -120,7 +141,8 @@ class UndoPlan(Changes):
         return patch_of(self.entries, hunks_of(self.entries, worth_showing(self.entries), sides), cwd, hidden=hidden)
 
     def is_chosen(self, path: str) -> bool:
-        return not self.only or any(within(path, each) for each in self.only)
+        is_named = not self.only or any(within(path, each) for each in self.only)
+        return is_named and not f"{path}/".startswith(self._staying)
 
     def source(self, path: str) -> str:
         """Where the store has what is to be restored at a path, or `""`."""
@@ -139,6 +161,13 @@ class UndoPlan(Changes):
     @cached_property
     def _first_times(self) -> dict[str, int]:
         return first_times()
+
+    def _hand_made(self, paths: set[str]) -> set[str]:
+        """The paths without build output. Of what git ignores, people edit only the text files among their sources."""
+        output = paths and paths & self.ignored
+        in_output = ignored({os.path.dirname(path) for path in output})
+        edited = (path for path in output if os.path.dirname(path) not in in_output and path in self._wanted)
+        return (paths - output) | {p for p in edited if self._wanted[p].word == CHANGED and is_text(self.source(p))}
 
     def _follow_files(self, going: Collection[str]) -> None:
         for path, steps in self.steps.items():

@@ -15,6 +15,7 @@ from holdgate.core._prepared import UNREAD, Reading
 from holdgate.core._result import Result, Status, add_facts, unrun
 from holdgate.core._text import shorten
 from holdgate.core._tiers import Tier
+from holdgate.hooks._background import NO_DIALOG, warm_in_background
 from holdgate.hooks._formatters import note_edit
 from holdgate.hooks._host import kind_of
 from holdgate.hooks._keep_codes import void_code
@@ -30,8 +31,6 @@ from holdgate.runtime.undo._transcripts import Trace, trace_of
 
 _HOOKS_DELAY = 2.0
 """How long after a call's end its event may reach us on a busy machine."""
-_NO_DIALOG = 0.5
-"""Nobody saves a file and answers a dialog in fewer seconds."""
 _MOST_TOLD = 40
 
 
@@ -39,8 +38,6 @@ def take_note(session: AgentSession) -> None:
     """Record an event that asks for no verdict."""
     event = session.event
     if event.moment == "start":
-        from holdgate.hooks._warming import warm_in_background
-
         warm_in_background(session.start)
         return
     turns = session.turns
@@ -156,7 +153,7 @@ def _end(session: AgentSession, record: Record) -> None:
 def _trace_at_end(session: AgentSession, record: Record) -> Trace:
     """When the event's call ran. If that fills the time since its checkpoint, the transcript is not even opened."""
     event = session.event
-    if event.at - (event.seconds or 0) - record.created_at < _NO_DIALOG:
+    if event.at - (event.seconds or 0) - record.created_at < NO_DIALOG:
         return Trace(ran=True)
     trace = trace_of(session.by, event.transcript, record.call, record.created_at)
     if trace.started is None and event.seconds is not None and not record.request.get("no_dialog"):

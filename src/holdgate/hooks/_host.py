@@ -102,6 +102,8 @@ class Host:
     own_question = "asks for permission"
     heeds_allow = False
     """Whether the hook's "allow" spares the user the host's own question."""
+    tells_start = False
+    """Whether its transcript tells when a call started, once its dialog was over."""
     dialog_tools: Sequence[str] = ()
     """Tools whose whole work is to ask the user, so that no reviewer can answer in their place."""
 

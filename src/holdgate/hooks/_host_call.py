@@ -20,6 +20,7 @@ from holdgate.core._result import ON_ITS_WAY, Status, unrun
 from holdgate.core._sync_async import BLOCKING, finish
 from holdgate.core._text import visible
 from holdgate.core._tiers import Tier
+from holdgate.hooks._background import renew_in_background
 from holdgate.hooks._deadline import RECORDING_SECONDS, Deadline, Overdue
 from holdgate.hooks._host import Host, kind_of, target_of
 from holdgate.hooks._hosts import named_host
@@ -122,6 +123,8 @@ class HostCall:
         except OverLimit:
             raise HoldgateError("another call has just used up a guard's limit; send this one again") from None
         assert begun
+        if cover.point and self._host.tells_start and not self._has_no_dialog(ruling):
+            renew_in_background(cover.point.id, self._session.by, self._event.transcript, str(record.call.id))
         return begun
 
     def hold(self, ruling: Ruling, ask: str, why: str, suggested_rule: str | None) -> Record:

@@ -15,6 +15,7 @@ from typing import Any
 from holdgate.config._load import load_config
 from holdgate.config._trust import is_trusted
 from holdgate.core._text import visible
+from holdgate.hooks._background import warm_in_background
 from holdgate.hooks._deadline import JUDGING_SECONDS, RECORDING_SECONDS
 from holdgate.hooks._git_excludes import exclude_file, git_paths, set_excludes
 from holdgate.hooks._host import Host, Json, Moment
@@ -23,7 +24,6 @@ from holdgate.hooks._installed import faults_of, installed, only_below, scope_of
 from holdgate.hooks._options import HookOptions, hook_command
 from holdgate.hooks._sandbox import HostSandbox, confinement, make_caches
 from holdgate.hooks._settings import MadeSettings, SettingsFiles, exact_text
-from holdgate.hooks._warming import warm_in_background
 from holdgate.policy._files._git import checkouts, repository_root
 from holdgate.policy._rules._paths import inside
 

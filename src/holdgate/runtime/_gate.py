@@ -375,6 +375,7 @@ class Gate:
         *,
         onward: bool = False,
         only: Iterable[str | os.PathLike[str]] = (),
+        leave: Iterable[str | os.PathLike[str]] = (),
         force: bool = False,
         dry_run: bool = False,
         pin: str | None = None,
@@ -388,6 +389,7 @@ class Gate:
             run: A run, or the id of a run or of one call.
             onward: Take back all later runs of its project too: all of them, or none.
             only: Take back just these files or folders. The rest can be undone later.
+            leave: Leave these files or folders as they are, such as those of `uncertain` that are your own work.
             force: Go on although files have changed since. `redo` brings those versions back.
             dry_run: Change nothing, and give the net diff and what would stay.
             pin: That of a dry run. Nothing is undone unless the calls and files are still the same.
@@ -395,7 +397,7 @@ class Gate:
         """
         from holdgate.runtime.undo._undo import How, choice_of, undo
 
-        choice = choice_of(run, onward, only, force, pin)
+        choice = choice_of(run, onward, only, leave, force, pin)
         return finish(undo(self._setup, BLOCKING, choice, How(by, state, retry, dry_run)))
 
     async def aundo(
@@ -404,6 +406,7 @@ class Gate:
         *,
         onward: bool = False,
         only: Iterable[str | os.PathLike[str]] = (),
+        leave: Iterable[str | os.PathLike[str]] = (),
         force: bool = False,
         dry_run: bool = False,
         pin: str | None = None,
@@ -413,7 +416,7 @@ class Gate:
     ) -> Undone:
         from holdgate.runtime.undo._undo import How, choice_of, undo
 
-        choice = choice_of(run, onward, only, force, pin)
+        choice = choice_of(run, onward, only, leave, force, pin)
         return await undo(self._setup, YIELDING, choice, How(by, state, retry, dry_run))
 
     def redo(self, run: RunRef, *, force: bool = False, dry_run: bool = False, by: str | None = None) -> Undone:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from contextlib import suppress
 from typing import Annotated
 
@@ -31,6 +32,7 @@ from holdgate.runtime._storage import Storage
 from holdgate.runtime.review._approvals import storage_of
 from holdgate.runtime.undo import _redo, _undo
 from holdgate.runtime.undo._choice import Choice, LastTurn, find_run_or_call, last_turn, unknown_run_or_call
+from holdgate.runtime.undo._preview import preview
 from holdgate.runtime.undo._turns import if_moved, turn_of
 from holdgate.runtime.undo._undone import IN_PART, Undone
 
@@ -51,6 +53,9 @@ def undo(
     only: Annotated[
         list[str] | None, typer.Option(metavar="PATH", help="Just this file or folder. Repeat it for more.")
     ] = None,
+    leave: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Leave this file or folder as it is. Repeat it for more.")
+    ] = None,
     dry_run: DryRunOption = False,
     force: ForceOption = False,
     retry: Annotated[bool, typer.Option("--retry", help="Try again where a tool's undo has failed.")] = False,
@@ -66,24 +71,30 @@ def undo(
     folder, name = settings.folder if config else os.getcwd(), default_gate_name(settings)
     how = _undo.How(by, UNSET, retry, dry_run)
 
-    def choice_of(target: LastTurn) -> Choice:
+    def choice_of(target: LastTurn, storage: Storage) -> Choice:
         assert target.turn
-        return Choice(target.turn.run_id if given is None else given, since is not None, only or (), force)
+        id = target.turn.run_id if given is None else given
+        choice = Choice(id, since is not None, only or (), force, leave=leave or ())
+        may_ask = format is Format.TEXT and not dry_run and sys.stdin.isatty() and sys.stdout.isatty()
+        return _ask_whose(storage, choice) if may_ask else choice
 
     settings = settings_for_call(settings, ledger, lambda storage: _first(_find(storage, given, folder, name)))
-    with approvals_from(settings, ledger) as approvals, progress("Undoing") as hear:
+    with approvals_from(settings, ledger) as approvals:
         storage = storage_of(approvals)
         first = _first(target := _find(storage, given, folder, default_gate_name(settings)))
         # A gate that the configuration names may have a ledger of its own, and so a run that is not here.
         with_gate = names_tools(settings) and not (first and first.door in OWN_DOORS)
         if not with_gate:
-            choice = choice_of(_without_gate(_found(target, given, storage, format)))
-            undone = _undo.undo_without_gate(storage, choice, by, retry=retry, dry_run=dry_run, progress=hear)
+            choice = choice_of(_without_gate(_found(target, given, storage, format)), storage)
+            with progress("Undoing") as hear:
+                undone = _undo.undo_without_gate(storage, choice, by, retry=retry, dry_run=dry_run, progress=hear)
     if with_gate:
-        with opened_gate(settings, ledger) as gate, progress("Undoing") as hear:
+        with opened_gate(settings, ledger) as gate:
             setup = setup_of(gate)
             target = _found(_find(setup.storage, given, folder, gate.name), given, setup.storage, format)
-            undone = run_blocking(_undo.undo(setup, BLOCKING, choice_of(target), how._replace(progress=hear)))
+            choice = choice_of(target, setup.storage)
+            with progress("Undoing") as hear:
+                undone = run_blocking(_undo.undo(setup, BLOCKING, choice, how._replace(progress=hear)))
     if format is Format.JSON:
         emit({**undone.to_dict(), "passed_over": [turn.run_id for turn in target.passed]})
     else:
@@ -169,11 +180,31 @@ def _without_gate(target: LastTurn) -> LastTurn:
     raise ProposalError(f"undoing run {first.run_id} needs the tools of the gate {first.gate}; {where}")
 
 
+def _ask_whose(storage: Storage, choice: Choice) -> Choice:
+    """Let the person say which of the uncertain files are their own work, before any is touched."""
+    with progress("Looking"):
+        found = preview(storage, choice)
+        if found.obstacles or found.never_changed(choice.leave) or not (paths := found.uncertain):
+            return choice
+    show_notes([found.doubt])
+    for number, path in enumerate(paths[:_MOST_LINES], 1):
+        what = " (git's commits, branches and index)" if path in found.plan.git_folders else ""
+        say(f"{number:4}  ", shown_path(path, found.project), what)
+    if more := paths[_MOST_LINES:]:
+        say(Styled(f"      and {len(more):,} more, which `--leave PATH` can name", dim=True))
+    answers = {str(number): [path] for number, path in enumerate(paths[:_MOST_LINES], 1)} | {"all": paths, "none": []}
+    while True:
+        said = typer.prompt("Which are your own, and should stay? Give their numbers, all or none", default="none")
+        if (words := re.findall(r"[^\s,]+", said.lower())) and answers.keys() >= set(words):
+            own = [path for word in words for path in answers[word]]
+            return choice._replace(leave=[*choice.leave, *own], is_sure=True)
+
+
 def _show(undone: Undone, verb: str, *, dry_run: bool, force: bool) -> None:
     if undone.obstacles:
         _show_refusal(undone, verb)
         if undone.forceable and not force:
-            leave = "`--only PATH` takes back other files alone. " if verb == "undo" else ""
+            leave = "`--leave PATH` takes back all but that file. " if verb == "undo" else ""
             say(Styled(f"{leave}`--force` goes on, and keeps what it replaces for `holdgate redo`.", dim=True))
         return
     on_files = [result for result in undone if _moved_files(result)]
@@ -194,6 +225,10 @@ def _show(undone: Undone, verb: str, *, dry_run: bool, force: bool) -> None:
                 say(Styled(f"… {plural(len(rest), 'more line')} of this file; `--format json` has them", dim=True))
         say()
     show_notes(undone.stays)
+    _show_way_on(undone, verb, dry_run=dry_run)
+
+
+def _show_way_on(undone: Undone, verb: str, *, dry_run: bool) -> None:
     if not undone.results:
         say("That run changed nothing.")
     elif dry_run:
@@ -202,6 +237,8 @@ def _show(undone: Undone, verb: str, *, dry_run: bool, force: bool) -> None:
         names = listing((shown_path(path, project_of()) for path in undone.displaced), 5)
         say(f"This replaced newer work in {names}. To bring that back:")
         show_next([["redo"] if verb == "undo" else ["redo", str(undone.undo_id)]])
+    elif undone.undo_id and undone.uncertain:
+        say("If one of those was your own, run `holdgate redo`, and undo again with `--leave PATH`.")
     elif undone.undo_id and verb == "undo":
         say(Styled("`holdgate redo` takes this undo back.", dim=True))
 

@@ -58,6 +58,7 @@ class ClaudeCode(Host):
     }
     project_settings = ".claude/settings.local.json"
     stops_on_failure: Mapping[str, str] = {"onFailure": "block"}
+    tells_start = True
     after_installing = "Claude Code uses it from its next session."
     why_no_rehearsal = ""
     heeds_allow = True

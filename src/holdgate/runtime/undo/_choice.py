@@ -31,11 +31,15 @@ class Choice(NamedTuple):
     force: bool = False
     pin: str | None = None
     """A preview's `pin`. The undo refuses unless it would still do what that showed."""
+    leave: Sequence[str] = ()
+    """The files and folders that are to stay as they are."""
+    is_sure: bool = False
+    """A person has said which of the uncertain files are their own, so the others are the calls'."""
 
-    @property
-    def paths(self) -> list[str]:
-        """The real paths of `only`. A link stands both for itself and for what it leads to."""
-        return list(dict.fromkeys(each for path in self.only for each in link_and_target(path)))
+
+def real_paths(paths: Sequence[str]) -> list[str]:
+    """A link stands both for itself and for what it leads to."""
+    return list(dict.fromkeys(each for path in paths for each in link_and_target(path)))
 
 
 class Chosen(NamedTuple):

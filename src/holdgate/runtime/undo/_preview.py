@@ -18,7 +18,7 @@ from holdgate.ledger._records import Record
 from holdgate.runtime._changes import hidden_from
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.undo._calls import Call, name_of, not_looked_at
-from holdgate.runtime.undo._choice import Choice, choose, gateway_changes
+from holdgate.runtime.undo._choice import Choice, choose, gateway_changes, real_paths
 from holdgate.runtime.undo._listing import plan_listing
 from holdgate.runtime.undo._others import claimed_paths
 from holdgate.runtime.undo._turns import MOVE_BACK, projects_of, turn_of
@@ -30,12 +30,12 @@ class Preview:
     """The undo of some calls, as it would go now."""
 
     def __init__(self, storage: Storage, choice: Choice, found: Sequence[Call]) -> None:
-        self._storage, self._choice, self._only = storage, choice, choice.paths
+        self._storage, self._choice, self._only = storage, choice, real_paths(choice.only)
         self._chosen_ids = {call.record.id for call in found}
         self.found = [call for call in found if self._is_meant(call)]
         self.standing = [call for call in self.found if call.stands or (self._only and call.changes)]
         self.changes: list[StoredChanges] = [call.changes for call in self.standing if call.changes]
-        self.plan = UndoPlan(self.changes, only=self._only, force=choice.force)
+        self.plan = UndoPlan(self.changes, only=self._only, leave=real_paths(choice.leave), force=choice.force)
         self.project = named_from([call.record for call in found])
         """The folder from which its sentences name files."""
 
@@ -55,7 +55,7 @@ class Preview:
 
     def patch(self, cwd: str) -> str:
         """The net diff of what would be taken back."""
-        return net_patch(standing_net(self.changes, self._is_chosen), self.calls, cwd)
+        return net_patch(standing_net(self.changes, self.plan.is_chosen), self.calls, cwd)
 
     @cached_property
     def conflicts(self) -> dict[str, str]:
@@ -83,11 +83,27 @@ class Preview:
 
     @property
     def displaced(self) -> list[str]:
-        return displaced_by(self.changes, self._only) if self._choice.force else []
+        return displaced_by(self.plan) if self._choice.force else []
+
+    @property
+    def uncertain(self) -> list[str]:
+        return [] if self._choice.is_sure else self.plan.uncertain
+
+    @property
+    def doubt(self) -> str:
+        """Says why some paths are `uncertain`."""
+        calls = (c for c in self.standing if c.changes and (c.changes.uncertain or c.changes.unexplained))
+        names = listing(list(dict.fromkeys(name_of(call.record) for call in calls)), 3)
+        return f"nothing tells whether these changes are the work of {names}, or your own from the same time"
 
     @property
     def pin(self) -> str:
         return digest(ascii([[call.id for call in self.calls], self.files, sorted(self.conflicts)]))[:32]
+
+    def never_changed(self, paths: Sequence[str]) -> list[str]:
+        """Those of the paths at and below which the calls have changed nothing, as when one is mistyped."""
+        changed = [entry.path for each in self.changes for entry in (*each.entries, *each.spared)]
+        return [path for path in paths if not any(within(p, real) for real in real_paths([path]) for p in changed)]
 
     def stays_beside(self, left: Mapping[str, str]) -> list[str]:
         """`stays`, given the paths that the undo itself leaves."""
@@ -96,9 +112,9 @@ class Preview:
         ours = {path for changes in self.changes for path in changes.paths}.union(self.plan.paths)
         meant = {path: why for path, why in own.items() if path not in ours and self._is_chosen(path)}
         notes = staying(meant | {path: why for path, why in left.items() if own.get(path) != why}, self.project)
-        if uncertain := [shown_path(path, self.project) for path in self.plan.uncertain]:
-            why = "nobody knows when the command ended, so someone else may have made these changes"
-            notes.append(f"uncertain: {listing(uncertain, 5)}; {why}")
+        if self.uncertain:
+            names = listing([shown_path(path, self.project) for path in self.uncertain], 5)
+            notes.append(f"uncertain: {names}; {self.doubt}")
         if self.plan.on_remotes:
             notes.append(f"the commits stay on {listing(self.plan.on_remotes, 3)}, so a pull brings them back")
         if self.plan.steps and not (notes or self.files):
@@ -193,7 +209,7 @@ def moved_away(plan: UndoPlan, project: str) -> list[str]:
 
 
 def is_forceable(plan: UndoPlan, project: str) -> bool:
-    return not (moved_away(plan, project) or UndoPlan(plan.several, only=plan.only, force=True).conflicts)
+    return not (moved_away(plan, project) or plan.with_force(True).conflicts)
 
 
 def with_claims(plan: UndoPlan, claims: Mapping[str, str]) -> dict[str, str]:
@@ -202,9 +218,9 @@ def with_claims(plan: UndoPlan, claims: Mapping[str, str]) -> dict[str, str]:
     return {**plan.conflicts, **{path: why for path, why in claims.items() if path in touched}}
 
 
-def displaced_by(changes: Sequence[StoredChanges], only: Sequence[str] = ()) -> list[str]:
+def displaced_by(forced: UndoPlan) -> list[str]:
     """The paths that have changed since, so that only a forced undo replaces them."""
-    plain, forced = (UndoPlan(changes, only=only, force=force) for force in (False, True))
+    plain = forced.with_force(False)
     return list(dict.fromkeys([*plain.conflicts, *(path for _, path in files_of(forced) if path in plain.left)]))
 
 

@@ -70,7 +70,7 @@ def redo(
     if dry_run:
         redone.diff = net_patch(plan, calls, project)
     elif not redone.obstacles:
-        displaced = displaced_by([changes], only) if force else ()
+        displaced = displaced_by(plan) if force else ()
         past = announce(ledger, calls, person(by), is_redo=not undo.is_redo)
         try:
             left = undo_files([changes], only=only, force=force, id=past.id, progress=progress).left

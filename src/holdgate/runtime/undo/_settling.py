@@ -10,6 +10,7 @@ started or after it ended, what its text proves it not to touch, or what another
     nothing                         unknown             only the loss of files that are missing
 """
 
+import re
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
@@ -34,7 +35,7 @@ from holdgate.runtime.undo._transcripts import Trace, trace_of
 from holdgate.runtime.undo._turns import projects_of
 
 if TYPE_CHECKING:
-    from holdgate.changes._compare_snapshots import Circumstances
+    from holdgate.changes._own_changes import Circumstances
 
 _BACKGROUNDED = "backgrounded"
 _REASONS = {
@@ -148,6 +149,7 @@ def _circumstances(ledger: Ledger, record: Record, trace: Trace, fate: Fate | No
         "ended": trace.ended and trace.ended + _LATE,
         "lasted": trace.lasted,
         "reach": partial(_reach_of, record),
+        "uses_git": bool(re.search(r"\b(git|gh)\b", command_of(record))),
         "late": fate is Fate.UNREPORTED,
         "maybe_declined": fate is Fate.UNKNOWN,
         "others": _meanwhile(ledger, record, fate),

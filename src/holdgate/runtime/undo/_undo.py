@@ -49,11 +49,20 @@ class How(NamedTuple):
 
 
 def choice_of(
-    run: RunRef, onward: bool, only: Iterable[str | os.PathLike[str]], force: bool, pin: str | None
+    run: RunRef,
+    onward: bool,
+    only: Iterable[str | os.PathLike[str]],
+    leave: Iterable[str | os.PathLike[str]],
+    force: bool,
+    pin: str | None,
 ) -> Choice:
-    """A caller's arguments as a choice. One path may stand for a list of them."""
-    paths = [only] if isinstance(only, str | os.PathLike) else only
-    return Choice(run_id_of(run), onward, [os.fspath(path) for path in paths], force, pin)
+    """A caller's arguments as a choice."""
+    return Choice(run_id_of(run), onward, _listed(only), force, pin, _listed(leave))
+
+
+def _listed(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
+    """One path may stand for a list of them."""
+    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 async def undo(setup: Setup, pace: Pace, choice: Choice, how: How) -> Undone:
@@ -149,6 +158,11 @@ class _Undoing:
                     f"of what you chose, nothing that still stands has changed {', '.join(choice.only)}; "
                     "`--from ID` goes further back, and `holdgate log` shows the ids"
                 )
+        if not choice.is_sure and (unknown := preview.never_changed(choice.leave)):
+            raise ProposalError(
+                f"none of these calls has changed {', '.join(unknown)}, so nothing was undone; "
+                "`--dry-run` lists the files that can be left"
+            )
         undone.obstacles = [*preview.obstacles, *self._beyond_this_gate(calls)]
         if undone.obstacles:
             undone.stays, undone.forceable = [], preview.forceable or not preview.obstacles
@@ -158,7 +172,7 @@ class _Undoing:
                 self._results[call.record.id] = self._refused(call, Status.STALE if is_its_own else Status.SKIPPED, why)
         else:
             undone.files, undone.listing, undone.stays = preview.files, preview.listing(preview.project), preview.stays
-            undone.displaced = preview.displaced
+            undone.displaced, undone.uncertain = preview.displaced, preview.uncertain
         return calls, preview
 
     def _denial(self, call: Call) -> Result | None:
@@ -205,15 +219,20 @@ class _Undoing:
 
     def _undo_files(self, preview: Preview, undone: Undone) -> None:
         """Take back the changes of all the calls that have some, and give each of them its result."""
-        ledger, choice, calls = self.storage.ledger, self.choice, preview.standing
+        ledger, choice, calls, plan = self.storage.ledger, self.choice, preview.standing, preview.plan
         if not self.how.dry_run:
             past = announce(ledger, [call.record for call in calls], self.by)
             try:
                 made = undo_files(
-                    preview.changes, only=choice.paths, force=choice.force, id=past.id, progress=self.how.progress
+                    preview.changes,
+                    only=plan.only,
+                    leave=plan.leave,
+                    force=choice.force,
+                    id=past.id,
+                    progress=self.how.progress,
                 )
             except ChangesError as error:
-                undone.files, undone.listing, undone.stays, undone.displaced = (), (), (), ()
+                undone.files = undone.listing = undone.stays = undone.displaced = undone.uncertain = ()
                 status = Status.STALE if isinstance(error, Moved) else Status.FAILED
                 for call in calls:  # One that no longer stands was undone by someone who was quicker.
                     result = self._refused(call, status, str(error)) if call.stands else _undone_before(call)

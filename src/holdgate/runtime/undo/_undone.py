@@ -26,6 +26,8 @@ class Undone(Outcome):
         """The same for people: shortened, and named as from the project's folder."""
         self.stays: Sequence[str] = ()
         """What was not taken back, or is uncertain, in sentences."""
+        self.uncertain: Sequence[str] = ()
+        """The paths that were taken for the calls' work, although a person may have changed them."""
         self.obstacles: Sequence[str] = ()
         """Why no file was touched."""
         self.forceable = False
@@ -48,4 +50,4 @@ class Undone(Outcome):
     def to_dict(self) -> dict[str, Any]:
         files = [{"path": path, "change": word} for word, path in self.files]
         more = {"undo_id": self.undo_id, "files": files, "stays": [*self.stays], "obstacles": [*self.obstacles]}
-        return {**super().to_dict(), **more, "diff": self.diff}
+        return {**super().to_dict(), **more, "uncertain": [*self.uncertain], "diff": self.diff}

@@ -1,0 +1,281 @@
+"""Tells which of the changes that a checkpoint has seen are the call's own, and stores them with their old sides.
+
+A change that is someone else's is spared: it is stored too, since the evidence can mislead, but an undo leaves it.
+"""
+
+import os
+import stat
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TypedDict
+
+from holdgate.changes._compare_snapshots import Comparison
+from holdgate.changes._copies import Copies
+from holdgate.changes._eviction import let_go
+from holdgate.changes._file_state import (
+    birth_of,
+    folded,
+    status_of,
+)
+from holdgate.changes._model import (
+    FILE,
+    PathChange,
+    State,
+    in_order,
+    same,
+    shown_path,
+    within,
+    working_folder,
+)
+from holdgate.changes._renewal import renewal_of
+from holdgate.changes._snapshot import (
+    NOT_LOOKED_AT,
+    Facts,
+    Scope,
+    Snapshot,
+)
+from holdgate.changes._store import StoredChanges, load
+from holdgate.changes._store_folder import Workspace, call_folder, stage_of
+from holdgate.changes._swap import slot
+from holdgate.changes._trees import copy_one, take_attributes
+from holdgate.config._files import write_whole
+
+_MAYBE_DECLINED = "the call may never have run, so only missing files come back"
+_EARLIER = "it changed before the command started"
+_TIME_TO_SAVE = 2.0
+"""Where a command lasts this many seconds, a person may well have saved a file meanwhile."""
+_MANIFESTS = frozenset(
+    "package.json package-lock.json npm-shrinkwrap.json yarn.lock pnpm-lock.yaml bun.lock pyproject.toml uv.lock "
+    "poetry.lock Pipfile Pipfile.lock Cargo.toml Cargo.lock go.mod go.sum Gemfile Gemfile.lock composer.json "
+    "composer.lock".split()
+)
+"""What installers write besides their packages."""
+_SLACK = 0.2
+"""By how many seconds a command's changes may lie further apart than its host says that it lasted."""
+
+
+class Circumstances(TypedDict, total=False):
+    """What is known of how a call ran."""
+
+    started: float | None
+    ended: float | None
+    lasted: float | None
+    """For how many seconds it ran, if that is all that is known of its start."""
+    reach: Callable[[], Sequence[str] | None]
+    """Finds all that its text proves it to change, if the text proves that. This is slow."""
+    uses_git: bool
+    """Its text explains a change to git's state."""
+    late: bool
+    """Its end is unknown, so what is found may be someone else's later work."""
+    maybe_declined: bool
+    """It may never have run, so only the files that are missing are taken for its doing."""
+    others: Sequence[tuple[StoredChanges, str]]
+    """Other changes that took effect meanwhile, earliest first, each with the words for whose they are."""
+
+
+def store_changes(
+    id: str, point_id: str, scope: Scope, before: Snapshot, after: Snapshot, known: Circumstances
+) -> StoredChanges:
+    """Store under `id` what has changed since the checkpoint `point_id`."""
+    if os.path.exists(call_folder(id)):  # An earlier attempt was killed.
+        if stage_of(call_folder(id)):
+            return load(id)
+        let_go(id)
+    # A start that is only reckoned may lie after the true one, and a renewal would then hide the command's own work.
+    started = known.get("started") if known.get("lasted") is None else None
+    found = Comparison(scope, before, after, Copies(point_id), renewal_of(point_id, before.at, started or 0))
+    found.drop_what_has_no_room()
+    spared = (ownership := _Ownership(found, known)).of_others()
+    own = in_order([entry for entry in found.entries if entry.path not in spared])
+    others = in_order([entry for entry in found.entries if entry.path in spared])
+    work, following = Workspace(id), [entry.path for entry in own if entry.path in found.renewal.facts]
+    for position, entry in enumerate([*own, *others]):
+        target, held = slot(work.folder, position, "before"), found.held.get(entry.path, "")
+        if position < len(own) and (theirs := ownership.after_others(entry)):
+            own[position] = entry._replace(before=theirs[0])
+            following.append(entry.path)
+            write_whole(target, theirs[1])
+            with suppress(OSError):
+                take_attributes(held or entry.path, target)
+        elif held:
+            _fill(target, held)
+    changes = StoredChanges(
+        id,
+        own,
+        spared=others,
+        left=found.left | spared,
+        unseen=[path for path, why in before.skipped.items() if why == NOT_LOOKED_AT and path not in found.left],
+        missed=found.missed,
+        partial=True,
+        flat=True,
+        window=(before.at, after.at),
+        following=following,
+        uncertain=known.get("late", False) or known.get("maybe_declined", False),
+        unexplained=ownership.unexplained(own),
+        sources=[path for path in scope.named if path in found.facts],
+    )
+    changes.find_refs(found.git)
+    not_own = ownership.of_others_among(changes.refs)
+    changes.refs, changes.left = [ref for ref in changes.refs if ref.path not in not_own], {**changes.left, **not_own}
+    changes.save()
+    changes.adopt()
+    return changes
+
+
+def _fill(target: str, held: str) -> None:
+    try:
+        os.link(held, target, follow_symlinks=False)
+    except OSError:  # It is a folder, or this file system has no hard links.
+        copy_one(held, target, os.lstat(held).st_mode)
+
+
+class _Ownership:
+    """Tells the changes that are not the call's own."""
+
+    def __init__(self, found: Comparison, known: Circumstances) -> None:
+        self._found, self._known = found, known
+        self._theirs = {
+            entry.path: (entry.after, changes, why)
+            for changes, why in known.get("others", ())
+            for entry in (*changes.entries, *changes.refs)
+            if entry.path in found.facts or entry.path.startswith(tuple(found.git.whole))
+        }
+        stored = {entry.path for entry in found.entries}
+        # A path has no entry if it was moved away, and then made anew just as it had been.
+        self._inodes = {
+            old[2]
+            for path, (old, new) in found.differences.items()
+            if old and (path in stored or (new and path not in found.left))
+        }
+        self._lost_inodes = {old[2] for path in found.lost if (old := found.facts[path][0])}
+        self._folders: dict[str, int | None] = {}
+        self._started = known.get("started") or 0
+        if (lasted := known.get("lasted")) is not None:
+            # Of two changes that lie further apart than the command lasted, the first came before it.
+            times = (self._changed_at(entry) for entry in found.entries if not entry.incidental)
+            last = max((at for at in times if at is not None and at <= (known.get("ended") or 0)), default=0)
+            self._started = max(self._started, last - lasted - _SLACK)
+
+    def of_others(self) -> dict[str, str]:
+        """Each of those paths, with the reason."""
+        foreign = self._found.git.foreign(self._found.scope.trees)
+        reasons = {entry.path: foreign(entry.path) or self._reason(entry) for entry in self._found.entries}
+        beyond = dict.fromkeys(self._unnamed if self._reach is not None else (), "the command does not touch it")
+        return beyond | {path: why for path, why in reasons.items() if why}
+
+    def of_others_among(self, refs: Sequence[PathChange]) -> dict[str, str]:
+        """The same, for git's refs."""
+        reasons = {entry.path: why for entry in refs if (why := self._whose(entry))}
+        if self._known.get("maybe_declined"):
+            reasons |= {entry.path: _MAYBE_DECLINED for entry in refs if entry.after}
+        return reasons | self._found.git.of_other_work_trees(refs, self._found.scope.trees)
+
+    def unexplained(self, own: Sequence[PathChange]) -> list[str]:
+        """Those of the changes that count as the call's, although a person may as well have made them."""
+        found, known = self._found, self._known
+        first, last = found.before.at / 1e9, found.after.at / 1e9
+        lasted = known.get("lasted") or (known.get("ended") or last) - max(self._started, first)
+        unwatched = last - found.renewal.at / 1e9  # A removal leaves no time of its own.
+        return [
+            entry.path
+            for entry in own
+            if (lasted if entry.after else unwatched) >= _TIME_TO_SAVE
+            and not (entry.incidental or entry.stays_folder)
+            and not (known.get("uses_git") and (found.git.folder_of(entry.path) or entry.path in found.git.whole))
+            and not (found.scope.installs and os.path.basename(entry.path) in _MANIFESTS)
+            and entry.path in self._unnamed
+        ]
+
+    def after_others(self, entry: PathChange) -> tuple[State, bytes] | None:
+        """What another call had made of a file before this one changed it further, if that is known."""
+        state, changes, _ = self._theirs.get(entry.path, (None, None, ""))
+        if not (state and changes and state.kind == FILE and entry.path in changes.texts):
+            return None
+        mode = next((each.mode for each in (state, entry.before, entry.after) if each and each.mode is not None), 0o644)
+        return state._replace(mode=mode), changes.texts[entry.path]
+
+    def _whose(self, entry: PathChange) -> str:
+        theirs = self._theirs.get(entry.path)
+        return theirs[2] if theirs and same(entry.after, theirs[0]) else ""
+
+    def _reason(self, entry: PathChange) -> str:
+        found, ended = self._found, self._known.get("ended")
+        old, new = found.facts[entry.path]
+        if why := self._whose(entry):
+            return why
+        if self._known.get("maybe_declined") and new:
+            return _MAYBE_DECLINED
+        if found.renewal.facts.get(entry.path, False) == new:
+            return _EARLIER
+        if (changed := self._changed_at(entry)) is not None and changed < self._started:
+            return _EARLIER
+        if new is None:
+            return ""
+        if not (old and old[2] == new[2]) and not entry.incidental and self._was_moved_in(entry.path, new):
+            return "it was moved in from a place that is not covered"
+        if entry.has_folder:
+            return ""
+        if ended is not None and new[4] > ended * 1e9 and not self._is_linked_since(entry.path, new, ended):
+            return "it changed after the command ended"
+        if old is None and found.lost and not entry.incidental and not found.git.folder_of(entry.path):
+            return f"it may be all that is left of {shown_path(found.lost[0], working_folder())}"
+        return ""
+
+    @cached_property
+    def _reach(self) -> Sequence[str] | None:
+        """All that the command changes, if its text proves that and some change calls for the proof."""
+        scope, find_reach = self._found.scope, self._known.get("reach")
+        named = [*scope.named, *scope.removed]
+        return find_reach() if named and find_reach and self._outside(named) else None
+
+    @cached_property
+    def _unnamed(self) -> set[str]:
+        """The changed paths of which the command's text says nothing."""
+        scope = self._found.scope
+        return set(self._outside([*scope.named, *scope.removed, *(self._reach or ())]))
+
+    def _outside(self, paths: Sequence[str]) -> list[str]:
+        """The changed paths that are none of these, by any spelling or hard link, and neither in nor above them."""
+        facts, tops = self._found.facts, tuple(f"{folded(path)}/" for path in paths)
+        inside = {path for path in facts if f"{folded(path)}/".startswith(tops)}
+        inodes = {(each[2], each[3]) for path in inside for each in facts[path] if each}
+        return [
+            entry.path
+            for entry in self._found.entries
+            if entry.path not in inside
+            and not any(each and (each[2], each[3]) in inodes for each in facts[entry.path])
+            and not (entry.has_folder and any(within(path, entry.path) for path in paths))
+        ]
+
+    def _changed_at(self, entry: PathChange) -> float | None:
+        """A removal leaves its time only on the folder, which may have changed again since."""
+        new = self._found.facts[entry.path][1]
+        changed = new[4] if new else self._folder_time(entry.path)
+        return changed and changed / 1e9
+
+    def _is_linked_since(self, path: str, facts: Facts, ended: float) -> bool:
+        """Whether only a later checkpoint's hard link has renewed a file's time."""
+        status = status_of(path)
+        return facts[3] <= ended * 1e9 and status is not None and status.st_nlink > 1
+
+    def _was_moved_in(self, path: str, facts: Facts) -> bool:
+        """A rename keeps a file's time of birth, while a copy or an unpacked archive gets a new one."""
+        if facts[2] in self._inodes:
+            return False
+        born, status = birth_of(path), status_of(path)
+        if born is None:
+            return facts[2] in self._lost_inodes
+        # With another name, it is not the only copy.
+        only_name = status is not None and (
+            status.st_nlink == 1 or stat.S_ISDIR(facts[0]) or facts[2] in self._lost_inodes
+        )
+        return only_name and born < max(self._found.before.at, self._started * 1e9)
+
+    def _folder_time(self, path: str) -> int | None:
+        """When the nearest folder that is still there last changed, if it is covered."""
+        if (folder := os.path.dirname(path)) not in self._folders:
+            covered = any(within(folder, top) for top in self._found.scope.folders)
+            status = status_of(folder) if covered else None
+            self._folders[folder] = status.st_ctime_ns if status else self._folder_time(folder) if covered else None
+        return self._folders[folder]

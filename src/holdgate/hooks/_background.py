@@ -1,0 +1,72 @@
+"""Does the work on checkpoints for which no hook can wait, each time in a process of its own. Nothing fails for it."""
+
+import os
+import sys
+import time
+from contextlib import suppress
+
+_QUICK_FILES, _QUICK_BYTES = 500, 32 << 20
+"""The first checkpoint of a project with less than this keeps nobody waiting."""
+NO_DIALOG = 0.5
+"""Nobody saves a file and answers a dialog in fewer seconds."""
+
+
+def warm_in_background(folder: str) -> None:
+    """Take a project's first checkpoint ahead of its first command. Home and unmarked folders are not copied."""
+    from holdgate.config._project import marked_project
+
+    with suppress(OSError):
+        project = marked_project(folder)
+        if project and project != os.path.realpath(os.path.expanduser("~")) and not _is_small(project):
+            _start("warm", project)
+
+
+def renew_in_background(checkpoint_id: str, host: str, transcript: str, call_id: str) -> None:
+    """Keep a checkpoint up to date until the transcript tells that its call has started, or was declined."""
+    with suppress(OSError, ValueError):
+        if os.path.isfile(transcript):
+            _start("renew", checkpoint_id, host, os.path.abspath(transcript), call_id)
+
+
+def _is_small(project: str) -> bool:
+    files = size = 0
+    for folder, _, names in os.walk(project):
+        if (files := files + len(names)) > _QUICK_FILES:
+            return False
+        if (size := size + sum(os.lstat(os.path.join(folder, name)).st_size for name in names)) > _QUICK_BYTES:
+            return False
+    return True
+
+
+def _start(*argv: str) -> None:
+    import subprocess
+
+    quiet = subprocess.DEVNULL
+    command = ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-P", "-m", __name__, *argv]
+    subprocess.run(command, cwd="/", stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True, check=False)
+
+
+def _warm(project: str) -> None:
+    from holdgate.changes._checkpoint import warm
+
+    warm([project])
+
+
+def _renew(checkpoint_id: str, host: str, transcript: str, call_id: str) -> None:
+    time.sleep(NO_DIALOG)
+    from holdgate.changes._checkpoint import find_checkpoint
+    from holdgate.changes._renewal import renew
+    from holdgate.core._call import ToolCall
+    from holdgate.runtime.undo._transcripts import trace_of
+
+    if point := find_checkpoint(checkpoint_id):
+        call = ToolCall("", {}, call_id)
+        renew(point.id, point.scope, point.before, lambda: trace_of(host, transcript, call).ran is None)
+
+
+if __name__ == "__main__":
+    os.nice(10)
+    if sys.argv[1] == "warm":
+        _warm(*sys.argv[2:])
+    else:
+        _renew(*sys.argv[2:])

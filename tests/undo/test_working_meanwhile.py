@@ -1,0 +1,271 @@
+"""The user goes on working while a dialog is open, or while a command runs."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from holdgate.changes import _own_changes
+from holdgate.changes._renewal import renewal_of
+from holdgate.changes._store_folder import names_in
+from tests.builtin.support import gate_with
+from tests.changes.support import sh
+from tests.hooks.support import Agent, command, files
+from tests.policy.support import write
+from tests.support import eventually
+from tests.undo.support import Transcript, begin, run_of, text
+
+
+def state():
+    return files(), sorted(map(str, Path().glob("[!.]*"))), sh("git log --format=%s%H; git status -sb", ".")
+
+
+def in_dialog(agent, script, *mine):
+    """Run a script once the user has done some work in its dialog. Returns the state in which it found the project."""
+    write("x.sh", script)
+    transcript = Transcript(agent, "sh x.sh")
+    for work in mine:
+        sh(work, ".")
+        wait_for_a_look()
+    start = state()
+    time.sleep(0.15)
+    transcript.add(type="call-started")
+    sh("sh x.sh", ".")
+    transcript.add(toolUseResult={})
+    agent.report({**transcript.call, "transcript_path": str(transcript.path)})
+    return start
+
+
+def wait_for_a_look():
+    since = time.time_ns() + 20_000_000
+    [id] = [name for name in names_in("points") if "." not in name]
+    eventually(lambda: renewal_of(id, 0, time.time()).at > since)
+
+
+def renewers():
+    store = os.environ["HOME"].encode()
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if b"\0renew\0" in (line := (process / "cmdline").read_bytes()) and store in line:
+                found.append(process)
+        except OSError:
+            continue
+    return found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("mine", "script"), [
+    (["rm app.txt"], "echo made > made.txt"),
+    (["rm -r src"], "git checkout -qb other; touch made.txt"),
+    (["echo mine >> app.txt"], "echo theirs >> app.txt"),
+    (["echo mine >> app.txt", "echo more >> app.txt; chmod 600 app.txt"], "git reset -q --hard"),
+    (["mkdir notes; head -c 999 /dev/zero > notes/a"], "git clean -fdq -e x.sh"),
+    (["echo mine > new.txt"], "mv new.txt src"),
+    (["rm app.txt"], "git checkout app.txt"),
+    (["echo mine > app.txt; git commit -qam mine"], "git commit -q --allow-empty -m theirs"),
+    (["echo mine > app.txt; git commit -qam mine"], "rm -rf .git"),
+])  # fmt: skip
+def test_an_undo_goes_back_to_what_the_user_left_in_the_dialog(agent, mine, script):
+    start = in_dialog(agent, script, *mine)
+    end = files()
+
+    command("undo", "--last")
+    assert state() == start
+    command("redo")
+    assert files() == end
+
+
+@pytest.mark.slow
+def test_a_file_that_the_user_removed_in_the_dialog_is_named_and_can_be_had_back(agent):
+    in_dialog(agent, "touch made.txt", "rm app.txt")
+
+    assert "app.txt (it changed before the command started)" in command("undo", "--last")
+    command("undo", run_of("Do the good work."), "--only", "app.txt", "--force")
+    assert text("app.txt") == "one\n"
+
+
+@pytest.mark.slow
+def test_what_a_renewal_sees_after_the_start_is_the_commands_work(agent):
+    start, transcript = files(), Transcript(agent, "sh x.sh")
+    wait_for_a_look()
+    hidden = Transcript.__new__(Transcript)  # The host writes its rows late, so the renewals go on.
+    hidden.path, hidden.call = Path.home() / "late.jsonl", transcript.call
+    hidden.add(type="call-started")
+    sh("echo half > app.txt; rm -r src", ".")
+    wait_for_a_look()
+    write("app.txt", "whole\n")
+    hidden.add(toolUseResult={})
+    agent.report({**transcript.call, "transcript_path": str(hidden.path)})
+
+    command("undo", "--last")
+    assert files() == start
+
+
+@pytest.mark.slow
+def test_a_start_that_is_only_reckoned_from_a_late_event_hides_nothing(agent):
+    transcript = Transcript(agent, "sh x.sh")
+    write("app.txt", "half\n")
+    wait_for_a_look()
+    time.sleep(2.1)
+    write("app.txt", "whole\n")
+    agent.report({**transcript.call, "transcript_path": str(transcript.path), "duration_ms": 1})
+
+    command("undo", "--last")
+    assert text("app.txt") == "one\n"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it finds processes in /proc")
+@pytest.mark.parametrize("end", ["call-started", "declined-call", "the next prompt"])
+def test_renewing_ends_with_the_dialog_and_leaves_nothing_in_the_store(agent, end):
+    transcript = Transcript(agent, "sh x.sh")
+    write("app.txt", "mine\n")
+    wait_for_a_look()
+    assert renewers()
+
+    agent.prompt() if end == "the next prompt" else transcript.add(type=end)
+
+    eventually(lambda: not renewers())
+    agent.prompt()
+    assert names_in("points") == []
+
+
+@pytest.fixture
+def slow_commands(monkeypatch):
+    """Each command counts as long enough for the user to have saved a file."""
+    monkeypatch.setattr(_own_changes, "_TIME_TO_SAVE", 0)
+
+
+def saved_during(agent, script, mine):
+    call = begin(agent, script)
+    sh(f"{mine}; {script}", ".")
+    agent.report(call)
+
+
+def uncertain():
+    found = json.loads(command("undo", "--last", "--dry-run", "--format", "json"))["uncertain"]
+    return [os.path.relpath(path) for path in found]
+
+
+def at_a_terminal(*argv, typed):
+    ours, theirs = pty.openpty()
+    streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+    with subprocess.Popen([sys.executable, "-m", "holdgate", *argv], **streams) as process, open(ours, "r+b", 0) as tty:
+        os.close(theirs)
+        tty.write(typed.encode())
+        said = b""
+        try:
+            while chunk := tty.read(4096):
+                said += chunk
+        except OSError:  # Linux tells so that the other end has closed.
+            pass
+    return process.returncode, said.decode()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("typed", "code", "after"), [
+    ("1\n", 0, {"app.txt": "mine\n", "made.txt": None, "src/lib.txt": "lib\n"}),
+    ("7\nyes\n3, 1\n", 0, {"app.txt": "mine\n", "made.txt": None, "src/lib.txt": None}),
+    ("all\n", 0, {"app.txt": "mine\n", "made.txt": "", "src/lib.txt": None}),
+    ("\n", 0, {"app.txt": "one\n", "made.txt": None, "src/lib.txt": "lib\n"}),
+    ("\x04", 1, {"app.txt": "mine\n", "made.txt": "", "src/lib.txt": None}),
+])  # fmt: skip
+def test_at_a_terminal_an_undo_asks_which_files_are_the_users_own(agent, slow_commands, typed, code, after):
+    write("test.sh", "touch made.txt")
+    saved_during(agent, "sh test.sh", "echo mine > app.txt; rm -r src")
+
+    exit_code, said = at_a_terminal("undo", "--last", typed=typed)
+
+    assert ("1  app.txt" in said, "3  src" in said, "Uncertain" in said) == (True, True, False)
+    assert (exit_code, {path: text(path) for path in after}) == (code, after)
+
+
+@pytest.mark.slow
+def test_a_script_that_really_lasts_is_uncertain_and_a_plain_command_is_not_asked_about(agent):
+    agent.run("sleep 2; sh -c 'touch made.txt'; echo x | xargs touch")
+    assert "x" in uncertain()
+    agent.prompt()
+    agent.run("sleep 2; rm app.txt")
+
+    assert (at_a_terminal("undo", "--last", typed="\x04")[0], text("app.txt")) == (0, "one\n")
+
+
+def test_without_a_terminal_the_doubt_is_named_and_its_cure_works(agent, slow_commands):
+    agent.write("src/lib.txt", "good\n")
+    agent.prompt()
+    write("test.sh", "touch made.txt")
+    saved_during(agent, "sh test.sh", "echo mine > app.txt")
+
+    said = command("undo", "--last")
+    assert ("Uncertain: app.txt, made.txt;" in said, "--leave PATH" in said) == (True, True)
+    command("redo")
+    assert "app.txt (you chose to leave it)" in command("undo", "--last", "--leave", "app.txt")
+    assert (text("app.txt"), text("made.txt")) == ("mine\n", None)
+    command("undo", "--last")
+    assert (text("app.txt"), text("src/lib.txt")) == ("mine\n", "lib\n")
+
+
+@pytest.mark.parametrize(("script", "mine", "expected"), [
+    ("sh build.sh", "true", []),
+    ("sh build.sh", "echo mine >> local.log", ["local.log"]),
+    ("sh build.sh > out.txt", "rm -r src; mkdir new; touch new/a", ["new", "src"]),
+    ("sh build.sh", "git commit -q --allow-empty -m mine", [".git"]),
+    ("sh build.sh; git commit -q --allow-empty -m theirs", "true", []),
+    ("npm install; true", "echo {} > package-lock.json; echo mine > app.txt", ["app.txt"]),
+    ("sed -i s/lib/x/ src/*", "echo mine > app.txt", []),
+])  # fmt: skip
+def test_only_what_a_person_may_have_changed_is_uncertain(agent, slow_commands, script, mine, expected):
+    write("build.sh", "date +%N > ignored/report; date > new.log; head -c 9 /dev/zero >> object.log")
+    sh("mkdir ignored; echo old | tee ignored/report local.log; head -c 9 /dev/zero > object.log", ".")
+    call = begin(agent, script)
+    sh(f"{mine}; {'true' if 'npm' in script else script}", ".")
+    agent.report(call)
+
+    assert uncertain() == expected
+
+
+def test_a_removal_in_a_dialog_that_nobody_watched_is_uncertain(monkeypatch):
+    monkeypatch.setattr(_own_changes, "_TIME_TO_SAVE", 0.001)
+    agent = Agent("claude")
+    agent.prompt()
+    call = begin(agent, "sh x.sh")
+    sh("rm app.txt; touch made.txt", ".")
+    monkeypatch.setattr("holdgate.hooks._after_call.NO_DIALOG", -1)
+    agent.report({**call, "duration_ms": 0.5})
+
+    assert uncertain() == ["app.txt"]
+
+
+def test_the_users_commit_during_a_script_can_be_left(agent, slow_commands):
+    write("test.sh", "touch made.txt")
+    saved_during(agent, "sh test.sh", "echo mine > app.txt; git commit -qam mine")
+
+    command("undo", "--last", "--leave", ".git", "--leave", "app.txt")
+    assert sh("git log -1 --format=%s; git status -s", ".") == "mine\n?? test.sh\n"
+
+
+def test_a_file_that_has_changed_since_can_be_left_so_that_the_rest_is_undone(agent):
+    agent.run("echo bad > app.txt; mkdir new; touch new/a new/b; rm -r src")
+    sh("echo mine | tee app.txt new/a", ".")
+
+    assert "`--leave PATH`" in command("undo", "--last", code=1)
+    assert "has changed app.text" in command("undo", "--last", "--leave", "app.text", code=1)
+    assert text("src/lib.txt") is None
+    with gate_with() as gate:
+        assert gate.undo(run_of("Do the good work."), leave=["app.txt", Path("new/a")]).ok
+    assert [text(path) for path in ("app.txt", "new/a", "new/b", "src/lib.txt")] == ["mine\n", "mine\n", None, "lib\n"]
+    command("redo")
+    assert [text(path) for path in ("app.txt", "new/a", "new/b", "src/lib.txt")] == ["mine\n", "mine\n", "", None]
+
+
+def test_a_database_that_is_left_keeps_its_log(agent):
+    agent.run("echo pages > app.db; echo frames > app.db-wal; touch other")
+
+    command("undo", "--last", "--leave", "app.db")
+    assert (text("app.db-wal"), text("other")) == ("frames\n", None)
