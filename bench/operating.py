@@ -62,14 +62,14 @@ def rows() -> Iterator[Row]:
 
 def _without_the_check(timer: Timer) -> Timer:
     def unchecked(count: int) -> float:
-        with mock.patch("holdgate.ledger._ledger.pauses_for_a_start", _no_pauses):
+        with mock.patch("holdgate.ledger._ledger.refuse_if_paused", _no_pauses):
             return timer(count)
 
     return unchecked
 
 
-def _no_pauses(connection: object, *, approved: bool) -> list[object]:
-    return []
+def _no_pauses(*_: object) -> None:
+    pass
 
 
 def _repeat_the_calls(path: str, times: int) -> None:

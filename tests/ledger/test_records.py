@@ -10,6 +10,7 @@ from holdgate.core._result import Status
 from holdgate.ledger._ledger import Ledger
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._memory import FORMER_GATE_NAMES
+from holdgate.ledger._pruning import prune
 from holdgate.ledger._records import Door, Record, Transition
 from holdgate.ledger._search import Audience, Search, Searcher
 from tests.support import eventually
@@ -92,7 +93,7 @@ def test_pruning_spares_the_former_names_of_gates(store):
     for key in (FORMER_GATE_NAMES, "other"):
         store.memory.update(key, lambda old: {"desk": None})
 
-    store.trail.prune(4e9, None)
+    prune(store.database, 4e9, None)
 
     assert (store.memory.get(FORMER_GATE_NAMES), store.memory.get("other")) == ({"desk": None}, None)
 
@@ -145,6 +146,7 @@ def test_making_and_using_a_sqlite_ledger_imports_only_the_standard_library():
 import sys
 before = set(sys.modules)
 from holdgate.ledger._ledger import Ledger
+from holdgate.ledger._pruning import prune
 Ledger(sys.argv[1], 1).find()
 print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """

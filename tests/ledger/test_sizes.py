@@ -7,6 +7,7 @@ import pytest
 from holdgate import Tier, ToolSet
 from holdgate.core._result import Status
 from holdgate.ledger._ledger import Ledger
+from holdgate.ledger._pruning import prune
 from holdgate.ledger._records import Record
 from holdgate.ledger._writing import column_values
 from holdgate.ledger.database._connection import Connection
@@ -55,7 +56,7 @@ def steps(ledger, work):
 def test_prune_is_linear_in_a_runs_length():
     def work(length):
         ledger = filled("sqlite://", [record(str(n), status=Status.APPLIED) for n in range(length)])
-        return steps(ledger, lambda: ledger.trail.prune(2, None))
+        return steps(ledger, lambda: prune(ledger.database, 2, None))
 
     assert work(1000) < 12 * work(100)
 
@@ -70,7 +71,7 @@ def test_prune_deletes_whole_runs_in_short_transactions_and_spares_live_ones(led
             connection.insert("holdgate_kept", {"record_id": id, "content": b"old"})
     statements = spy_on(monkeypatch, "run")
 
-    assert store.trail.prune(2, "me") == 1197
+    assert prune(store.database, 2, "me") == 1197
 
     assert max(count for sql, count in statements if sql.startswith("DELETE FROM holdgate_calls")) < 510
     assert {found.id for found in store.find()} == {"14", "15", "16", "17", "held", "pointer", "stays"}

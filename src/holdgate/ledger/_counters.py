@@ -38,9 +38,8 @@ class Counters:
 
     def present(self, counters: Sequence[str]) -> set[str]:
         """Those of the counters that have a charge now."""
-        query = f"SELECT DISTINCT counter FROM holdgate_charges WHERE counter IN :counters AND expires > {NOW}"
-        batches = (counters[start : start + _BATCH] for start in range(0, len(counters), _BATCH))
-        return {counter for batch in batches for counter in self._database.column(query, counters=batch)}
+        query = f"SELECT DISTINCT counter FROM holdgate_charges WHERE counter IN :batch AND expires > {NOW}"
+        return {counter for (counter,) in self._database.batched(query, counters)}
 
     def seconds_until(self, counter: str, freed: Fraction) -> float | None:
         """How long it takes until so much has expired. None if that never happens, or takes very many charges."""

@@ -25,10 +25,8 @@ _IMPERSONAL = {
 
 def has_needless_secrets(record: Record) -> bool:
     """Whether a record has secret arguments that neither a run, a retry nor an undo can need."""
-    request = record.request
-    if not (request.get("secrets") or request.get("asked_secrets")) or record.status in UNFINISHED:
-        return False
-    return not (record.status is Status.APPLIED and request.get("undoable"))
+    may_be_undone = record.status is Status.APPLIED and record.request.get("undoable")
+    return record.has_secrets and record.status not in UNFINISHED and not may_be_undone
 
 
 def without_secrets(record: Record) -> Record:

@@ -16,7 +16,7 @@ from holdgate.ledger.database._database import Database
 MemoryKeys = Callable[[str, str], Iterable[str]]
 """Gives the keys under which a gate keeps what was said in a thread."""
 
-_BATCH, _READERS_SECONDS = 200, 30
+_READERS_SECONDS = 30
 _OVERWRITE_EVENT = "UPDATE holdgate_events SET detail = :kept, words = NULL WHERE seq = :seq"
 _IMPERSONAL = ("tier", "rule", "source", "guard", "verdict", "enforced", "undoes", "calls")
 
@@ -46,7 +46,7 @@ def forget(database: Database, principal: str, by: str, memory_keys: MemoryKeys)
 
 
 def _forget_calls(connection: Connection, principal: str) -> int:
-    theirs, count, after = "principal = :principal", 0, 0
+    theirs, count = "principal = :principal", 0
     query = f"SELECT id FROM holdgate_calls WHERE {theirs} AND status IN {sql_list(UNFINISHED)} ORDER BY seq"
     if unfinished := connection.column(query, principal=principal):
         raise ProposalError(
@@ -54,12 +54,10 @@ def _forget_calls(connection: Connection, principal: str) -> int:
             "was erased; first let each run, or reject or resolve it"
         )
     ended = f"{theirs} AND status NOT IN {sql_list(UNFINISHED)}"  # One may have been made since.
-    page = f"{SELECT_CALLS} WHERE {ended} AND seq > :after ORDER BY seq LIMIT {_BATCH}"
-    while records := list(map(record_of, connection.rows(page, principal=principal, after=after))):
-        for record in records:
-            overwrite(connection, forgotten(record))
-        connection.run("DELETE FROM holdgate_kept WHERE record_id IN :ids", ids=[record.id for record in records])
-        count, after = count + len(records), records[-1].seq
+    for row in connection.paged(f"{SELECT_CALLS} WHERE {ended} AND seq > :past ORDER BY seq", principal=principal):
+        overwrite(connection, record := forgotten(record_of(row)))
+        connection.run("DELETE FROM holdgate_kept WHERE record_id = :id", id=record.id)
+        count += 1
     return count
 
 
@@ -67,12 +65,10 @@ def _forget_events(connection: Connection, principal: str, threads: list[Row]) -
     """An event of one of their threads that is about no call and nobody, such as a prompt, is theirs too."""
     select, theirs = "SELECT seq, gate, thread, principal, detail FROM holdgate_events", set(threads)
     for test in ("principal = :principal", "principal IS NULL AND record_id IS NULL AND thread IS NOT NULL"):
-        page, after = f"{select} WHERE {test} AND seq > :after ORDER BY seq LIMIT {_BATCH}", 0
-        while rows := connection.rows(page, principal=principal, after=after):
-            for seq, gate, thread, named, text in rows:
-                if named is not None or (gate, thread) in theirs:
-                    kept = {key: each for key, each in from_json(text).items() if key in _IMPERSONAL}
-                    if kept.get("source", GRANTED) == GRANTED:  # Such a rule repeats arguments.
-                        kept.pop("rule", None)
-                    connection.run(_OVERWRITE_EVENT, kept=connection.json(kept), seq=seq)
-            after = rows[-1][0]
+        query = f"{select} WHERE {test} AND seq > :past ORDER BY seq"
+        for seq, gate, thread, named, text in connection.paged(query, principal=principal):
+            if named is not None or (gate, thread) in theirs:
+                kept = {key: each for key, each in from_json(text).items() if key in _IMPERSONAL}
+                if kept.get("source", GRANTED) == GRANTED:  # Such a rule repeats arguments.
+                    kept.pop("rule", None)
+                connection.run(_OVERWRITE_EVENT, kept=connection.json(kept), seq=seq)

@@ -13,7 +13,7 @@ class Leases:
 
     _beating: bool
 
-    def __init__(self, seconds: float, renew: Callable[[list[str]], None]) -> None:
+    def __init__(self, seconds: float, renew: Callable[[list[str]], object]) -> None:
         self.seconds = seconds
         self._renew = renew
         self._reset()

@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,21 +14,18 @@ from holdgate.ledger._leases import Leases
 from holdgate.ledger._lifecycle import NEXT, Step
 from holdgate.ledger._limits import HELD_CALLS
 from holdgate.ledger._memory import ThreadMemory
-from holdgate.ledger._pauses import Pause, Paused, Pauses, pauses_for_a_start
+from holdgate.ledger._pauses import Pauses, Stops, refuse_if_paused
 from holdgate.ledger._reading import SELECT_CALLS, Reader, find_twin, record_of
 from holdgate.ledger._records import Charge, Ending, Record, Transition
 from holdgate.ledger._trail import REMINDED, Trail, append_event, append_note
 from holdgate.ledger._writing import write_record, write_transition
-from holdgate.ledger.database._connection import NOW
+from holdgate.ledger.database._connection import NOW, PAGE
 from holdgate.ledger.database._database import Database
 
 if TYPE_CHECKING:
     from holdgate.ledger._counters import Counters
 
-Stops = Callable[[Pause], bool]
-"""Says whether a pause stops the call at hand."""
-
-_REMINDERS_AT_ONCE = 200
+_RENEW = f"UPDATE holdgate_calls SET deadline = {NOW} + :seconds WHERE id IN :ids AND status || '' = '{Status.RUNNING}'"
 _REMEMBERED_STARTS = 10_000
 
 
@@ -46,7 +43,7 @@ class Ledger(Reader):
         self.memory = ThreadMemory(database)
         self.pauses = Pauses(database)
         self.keys = RunKeys(database, lease)
-        self.leases = Leases(lease, lambda attempts: _renew(database, attempts, lease))
+        self.leases = Leases(lease, lambda ids: database.run(_RENEW, seconds=lease, ids=ids))
         self._counted: dict[str, tuple[int, int]] = {}  # For each gate, its held calls and the newest `seq` then.
         self._starts: OrderedDict[str, int] = OrderedDict()  # The version at which this process started each call.
 
@@ -84,8 +81,8 @@ class Ledger(Reader):
         with self.database.writing(lock=twin or record.undoes) as connection:
             if (twin or record.undoes) and (found := find_twin(connection, record, twin, taken)):
                 return found
-            if stops and (pause := next(filter(stops, pauses_for_a_start(connection, approved=False)), None)):
-                raise Paused(pause)
+            if stops:
+                refuse_if_paused(connection, record, stops)
             if full:
                 raise LedgerError(
                     f"the gate {quote(record.gate)} already holds {HELD_CALLS:,} calls, which is the limit; "
@@ -109,9 +106,9 @@ class Ledger(Reader):
         records = []
         try:
             with self.database.writing() as connection:
-                if stops and (pause := next(filter(stops, pauses_for_a_start(connection, approved=True)), None)):
-                    raise Paused(pause)
                 for transition in ready:
+                    if stops:
+                        refuse_if_paused(connection, transition.record, stops)
                     if (record := write_transition(connection, transition)) is None:
                         raise _Overtaken
                     if transition.step is Step.START:
@@ -164,7 +161,7 @@ class Ledger(Reader):
             AND NOT EXISTS (
                 SELECT 1 FROM holdgate_events
                 WHERE run_id = calls.run_id AND record_id = calls.id AND event = '{REMINDED}'
-            ) ORDER BY seq LIMIT {_REMINDERS_AT_ONCE}
+            ) ORDER BY seq LIMIT {PAGE}
         """
         before = time.time() - seconds
         self.sweep()
@@ -207,9 +204,3 @@ class Ledger(Reader):
                 return record
             transition = transition._replace(record=record)
         return changed[0]
-
-
-def _renew(database: Database, ids: list[str], seconds: float) -> None:
-    update = f"UPDATE holdgate_calls SET deadline = {NOW} + :seconds WHERE id IN :ids AND status || '' = :running"
-    with database.writing() as connection:
-        connection.run(update, seconds=seconds, ids=ids, running=Status.RUNNING.value)

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from holdgate.core._decide import Decision, Verdict
 from holdgate.core._errors import PauseError
+from holdgate.core._result import Status
 from holdgate.core._tiers import Tier
 from holdgate.ledger._reading import SELECT_CALLS, record_of
 from holdgate.ledger._records import Record, moment
@@ -30,10 +31,7 @@ _LOCK = "pauses"
 _SET = "SELECT gate, tool, reason, actor, at, '' FROM holdgate_pauses"
 _ALL = f"{_SET} UNION ALL SELECT NULL, NULL, '', NULL, NULL, {IDENTITY} FROM holdgate_home WHERE home <> {IDENTITY}"
 _SAME = "coalesce(gate, '') = :gate AND coalesce(tool, '') = :tool"
-_TIMED = f"""
-    {SELECT_CALLS} WHERE status = 'held' AND (deadline IS NOT NULL OR time_left IS NOT NULL) AND seq > :after
-    ORDER BY seq LIMIT 200
-"""
+_TIMED = "status = 'held' AND (deadline IS NOT NULL OR time_left IS NOT NULL)"
 _STOP_CLOCK = f"time_left = deadline - {NOW}, deadline = NULL WHERE deadline >= {NOW}"
 _START_CLOCK = f"deadline = {NOW} + time_left, time_left = NULL WHERE deadline IS NULL"
 
@@ -122,20 +120,20 @@ class Pauses:
                 _set_clocks(connection, stops)
 
 
-def pauses_for_a_start(connection: Connection, *, approved: bool) -> list[Pause]:
-    """The pauses that may stop a new or an approved call. None is added until the caller's transaction ends."""
-    return _pauses(connection.rows_under(_LOCK, _ALL if approved else _SET))
+def refuse_if_paused(connection: Connection, record: Record, stops: Stops) -> None:
+    """Raise `Paused` if a pause stops a new or an approved call. None is added until the caller's transaction ends."""
+    for pause in _pauses(connection.rows_under(_LOCK, _ALL if record.status is Status.APPROVED else _SET)):
+        if stops(record, pause):
+            raise Paused(pause)
 
 
 def _set_clocks(connection: Connection, stops: Stops) -> None:
     """Stop the clock of each held call that is paused now, and start the others'. Rows are locked in their order."""
-    pauses, after = _pauses(connection.rows(_SET)), 0
-    while records := list(map(record_of, connection.rows(_TIMED, after=after))):
-        for record in records:
-            if (is_paused := any(stops(record, pause) for pause in pauses)) == (record.deadline is not None):
-                change = _STOP_CLOCK if is_paused else _START_CLOCK
-                connection.run(f"UPDATE holdgate_calls SET {change} AND id = :id AND status = 'held'", id=record.id)
-        after = records[-1].seq
+    pauses = _pauses(connection.rows(_SET))
+    for record in map(record_of, connection.paged(f"{SELECT_CALLS} WHERE {_TIMED} AND seq > :past ORDER BY seq")):
+        if (is_paused := any(stops(record, pause) for pause in pauses)) == (record.deadline is not None):
+            change = _STOP_CLOCK if is_paused else _START_CLOCK
+            connection.run(f"UPDATE holdgate_calls SET {change} AND id = :id AND status = 'held'", id=record.id)
 
 
 def _pauses(rows: list[Row]) -> list[Pause]:

@@ -6,26 +6,24 @@ from typing import Any
 from holdgate.core._result import Status
 from holdgate.ledger._lifecycle import MAY_HAVE_RUN, UNFINISHED, Step, sql_list
 from holdgate.ledger._records import Record
-from holdgate.ledger._writing import column_values, lapse
+from holdgate.ledger._writing import FIELDS, column_values, lapse
 from holdgate.ledger._writing import record_of as record_of
-from holdgate.ledger.database._connection import NOW, Connection
+from holdgate.ledger.database._connection import NOW, PAGE, Connection, all_given
 from holdgate.ledger.database._database import Database
 
 SHORT_THREAD_CHARACTERS = 500
 """The index of threads leaves out longer names. A query can use it only if it says so."""
 
-_FIELDS = ", ".join(f"calls.{name}" for name in Record._fields)
-SELECT_CALLS = f"SELECT {_FIELDS}, calls.deadline < {NOW} FROM holdgate_calls AS calls"
-"""Each row is a record, and then whether it is overdue."""
+SELECT_CALLS = f"SELECT calls.seq, calls.deadline < {NOW}, {FIELDS} FROM holdgate_calls AS calls"
+"""Each row is a record's number, whether it is overdue, and the record."""
 
 _WITH_EVENTS = "FROM holdgate_events AS events JOIN holdgate_calls AS calls ON calls.id = events.record_id"
-_STARTS = f"SELECT {_FIELDS}, events.seq {_WITH_EVENTS} WHERE events.event = '{Step.START}'"
-_RUNNING_STEPS = sql_list([Step.START, Step.SUCCEED, Step.FAIL])
+_BY_EVENT = f"SELECT events.seq, {FIELDS} {_WITH_EVENTS}"
+_STARTED = f"events.event = '{Step.START}'"
 _ENDING_STEPS = sql_list([Step.SUCCEED, Step.FAIL, Step.LOSE_TRACK])
 # Here and below, `|| ''` hides a column's index from SQLite, which cannot tell which index is the narrowest.
 _NOT_UNDONE = f"NOT EXISTS (SELECT 1 FROM holdgate_calls WHERE undoes = calls.id AND status || '' = '{Status.APPLIED}')"
 _STANDS = f"calls.status IN {sql_list([Status.APPLIED, Status.RUNNING, Status.IN_DOUBT])} AND {_NOT_UNDONE}"
-_PAGE = 200
 
 
 class Reader:
@@ -37,7 +35,7 @@ class Reader:
     def get(self, id: str) -> Record | None:
         query = f"{SELECT_CALLS} WHERE id = :id"
         rows = self.database.rows(query, id=id)
-        if rows and rows[0][-1]:
+        if rows and rows[0][1]:
             lapse(self.database, [record_of(rows[0])])
             rows = self.database.rows(query, id=id)
         return record_of(rows[0]) if rows else None
@@ -63,24 +61,22 @@ class Reader:
     def calls_by_event(self, names: Collection[str], since: float | None) -> Iterator[tuple[float, str, Record]]:
         """The events with these names in their order, each as its time, its name and its call as that stands now."""
         query = f"""
-            SELECT {_FIELDS}, events.at, events.event, events.seq {_WITH_EVENTS}
-            WHERE events.seq > :after AND events.seq <= :after + {_PAGE} AND events.event IN :names
+            SELECT events.at, events.event, {FIELDS} {_WITH_EVENTS}
+            WHERE events.seq > :after AND events.seq <= :after + {PAGE} AND events.event IN :names
             AND events.at >= :since ORDER BY events.seq
         """
         after = self.database.value("SELECT min(seq) - 1 FROM holdgate_events WHERE at >= :since", since=since or 0)
         newest = self.database.value("SELECT max(seq) FROM holdgate_events")
-        for start in () if after is None else range(after, newest, _PAGE):
+        for start in () if after is None else range(after, newest, PAGE):
             for row in self.database.rows(query, after=start, names=list(map(str, names)), since=since or 0):
-                yield row[-3], row[-2], record_of(row)
+                yield row[0], row[1], record_of(row)
 
     def proposals_since(self, since: float | None, gate: str | None) -> Iterator[Record]:
-        """The calls that were ever held, oldest first, read a page at a time."""
-        tests = ["seq > :after AND proposal AND created_at + 0 >= :since", *(["gate || '' = :gate"] if gate else [])]
-        query, after = f"{SELECT_CALLS} WHERE {' AND '.join(tests)} ORDER BY seq LIMIT {_PAGE}", 0
+        """The calls that were ever held, oldest first."""
+        values = {"since": since, "gate": gate or None}
+        wanted = all_given(["seq > :past AND proposal", "created_at + 0 >= :since", "gate || '' = :gate"], values)
         self.sweep()
-        while page := self._records(query, after=after, since=since or 0, gate=gate):
-            yield from page
-            after = page[-1].seq
+        return map(record_of, self.database.paged(f"{SELECT_CALLS} WHERE {wanted} ORDER BY seq", **values))
 
     def find(
         self,
@@ -94,10 +90,9 @@ class Reader:
         """Records in the order of their making, from just past the sequence number `after`."""
         check_fields(equal)
         equal = {name: value for name, value in equal.items() if value is not None}
-        tests = _tests(statuses, equal)
-        if after is not None:
-            tests.append("seq < :after" if newest_first else "seq > :after")
-        query = f"{SELECT_CALLS} WHERE {' AND '.join(tests) or '1 = 1'} ORDER BY seq {'DESC' if newest_first else ''}"
+        tests = [*_tests(statuses, equal), "seq < :after" if newest_first else "seq > :after"]
+        wanted = all_given(tests, {"after": after})
+        query = f"{SELECT_CALLS} WHERE {wanted} ORDER BY seq {'DESC' if newest_first else ''}"
         if limit is not None:
             query += " LIMIT :limit"
         self.sweep()
@@ -114,23 +109,17 @@ class Reader:
             reused = {record.id: record for record in self._records(followed, run_id=run_id)}
         return [reused.get(record.request.get("same_as"), record)._replace(position=record.position) for record in own]
 
-    def started(self, run_id: str) -> list[Record]:
-        """A run's calls that started, in the order in which they did. The trail tells it, since clocks step back."""
-        starts = self._records(f"{_STARTS} AND events.run_id = :run_id ORDER BY events.seq", run_id=run_id)
-        return list({record.id: record for record in starts}.values())
-
     def ends_in(self, run_id: str) -> dict[str, int]:
         """For each call of a run that started, the number of the event with which it ended, or else started."""
-        query = f"""
-            SELECT record_id, max(seq) FROM holdgate_events
-            WHERE run_id = :run_id AND event IN {_RUNNING_STEPS} GROUP BY record_id
-        """
-        return dict(self.database.rows(query, run_id=run_id))
+        return self._last_events(run_id, [Step.START, Step.SUCCEED, Step.FAIL])
 
     def starts_in(self, run_id: str) -> dict[str, int]:
         """For each call of a run that started, the number of the event with which it last did."""
-        query = f"SELECT record_id, max(seq) FROM holdgate_events WHERE run_id = :run AND event = '{Step.START}'"
-        return dict(self.database.rows(f"{query} GROUP BY record_id", run=run_id))
+        return self._last_events(run_id, [Step.START])
+
+    def _last_events(self, run_id: str, steps: list[Step]) -> dict[str, int]:
+        query = f"SELECT record_id, max(seq) FROM holdgate_events WHERE run_id = :run_id AND event IN {sql_list(steps)}"
+        return dict(self.database.rows(f"{query} GROUP BY record_id", run_id=run_id))
 
     def ended_since(self, after: int) -> Iterator[tuple[Record, int]]:
         """Finds the calls with changes to files that ended after an event and are not undone, the latest first.
@@ -147,47 +136,39 @@ class Reader:
         whose = "calls.changes_id || '' IS NOT NULL OR calls.project || '' IN :projects OR calls.gate || '' = :gate"
         with self.database.reading() as connection:
             spelled = [connection.json(project) for project in projects] or [""]
-        found = self._may_stand(
-            after, f"events.event = '{Step.START}' AND ({whose})", projects=spelled, gate=gate or ""
-        )
+        found = self._may_stand(after, f"{_STARTED} AND ({whose})", projects=spelled, gate=gate or "")
         return (record for record, _ in found)
 
     def _may_stand(self, after: int, test: str, **values: Any) -> Iterator[tuple[Record, int]]:
         query = f"""
-            SELECT {_FIELDS}, events.seq {_WITH_EVENTS} WHERE events.seq > :after AND events.seq < :before AND {test}
-            AND calls.status || '' IN {sql_list(MAY_HAVE_RUN)} AND {_NOT_UNDONE} ORDER BY events.seq DESC LIMIT {_PAGE}
+            {_BY_EVENT} WHERE events.seq > :after AND events.seq < :past AND {test}
+            AND calls.status || '' IN {sql_list(MAY_HAVE_RUN)} AND {_NOT_UNDONE} ORDER BY events.seq DESC
         """
-        seen, before = set(), 2**63 - 1
-        while rows := self.database.rows(query, after=after, before=before, **values):
-            for row in rows:
-                if (record := record_of(row)).id not in seen:
-                    seen.add(record.id)
-                    yield record, row[-1]
-            before = rows[-1][-1]
+        seen = set()
+        for row in self.database.paged(query, past=2**63 - 1, after=after, **values):
+            if (record := record_of(row)).id not in seen:
+                seen.add(record.id)
+                yield record, row[0]
 
     def standing_since(self, record: Record, tools: Collection[str]) -> Iterator[Record]:
         """The calls of these tools that its gate started after `record`, and that neither failed nor were undone."""
-        own = f"SELECT max(seq) FROM holdgate_events WHERE run_id = :run AND record_id = :id AND event = '{Step.START}'"
-        after = self.database.value(own, run=record.run_id, id=record.id)
         query = f"""
-            {_STARTS} AND calls.gate || '' = :gate AND events.tool IN :tools AND {_STANDS} AND events.seq > :after
-            ORDER BY events.seq LIMIT {_PAGE}
+            {_BY_EVENT} WHERE {_STARTED} AND calls.gate || '' = :gate AND events.tool IN :tools AND {_STANDS}
+            AND events.seq > :past ORDER BY events.seq
         """
-        while rows := self.database.rows(query, gate=record.gate, tools=tools, after=after):
-            yield from map(record_of, rows)
-            after = rows[-1][-1]
+        own = f"SELECT max(seq) FROM holdgate_events AS events WHERE run_id = :run AND record_id = :id AND {_STARTED}"
+        start = self.database.value(own, run=record.run_id, id=record.id)
+        return map(record_of, self.database.paged(query, past=start, gate=record.gate, tools=tools))
 
     def history(
         self, gate: str, tools: Collection[str] | None, since: float | None, thread: str | None, principal: str | None
     ) -> list[Record]:
         """A gate's calls that stand or may stand, oldest first. `thread` covers those whose names start with it."""
-        tests = ["gate = :gate", _STANDS, "calls.undoes IS NULL"]
-        tests += [] if tools is None else ["tool IN :tools"]
-        tests += [] if since is None else ["updated_at >= :since"]
-        tests += [] if thread is None else [f"substr(thread, 1, {len(thread)}) = :thread"]
-        tests += [] if principal is None else ["principal = :principal"]
-        query = f"{SELECT_CALLS} WHERE {' AND '.join(tests)} ORDER BY seq"
-        return self._records(query, gate=gate, tools=tools, since=since, thread=thread, principal=principal)
+        values = {"gate": gate, "tools": tools, "since": since, "thread": thread, "principal": principal}
+        in_thread = f"substr(thread, 1, {len(thread or '')}) = :thread"
+        tests = ["gate = :gate", "tool IN :tools", "updated_at >= :since", in_thread, "principal = :principal"]
+        query = f"{SELECT_CALLS} WHERE {_STANDS} AND calls.undoes IS NULL AND {all_given(tests, values)} ORDER BY seq"
+        return self._records(query, **values)
 
     def content(self, id: str) -> bytes | None:
         """The prior bytes that an edit kept in a ledger of format 0002 or earlier."""
@@ -202,9 +183,9 @@ class Reader:
         if self.database.value(f"{overdue} LIMIT 1") is None:
             return
         ids = self.database.column(overdue)
-        for start in range(0, len(ids), _PAGE):
-            rows = self.database.rows(f"{SELECT_CALLS} WHERE id IN :ids", ids=ids[start : start + _PAGE])
-            lapse(self.database, [record_of(row) for row in rows if row[-1]])
+        for start in range(0, len(ids), PAGE):
+            rows = self.database.rows(f"{SELECT_CALLS} WHERE id IN :ids", ids=ids[start : start + PAGE])
+            lapse(self.database, [record_of(row) for row in rows if row[1]])
 
     def _records(self, query: str, **values: Any) -> list[Record]:
         return [record_of(row) for row in self.database.rows(query, **values)]
@@ -215,7 +196,7 @@ def find_twin(connection: Connection, record: Record, twin: str | None, taken: C
     query = f"{SELECT_CALLS} WHERE {'fingerprint' if twin else 'undoes'} = :alike ORDER BY seq"
     for row in connection.rows(query, alike=twin or record.undoes):
         found = record_of(row)
-        expired = row[-1] and found.status is Status.HELD
+        expired = row[1] and found.status is Status.HELD
         if found.id not in taken and (record.undoes or not (expired or found.run_id == record.run_id)):
             return found
     return None

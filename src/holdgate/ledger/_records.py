@@ -9,6 +9,7 @@ from holdgate.core._call import ToolCall
 from holdgate.core._json import to_text
 from holdgate.core._result import Status
 from holdgate.core._text import shorten
+from holdgate.core._tiers import Tier
 from holdgate.core.contracts._secrets import SecretPath, masked, scrubbed, secret_texts
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._limits import EVENT_CHARACTERS, OUTPUT_CHARACTERS, cut, cut_arguments
@@ -89,7 +90,6 @@ class Request(TypedDict, total=False):
     trace: dict[str, str]  # The W3C trace context in which it was held.
     roots: dict[str, Any]  # The roots of the stateless MCP client that made it.
     client_folder: str  # Where the MCP client that made it had started its gateway.
-    in_agent: bool  # Its tool belongs to an agent framework.
     ask: str  # Like `reading`, it is about the model's own arguments.
     suggested_rule: str | None
     reading: dict[str, Any]  # `before`, `after` and `diff`; absent if nothing was read.
@@ -166,14 +166,31 @@ class Record(NamedTuple):
     def call(self) -> ToolCall:
         return ToolCall(self.tool, self.request["args"], self.request.get("call_id"))
 
+    @property
+    def tier(self) -> Tier:
+        return Tier(self.request["decision"]["tier"])
+
+    @property
+    def judged_by(self) -> JudgedBy:
+        return self.request.get("judged_by", {})
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether an approver has changed its arguments."""
+        return "asked" in self.request
+
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self.request.get("secrets") or self.request.get("asked_secrets"))
+
     def shown_args(self) -> Any:
         """Only the marked arguments are masked: else a model could hide any other by repeating it as a secret."""
         return masked(self.request["args"], self.request.get("secrets", ()))
 
     def scrub(self, value: Any) -> Any:
-        request = self.request
-        if not (request.get("secrets") or request.get("asked_secrets")):
+        if not self.has_secrets:
             return value
+        request = self.request
         texts = secret_texts(request["args"], request.get("secrets", ()))
         return scrubbed(value, texts + secret_texts(request.get("asked", {}), request.get("asked_secrets", ())))
 

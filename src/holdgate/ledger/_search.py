@@ -12,11 +12,10 @@ from holdgate.ledger._reading import SELECT_CALLS, SHORT_THREAD_CHARACTERS, chec
 from holdgate.ledger._records import Event, Record
 from holdgate.ledger._search_words import Term, terms_of
 from holdgate.ledger._trail import PART_REDONE, PARTLY_UNDONE, SELECT_EVENTS, event_of
-from holdgate.ledger.database._connection import Row
+from holdgate.ledger.database._connection import Row, all_given
 from holdgate.ledger.database._database import Database
 
-_BATCH = 500
-_NARROWEST_FIRST = ("run_id", "thread", "principal", "tool", "created_at", "gate", "status")
+_EXACT = ("run_id", "thread", "principal", "tool")
 _HIT = "seq, id, run_id, version, status, gate"
 _CALLS = "holdgate_calls AS calls"
 
@@ -96,7 +95,7 @@ class Searcher:
     def count(self, search: Search) -> Counter[Status]:
         """How many calls match, by status."""
         # An index alone counts all that fit. The few that are then left out have an index of their own.
-        total = self._count(search, _index_for(search, self._audience))
+        total = self._count(search, self._index_for(search))
         for left_out in self._left_out(search, "calls"):
             total -= self._count(search, (), left_out)
         return total
@@ -112,11 +111,12 @@ class Searcher:
         self, search: Search, *, past: int | None, descending: bool, limit: int, first_of_run: bool = False
     ) -> list[Hit]:
         """The matches that come after the sequence number `past`, or of each run only its first match."""
-        tests = self._matching(search, "calls", _index_for(search._replace(since=None, until=None), self._audience))
+        tests = self._matching(search, "calls", self._index_for(search._replace(since=None, until=None)))
         low = high = None
-        if timely := _timely(search, "created_at"):
+        if search.since is not None or search.until is not None:
             # The index of times has the wrong order, but it tells between which sequence numbers to look.
-            [(low, high)] = self._read(f"SELECT min(seq + 0), max(seq + 0) FROM {_CALLS} WHERE {_all(timely)}", search)
+            timely = all_given(["created_at >= :since", "created_at < :until"], search._asdict())
+            [(low, high)] = self._read(f"SELECT min(seq + 0), max(seq + 0) FROM {_CALLS} WHERE {timely}", search)
             tests.append("seq BETWEEN :low AND :high")
         if past is not None:
             tests.append("seq < :past" if descending else "seq > :past")
@@ -132,30 +132,31 @@ class Searcher:
         check_fields([column])
         matches, visible = (_all(self._matching(each, "calls")) for each in (search, Search()))
         query = f"SELECT {_HIT}, ({matches}) FROM {_CALLS} WHERE {column} IN :batch AND {visible}"
-        return sorted(Hit._make((*row[:-1], bool(row[-1]))) for row in self._in_batches(query, values, search))
+        rows = self._database.batched(query, values, **self._values(search))
+        return sorted(Hit._make((*row[:-1], bool(row[-1]))) for row in rows)
 
     def partly_for_others(self, run_ids: Sequence[str]) -> set[str]:
         """Those of these runs that have a call which the audience cannot find."""
         hidden = self._for_others("calls", own_calls_only=self._audience.own_calls_only)
         query = f"SELECT run_id FROM {_CALLS} WHERE run_id IN :batch AND {hidden}"
-        return {run_id for (run_id,) in self._in_batches(query, run_ids, Search())}
+        return {run_id for (run_id,) in self._database.batched(query, run_ids, **self._values(Search()))}
 
     def records(self, ids: Sequence[str]) -> list[Record]:
-        rows = self._in_batches(f"{SELECT_CALLS} WHERE id IN :batch", ids, Search())
+        rows = self._database.batched(f"{SELECT_CALLS} WHERE id IN :batch", ids)
         return sorted(map(record_of, rows), key=lambda record: record.seq)
 
     def events(self, run_ids: Sequence[str], names: Collection[str]) -> list[Event]:
         """The events of these runs that have one of these names, in order within each run."""
         query = f"{SELECT_EVENTS} WHERE run_id IN :batch AND event IN :names ORDER BY seq"
-        return list(map(event_of, self._in_batches(query, run_ids, Search(), names=list(map(str, names)))))
+        return list(map(event_of, self._database.batched(query, run_ids, names=list(map(str, names)))))
 
     def prompts_without_calls(self, search: Search, limit: int) -> list[Event]:
         """The matching prompts whose turns have no recorded call, as when they only read. The latest comes first."""
         if search.tool or search.principal or self._audience.own_calls_only:
             return []
-        tests = [*_timely(search, "at"), *(_has_words(*term, "") for term in enumerate(terms_of(search.text)))]
-        tests += ["thread = :thread"] if search.thread else []
-        tests += [] if _gates(search, self._audience) is None else ["gate IN :gates"]
+        filters = ["at >= :since", "at < :until", "gate IN :gates", *(["thread = :thread"] if search.thread else [])]
+        tests = [all_given(filters, self._values(search))]
+        tests += [_has_words(number, term, "") for number, term in enumerate(terms_of(search.text))]
         tests.append("NOT EXISTS (SELECT 1 FROM holdgate_calls WHERE run_id = holdgate_events.run_id)")
         query = f"{SELECT_EVENTS} WHERE words IS NOT NULL AND {_all(tests)} ORDER BY at DESC LIMIT :limit"
         return list(map(event_of, self._read(query, search, limit=limit)))
@@ -166,19 +167,34 @@ class Searcher:
     def _fitting(self, search: Search, table: str, index: Index) -> list[str]:
         column = partial(self._column, table, index)
         states = [f"{column('status')} IN {sql_list(search.statuses)}"] if search.statuses or not search.marks else []
-        tests = [_any([*states, *(MARKS[mark].format(table) for mark in search.marks)])]
-        tests += [f"{column(name)} = :{name}" for name in _equalities(search)]
-        tests += _timely(search, column("created_at"))
-        tests += _wording(search, table)
+        filters = [
+            *(f"{column(name)} = :{name}" for name in _EXACT),
+            f"{column('created_at')} >= :since",
+            f"{column('created_at')} < :until",
+            f"{column('gate')} IN :gates",
+            f"{table}.seq + 0 <= :up_to",
+        ]
+        marks = [MARKS[mark].format(table) for mark in search.marks]
+        tests = [_any([*states, *marks]), all_given(filters, self._values(search)), *_wording(search, table)]
         if "thread" in index:
             tests.append(f"length(thread) <= {SHORT_THREAD_CHARACTERS}")
-        if _gates(search, self._audience) is not None:
-            tests.append(f"{column('gate')} IN :gates")
         if self._audience.own_calls_only:
             tests.append(f"{column('principal')} = :reviewer")
-        if search.up_to is not None:
-            tests.append(f"{table}.seq + 0 <= :up_to")
         return tests
+
+    def _index_for(self, search: Search) -> Index:
+        """The narrowest index that a search can use."""
+        if search.run_id is not None:
+            return ("run_id",)
+        if search.thread is not None and len(search.thread) <= SHORT_THREAD_CHARACTERS:
+            return "thread", "status"
+        if search.principal is not None or self._audience.own_calls_only:
+            return "principal", "status"
+        if search.tool is not None:
+            return "tool", "status"
+        if search.since is not None or search.until is not None:
+            return ("created_at",)
+        return "gate", "status"
 
     def _column(self, table: str, index: Index, name: str) -> str:
         """SQLite cannot tell which index is the narrowest, so all others are hidden from it behind an expression."""
@@ -209,16 +225,13 @@ class Searcher:
         rows = self._read(f"SELECT {by}, count(*) FROM {_CALLS} WHERE {_all(tests)} GROUP BY {by}", search)
         return Counter({Status(status): count for status, count in rows})
 
-    def _in_batches(self, query: str, values: Sequence[str], search: Search, **more: Any) -> Iterator[Row]:
-        for start in range(0, len(values), _BATCH):
-            yield from self._read(query, search, batch=values[start : start + _BATCH], **more)
-
     def _read(self, query: str, search: Search, **more: Any) -> list[Row]:
-        """Run a query, with every value that the search and the audience can add to one."""
+        return self._database.rows(query, **self._values(search), **more)
+
+    def _values(self, search: Search) -> dict[str, Any]:
+        """Every value that the search and the audience can add to a query."""
         audience = {"reviewer": self._audience.name, "gates": _gates(search, self._audience), **self._role_keys}
-        audience["only_the_principal"] = '{"principal":1}'
-        bounds = {"since": search.since, "until": search.until, "up_to": search.up_to}
-        return self._database.rows(query, **audience, **bounds, **_equalities(search), **_patterns(search), **more)
+        return {**search._asdict(), **audience, "only_the_principal": '{"principal":1}', **_patterns(search)}
 
 
 def _wording(search: Search, table: str) -> Iterator[str]:
@@ -241,15 +254,6 @@ def _patterns(search: Search) -> dict[str, str | None]:
     return patterns
 
 
-def _equalities(search: Search) -> dict[str, str]:
-    return {name: value for name, value in search._asdict().items() if name in _NARROWEST_FIRST and value is not None}
-
-
-def _timely(search: Search, created_at: str) -> list[str]:
-    since = [] if search.since is None else [f"{created_at} >= :since"]
-    return since if search.until is None else [*since, f"{created_at} < :until"]
-
-
 def _all(tests: Iterable[str]) -> str:
     return " AND ".join(tests)
 
@@ -262,18 +266,3 @@ def _gates(search: Search, audience: Audience) -> Collection[str] | None:
     if search.gates is None or audience.gates is None:
         return audience.gates if search.gates is None else search.gates
     return [gate for gate in search.gates if gate in audience.gates]
-
-
-def _index_for(search: Search, audience: Audience) -> Index:
-    """The narrowest index that a search can use."""
-    known = {*_equalities(search), "status"}
-    if len(search.thread or "") > SHORT_THREAD_CHARACTERS:
-        known.remove("thread")
-    if search.since is not None or search.until is not None:
-        known.add("created_at")
-    if _gates(search, audience) is not None:
-        known.add("gate")
-    if audience.own_calls_only:
-        known.add("principal")
-    first = min(known, key=_NARROWEST_FIRST.index)
-    return (first,) if first in ("run_id", "created_at") else (first, "status")

@@ -9,7 +9,7 @@ from typing import Any
 
 from holdgate.ledger._records import Event, Record, moment
 from holdgate.ledger._search_words import searchable
-from holdgate.ledger.database._connection import Connection, Row, from_json
+from holdgate.ledger.database._connection import Connection, Row, all_given, from_json
 from holdgate.ledger.database._database import Database
 
 REMINDED = "reminded"
@@ -42,20 +42,13 @@ class Trail:
         """Events from the oldest on, or only the `last` few, a page at a time."""
         if unknown := equal.keys() - set(_COLUMNS):
             raise TypeError(f"an event has no {', '.join(unknown)}")
-        tests = ["seq > :after", *(f"{name} = :{name}" for name, value in equal.items() if value is not None)]
-        tests += [] if since is None else ["at >= :since"]
-        tests += [] if until is None else ["at < :until"]
-        where, values, after = " AND ".join(tests), {**equal, "since": since, "until": until}, 0
+        values = {**equal, "since": since, "until": until}
+        tests = ["seq > :past", "at >= :since", "at < :until", *(f"{name} = :{name}" for name in equal)]
+        wanted, past = all_given(tests, values), 0
         if last is not None:
-            older = f"SELECT seq FROM holdgate_events WHERE {where} ORDER BY seq DESC LIMIT 1 OFFSET :last"
-            after = self._database.value(older, **values, after=0, last=last) or 0
-        page = f"{SELECT_EVENTS} WHERE {where} ORDER BY seq LIMIT {_PAGE}"
-        while True:
-            rows = self._database.rows(page, **values, after=after)
-            yield from map(event_of, rows)
-            if len(rows) < _PAGE:
-                return
-            after = rows[-1][0]
+            older = f"SELECT seq FROM holdgate_events WHERE {wanted} ORDER BY seq DESC LIMIT 1 OFFSET :last"
+            past = self._database.value(older, **values, past=0, last=last) or 0
+        return map(event_of, self._database.paged(f"{SELECT_EVENTS} WHERE {wanted} ORDER BY seq", past, **values))
 
     def newest(self) -> int:
         return self._database.value("SELECT max(seq) FROM holdgate_events") or 0
@@ -71,39 +64,13 @@ class Trail:
                 rows = connection.rows(f"{page} AND seq <= :last {in_order}", after=after, last=rows[-1][0])
         return [event_of(row) for row in rows]
 
-    def prune(self, before: float, by: str | None) -> int:
-        """Delete the runs that ended before a time, with all that belongs to them. Returns how many calls went."""
-        from holdgate.ledger._counters import Counters
-        from holdgate.ledger._pruning import delete_leftovers, delete_runs
-
-        count = 0
-        try:
-            for deleted in delete_runs(self._database, before):
-                count += deleted
-        finally:  # What an interrupted prune deleted is gone too.
-            newest = self.newest()
-            self.note("pruned", by, {"before": moment(before).isoformat(), "calls": count})
-        # Only now, since SQLite would use the numbers of its newest rows again, and a follower would miss those events.
-        delete_leftovers(self._database, before, newest)
-        Counters(self._database).prune(before)
-        return count
-
 
 def append_event(connection: Connection, record: Record, event: str, by: str | None, *, with_request: bool) -> None:
     """Append an event about a record, in the caller's transaction."""
-    row = {
-        "at": record.updated_at,
-        "event": f"undo_{event}" if record.undoes else str(event),
-        "record_id": record.id,
-        "run_id": record.run_id,
-        "gate": record.gate,
-        "thread": record.thread,
-        "tool": record.tool,
-        "status": record.status.value,
-        "actor": by,
-        "principal": record.principal,
-    }
-    _append(connection, row, record.trail(with_request=with_request))
+    about = {name: getattr(record, name) for name in ("run_id", "gate", "thread", "tool", "principal")}
+    name = f"undo_{event}" if record.undoes else str(event)
+    row = {"at": record.updated_at, "event": name, "record_id": record.id, "status": record.status.value, "actor": by}
+    _append(connection, row | about, record.trail(with_request=with_request))
 
 
 def append_note(

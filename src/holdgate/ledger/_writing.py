@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 from holdgate.core._ids import new_id
@@ -15,6 +14,8 @@ from holdgate.ledger._trail import append_event
 from holdgate.ledger.database._connection import IDENTITY, NOW, Connection, Row, from_json
 from holdgate.ledger.database._database import Database
 
+FIELDS = ", ".join(f"calls.{name}" for name in Record._fields)
+_JSON_FIELDS = ("request", "ending", "needs", "project")
 _GIVEN = (*(name for name in Record._fields if name not in ("seq", "deadline")), "words")
 _INSERT = f"INSERT INTO holdgate_calls ({', '.join(_GIVEN)}, deadline) VALUES (:{', :'.join(_GIVEN)}, {NOW} + :ttl)"
 # Whoever has the row locked may be frozen. Workers and readers have other things to do, so they leave it for later.
@@ -30,7 +31,7 @@ _LAPSE_REASONS = {
 def column_values(connection: Connection, fields: dict[str, Any]) -> dict[str, Any]:
     """Some fields of a record as their columns hold them. The project is JSON, since a path may not be text."""
     values = dict(fields)
-    for name in fields.keys() & {"request", "ending", "needs", "project"}:
+    for name in fields.keys() & _JSON_FIELDS:
         values[name] = connection.json(fields[name])
     for name in fields.keys() & {"status", "door"}:
         values[name] = str(fields[name])
@@ -38,9 +39,9 @@ def column_values(connection: Connection, fields: dict[str, Any]) -> dict[str, A
 
 
 def record_of(row: Row) -> Record:
-    """Read a row that starts with a record's fields."""
-    fields = dict(zip(Record._fields, row, strict=False))
-    for name in ("request", "ending", "needs", "project"):
+    """Read a row that ends with a record's fields."""
+    fields = dict(zip(Record._fields, row[-len(Record._fields) :], strict=True))
+    for name in _JSON_FIELDS:
         fields[name] = from_json(fields[name])
     fields |= {"status": Status(fields["status"]), "door": Door(fields["door"]), "proposal": bool(fields["proposal"])}
     return Record._make(fields.values())
@@ -65,7 +66,9 @@ def write_transition(connection: Connection, transition: Transition) -> Record |
     if has_needless_secrets(record):
         erased, connection.has_erased = without_secrets(record), True
         fields |= {"request": erased.request, "ending": erased.ending}
-    update = _update("deadline" if is_vote else f"{NOW} + :ttl", *fields)
+    sets = [f"{name} = :{name}" for name in (*fields, "words")] + ([] if is_vote else [f"deadline = {NOW} + :ttl"])
+    # The whole of "never twice": of all who read one version, exactly one changes the row.
+    update = f"UPDATE holdgate_calls SET {', '.join(sets)} WHERE id = :id AND version = :old_version"
     if transition.only_if_overdue:
         update += f" AND deadline < {NOW}"
     if (transition.only_if_overdue or transition.only_if_unlocked) and not connection.is_sqlite:
@@ -88,13 +91,6 @@ def lapse(database: Database, overdue: Sequence[Record]) -> None:
             step = LAPSES[record.status]
             transition = Transition(record, step, ending={"reason": _LAPSE_REASONS[step]}, only_if_overdue=True)
             write_transition(connection, transition)
-
-
-@cache
-def _update(deadline: str, *columns: str) -> str:
-    sets = ", ".join(f"{name} = :{name}" for name in (*columns, "words"))
-    # The whole of "never twice": of all who read one version, exactly one changes the row.
-    return f"UPDATE holdgate_calls SET {sets}, deadline = {deadline} WHERE id = :id AND version = :old_version"
 
 
 def _changed_fields(transition: Transition) -> dict[str, Any]:
@@ -126,9 +122,8 @@ def _changed_fields(transition: Transition) -> dict[str, Any]:
 
 def _erase_secrets_of(connection: Connection, undone: str) -> None:
     """Erase the secrets that a call has kept for its undo."""
-    for row in connection.rows(f"SELECT {', '.join(Record._fields)} FROM holdgate_calls WHERE id = :id", id=undone):
-        record = record_of(row)
-        if record.request.get("secrets") or record.request.get("asked_secrets"):
+    for row in connection.rows(f"SELECT {FIELDS} FROM holdgate_calls AS calls WHERE id = :id", id=undone):
+        if (record := record_of(row)).has_secrets:
             overwrite(connection, without_secrets(record))
 
 

@@ -17,7 +17,6 @@ The steps block on the ledger. The hook loads this module in a cold process, so 
 
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from holdgate.core._call import ToolCall
@@ -162,7 +161,7 @@ def hold(
         needs=request.get("needs") or None,
         changes_id=reading.changes_id if reading.known else None,  # A checkpoint is taken only when its call runs.
     )
-    return ledger.add(proposal, ttl=expires_after, twin=fingerprint, taken=taken, stops=partial(stops, proposal))
+    return ledger.add(proposal, ttl=expires_after, twin=fingerprint, taken=taken, stops=stops)
 
 
 async def wait(pace: Pace, look: Callable[[], Awaitable[T]], is_over: Callable[[T], bool], timeout: float | None) -> T:
@@ -237,10 +236,10 @@ def begin(
         ending["audit"] = dict(reading.audit)
     if record.status is not Status.APPROVED:
         record = record._replace(ending=record.ending | ending, changes_id=reading.changes_id)
-        return ledger.add(record, twin=twin, taken=taken, charges=charges, lease=lease, stops=partial(stops, record))
+        return ledger.add(record, twin=twin, taken=taken, charges=charges, lease=lease, stops=stops)
     start = Transition(record, Step.START, ending=ending, request=record.request, charges=charges, ttl=lease)
     start = start._replace(changes_id=reading.changes_id or "", only_if_unlocked=not waits)
-    started = ledger.advance(start, stops=partial(stops, record))
+    started = ledger.advance(start, stops=stops)
     return started[0] if started else None
 
 
@@ -249,7 +248,7 @@ def carry_over(ledger: "Ledger", proposal: Record, run_id: str, position: int) -
     id, now, reason = new_id(), time.time(), proposal.ending["reason"]
     went_on: Ending = {"reason": f"{reason}, and ran in a later turn, as {id}"}
     used_up = Transition(proposal, Step.SKIP, ending=went_on, changes_id="")
-    if ledger.advance(used_up, stops=partial(stops, proposal)) is None:
+    if ledger.advance(used_up, stops=stops) is None:
         return None
     record = proposal._replace(id=id, run_id=run_id, position=position, created_at=now, updated_at=now, version=1)
     return record._replace(

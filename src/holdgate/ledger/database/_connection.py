@@ -6,7 +6,7 @@ Values are always bound, as `:name`. A collection is bound as `IN :name`.
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -23,10 +23,41 @@ MIGRATION_LOCK = "migration"
 
 Row = tuple[Any, ...]
 
+PAGE = 200
+"""How many rows are read or changed at a time, where there may be very many."""
+
 _ENCODERS = {only: json.JSONEncoder(ensure_ascii=only, separators=(",", ":")) for only in (False, True)}
 
 
-class Connection(ABC):
+class Queries(ABC):
+    """The ways to read, on one connection or on whichever of a pool is free."""
+
+    @abstractmethod
+    def rows(self, sql: str, /, **values: Any) -> list[Row]: ...
+
+    def column(self, sql: str, /, **values: Any) -> list[Any]:
+        return [row[0] for row in self.rows(sql, **values)]
+
+    def value(self, sql: str, /, **values: Any) -> Any:
+        """The first value of a query's first row, or None."""
+        rows = self.rows(sql, **values)
+        return rows[0][0] if rows else None
+
+    def paged(self, sql: str, /, past: object = 0, **values: Any) -> Iterator[Row]:
+        """Read a page at a time. The query must be ordered by its first column, and go on from `:past` in that."""
+        while True:
+            yield from (rows := self.rows(f"{sql} LIMIT {PAGE}", past=past, **values))
+            if len(rows) < PAGE:
+                return
+            past = rows[-1][0]
+
+    def batched(self, sql: str, members: Sequence[str], /, **values: Any) -> Iterator[Row]:
+        """Read a query that has `IN :batch`, for any number of members."""
+        for start in range(0, len(members), PAGE):
+            yield from self.rows(sql, batch=members[start : start + PAGE], **values)
+
+
+class Connection(Queries):
     is_sqlite: ClassVar[bool]
     dialect: ClassVar[Mapping[str, str]]
     """How this database spells `serial`, `bytes` and `without_rowid` where a table is defined."""
@@ -46,14 +77,6 @@ class Connection(ABC):
     def rows(self, sql: str, /, **values: Any) -> list[Row]:
         rows: list[Row] = self._cursor(sql, values).fetchall()
         return rows
-
-    def column(self, sql: str, /, **values: Any) -> list[Any]:
-        return [row[0] for row in self.rows(sql, **values)]
-
-    def value(self, sql: str, /, **values: Any) -> Any:
-        """The first value of a query's first row, or None."""
-        rows = self.rows(sql, **values)
-        return rows[0][0] if rows else None
 
     def insert(self, table: str, row: Mapping[str, Any]) -> None:
         self.execute(insertion(table, *row), row)
@@ -79,8 +102,11 @@ class Connection(ABC):
     def begin(self, lock: str | None) -> None:
         """Start a durable transaction that writes, after every other that has asked for the same lock."""
 
-    def outdate_copies(self) -> None:  # noqa: B027 - PostgreSQL tells a copy by its database
-        """Say that a copy from before this transaction could run a call that must not run, and so must be noticed."""
+    def outdate_copies(self) -> None:
+        """Say that a copy from before this transaction could run a call that must not run, and so must be noticed.
+
+        PostgreSQL has nothing to do, since it tells a copy by its database.
+        """
 
     def commit(self) -> None:
         self.run("COMMIT")
@@ -89,17 +115,19 @@ class Connection(ABC):
     def rows_under(self, lock: str, sql: str) -> list[Row]:
         """Run a query whose answer stays true until this transaction ends, if its writers begin with `lock`."""
 
-    @abstractmethod
     def wait_for_writers(self, table: str) -> None:
-        """Wait until each transaction that has drawn a `seq` in a table has ended. Later ones do not count."""
+        """Wait until each transaction that has drawn a `seq` in a table has ended. Later ones do not count.
+
+        SQLite has nothing to do, since its one writer commits its rows in the order of their numbers.
+        """
 
     def empty_log(self, seconds: float) -> bool:
         """Drop the earlier versions of rows that lie in a file of ours, waiting so long for those who read them."""
         return True
 
-    @abstractmethod
     def is_alive(self) -> bool:
         """Whether a connection that has lain idle still works."""
+        return True
 
     @abstractmethod
     def reset(self) -> bool:
@@ -109,12 +137,18 @@ class Connection(ABC):
     def close(self) -> None: ...
 
     def _cursor(self, sql: str, values: dict[str, Any]) -> Any:
-        for name in _collections_in(sql):
+        for name in _names_in(sql, "IN :"):
             members = {f"{name}_{index}": member for index, member in enumerate(values.pop(name))}
             listed = ", ".join(f":{key}" for key in members) or "NULL"
             sql = re.sub(rf"IN :{name}\b", f"IN ({listed})", sql)
             values |= members
         return self.execute(sql, values)
+
+
+def all_given(tests: Iterable[str], values: Mapping[str, Any]) -> str:
+    """Join the tests of an optional filter with AND. One that binds a value of None is left out."""
+    absent = {name for name, value in values.items() if value is None}
+    return " AND ".join(test for test in tests if absent.isdisjoint(_names_in(test, ":"))) or "1 = 1"
 
 
 def from_json(text: str | None) -> Any:
@@ -126,6 +160,6 @@ def insertion(table: str, *columns: str) -> str:
     return f"INSERT INTO {table} ({', '.join(columns)}) VALUES (:{', :'.join(columns)})"
 
 
-@lru_cache
-def _collections_in(sql: str) -> frozenset[str]:
-    return frozenset(re.findall(r"IN :(\w+)", sql))
+@lru_cache(maxsize=1024)
+def _names_in(sql: str, after: str) -> frozenset[str]:
+    return frozenset(re.findall(rf"{after}(\w+)", sql))

@@ -3,7 +3,7 @@
 import sqlite3
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -13,7 +13,7 @@ from holdgate.config._locations import shown_url, sqlite_path
 from holdgate.core._errors import LedgerError, MissingExtra
 from holdgate.ledger._listeners import listeners_of, tell
 from holdgate.ledger._records import Event
-from holdgate.ledger.database._connection import MIGRATION_LOCK, Connection, Row
+from holdgate.ledger.database._connection import MIGRATION_LOCK, Connection, Queries, Row
 from holdgate.ledger.database._fork_lock import ConnectionLock
 from holdgate.ledger.database._sqlite import SqliteConnection, SqliteFile
 
@@ -24,13 +24,13 @@ _MOST_CONNECTIONS = 15
 _EMPTYING_SECONDS = 0.2
 
 
-class Database:
+class Database(Queries):
     """An open SQLite or PostgreSQL ledger of the present format."""
 
     def __init__(self, url: str, lease: float = 10.0) -> None:
         self.url = url
         self.is_sqlite = url.startswith("sqlite:")
-        path = sqlite_path(url) if self.is_sqlite else None
+        path = sqlite_path(url)
         self._in_memory = self.is_sqlite and path is None
         self._errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError, UnicodeError, MissingExtra)
         self._idle: list[Connection] = []
@@ -49,55 +49,50 @@ class Database:
             with self._lock.writing:
                 _close_all(self._idle)
 
-    @contextmanager
-    def reading(self) -> Iterator[Connection]:
+    def reading(self) -> AbstractContextManager[Connection]:
         """A connection on which each statement sees the ledger of its own moment."""
-        with self._lock.writing if self._in_memory else self._lock:
-            try:
-                connection = self._take()
-                try:
-                    yield connection
-                finally:
-                    self._give_back(connection)
-            except self._errors as error:
-                raise self._failure(error) from error
+        return self._borrowed(alone=self._in_memory)
 
     @contextmanager
     def writing(self, lock: str | None = None) -> Iterator[Connection]:
         """One durable transaction. With `lock`, what it reads stays true for all who ask for the same lock."""
         listeners = listeners_of(self.url)
         events: list[Event] = []
-        # A server orders its own writers, so there they share the lock as readers do.
-        with self._lock.writing if self.is_sqlite else self._lock:
-            try:
-                connection = self._take()
-                try:
-                    connection.events, connection.has_erased = events if listeners else None, False
-                    connection.begin(lock)
-                    yield connection
-                    connection.commit()
-                    self._check_file()  # A commit to a file that has just gone is no commit.
-                    if connection.has_erased:
-                        with suppress(sqlite3.Error):  # The log is overwritten soon in any case.
-                            connection.empty_log(_EMPTYING_SECONDS)
-                finally:
-                    self._give_back(connection)
-            except self._errors as error:
-                raise self._failure(error) from error
+        with self._borrowed(alone=self.is_sqlite) as connection:  # A server orders its own writers.
+            connection.events, connection.has_erased = events if listeners else None, False
+            connection.begin(lock)
+            yield connection
+            connection.commit()
+            self._check_file()  # A commit to a file that has just gone is no commit.
+            if connection.has_erased:
+                with suppress(sqlite3.Error):  # The log is overwritten soon in any case.
+                    connection.empty_log(_EMPTYING_SECONDS)
         if events:
             tell(listeners, events)
 
+    def run(self, sql: str, /, **values: Any) -> int:
+        """Run one statement as a transaction of its own, and return how many rows it changed."""
+        with self.writing() as connection:
+            return connection.run(sql, **values)
+
     def rows(self, sql: str, /, **values: Any) -> list[Row]:
-        """Run one query on a connection of its own."""
         with self.reading() as connection:
             return connection.rows(sql, **values)
 
-    def column(self, sql: str, /, **values: Any) -> list[Any]:
-        return [row[0] for row in self.rows(sql, **values)]
-
-    def value(self, sql: str, /, **values: Any) -> Any:
-        with self.reading() as connection:
-            return connection.value(sql, **values)
+    @contextmanager
+    def _borrowed(self, *, alone: bool) -> Iterator[Connection]:
+        with self._lock.writing if alone else self._lock:
+            try:
+                connection = self._take()
+                try:
+                    yield connection
+                finally:
+                    if connection.reset():
+                        self._idle.append(connection)
+                    else:
+                        connection.close()
+            except self._errors as error:
+                raise self._failure(error) from error
 
     def _connector(self, lease: float) -> Callable[[], Connection]:
         if self.is_sqlite:
@@ -119,12 +114,6 @@ class Database:
                 return self._connect()
             if connection.is_alive():
                 return connection
-            connection.close()
-
-    def _give_back(self, connection: Connection) -> None:
-        if connection.reset():
-            self._idle.append(connection)
-        else:
             connection.close()
 
     def _check_file(self) -> None:

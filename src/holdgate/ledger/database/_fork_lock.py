@@ -77,9 +77,8 @@ def _after_fork(go_on: Callable[[ConnectionLock], None]) -> None:
     _forking.release()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=lambda: _after_fork(ConnectionLock._resume),
-        after_in_child=lambda: _after_fork(ConnectionLock._renew),
-    )
+os.register_at_fork(
+    before=_before_fork,
+    after_in_parent=lambda: _after_fork(ConnectionLock._resume),
+    after_in_child=lambda: _after_fork(ConnectionLock._renew),
+)

@@ -73,12 +73,6 @@ class SqliteConnection(Connection):
         finally:
             self.driver.execute(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
 
-    def wait_for_writers(self, table: str) -> None:
-        """SQLite's one writer commits its rows in the order of their numbers."""
-
-    def is_alive(self) -> bool:
-        return True
-
     def reset(self) -> bool:
         with suppress(sqlite3.Error):
             self.driver.rollback()

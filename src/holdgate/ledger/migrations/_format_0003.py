@@ -65,7 +65,6 @@ _OLD_FIELDS = (
     *("seq", "id", "run_id", "position", "gate", "thread", "tool", "status", "proposal", "request", "ending"),
     *("created_at", "updated_at", "decided_by", "attempt", "undoes", "principal", "fingerprint"),
 )
-_BATCH = 200
 
 
 def upgrade(connection: Connection) -> None:
@@ -85,11 +84,10 @@ def upgrade(connection: Connection) -> None:
 
 def _fill_prompts(connection: Connection) -> None:
     connection.run("ALTER TABLE holdgate_events ADD COLUMN words TEXT")
-    page, after = "SELECT seq, detail FROM holdgate_events WHERE event = 'prompted' AND seq > :after ORDER BY seq", -1
-    while rows := connection.rows(f"{page} LIMIT {_BATCH}", after=after):
-        for after, detail in rows:
-            words = searchable([from_json(detail).get("prompt")])
-            connection.run("UPDATE holdgate_events SET words = :words WHERE seq = :seq", words=words, seq=after)
+    prompts = "SELECT seq, detail FROM holdgate_events WHERE event = 'prompted' AND seq > :past ORDER BY seq"
+    for seq, detail in connection.paged(prompts, past=-1):
+        words = searchable([from_json(detail).get("prompt")])
+        connection.run("UPDATE holdgate_events SET words = :words WHERE seq = :seq", words=words, seq=seq)
     connection.run("CREATE INDEX holdgate_events_words ON holdgate_events (run_id) WHERE words IS NOT NULL")
 
 
@@ -105,24 +103,22 @@ def _note_gate_names(connection: Connection) -> None:
 
 
 def _fill_calls(connection: Connection) -> None:
-    page = f"SELECT {', '.join(_OLD_FIELDS)} FROM holdgate_calls WHERE seq > :after ORDER BY seq"
-    cached_project_of, after = cache(project_of), -1
-    while rows := connection.rows(f"{page} LIMIT {_BATCH}", after=after):
-        for row in rows:
-            old = dict(zip(_OLD_FIELDS, row, strict=True))
-            record = Record(**old | {name: from_json(old[name]) for name in ("request", "ending")})
-            new = {
-                "door": _door(record),
-                "project": connection.json(_project(record, cached_project_of)),
-                "changes_id": _changes_id(record),
-                "fingerprint": _fingerprint(record),
-                "words": words_of(record),
-            }
-            sets = ", ".join(f"{name} = :{name}" for name in new)
-            connection.run(f"UPDATE holdgate_calls SET {sets} WHERE seq = :seq", **new, seq=record.seq)
-            if has_needless_secrets(record._replace(status=Status(record.status))):
-                overwrite(connection, without_secrets(record))
-        after = record.seq
+    query = f"SELECT {', '.join(_OLD_FIELDS)} FROM holdgate_calls WHERE seq > :past ORDER BY seq"
+    cached_project_of = cache(project_of)
+    for row in connection.paged(query, past=-1):
+        old = dict(zip(_OLD_FIELDS, row, strict=True))
+        record = Record(**old | {name: from_json(old[name]) for name in ("request", "ending")})
+        new = {
+            "door": _door(record),
+            "project": connection.json(_project(record, cached_project_of)),
+            "changes_id": _changes_id(record),
+            "fingerprint": _fingerprint(record),
+            "words": words_of(record),
+        }
+        sets = ", ".join(f"{name} = :{name}" for name in new)
+        connection.run(f"UPDATE holdgate_calls SET {sets} WHERE seq = :seq", **new, seq=record.seq)
+        if has_needless_secrets(record._replace(status=Status(record.status))):
+            overwrite(connection, without_secrets(record))
 
 
 def _fingerprint(record: Record) -> str | None:

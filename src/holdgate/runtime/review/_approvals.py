@@ -257,8 +257,10 @@ class Approvals:
 
     def prune(self, before: datetime, *, by: str | None = None) -> int:
         """Delete the runs that ended before a time, with their events, undo records and keys. Returns the count."""
+        from holdgate.ledger._pruning import prune
+
         release_set_aside(self._storage)
-        return self._storage.ledger.trail.prune(before.timestamp(), person(by))
+        return prune(self._storage.ledger.database, before.timestamp(), person(by))
 
     def pause(
         self, reason: str = "", *, gate: str | None = None, tool: str | None = None, by: str | None = None

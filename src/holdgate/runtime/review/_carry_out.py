@@ -187,7 +187,7 @@ class _ApprovedRun(Run):
         step = Transition(self.record, Step.RETURN, ending=ending, request=request, needs=needs)
         step = step._replace(ttl=self.setup.expires_after, only_if_unlocked=not self._waits)
         try:  # In a pause it stays approved, since its time must not start to run.
-            held = await self.pace.settle(self.setup.ledger.advance, step, stops=partial(stops, self.record))
+            held = await self.pace.settle(self.setup.ledger.advance, step, stops=stops)
         except Paused as paused:
             return self._waiting_for(paused)
         if held is None:
