@@ -7,12 +7,11 @@ threads are stored under digests that cannot be renamed, so they are looked up u
 
 import os
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from holdgate.config._project import marked_project
-
-if TYPE_CHECKING:
-    from holdgate.ledger._ledger import Ledger
+from holdgate.ledger._ledger import Ledger
+from holdgate.ledger._memory import FORMER_GATE_NAMES
 
 Adopters = dict[str, str | None]
 """Each name from before format 0003, with the name of the gate that has it now, if any does."""
@@ -28,16 +27,12 @@ class DefaultName(NamedTuple):
     """What it would have been before format 0003, in the folder in which this process was started."""
 
 
-def adopters_in(ledger: "Ledger") -> Adopters:
-    from holdgate.ledger._memory import FORMER_GATE_NAMES
-
+def adopters_in(ledger: Ledger) -> Adopters:
     return ledger.memory.get(FORMER_GATE_NAMES) or {}
 
 
-def adopt_names(ledger: "Ledger", name: str | DefaultName) -> Adopters:
+def adopt_names(ledger: Ledger, name: str | DefaultName) -> Adopters:
     """Take over the old names that are this gate's. One that is given a name has only that one."""
-    from holdgate.ledger._memory import FORMER_GATE_NAMES
-
     adopters: Adopters | None = ledger.memory.get(FORMER_GATE_NAMES)
     if adopters is None:
         return {}

@@ -36,10 +36,10 @@ from holdgate.runtime._setup import (
 )
 from holdgate.runtime._storage import DEFAULT_LEASE
 from holdgate.runtime.events._notify import listen
-from holdgate.runtime.review._approvals import Approvals, approvals_over
-from holdgate.runtime.review._approving import approve_and_run, approve_and_run_all
-from holdgate.runtime.review._carry_out import wait_for
-from holdgate.runtime.review._decisions import Resolution, Roles
+from holdgate.runtime.review._approvals import Approvals, approvals_over, async_twin
+from holdgate.runtime.review._approving import record_approval
+from holdgate.runtime.review._carry_out import carry_out, wait_for
+from holdgate.runtime.review._decisions import Resolution, Roles, approve_run
 from holdgate.runtime.review._worker import Worker
 from holdgate.runtime.run._atomic import AtomicRun
 from holdgate.runtime.run._program import check_program, run_one, run_program
@@ -166,9 +166,8 @@ class Gate:
             by: Who asks, for the audit trail.
             principal: The person or tenant for whom the agent acts.
         """
-        return finish(
-            run_program(self._start(BLOCKING, state, cwd, thread, principal, by, atomic), program, key, ordered=ordered)
-        )
+        run = self._start(BLOCKING, state, cwd, thread, principal, by, atomic)
+        return finish(run_program(run, program, key, ordered=ordered))
 
     async def arun(
         self,
@@ -183,9 +182,8 @@ class Gate:
         by: str | None = None,
         principal: str | None = None,
     ) -> Outcome:
-        return await run_program(
-            self._start(YIELDING, state, cwd, thread, principal, by, atomic), program, key, ordered=ordered
-        )
+        run = self._start(YIELDING, state, cwd, thread, principal, by, atomic)
+        return await run_program(run, program, key, ordered=ordered)
 
     def check(
         self,
@@ -244,9 +242,6 @@ class Gate:
             raise WiringError("a prompt belongs to a thread; name the one that its calls will run in")
         Session(self._setup, thread, principal=principal).record_prompt(text)
 
-    async def arecord_prompt(self, thread: str, text: str, *, principal: str | None = None) -> None:
-        await YIELDING.block(self.record_prompt, thread, text, principal=principal)
-
     def pop_side_effect(self, call_id: str | None) -> Any:
         """What a call's handler emitted, once; then None. Several emissions come as a list."""
         return self._setup.side_effects.pop(call_id)
@@ -256,15 +251,9 @@ class Gate:
         announce_contracts(self._setup)
         return self.approvals.pending(gate=self.name, thread=thread, limit=limit)
 
-    async def apending(self, *, thread: str | None = None, limit: int | None = None) -> list[Proposal]:
-        return await YIELDING.block(self.pending, thread=thread, limit=limit)
-
     def proposal(self, id: ProposalRef) -> Proposal:
         announce_contracts(self._setup)
         return self.approvals.proposal(id)
-
-    async def aproposal(self, id: ProposalRef) -> Proposal:
-        return await YIELDING.block(self.proposal, id)
 
     def approve(
         self,
@@ -281,7 +270,8 @@ class Gate:
         If this gate cannot run the call, the result is `approved`, and its reason says what is still to come.
         If a guard needs more approvals, it is `held`. `roles` are those of the person named in `by`.
         """
-        return finish(approve_and_run(self._setup, BLOCKING, id, by, args, state, version, roles))
+        record = finish(record_approval(self._setup, BLOCKING, id, by, args, state, version, roles))
+        return finish(carry_out(self._setup, BLOCKING, record, state)).result
 
     async def aapprove(
         self,
@@ -293,7 +283,8 @@ class Gate:
         version: int | None = None,
         roles: Roles = (),
     ) -> Result:
-        return await approve_and_run(self._setup, YIELDING, id, by, args, state, version, roles)
+        record = await record_approval(self._setup, YIELDING, id, by, args, state, version, roles)
+        return (await carry_out(self._setup, YIELDING, record, state)).result
 
     def approve_run(
         self,
@@ -305,7 +296,8 @@ class Gate:
         roles: Roles = (),
     ) -> list[Result]:
         """Approve a run's held proposals as one. They run in program order, and stop at a failure."""
-        return finish(approve_and_run_all(self._setup, BLOCKING, run, by, state, versions, roles))
+        records = approve_run(self._setup.storage, run, by, versions, roles)
+        return [finish(carry_out(self._setup, BLOCKING, record, state)).result for record in records]
 
     async def aapprove_run(
         self,
@@ -316,41 +308,30 @@ class Gate:
         versions: Mapping[str, int] | None = None,
         roles: Roles = (),
     ) -> list[Result]:
-        return await approve_and_run_all(self._setup, YIELDING, run, by, state, versions, roles)
+        records = await YIELDING.block(approve_run, self._setup.storage, run, by, versions, roles)
+        return [(await carry_out(self._setup, YIELDING, record, state)).result for record in records]
 
     def reject(
         self, id: ProposalRef, reason: str = "", *, by: str | None = None, version: int | None = None, roles: Roles = ()
     ) -> Result:
-        return self._present(self.approvals.reject(id, reason, by=by, version=version, roles=roles).id)
-
-    async def areject(
-        self, id: ProposalRef, reason: str = "", *, by: str | None = None, version: int | None = None, roles: Roles = ()
-    ) -> Result:
-        return await YIELDING.block(self.reject, id, reason, by=by, version=version, roles=roles)
+        return self._present(self.approvals.reject(id, reason, by=by, version=version, roles=roles))
 
     def redirect(
         self, id: ProposalRef, note: str, *, by: str | None = None, version: int | None = None, roles: Roles = ()
     ) -> Result:
         """Ask the agent for something else. The note reaches it in the result's reason."""
-        return self._present(self.approvals.redirect(id, note, by=by, version=version, roles=roles).id)
-
-    async def aredirect(
-        self, id: ProposalRef, note: str, *, by: str | None = None, version: int | None = None, roles: Roles = ()
-    ) -> Result:
-        return await YIELDING.block(self.redirect, id, note, by=by, version=version, roles=roles)
+        return self._present(self.approvals.redirect(id, note, by=by, version=version, roles=roles))
 
     def resolve(
         self, id: ProposalRef, outcome: Resolution, note: str = "", *, by: str | None = None, roles: Roles = ()
     ) -> Result:
         """Settle a call in doubt: it was `applied`, it `failed`, or it is to `retry`, which runs it again now."""
-        return self.wait_for(self.approvals.resolve(id, outcome, note, by=by, roles=roles).id, 0)
+        return self.wait_for(self.approvals.resolve(id, outcome, note, by=by, roles=roles), 0)
 
     async def aresolve(
         self, id: ProposalRef, outcome: Resolution, note: str = "", *, by: str | None = None, roles: Roles = ()
     ) -> Result:
-        return await self.await_for(
-            (await YIELDING.block(self.approvals.resolve, id, outcome, note, by=by, roles=roles)).id, 0
-        )
+        return await self.await_for(await self.approvals.aresolve(id, outcome, note, by=by, roles=roles), 0)
 
     def wait_for(self, id: ProposalRef, timeout: float | None = None, *, state: Any = UNSET) -> Result:
         """Wait until a proposal is settled, running it here if it is approved, and return its result.
@@ -442,6 +423,9 @@ class Gate:
         """Release the ledger's connections, and whatever the tools left running."""
         self._setup.memory.close()
         self.approvals.close()
+
+    apending, aproposal, arecord_prompt = async_twin(pending), async_twin(proposal), async_twin(record_prompt)
+    areject, aredirect = async_twin(reject), async_twin(redirect)
 
     def __enter__(self) -> Self:
         return self

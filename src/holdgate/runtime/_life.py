@@ -17,7 +17,7 @@ The steps block on the ledger. The hook loads this module in a cold process, so 
 
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Decision, Scope
@@ -25,19 +25,15 @@ from holdgate.core._ids import new_id
 from holdgate.core._prepared import UNREAD, Reading
 from holdgate.core._result import Result, Status
 from holdgate.core._sync_async import Pace
-from holdgate.core._tiers import Tier
 from holdgate.guards._objections import Objection, merged_needs
+from holdgate.ledger._ledger import Ledger
 from holdgate.ledger._lifecycle import NEXT, Step
 from holdgate.ledger._pauses import Paused
-from holdgate.ledger._records import Door, Ending, Record, Request, Transition
+from holdgate.ledger._records import Charge, Door, Ending, JudgedBy, Record, Request, Transition
 from holdgate.policy._rulebook import Rulebook
 from holdgate.runtime._inputs import label
 from holdgate.runtime._quorum import still_needed
 from holdgate.runtime._recorded_calls import stops
-
-if TYPE_CHECKING:
-    from holdgate.ledger._ledger import Ledger
-    from holdgate.ledger._records import Charge
 
 T = TypeVar("T")
 
@@ -80,29 +76,21 @@ def new_record(
     facts: Request | None = None,
 ) -> Record:
     """Describe a judged call, for one of the steps to store. `facts` are those that only its door knows."""
-    request: Request = {
-        "call_id": call.id,
-        "args": dict(call.args),
-        "by": caller.by,
-        "decision": decision.to_dict(),
-        "judged_by": {
-            "mode": caller.rulebook.mode,
-            "guard": [objection.guard for objection in objections],
-            "policy": caller.rulebook.fingerprint,
-        },
-        "cwd": caller.scope.cwd,
-        "folders": list(caller.scope.folders),
+    facts, scope = facts or {}, caller.scope
+    judged_by: JudgedBy = {
+        "mode": caller.rulebook.mode,
+        "guard": [objection.guard for objection in objections],
+        "policy": caller.rulebook.fingerprint,
+        **facts.get("judged_by", {}),
     }
-    if facts:
-        judged_by = request["judged_by"] | facts.get("judged_by", {})
-        request |= facts
-        request["judged_by"] = judged_by
-    if caller.scope.grants:
-        request["judged_by"]["grants"] = list(caller.scope.grants)
+    if scope.grants:
+        judged_by["grants"] = list(scope.grants)
     if decision.volatile:
-        request["judged_by"]["volatile"] = True
+        judged_by["volatile"] = True
     if in_code := [objection.guard for objection in objections if objection.in_code]:
-        request["judged_by"]["guard_in_code"] = in_code
+        judged_by["guard_in_code"] = in_code
+    request: Request = {"call_id": call.id, "args": dict(call.args), "by": caller.by, "decision": decision.to_dict()}
+    request |= {"cwd": scope.cwd, "folders": list(scope.folders), **facts, "judged_by": judged_by}
     if objections:
         request["objections"], request["needs"] = [each.key for each in objections], merged_needs(objections)
     if (thread := label(caller.thread)) != caller.thread:
@@ -129,7 +117,7 @@ def new_record(
     )
 
 
-def note(ledger: "Ledger", record: Record, result: Result) -> None:
+def note(ledger: Ledger, record: Record, result: Result) -> None:
     """Store a call that has its result without having begun, such as a denied one."""
     record = record._replace(status=result.status, ending=_ending_of(result))
     if result.proposal_id:  # The proposal has the life; this record only points to it.
@@ -139,7 +127,7 @@ def note(ledger: "Ledger", record: Record, result: Result) -> None:
 
 
 def hold(
-    ledger: "Ledger",
+    ledger: Ledger,
     record: Record,
     reading: Reading,
     *,
@@ -180,9 +168,8 @@ def recheck(shown: Record, now: Decision, objections: Sequence[Objection], *, st
     """Compare an approved proposal with what its call is judged to be now. None means that it may begin."""
     if now.forbidden:
         return Refusal(Status.DENIED, now.reason)
-    tier = Tier(shown.request["decision"]["tier"])
-    if "asked" not in shown.request and now.tier > tier:
-        return Refusal(Status.STALE, f"it was shown as {tier}, and is now {now.tier}; ask again")
+    if not shown.is_edited and now.tier > shown.tier:
+        return Refusal(Status.STALE, f"it was shown as {shown.tier}, and is now {now.tier}; ask again")
     if state_changed:
         return Refusal(Status.STALE, "the state that the approver saw has changed since; ask again")
     if unseen := "; ".join(objection.text for objection in unanswered(shown, objections)):
@@ -194,8 +181,8 @@ def unanswered(proposal: Record, objections: Sequence[Objection]) -> list[Object
     """The objections that a proposal's approvers did not see, or whose needs they do not meet."""
     if still_needed(merged_needs(objections), proposal.ending.get("votes", {})):
         return list(objections)
-    seen, edited = seen_objections(proposal), "asked" in proposal.request
-    return [each for each in objections if each.key not in seen and not (edited and each.asks_for_votes)]
+    seen = seen_objections(proposal)
+    return [each for each in objections if each.key not in seen and not (proposal.is_edited and each.asks_for_votes)]
 
 
 def seen_objections(proposal: Record) -> list[str]:
@@ -203,7 +190,7 @@ def seen_objections(proposal: Record) -> list[str]:
     return proposal.ending.get("objections", proposal.request.get("objections", []))
 
 
-def check_pauses(ledger: "Ledger", proposal: Record) -> None:
+def check_pauses(ledger: Ledger, proposal: Record) -> None:
     """Raise `Paused` if an approved call is to wait. Judging it now could end it, and a pause must lose nothing."""
     for pause in ledger.pauses.present():
         if stops(proposal, pause):
@@ -211,10 +198,10 @@ def check_pauses(ledger: "Ledger", proposal: Record) -> None:
 
 
 def begin(
-    ledger: "Ledger",
+    ledger: Ledger,
     record: Record,
     reading: Reading = UNREAD,
-    charges: "Collection[Charge]" = (),
+    charges: Collection[Charge] = (),
     *,
     lease: float | None = None,
     twin: str | None = None,
@@ -243,7 +230,7 @@ def begin(
     return started[0] if started else None
 
 
-def carry_over(ledger: "Ledger", proposal: Record, run_id: str, position: int) -> Record | None:
+def carry_over(ledger: Ledger, proposal: Record, run_id: str, position: int) -> Record | None:
     """Use an approval up for a new record in a later run, which is then to begin. None if it is used up already."""
     id, now, reason = new_id(), time.time(), proposal.ending["reason"]
     went_on: Ending = {"reason": f"{reason}, and ran in a later turn, as {id}"}
@@ -256,9 +243,7 @@ def carry_over(ledger: "Ledger", proposal: Record, run_id: str, position: int) -
     )
 
 
-def end(
-    ledger: "Ledger", record: Record, result: Result, reading: Reading = UNREAD, more: Ending | None = None
-) -> None:
+def end(ledger: Ledger, record: Record, result: Result, reading: Reading = UNREAD, more: Ending | None = None) -> None:
     """Record how a call that has begun ended. `reading` is what it really did."""
     ending = _ending_of(result) | (more or {})
     if reading.known:
@@ -278,12 +263,12 @@ def undo_record(call: Record, by: str) -> Record:
     return back._replace(undoes=call.id, principal=call.principal, door=call.door, project=call.project)
 
 
-def redo(ledger: "Ledger", undo: Record, by: str) -> None:
+def redo(ledger: Ledger, undo: Record, by: str) -> None:
     """Record that an undo of files was taken back. What it gave back to the guards' counters is charged again."""
     ledger.advance(Transition(undo, Step.REDO, by, {"reason": f"redone by {by}"}))
 
 
-def refuse(ledger: "Ledger", record: Record, refusal: Refusal, *, waits: bool = True) -> Record | None:
+def refuse(ledger: Ledger, record: Record, refusal: Refusal, *, waits: bool = True) -> Record | None:
     """End an approved or begun call that has no result of its own. None means that someone else got to it first."""
     status, reason = refusal
     ending: Ending = {"reason": reason, "error": None if status in (Status.DROPPED, Status.IN_DOUBT) else reason}
@@ -295,7 +280,7 @@ def refuse(ledger: "Ledger", record: Record, refusal: Refusal, *, waits: bool = 
 
 
 def withdraw(
-    ledger: "Ledger", find: Callable[[], Iterable[Record]], by: str, reason: str, more: Ending | None = None
+    ledger: Ledger, find: Callable[[], Iterable[Record]], by: str, reason: str, more: Ending | None = None
 ) -> list[Record]:
     """End the unstarted proposals among those that `find` gives, and return them. It is no vote, and needs no role."""
     ending = Ending(reason=reason) | (more or {})
@@ -305,7 +290,7 @@ def withdraw(
     return []
 
 
-def supersede(ledger: "Ledger", find: Callable[[], Iterable[Record]]) -> None:
+def supersede(ledger: Ledger, find: Callable[[], Iterable[Record]]) -> None:
     """Withdraw the proposals that a conversation has moved on from."""
     withdraw(ledger, find, "agent", "the user sent a new message before it could run", {"audit": {SUPERSEDED: True}})
 

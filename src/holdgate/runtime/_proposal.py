@@ -1,7 +1,7 @@
 """Records as people and agents see them."""
 
 import os
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -18,7 +18,7 @@ from holdgate.ledger._records import Door, Record, moment
 from holdgate.runtime._quorum import places, still_needed
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Proposal:
     """A held call as it stands now. Secret arguments are masked throughout."""
 
@@ -29,49 +29,53 @@ class Proposal:
     tier: Tier
     reason: str
     """Why it has its present status."""
-    rule: str | None = field(repr=False)
-    version: int = field(repr=False)
+    rule: str | None
+    version: int
     """Pass this with a decision, to tie the decision to what was on the screen."""
-    gate: str = field(repr=False)
-    thread: str | None = field(repr=False)
-    run_id: str = field(repr=False)
-    position: int = field(repr=False)
-    cwd: str | None = field(repr=False)
-    created_at: datetime = field(repr=False)
-    updated_at: datetime = field(repr=False)
-    expires_at: datetime | None = field(repr=False)
-    asked_by: str | None = field(repr=False)
-    decided_by: str | None = field(repr=False)
-    note: str = field(repr=False)
+    gate: str
+    thread: str | None
+    run_id: str
+    position: int
+    cwd: str | None
+    created_at: datetime
+    updated_at: datetime
+    expires_at: datetime | None
+    asked_by: str | None
+    decided_by: str | None
+    note: str
     """The words of the person who rejected, redirected or resolved it."""
-    asked_args: dict[str, Any] | None = field(repr=False)
+    asked_args: dict[str, Any] | None
     """The model's own arguments, if the approver edited them."""
-    missing: str | None = field(repr=False)
+    missing: str | None
     """The argument that the approver must fill in first, if there is one."""
-    schema: dict[str, Any] = field(repr=False)
-    before: Any = field(repr=False)
-    after: Any = field(repr=False)
-    diff: str = field(repr=False)
-    suggested_rule: str | None = field(repr=False)
+    schema: dict[str, Any]
+    before: Any
+    after: Any
+    diff: str
+    suggested_rule: str | None
     """A narrow allow rule that would let such a call run from now on."""
-    needs_state: bool = field(repr=False)
+    needs_state: bool
     """It was held under a state passed to `run`, so it runs only with a state given at approval or by `load_state`."""
-    undoable: bool = field(repr=False)
-    output: Any = field(repr=False)
-    error: str | None = field(repr=False)
-    principal: str | None = field(repr=False, default=None)
+    undoable: bool
+    output: Any
+    error: str | None
+    principal: str | None = None
     """The person or tenant for whom the agent acted."""
-    needs: dict[str, int] = field(repr=False, default_factory=dict)
+    needs: dict[str, int] = field(default_factory=dict)
     """How many approvers of each role it takes, where `*` is anyone but the principal. If empty, anyone may approve."""
-    votes: dict[str, str] = field(repr=False, default_factory=dict)
+    votes: dict[str, str] = field(default_factory=dict)
     """Who has approved it, with the role that they fill."""
-    still_needed: dict[str, int] = field(repr=False, default_factory=dict)
-    hindrance: str = field(repr=False, default="")
+    still_needed: dict[str, int] = field(default_factory=dict)
+    hindrance: str = ""
     """Why it could not start now, even if it were approved: a pause, or a deploy that has changed its contract."""
-    _door: Door = field(repr=False, default=Door.GATE)
+    _door: Door = Door.GATE
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={getattr(self, name)!r}" for name in ("id", "call", "status", "ask", "tier", "reason"))
+        return f"Proposal({', '.join(shown)})"
 
     def to_dict(self) -> dict[str, Any]:
-        values = {item.name: getattr(self, item.name) for item in fields(self) if not item.name.startswith("_")}
+        values = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         times = {name: value.isoformat() for name, value in values.items() if isinstance(value, datetime)}
         return {**values, **times, "call": self.call.to_dict(), "status": self.status.value, "tier": self.tier.value}
 
@@ -146,7 +150,7 @@ def proposal_of(record: Record, hindrance: str = "") -> Proposal:
 def _description(record: Record) -> tuple[str, dict[str, Any]]:
     """The question and the reading for a call's present arguments. Those of the model's own do not fit an edit."""
     request = record.request
-    if "asked" not in request:
+    if not record.is_edited:
         return request.get("ask", ""), request.get("reading", {})
     edited = request.get("edited", {})
     return edited.get("ask") or generated_question(f"Run {record.tool}", record.shown_args()), edited.get("reading", {})
@@ -173,7 +177,7 @@ def with_review(result: Result, record: Record) -> Result:
     result.run_id = record.run_id
     if record.decided_by:
         add_facts(result, {"by": record.decided_by})
-    if "asked" in record.request:
+    if record.is_edited:
         add_facts(result, {"edited": True})
         add_note(result, f"the approver changed the arguments to {to_text(record.shown_args())}")
     return hide_secrets(result, record.request.get("secrets", ()))

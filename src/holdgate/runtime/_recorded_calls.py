@@ -29,7 +29,7 @@ def traits_for(subject: Subject, args: Mapping[str, Any]) -> Traits:
 def recorded_subject(record: Record) -> Subject:
     """A record's tool, as rules saw it."""
     request = record.request
-    traits = request.get("judged_by", {}).get("tool", {})
+    traits = record.judged_by.get("tool", {})
     tier = Tier(traits.get("tier") or request["decision"]["tier"])
 
     def with_defaults(args: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -45,13 +45,13 @@ def recorded_subject(record: Record) -> Subject:
 
 def recorded_scope(record: Record) -> Scope:
     request = record.request
-    grants = request.get("judged_by", {}).get("grants", ())
+    grants = record.judged_by.get("grants", ())
     return Scope(request.get("cwd", ""), tuple(request.get("folders", ())), grants=tuple(grants))
 
 
 def stops(record: Record, pause: Pause) -> bool:
     """Whether a pause keeps a call from starting. None stops a read or an undo."""
-    if record.undoes or record.request["decision"]["tier"] == Tier.READ_ONLY:
+    if record.undoes or record.tier is Tier.READ_ONLY:
         return False
     if pause.restored_in:
         return record.status is Status.APPROVED and record.ending.get("approved_in") != pause.restored_in

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from functools import lru_cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from holdgate.core._call import ToolCall
@@ -43,25 +43,23 @@ class Session:
         self.principal = None if principal is None else str(principal) or None
         self.given_thread = None if thread is None else str(thread)
         """The thread as the caller spelt it. In `thread`, invisible characters are escaped."""
-        self.thread = None if thread is None else label(thread)
+        self.thread = label(thread)
         self.own_state = state is not UNSET
         self._state = state
-        self.must_load_state = state is UNSET and setup.options.load_state is not None
         self._rulebook = rulebook_of(setup.policy)
         self.given_cwd = None if cwd is None else os.path.abspath(cwd)
         here = self.given_cwd or os.getcwd()
         # The process's own folder may be anything, even "/", so it counts only when no other is named.
-        self.scope = _scope(here, self.given_cwd or setup.folder or here, setup.folder, setup.protected)
+        self.scope = Scope(here, _folders(self.given_cwd or setup.folder or here, setup.folder), setup.protected)
 
     @classmethod
     def of_record(cls, setup: Setup, record: Record, state: Any) -> "Session":
         """The session that a recorded call was made in."""
-        session = cls(
-            setup, record.thread, record.request["cwd"], state, record.request.get("principal", record.principal)
-        )
-        session.scope = session.scope._replace(folders=tuple(record.request["folders"]))
-        session.needs_own_state = record.request.get("own_state", False)
-        session.given_thread = record.request.get("thread", record.thread)
+        request = record.request
+        session = cls(setup, record.thread, request["cwd"], state, request.get("principal", record.principal))
+        session.scope = session.scope._replace(folders=tuple(request["folders"]))
+        session.needs_own_state = request.get("own_state", False)
+        session.given_thread = request.get("thread", record.thread)
         return session
 
     @property
@@ -79,9 +77,8 @@ class Session:
         if self.thread is None:
             return self.setup.memory.update(key, change)
         whose = label(self.principal) if key == CONVERSATION else None
-        return self.setup.ledger.memory.update(
-            thread_key(self.setup.storage, self.setup.name, self.thread, key), change, whose
-        )
+        stored_as = thread_key(self.setup.storage, self.setup.name, self.thread, key)
+        return self.setup.ledger.memory.update(stored_as, change, whose)
 
     def restore(self) -> None:
         """Take up the thread's working folder, unless one was given, and its grants."""
@@ -134,12 +131,7 @@ class Session:
         return self.setup.options.state if self._state is UNSET else self._state
 
     async def context(self, pace: Pace, call: ToolCall, key: str, decision: Decision) -> "GateContext":
-        await self.state(pace)
-        return self.loaded_context(pace, call, key, decision)
-
-    def loaded_context(self, pace: Pace, call: ToolCall, key: str, decision: Decision) -> "GateContext":
-        """`context`, where the state needs no loading."""
-        ctx = GateContext(self.setup.options.state if self._state is UNSET else self._state, call, key)
+        ctx = GateContext(await self.state(pace), call, key)
         ctx.session, ctx.thread, ctx.folder, ctx.pace, ctx.decision = self, self.thread, self.scope.cwd, pace, decision
         ctx.principal = self.principal
         return ctx
@@ -209,8 +201,3 @@ def session_of(ctx: Context[Any]) -> Session:
 
 def _folders(home: str, project: str | None) -> tuple[str, ...]:
     return (home,) if project is None or project == home else (home, project)
-
-
-@lru_cache(maxsize=64)
-def _scope(cwd: str, home: str, project: str | None, protected: tuple[str, ...]) -> Scope:
-    return Scope(cwd, _folders(home, project), protected)

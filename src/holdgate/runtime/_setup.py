@@ -16,6 +16,7 @@ from holdgate.core._limits import DEFAULT_LIMITS, Limits
 from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._catalog import catalog_of
 from holdgate.core.verification._verifiers import RulesVerifier, Verifier, VerifierChain, has_rules
+from holdgate.ledger._ledger import Ledger
 from holdgate.ledger._records import Door
 from holdgate.policy._policy import Policy, rulebook_of
 from holdgate.policy._unknown_names import unknown_rules
@@ -27,7 +28,6 @@ from holdgate.runtime._storage import DEFAULT_LEASE, Storage
 
 if TYPE_CHECKING:
     from holdgate.guards._guard import Guard
-    from holdgate.ledger._ledger import Ledger
 
 _aside = ContextVar("settings_aside", default=False)
 OnEvent = Callable[[Any], Any]
@@ -74,7 +74,7 @@ class Setup(NamedTuple):
     memory: LocalMemory
 
     @property
-    def ledger(self) -> "Ledger":
+    def ledger(self) -> Ledger:
         return self.storage.ledger
 
 

@@ -1,17 +1,14 @@
-"""A ledger that is opened on first use, so that a gate which only reads loads no database library."""
+"""A ledger that is opened on first use, so that a gate which only reads needs no database."""
 
 import threading
-from typing import TYPE_CHECKING
 
 from holdgate.changes._journal import recover
 from holdgate.config._locations import ledger_url, shown_url
 from holdgate.core._errors import WiringError
 from holdgate.core._text import quote
+from holdgate.ledger._ledger import Ledger
 from holdgate.runtime._former_names import Adopters, DefaultName, adopt_names, adopters_in, names_adopted_by
 from holdgate.runtime._inputs import Folder, seconds
-
-if TYPE_CHECKING:
-    from holdgate.ledger._ledger import Ledger
 
 DEFAULT_LEASE = 30.0
 
@@ -33,12 +30,10 @@ class Storage:
         self._ledger: Ledger | None = None
 
     @property
-    def ledger(self) -> "Ledger":
+    def ledger(self) -> Ledger:
         """Opening it blocks, so async callers reach it only from inside `Pace.block`."""
         if self._ledger is None:
             with self._opening:
-                from holdgate.ledger._ledger import Ledger
-
                 if self._ledger is None:
                     ledger = Ledger(self.url, self.lease)
                     self._adopters = adopters_in(ledger) if self._gate is None else adopt_names(ledger, self._gate)
@@ -53,11 +48,8 @@ class Storage:
     def name_as_before(self) -> str | None:
         """The name that an earlier release gave this gate in this folder, if the ledger knows it. It blocks."""
         self.ledger  # noqa: B018 - opening it finds them
-        return (
-            self._gate.as_before
-            if isinstance(self._gate, DefaultName) and self._gate.as_before in self._adopters
-            else None
-        )
+        name = self._gate.as_before if isinstance(self._gate, DefaultName) else None
+        return name if name in self._adopters else None
 
     @property
     def is_open(self) -> bool:

@@ -1,12 +1,12 @@
 """Following the events of every process that shares a ledger."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from holdgate.core._errors import ToolError
 from holdgate.core._ids import new_id
-from holdgate.core._sync_async import BLOCKING, YIELDING, Pace, finish
+from holdgate.core._sync_async import Pace
 from holdgate.ledger._records import Event
 from holdgate.runtime._memory import memory_key
 from holdgate.runtime._storage import Storage
@@ -15,21 +15,8 @@ _PAUSE = 0.2
 _TURN_SECONDS = 60.0
 
 
-def follow(storage: Storage, after: int, gate: str | None, timeout: float | None) -> Iterator[Event]:
-    while page := finish(_next_page(storage, BLOCKING, after, timeout)):
-        yield from (event for event in page if gate in (None, event.gate))
-        after = page[-1].seq
-
-
-async def afollow(storage: Storage, after: int, gate: str | None, timeout: float | None) -> AsyncIterator[Event]:
-    while page := await _next_page(storage, YIELDING, after, timeout):
-        for event in page:
-            if gate in (None, event.gate):
-                yield event
-        after = page[-1].seq
-
-
-async def _next_page(storage: Storage, pace: Pace, after: int, timeout: float | None) -> list[Event]:
+async def next_events(storage: Storage, pace: Pace, after: int, timeout: float | None) -> list[Event]:
+    """Wait for a page of the events after this one. It is empty if there was none within `timeout`."""
     give_up = None if timeout is None else time.monotonic() + timeout
     while not (page := await pace.block(_events_after, storage, after)):
         if give_up is not None and time.monotonic() >= give_up:

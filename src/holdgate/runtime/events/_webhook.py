@@ -1,4 +1,8 @@
-"""A signed webhook, in the Standard Webhooks format."""
+"""Signed webhooks, in the Standard Webhooks format, and posting a gate's events to them, whoever caused those.
+
+Each webhook follows the ledger's trail from a thread of its own, so a slow receiver delays no call, and a restart loses
+nothing. The pause after a failure is in the ledger too, so that each run of the hook need not find the receiver dead.
+"""
 
 import atexit
 import base64
@@ -10,8 +14,7 @@ import time
 import weakref
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from holdgate.core._errors import HoldgateError, ToolError, WiringError
 from holdgate.core._json import digest
@@ -19,7 +22,7 @@ from holdgate.core._result import Status
 from holdgate.core._text import quote, suggest
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._listeners import EventListener
-from holdgate.ledger._records import Event, Record
+from holdgate.ledger._records import Event
 from holdgate.runtime._memory import LocalMemory
 from holdgate.runtime._proposal import Proposal, proposal_of
 from holdgate.runtime._storage import Storage
@@ -31,12 +34,12 @@ _HOLDING = (Status.HELD.value, Step.RETURN.value)
 _PREFIX = "whsec_"
 _WAIT_TO_CONNECT, _DAY = 5.0, 86_400
 _GONE = 410
-_STEPS = dict.fromkeys([Status.HELD.value, *(step.value for step in Step)])
 EVENT_NAMES = (
-    *_STEPS,
+    Status.HELD.value,
+    *(step.value for step in Step),
     *("undo_started", "undo_applied", "undo_failed", "undo_in_doubt", "undo_refused", "late_applied", "late_failed"),
     *("reminded", "objected", "prompted", "asked", "granted", "revoked", "pruned"),
-    *("paused", "resumed", "forgotten", "gate_renamed"),
+    *("paused", "resumed", "forgotten", "gate_renamed", "undo_redone", "partly_undone", "part_redone", "backgrounded"),
 )
 
 
@@ -122,29 +125,38 @@ def _seconds_until(retry_after: str) -> float:
     return 0
 
 
-def wants(webhook: Webhook, event: Event) -> bool:
-    return webhook._events is None or not webhook._events.isdisjoint({"*", event.event})
+class _Receiver:
+    """One webhook of one gate. With `only_proposals` it was given as `on_hold`, and gets each new proposal alone."""
 
+    def __init__(self, storage: Storage, gate: str, webhook: Webhook, only_proposals: bool) -> None:
+        self._storage, self._gate, self._webhook, self._only_proposals = storage, gate, webhook, only_proposals
+        self._events = _HOLDING if only_proposals else webhook._events
+        name = digest([webhook._url, sorted(webhook._events or ())])  # The URL itself is often a secret.
+        whose = [gate, name, "held"] if only_proposals else [gate, name]
+        self.subscription = Subscription(storage, digest(whose), _pause_after)
 
-def name_of(webhook: Webhook) -> str:
-    """What its place in the trail is kept under. The URL itself is often a secret."""
-    return digest([webhook._url, sorted(webhook._events or ())])
+    def wants(self, event: Event) -> bool:
+        is_named = self._events is None or "*" in self._events or event.event in self._events
+        return is_named and event.gate in (None, self._gate)
 
+    def deliver(self) -> None:
+        self.subscription.deliver(lambda event: self.wants(event) and not self._gives_up(event), self._post)
 
-def post_event(webhook: Webhook, event: Event, record: Record | None) -> None:
-    """Post an event, with its call as that stands now."""
-    about = "gate" if event.tool is None else "proposal" if record and record.proposal else "call"
-    message = {"type": f"{about}.{event.event}", "timestamp": event.at.isoformat(), "event": event.to_dict()}
-    webhook._post(
-        f"{event.record_id or 'event'}_{event.seq}", {**message, "data": record and proposal_of(record).to_dict()}
-    )
+    def _gives_up(self, event: Event) -> bool:
+        if given_up := self.subscription.failed_at - event.at.timestamp() > _GIVE_UP_AFTER:
+            logging.getLogger("holdgate").error("event %s is given up: the webhook fails after three days", event.seq)
+        return given_up
 
-
-class _Receiver(NamedTuple):
-    webhook: Webhook
-    only_proposals: bool
-    """It was given as `on_hold`, so it gets each new proposal, and no other event."""
-    subscription: Subscription
+    def _post(self, event: Event) -> None:
+        """Post an event, with its call as that stands now."""
+        record = self._storage.ledger.get(event.record_id) if event.record_id else None
+        if not self._only_proposals:
+            about = "gate" if event.tool is None else "proposal" if record and record.proposal else "call"
+            message = {"type": f"{about}.{event.event}", "timestamp": event.at.isoformat(), "event": event.to_dict()}
+            id, data = f"{event.record_id or 'event'}_{event.seq}", record and proposal_of(record).to_dict()
+            self._webhook._post(id, {**message, "data": data})
+        elif record:
+            self._webhook(proposal_of(record))
 
 
 class WebhookDelivery:
@@ -153,9 +165,9 @@ class WebhookDelivery:
     def __init__(
         self, storage: Storage, gate: str, on_hold: Iterable[object], on_event: Iterable[object], memory: LocalMemory
     ) -> None:
-        self._storage, self._gate, self._memory = storage, gate, weakref.ref(memory)
+        self._memory = weakref.ref(memory)
         self._receivers = [
-            _Receiver(each, held, _subscription(storage, gate, each, held))
+            _Receiver(storage, gate, each, held)
             for held, given in ((True, on_hold), (False, on_event))
             for each in given
             if isinstance(each, Webhook)
@@ -192,7 +204,7 @@ class WebhookDelivery:
             thread.join(max(give_up - time.monotonic(), 0))
 
     def _hear(self, event: Event) -> None:
-        if any(self._wanted(receiver, event) for receiver in self._receivers):
+        if any(receiver.wants(event) for receiver in self._receivers):
             self.start(event.seq - 1)
         for _, wake in self._threads:
             wake.set()
@@ -202,7 +214,7 @@ class WebhookDelivery:
             last = stop.is_set() or self._memory() is None
             wake.clear()
             try:
-                receiver.subscription.deliver(partial(self._is_to_post, receiver), partial(self._post, receiver))
+                receiver.deliver()
             except HoldgateError as error:
                 logging.getLogger("holdgate").warning("an event could not be posted, and is kept: %s", error)
                 last = last or stop.wait(_POLL)
@@ -210,28 +222,6 @@ class WebhookDelivery:
                 wake.wait(0 if last or stop.is_set() else _POLL)
             if last:
                 return
-
-    def _wanted(self, receiver: _Receiver, event: Event) -> bool:
-        wanted = event.event in _HOLDING if receiver.only_proposals else wants(receiver.webhook, event)
-        return wanted and event.gate in (None, self._gate)
-
-    def _is_to_post(self, receiver: _Receiver, event: Event) -> bool:
-        if not self._wanted(receiver, event):
-            return False
-        if given_up := receiver.subscription.failed_at - event.at.timestamp() > _GIVE_UP_AFTER:
-            logging.getLogger("holdgate").error("event %s is given up: the webhook fails after three days", event.seq)
-        return not given_up
-
-    def _post(self, receiver: _Receiver, event: Event) -> None:
-        record = self._storage.ledger.get(event.record_id) if event.record_id else None
-        if not receiver.only_proposals:
-            post_event(receiver.webhook, event, record)
-        elif record:
-            receiver.webhook(proposal_of(record))
-
-
-def _subscription(storage: Storage, gate: str, webhook: Webhook, only_proposals: bool) -> Subscription:
-    return Subscription(storage, digest([gate, name_of(webhook), *(["held"] if only_proposals else [])]), _pause_after)
 
 
 def _pause_after(failures: int) -> float:

@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterat
 from datetime import datetime
 from functools import cache, partial, wraps
 from itertools import islice, product
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
 from holdgate.config._load import load_config
 from holdgate.core._errors import ProposalError, WiringError
 from holdgate.core._json import is_empty
 from holdgate.core._result import ON_ITS_WAY, Status
-from holdgate.core._sync_async import YIELDING
+from holdgate.core._sync_async import BLOCKING, YIELDING, finish
 from holdgate.core._text import visible
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._memory import CONVERSATION, PROMPTS
@@ -27,7 +27,7 @@ from holdgate.runtime._proposal import Proposal, ProposalRef, RunRef, proposal_o
 from holdgate.runtime._quorum import check_eligible, may_decline, oversees
 from holdgate.runtime._recorded_calls import matcher_of, stops
 from holdgate.runtime._storage import DEFAULT_LEASE, Storage
-from holdgate.runtime.events._following import afollow, follow
+from holdgate.runtime.events._following import next_events
 from holdgate.runtime.review._decisions import (
     RESOLUTIONS,
     Resolution,
@@ -52,14 +52,12 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _twin(
-    method: Callable[Concatenate["Approvals", P], T],
-) -> Callable[Concatenate["Approvals", P], Coroutine[Any, Any, T]]:
+def async_twin(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     """The async twin of a method, which waits for the ledger in one of the ledger's threads."""
 
     @wraps(method)
-    async def twin(self: "Approvals", /, *args: P.args, **options: P.kwargs) -> T:
-        return await YIELDING.block(method, self, *args, **options)
+    async def twin(*args: P.args, **options: P.kwargs) -> T:
+        return await YIELDING.block(method, *args, **options)
 
     return twin
 
@@ -248,12 +246,18 @@ class Approvals:
             after: The `seq` of the last event that you have dealt with. By default it starts with the oldest.
             timeout: Stop after this many seconds without an event. By default it never stops.
         """
-        return follow(self._storage, after or 0, gate, timeout)
+        while page := finish(next_events(self._storage, BLOCKING, after or 0, timeout)):
+            yield from (event for event in page if gate in (None, event.gate))
+            after = page[-1].seq
 
-    def afollow(
+    async def afollow(
         self, after: int | None = None, *, gate: str | None = None, timeout: float | None = None
     ) -> AsyncIterator[Event]:
-        return afollow(self._storage, after or 0, gate, timeout)
+        while page := await next_events(self._storage, YIELDING, after or 0, timeout):
+            for event in page:
+                if gate in (None, event.gate):
+                    yield event
+            after = page[-1].seq
 
     def prune(self, before: datetime, *, by: str | None = None) -> int:
         """Delete the runs that ended before a time, with their events, undo records and keys. Returns the count."""
@@ -317,13 +321,13 @@ class Approvals:
     def close(self) -> None:
         self._storage.close()
 
-    apending, aproposals, aproposal = _twin(pending), _twin(proposals), _twin(proposal)
-    aapprove, aapprove_run, aresolve = _twin(approve), _twin(approve_run), _twin(resolve)
-    areject, areject_all, aredirect = _twin(reject), _twin(reject_all), _twin(redirect)
-    agrant, arevoke, agrants = _twin(grant), _twin(revoke), _twin(grants)
-    apause, aresume, apauses = _twin(pause), _twin(resume), _twin(pauses)
-    astats, areplay = _twin(stats), _twin(replay)
-    aprune, aforget, aclose = _twin(prune), _twin(forget), _twin(close)
+    apending, aproposals, aproposal = async_twin(pending), async_twin(proposals), async_twin(proposal)
+    aapprove, aapprove_run, aresolve = async_twin(approve), async_twin(approve_run), async_twin(resolve)
+    areject, areject_all, aredirect = async_twin(reject), async_twin(reject_all), async_twin(redirect)
+    agrant, arevoke, agrants = async_twin(grant), async_twin(revoke), async_twin(grants)
+    apause, aresume, apauses = async_twin(pause), async_twin(resume), async_twin(pauses)
+    astats, areplay = async_twin(stats), async_twin(replay)
+    aprune, aforget, aclose = async_twin(prune), async_twin(forget), async_twin(close)
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,20 +1,27 @@
 """Approving through a gate, which can try an edit before it is recorded."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from holdgate.core._context import CallContext
+from holdgate.core._errors import StateMissing
+from holdgate.core._prepared import Reading
 from holdgate.core._result import Result, Status
+from holdgate.core._steps import JudgedCall
 from holdgate.core._sync_async import Pace
+from holdgate.core.tools._catalog import Entry
+from holdgate.guards._objections import Objection
 from holdgate.ledger._lifecycle import Step
 from holdgate.ledger._records import Record
 from holdgate.runtime._inputs import UNSET, Args
 from holdgate.runtime._lookup import find_record
-from holdgate.runtime._proposal import ProposalRef, RunRef
+from holdgate.runtime._proposal import ProposalRef
 from holdgate.runtime._quorum import check_eligible
 from holdgate.runtime._setup import Setup
-from holdgate.runtime.review._carry_out import carry_out, try_edit
-from holdgate.runtime.review._decisions import Roles, approval, approve_run, decide_one, edit_of
+from holdgate.runtime.review._carry_out import FAULTS_OF_AN_EDIT, ApprovedRun, entry_for
+from holdgate.runtime.review._decisions import Edit, Roles, approval, decide_one, edit_of, refused_edit
 
 
 async def record_approval(
@@ -33,27 +40,29 @@ async def record_approval(
         return record
     if (edit := await pace.block(edit_of, record, args, version)) is not None:
         check_eligible(record, by, roles)
-        edit = await try_edit(setup, pace, record, edit.request, state)
+        edit = await _try_edit(setup, pace, record._replace(request=edit.request), state)
     change = partial(approval, by=by, roles=roles, edit=edit)
     return await pace.block(decide_one, setup.storage, record, Step.APPROVE, version, change)
 
 
-async def approve_and_run(
-    setup: Setup,
-    pace: Pace,
-    id: ProposalRef,
-    by: str | None,
-    args: Args,
-    state: Any,
-    version: int | None,
-    roles: Roles = (),
-) -> Result:
-    record = await record_approval(setup, pace, id, by, args, state, version, roles)
-    return (await carry_out(setup, pace, record, state)).result
+async def _try_edit(setup: Setup, pace: Pace, edited: Record, state: Any) -> Edit:
+    """An edit with its description and the guards' say, if this gate can work those out. Raises `ProposalError`."""
+    if (entry := entry_for(setup, edited)) is None:
+        return Edit(edited.request)
+    trial = _EditTrial(setup, pace, entry, edited, state)
+    with suppress(StateMissing):  # The edit has been judged. Its premise is read once the state is at hand.
+        result = await trial.both_steps()
+        if result.status in FAULTS_OF_AN_EDIT or trial.contract_change():
+            raise refused_edit(edited, [edited.scrub(result.reason)])
+    return Edit(trial.record.request, trial.objections)
 
 
-async def approve_and_run_all(
-    setup: Setup, pace: Pace, run: RunRef, by: str | None, state: Any, versions: Mapping[str, int] | None, roles: Roles
-) -> list[Result]:
-    records = await pace.block(approve_run, setup.storage, run, by, versions, roles)
-    return [(await carry_out(setup, pace, record, state)).result for record in records]
+class _EditTrial(ApprovedRun):
+    """Takes an edited call as far as its start, and no further."""
+
+    def standing_objections(self) -> Sequence[Objection]:
+        return ()  # The edit takes them with it.
+
+    async def start(self, judged: JudgedCall[Entry], ctx: CallContext, reading: Reading) -> Result:
+        self.record = self.record._replace(request=await self.described(ctx, reading))
+        return Result(judged.call, Status.APPROVED)

@@ -5,10 +5,10 @@ that of a deny rule.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+from holdgate.core._call import ToolCall
 from holdgate.core._context import CallContext
 from holdgate.core._decide import Decision, Subject, Verdict
 from holdgate.core._errors import InvalidProgram, StateMissing
@@ -20,7 +20,7 @@ from holdgate.core._steps import JudgedCall, Run, judge, take
 from holdgate.core._sync_async import Pace
 from holdgate.core.tools._catalog import Entry, catalog_of
 from holdgate.core.tools._question import word_question
-from holdgate.core.tools._tool import approved_schema, can_undo, could_undo
+from holdgate.core.tools._tool import Tool, approved_schema, can_undo, could_undo, effect_of
 from holdgate.core.verification._verify import Verified, verify
 from holdgate.guards._objections import Objection, merged_needs
 from holdgate.ledger._lifecycle import Step
@@ -39,11 +39,10 @@ from holdgate.runtime._session import GateContext, Session, behind_gate
 from holdgate.runtime._setup import Setup
 from holdgate.runtime.events._notify import notify
 from holdgate.runtime.events._telemetry import telemetry
-from holdgate.runtime.review._decisions import Edit, refused_edit, without_edit
-from holdgate.runtime.review._freshness import contract_change, has_state_changed, is_about_what_was_shown
+from holdgate.runtime.review._decisions import without_edit
 from holdgate.runtime.run._run import ask_verifiers
 
-_FAULTS_OF_AN_EDIT = (Status.INVALID, Status.DENIED, Status.FAILED)
+FAULTS_OF_AN_EDIT = (Status.INVALID, Status.DENIED, Status.FAILED)
 
 
 class CarriedOut(NamedTuple):
@@ -85,67 +84,59 @@ async def carry_out(setup: Setup, pace: Pace, record: Record, state: Any = UNSET
         await pace.block(announce_contracts, setup)
         remark = f"the contract of {record.tool} has changed, so it runs only in a version of the gate that has its own"
         return CarriedOut(result_of(record, f"{remark}; if none is left, reject it"))
-    run = _ApprovedRun(Session.of_record(setup, record, state), pace, entry, record, waits)
+    run = ApprovedRun(setup, pace, entry, record, state, waits)
     first = await pace.block(setup.ledger.get, record.follows) if record.follows else None
     if first is not None and first.status not in SUCCESSES:
-        return await run.wait_behind(first)
-    if (instruments := telemetry()) is None:
-        await run.to_its_end()
+        result = await run.wait_behind(first)
+    elif instruments := telemetry():
+        result = await instruments.traced(run.session, record.call, run.to_its_end(), record.request.get("trace"))
     else:
-        await instruments.traced(run.session, record.call, run.to_its_end(), record.request.get("trace"))
-    return run.ended or CarriedOut(result_of(record))
+        result = await run.to_its_end()
+    return CarriedOut(result, run.settled)
 
 
-async def try_edit(setup: Setup, pace: Pace, record: Record, request: Request, state: Any) -> Edit:
-    """An edit with its description and the guards' say, if this gate can work those out. Raises `ProposalError`."""
-    edited = record._replace(request=request)
-    if (entry := entry_for(setup, record)) is None:
-        return Edit(request)
-    trial = _EditTrial(Session.of_record(setup, edited, state), pace, entry, edited)
-    with suppress(StateMissing):  # The edit has been judged. Its premise is read once the state is at hand.
-        result = await trial.both_steps()
-        if result.status in _FAULTS_OF_AN_EDIT or contract_change(entry.tool, record):
-            raise refused_edit(record, [edited.scrub(result.reason)])
-    return Edit(trial.record.request, trial.objections)
-
-
-class _ApprovedRun(Run):
+class ApprovedRun(Run):
     looks_for_obstacles = True
     objections: Sequence[Objection] | None = None
     """Those that the guards have now, once they have been asked."""
-    ended: CarriedOut | None = None
-    """Set once this attempt is over, whether the call ran, was refused, or was taken by another worker."""
+    settled = False
+    _has_tried_to_begin = False
 
-    def __init__(self, session: Session, pace: Pace, entry: Entry, record: Record, waits: bool = True) -> None:
-        self.session, self.setup, self.pace = session, session.setup, pace
+    def __init__(self, setup: Setup, pace: Pace, entry: Entry, record: Record, state: Any, waits: bool = True) -> None:
+        self.session, self.setup, self.pace = Session.of_record(setup, record, state), setup, pace
         self.entry, self.record, self._waits = entry, record, waits
-        if self.setup.options.guards:
-            self.has_guards, self.guarding = True, session.guarding(pace)
+        if setup.options.guards:
+            self.has_guards, self.guarding = True, self.session.guarding(pace)
 
     async def to_its_end(self) -> Result:
         record = self.record
         try:
             await self.pace.block(life.check_pauses, self.setup.ledger, record)
             result = await self.both_steps()
-            self.ended = self.ended or await self.end(result)
+            if not self._has_tried_to_begin:
+                result = await self.end(result)
         except Paused as paused:
-            self.ended = self._waiting_for(paused)
+            return self._waiting_for(paused)
         except StateMissing as error:
-            self.ended = CarriedOut(result_of(record, f"not started: {error}"))
-        if self.has_guards and self.ended.settled:
-            await self.guarding.record(self.ended.result, 0, record.run_id, record.request.get("objections", ()))
-        return self.ended.result
+            return result_of(record, f"not started: {error}")
+        if self.has_guards and self.settled:
+            await self.guarding.record(result, 0, record.run_id, record.request.get("objections", ()))
+        return result
 
     async def both_steps(self) -> Result:
         try:
             judgement = await judge(self, Program([self.record.call]))
         except InvalidProgram as error:
-            if why := contract_change(self.entry.tool, self.record):
-                return unrun(self.record.call, Status.STALE, why)
-            return unrun(self.record.call, Status.INVALID, "; ".join(error.problems))
+            return unrun(self.record.call, *(self.contract_change() or (Status.INVALID, "; ".join(error.problems))))
         return judgement.refusal()[0] if judgement.denied else await take(self, judgement.calls[0])
 
-    async def wait_behind(self, first: Record) -> CarriedOut:
+    def contract_change(self) -> life.Refusal | None:
+        if has_contract_of(self.entry.tool, self.record):
+            return None
+        why = f"the contract of {self.entry.tool.name} has changed since it was proposed; ask again"
+        return life.Refusal(Status.STALE, why)
+
+    async def wait_behind(self, first: Record) -> Result:
         """What becomes of a call while the one that it follows has not succeeded."""
         record, cause = self.record, f"because {first.id}, approved with it, is {first.status}"
         if not record.ending.get("hold_rest"):
@@ -155,34 +146,33 @@ class _ApprovedRun(Run):
             first.status is Status.HELD and not first.ending.get("votes")
         ):
             return await self._hold_again({"reason": f"held again, {cause}", "votes": {}})
-        return CarriedOut(result_of(record, f"it runs after {first.id}"))
+        return result_of(record, f"it runs after {first.id}")
 
-    async def end(self, result: Result) -> CarriedOut:
+    async def end(self, result: Result) -> Result:
         """Record why the call did not start. If the approver's edit is the cause, they must decide again."""
         record, request = self.record, self.record.request
-        if "asked" in request and result.status in _FAULTS_OF_AN_EDIT:
+        if record.is_edited and result.status in FAULTS_OF_AN_EDIT:
             why = f"the edit by {record.decided_by} is refused, so it is held again: {record.scrub(result.reason)}"
             ending: Ending = {"reason": why, "votes": {}, "objections": request.get("objections", [])}
             return await self._hold_again(ending, without_edit(request), request.get("needs", {}))
         objections = self.standing_objections()
-        if "asked" in request and "edited" not in request and life.unanswered(record, objections):
-            why = f"held again after the edit by {record.decided_by}: {'; '.join(each.text for each in objections)}"
-            ending = {"reason": why, "objections": [each.key for each in objections]}
-            return await self._hold_again(ending, None, merged_needs(objections))
-        needs, were_seen = (
-            merged_needs(objections),
-            {each.key for each in objections} <= {*life.seen_objections(record)},
-        )
+        needs, keys = merged_needs(objections), [each.key for each in objections]
+        said = "; ".join(each.text for each in objections)
+        if record.is_edited and "edited" not in request and life.unanswered(record, objections):
+            ending = {"reason": f"held again after the edit by {record.decided_by}: {said}", "objections": keys}
+            return await self._hold_again(ending, None, needs)
+        were_seen = set(keys) <= set(life.seen_objections(record))
         if result.status is Status.STALE and were_seen and still_needed(needs, record.ending.get("votes", {})):
-            why = f"held again, since it now needs other approvers: {'; '.join(each.text for each in objections)}"
-            return await self._hold_again({"reason": why}, None, needs)
+            ending = {"reason": f"held again, since it now needs other approvers: {said}"}
+            return await self._hold_again(ending, None, needs)
         refusal = life.Refusal(result.status, result.reason)
         ended = await self.pace.settle(life.refuse, self.setup.ledger, record, refusal, waits=self._waits)
-        return CarriedOut(result_of(ended), settled=True) if ended else await self._overtaken()
+        self.settled = ended is not None
+        return result_of(ended) if ended else await self._overtaken()
 
     async def _hold_again(
         self, ending: Ending, request: Request | None = None, needs: dict[str, int] | None = None
-    ) -> CarriedOut:
+    ) -> Result:
         ending = {**ending, "why_held": ending["reason"], "hold_rest": False}
         step = Transition(self.record, Step.RETURN, ending=ending, request=request, needs=needs)
         step = step._replace(ttl=self.setup.expires_after, only_if_unlocked=not self._waits)
@@ -193,12 +183,13 @@ class _ApprovedRun(Run):
         if held is None:
             return await self._overtaken()
         await notify(self.setup, self.pace, held[0])
-        return CarriedOut(result_of(held[0]), settled=True)
+        self.settled = True
+        return result_of(held[0])
 
     async def verify(self, program: Program) -> Sequence[Verified]:
         setup, tool, record = self.setup, self.entry.tool, self.record
         call, converted = verify(tool, program[0], Scan(setup.limits), approved_schema(tool))
-        if "asked" in record.request and setup.verifier is not None:
+        if record.is_edited and setup.verifier is not None:
             whole = await self.pace.block(setup.ledger.program, record.run_id)
             await ask_verifiers(self.pace, setup.verifier, (call if r.id == record.id else r.call for r in whole))
         return [(self.entry, call, converted)]
@@ -229,7 +220,7 @@ class _ApprovedRun(Run):
         ctx = await self.session.context(self.pace, judged.call, self.record.id, judged.decision)
         ctx.converted, ctx.approved = judged.converted, True
         ctx.reviewed = is_about_what_was_shown(self.entry.tool, self.record)
-        if "asked" not in self.record.request:
+        if not self.record.is_edited:
             ctx.shown = life.shown_reading(self.record)
         return ctx
 
@@ -242,9 +233,7 @@ class _ApprovedRun(Run):
         result = await super().obstacle(judged, ctx, reading)
         if result is not None and result.status in (Status.DROPPED, Status.DENIED):
             return result
-        if why := contract_change(self.entry.tool, self.record):
-            refusal: life.Refusal | None = life.Refusal(Status.STALE, why)
-        else:
+        if not (refusal := self.contract_change()):
             changed = await has_state_changed(self.entry.tool, gate_ctx := behind_gate(ctx), self.record, reading)
             refusal = life.recheck(self.record, gate_ctx.decision, self.standing_objections(), state_changed=changed)
         if refusal:
@@ -254,8 +243,8 @@ class _ApprovedRun(Run):
 
     async def start(self, judged: JudgedCall[Entry], ctx: CallContext, reading: Reading) -> Result:
         setup, record = self.setup, self.record
-        if "asked" in record.request:
-            request = await self._described(ctx, reading)
+        if record.is_edited:
+            request = await self.described(ctx, reading)
             request["decision"] = {**request["decision"], "tier": judged.decision.tier.value}
             request["undoable"] = can_undo(self.entry.tool, judged.decision.tier)
             record = record._replace(request=request)
@@ -268,28 +257,27 @@ class _ApprovedRun(Run):
             self.objections = self.guarding.objections(judged)
             refusal = life.recheck(record, decision, self.objections, state_changed=False)
             return unrun(judged.call, *(refusal or (Status.STALE, decision.reason)))
+        self._has_tried_to_begin, self.settled = True, ours is not None
         if ours is None:
-            self.ended = await self._overtaken()
-        else:
-            result = await attempt(self.entry.tool, behind_gate(ctx), ours, reading.note)
-            if self.has_guards and result.status is Status.APPLIED:
-                await self.guarding.applied(judged, self.record.id, result.output)
-            self.ended = CarriedOut(with_review(result, ours), settled=True)
-        return self.ended.result
+            return await self._overtaken()
+        result = await attempt(self.entry.tool, behind_gate(ctx), ours, reading.note)
+        if self.has_guards and result.status is Status.APPLIED:
+            await self.guarding.applied(judged, record.id, result.output)
+        return with_review(result, ours)
 
-    async def _described(self, ctx: CallContext, reading: Reading) -> Request:
+    async def described(self, ctx: CallContext, reading: Reading) -> Request:
         """The request, with the question and the reading for the approver's arguments."""
         edited: dict[str, Any] = {"ask": await word_question(self.entry.tool, ctx)}
         if reading.known:
             edited["reading"] = life.as_shown(reading)
         return {**self.record.request, "edited": edited}
 
-    def _waiting_for(self, paused: Paused) -> CarriedOut:
-        return CarriedOut(result_of(self.record, f"it waits until `holdgate resume`. {paused.pause.text}"))
+    def _waiting_for(self, paused: Paused) -> Result:
+        return result_of(self.record, f"it waits until `holdgate resume`. {paused.pause.text}")
 
-    async def _overtaken(self) -> CarriedOut:
+    async def _overtaken(self) -> Result:
         present = await self.pace.block(self.setup.ledger.get, self.record.id)
-        return CarriedOut(result_of(present or self.record))
+        return result_of(present or self.record)
 
     def _waiting_before(self) -> list[Record]:
         """The unfinished proposals before this one in its program, those that it reused from other runs included."""
@@ -302,17 +290,6 @@ class _ApprovedRun(Run):
             if "same_as" in r.request and r.follows and r.position < record.position
         )
         return [other for other in (*own, *reused) if other and other.proposal and other.status in ON_ITS_WAY]
-
-
-class _EditTrial(_ApprovedRun):
-    """Takes an edited call as far as its start, and no further."""
-
-    def standing_objections(self) -> Sequence[Objection]:
-        return ()  # The edit takes them with it.
-
-    async def start(self, judged: JudgedCall[Entry], ctx: CallContext, reading: Reading) -> Result:
-        self.record = self.record._replace(request=await self._described(ctx, reading))
-        return Result(judged.call, Status.APPROVED)
 
 
 async def wait_for(
@@ -332,3 +309,46 @@ async def wait_for(
         return (await (advance(record) if advance else carry_out(setup, pace, record, state))).result
 
     return await wait(pace, look, lambda result: result.status not in through, timeout)
+
+
+async def has_state_changed(tool: Tool, ctx: GateContext, record: Record, reading: Reading) -> bool:
+    request = record.request
+    # An edit may have waited for further approvers, who were shown its own reading.
+    if reading.known and reading.before != request.get("edited", {}).get("reading", {}).get("before", reading.before):
+        return True
+    if not (ctx.reviewed and reading.known and "reading" in request and (effect := effect_of(tool))):
+        return False
+    seen, present = request["reading"]["before"], reading.before
+    if "asked" in request:
+        # The approver saw the state as the model's call reads it.
+        asked = await ctx.session.context(ctx.pace, ToolCall(tool.name, request["asked"]), record.id, ctx.decision)
+        try:
+            present = await effect.observe(asked)
+        except Exception:
+            present = seen
+    if present == seen:
+        return False
+    program = await ctx.pace.block(ctx.session.setup.ledger.program, record.run_id) if record.position else []
+    earlier = [other for other in program if other.proposal and other.position < record.position]
+    return not _explained(seen, present, effect.target(ctx.call), earlier)
+
+
+def is_about_what_was_shown(tool: Tool, record: Record) -> bool:
+    """False where an edit has turned the call to another object, whose state the approver was not shown."""
+    if not record.is_edited or (effect := effect_of(tool)) is None:
+        return True
+    return effect.target(record.call) == effect.target(ToolCall(tool.name, record.request["asked"]))
+
+
+def _explained(seen: Any, present: Any, target: dict[str, Any], earlier: list[Record]) -> bool:
+    """Whether earlier proposals for the same object left the state as it is now. The approver saw those too."""
+    expected = seen
+    for other in earlier:
+        args = other.request["args"]
+        if "observed" in other.ending and all(args.get(name, value) == value for name, value in target.items()):
+            observed = other.ending["observed"]
+            if observed == present:
+                expected = observed
+            elif isinstance(observed, dict) and isinstance(expected, dict):
+                expected = {key: observed.get(key, value) for key, value in expected.items()}
+    return bool(expected == present)

@@ -136,7 +136,7 @@ def decide_together(
         if (changed := storage.ledger.advance(*map(change, records))) is not None:
             if step in _END_A_WAIT and (instruments := telemetry()):
                 instruments.decided(changed)
-            if any(record.status is Status.HELD and "asked" in record.request for record in changed):
+            if any(record.status is Status.HELD and record.is_edited for record in changed):
                 storage.ledger.pauses.set_clocks(stops)
             return changed
         records = [find_record(storage, record.id) for record in shown]

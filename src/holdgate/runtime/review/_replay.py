@@ -224,7 +224,7 @@ class _Past(Judge[_RecordedTool]):
         return "" if is_gone or is_new else why
 
     def _has_same_policy(self) -> bool:
-        return self._record.request.get("judged_by", {}).get("policy") == self._rulebook.fingerprint
+        return self._record.judged_by.get("policy") == self._rulebook.fingerprint
 
     async def _count(self, started: bool, succeeded: bool) -> None:
         record = self._record

@@ -62,7 +62,7 @@ class Holds:
         was_declined = record.status in (Status.REJECTED, Status.REDIRECTED)
         self.declined += was_declined
         self.approved += not was_declined
-        self.edited += not was_declined and "asked" in record.request
+        self.edited += not was_declined and record.is_edited
         if len(self._rules) <= _MOST_RULES and not record.request.get("forgotten"):
             self._rules.add(record.request.get("suggested_rule"))
         wait = max(record.ending.get("decided_at", record.updated_at) - record.created_at, 0)

@@ -1,6 +1,5 @@
 """A whole program, from what a model sent to its outcome."""
 
-from operator import attrgetter
 from typing import Any
 
 from holdgate.core._call import ToolCall
@@ -13,8 +12,6 @@ from holdgate.core.registries._plan import Plan, plan_of
 from holdgate.core.tools._catalog import Entry
 from holdgate.runtime.run._keys import RunKey
 from holdgate.runtime.run._run import GateRun, TakenOver
-
-_ID = attrgetter("id")
 
 
 async def check_program(run: GateRun, source: object) -> Plan:
@@ -31,9 +28,8 @@ async def run_program(run: GateRun, source: object, key: str | None = None, *, o
     except InvalidProgram as error:
         return Outcome(run.id, run.untaken(refuse_invalid(program, error.problems)), program, error.problems)
     except (LedgerError, StateMissing) as error:
-        return Outcome(
-            run.id, run.untaken([unrun(call, Status.FAILED, f"not run: {error}") for call in program]), program
-        )
+        failed = [unrun(call, Status.FAILED, f"not run: {error}") for call in program]
+        return Outcome(run.id, run.untaken(failed), program)
     for result in outcome.results:  # A repeat may have been answered with calls that have no record.
         run.masked(result)
     return outcome
@@ -48,23 +44,23 @@ async def run_one(run: GateRun, name: str, args: Any) -> Result:
 
 
 async def _run_once(run: GateRun, program: Program, key: RunKey, ordered: bool) -> Outcome:
-    if first := await key.replay():
+    if first := await run.pace.block(key.replay):
         return first
     run.has_key = True
     judgement = await judge(run, program)
     if judgement.denied:
         return Outcome(run.id, await run.refuse(judgement), program)
     calls = [judged.call for judged in judgement.calls]
-    if first := await key.claim(calls):
+    if first := await run.pace.claim(lambda: key.claim(calls), lambda first: None if first else key.release()):
         return first
     run.keyed, is_ours = True, True
     try:
         return Outcome(run.id, await _take_all(run, judgement, ordered), program)
     except TakenOver:
         is_ours = False
-        return await key.present_outcome(calls)
+        return await run.pace.block(key.present_outcome)
     finally:
-        await key.release(ended=is_ours)
+        await run.pace.settle(key.release, ended=is_ours)
 
 
 async def _take_all(run: GateRun, judgement: Judgement[Entry], ordered: bool) -> list[Result]:
@@ -76,7 +72,7 @@ async def _take_all(run: GateRun, judgement: Judgement[Entry], ordered: bool) ->
 
 
 def _with_ids(program: Program) -> Program:
-    if all(map(_ID, program.calls)):
+    if all(call.id for call in program.calls):
         return program
     calls = map(with_id, program.calls)
     return Program(calls, faults=program.faults, provider=program.provider, wire_names=program.wire_names)

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from holdgate.core._call import ToolCall
 from holdgate.core._context import CallContext
@@ -23,7 +22,7 @@ from holdgate.core.tools._tool import Tool, approved_schema, argument_to_fill, c
 from holdgate.core.verification._verifiers import RulesVerifier, run_verifier
 from holdgate.core.verification._verify import Verified, verify_program
 from holdgate.ledger._pauses import Paused
-from holdgate.ledger._records import Record
+from holdgate.ledger._records import Charge, OverLimit, Record
 from holdgate.policy._policy import rulebook_of
 from holdgate.policy._suggest import suggest_rule
 from holdgate.runtime import _life as life
@@ -35,11 +34,6 @@ from holdgate.runtime._recorded_calls import covers
 from holdgate.runtime._session import GateContext, Session, behind_gate
 from holdgate.runtime.events._notify import notify
 from holdgate.runtime.events._telemetry import telemetry
-
-if TYPE_CHECKING:
-    from holdgate.ledger._records import Charge
-
-Charges = Sequence["Charge"]
 
 _ALWAYS_NOTED = (Status.DENIED, Status.DROPPED)
 
@@ -206,9 +200,7 @@ class GateRun(Run):
         # The key becomes the id of the call's record. A read that nothing can hold has none, and gets a cheaper one.
         unrecorded = only_reads(judged.decision) and not self.has_guards and judged.entry.tool.premise is None
         key = new_call_id() if unrecorded else self._record_id(judged)
-        if self.session.must_load_state:
-            await self.session.state(self.pace)
-        ctx = self.session.loaded_context(self.pace, judged.call, key, judged.decision)
+        ctx = await self.session.context(self.pace, judged.call, key, judged.decision)
         ctx.converted = judged.converted
         return ctx
 
@@ -251,17 +243,9 @@ class GateRun(Run):
         return result_of(stored)
 
     async def start(self, judged: JudgedCall[Entry], ctx: CallContext, reading: Reading) -> Result:
-        if self.has_guards:
-            return await self._start_guarded(judged, ctx, reading)
-        if judged.decision.tier is not Tier.READ_ONLY:
-            return await self._change(judged, behind_gate(ctx), reading, ())
-        result = await run_handler(judged.entry.tool, behind_gate(ctx))
-        return add_note(result, reading.note) if reading.note else result
-
-    async def _start_guarded(self, judged: JudgedCall[Entry], ctx: CallContext, reading: Reading) -> Result:
-        from holdgate.ledger._records import OverLimit
-
-        start = self._counted_read if judged.decision.tier is Tier.READ_ONLY else self._change
+        start = self._read if judged.decision.tier is Tier.READ_ONLY else self._change
+        if not self.has_guards:
+            return await start(judged, behind_gate(ctx), reading, ())
         try:
             result = await start(judged, behind_gate(ctx), reading, self.guarding.charges(judged))
         except OverLimit as over:
@@ -273,8 +257,8 @@ class GateRun(Run):
             await self.guarding.applied(judged, ctx.idempotency_key, result.output)
         return result
 
-    async def _counted_read(
-        self, judged: JudgedCall[Entry], ctx: GateContext, reading: Reading, charges: Charges
+    async def _read(
+        self, judged: JudgedCall[Entry], ctx: GateContext, reading: Reading, charges: Sequence[Charge]
     ) -> Result:
         """A read has no record. It enters the ledger only where a guard counts it."""
         if charges:
@@ -285,7 +269,9 @@ class GateRun(Run):
                 await self.pace.settle(self.setup.ledger.counters.refund, ctx.idempotency_key)
         return result
 
-    async def _change(self, judged: JudgedCall[Entry], ctx: GateContext, reading: Reading, charges: Charges) -> Result:
+    async def _change(
+        self, judged: JudgedCall[Entry], ctx: GateContext, reading: Reading, charges: Sequence[Charge]
+    ) -> Result:
         setup, record, same = self.setup, self._record(judged, ctx.idempotency_key), self._fingerprint(judged)
         stored = await claim(
             setup,
