@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import time
 from email.utils import formatdate
 
@@ -11,7 +12,7 @@ from holdgate.core._sync_async import BLOCKING, finish
 from holdgate.runtime._gate import setup_of
 from holdgate.runtime.review._worker import Worker
 from tests.desk import email
-from tests.support import eventually, holdgate
+from tests.support import ROOT, eventually, holdgate
 
 KEY = b"a signing secret of some length"
 ENCODED = base64.b64encode(KEY).decode()
@@ -170,8 +171,12 @@ def test_a_call_that_waits_too_long_is_reminded_of_once(make_gate):
     assert [event.record_id for event in heard if event.event == "reminded"] == [waiting.proposal_id]
 
 
-def test_a_webhook_may_ask_for_pauses():
-    assert Webhook("https://hooks.test", "secret", events=["paused", "resumed", "forgotten"])
+def test_a_webhook_may_ask_for_every_event_that_the_manual_lists():
+    section = (ROOT / "docs/reference.md").read_text().partition("### Events")[2].partition("###")[0]
+    events = re.findall(r"`(\w+)`", "".join(re.findall(r"(?m)^\| ([^|]*)", section)))
+
+    assert {"paused", "resumed", "forgotten", "undo_redone", "backgrounded"} <= set(events)
+    assert Webhook("https://hooks.test", "secret", events=events)
 
 
 def test_an_unknown_event_is_refused():
