@@ -43,6 +43,8 @@ class Reader:
     def starting_with(self, column: str, prefix: str) -> list[str]:
         """Up to six distinct values of `id` or `run_id` that start with the hexadecimal `prefix`."""
         check_fields([column])
+        if not (prefix.isascii() and prefix.isalnum()):
+            return []
         # A range, since LIKE would not use the index.
         query = f"SELECT DISTINCT {column} FROM holdgate_calls WHERE {column} >= :low AND {column} < :high"
         found = self.database.column(f"{query} ORDER BY {column} LIMIT 6", low=prefix, high=prefix + "g")

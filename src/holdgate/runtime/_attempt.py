@@ -1,4 +1,4 @@
-"""Running a call that the ledger already shows as started, and recording how it ended."""
+"""A call that a gate runs itself: making its record, beginning it safely, and running it to its recorded end."""
 
 import os
 import time
@@ -27,6 +27,42 @@ from holdgate.runtime._setup import Setup
 
 _CANCELLED = life.Refusal(Status.FAILED, "not run: its caller was cancelled just before it could start")
 _MASK_SECONDS = 60
+
+
+def new_record(
+    session: Session,
+    id: str,
+    run_id: str,
+    position: int,
+    tool: Tool,
+    call: ToolCall,
+    decision: Decision,
+    by: str,
+    objections: Sequence[Objection] = (),
+    subject: Subject | None = None,
+) -> Record:
+    setup = session.setup
+    where = setup.door, setup.name, setup.project, session.given_thread, session.principal
+    caller = life.Caller(*where, by, session.scope, rulebook_of(setup.policy))
+    facts: Request = {
+        "secrets": find_secrets(approved_schema(tool), call.args),
+        "contract": tool.capability.fingerprint,
+        "own_state": session.own_state,
+        "undoable": can_undo(tool, decision.tier),
+    }
+    if subject is not None:
+        facts["judged_by"] = {"tool": traits_for(subject, masked(call.args, facts["secrets"]))}
+    return life.new_record(caller, id, run_id, position, tool.name, call, decision, objections, facts)
+
+
+async def claim(setup: Setup, pace: Pace, id: str, begin: Callable[[], Record | None]) -> Record | None:
+    """Call `begin` for the call with this id. If the caller is cancelled meanwhile, the call ends unrun."""
+
+    def abandon(begun: Record | None) -> None:
+        if begun is not None and begun.id == id:
+            life.refuse(setup.ledger, begun, _CANCELLED)
+
+    return await pace.claim(begin, abandon)
 
 
 async def run_handler(tool: Tool, ctx: GateContext) -> Result:
@@ -100,39 +136,3 @@ async def attempt(
     if record.proposal or result.status is Status.IN_DOUBT:
         result.proposal_id = record.id
     return result
-
-
-def new_record(
-    session: Session,
-    id: str,
-    run_id: str,
-    position: int,
-    tool: Tool,
-    call: ToolCall,
-    decision: Decision,
-    by: str,
-    objections: Sequence[Objection] = (),
-    subject: Subject | None = None,
-) -> Record:
-    setup = session.setup
-    where = setup.door, setup.name, setup.project, session.given_thread, session.principal
-    caller = life.Caller(*where, by, session.scope, rulebook_of(setup.policy))
-    facts: Request = {
-        "secrets": find_secrets(approved_schema(tool), call.args),
-        "contract": tool.capability.fingerprint,
-        "own_state": session.own_state,
-        "undoable": can_undo(tool, decision.tier),
-    }
-    if subject is not None:
-        facts["judged_by"] = {"tool": traits_for(subject, masked(call.args, facts["secrets"]))}
-    return life.new_record(caller, id, run_id, position, tool.name, call, decision, objections, facts)
-
-
-async def claim(setup: Setup, pace: Pace, id: str, begin: Callable[[], Record | None]) -> Record | None:
-    """Call `begin` for the call with this id. If the caller is cancelled meanwhile, the call ends unrun."""
-
-    def abandon(begun: Record | None) -> None:
-        if begun is not None and begun.id == id:
-            life.refuse(setup.ledger, begun, _CANCELLED)
-
-    return await pace.claim(begin, abandon)

@@ -153,7 +153,7 @@ def hold(
 
 
 async def wait(pace: Pace, look: Callable[[], Awaitable[T]], is_over: Callable[[T], bool], timeout: float | None) -> T:
-    """Look at a proposal again and again, until the wait for people is over or the time is up."""
+    """Look at the ledger again and again, until the wait is over or the time is up."""
     give_up, pause = None if timeout is None else time.monotonic() + timeout, _FIRST_PAUSE
     while True:
         found = await look()

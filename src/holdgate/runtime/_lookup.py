@@ -27,12 +27,12 @@ def find_run(storage: Storage, prefix: RunRef) -> str:
 
 def _complete(storage: Storage, column: str, noun: str, prefix: str) -> str:
     text = prefix.strip().lower() if isinstance(prefix, str) else ""
-    found = storage.ledger.starting_with(column, text) if text.isascii() and text.isalnum() else []
+    found = storage.ledger.starting_with(column, text)
     if len(found) > 1:
         raise ProposalError(f"{quote(text)} starts more than one {noun}'s id ({', '.join(found)}); type more of it")
     if not found:
         other, kind = ("run_id", "a run") if column == "id" else ("id", "a call")
-        if len(text) >= 6 and text.isalnum() and text.isascii() and storage.ledger.starting_with(other, text):
+        if len(text) >= 6 and storage.ledger.starting_with(other, text):
             cure = "use `approve --run` or `log --run`" if column == "id" else "`holdgate show` names its run"
             raise ProposalError(f"{text} is the id of {kind}, not of a {noun}; {cure}")
         raise UnknownId(f"no {noun} {quote(str(prefix))} is in {shown_url(storage.url)}; see `holdgate pending`")

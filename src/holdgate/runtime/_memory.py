@@ -1,4 +1,4 @@
-"""What is remembered between programs."""
+"""What is remembered between programs: by a gate in this process, or for a thread in the ledger, as its grants are."""
 
 import threading
 from collections import OrderedDict

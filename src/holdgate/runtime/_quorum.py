@@ -1,4 +1,4 @@
-"""Which places of a proposal's `needs` its approvers fill. One person fills one place."""
+"""Who may decide a proposal, and which places of its `needs` its approvers fill. One person fills one place."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Where and for whom calls run: a thread's working folder, grants, memory and state."""
+"""Where and for whom calls run: a thread's working folder, grants, memory, state and guards."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""What one gate is made of. Runs, approved calls and undo all work from this."""
+"""What one gate is made of, and the checks for settings that look as if they protect something, and do not."""
 
 import os
 import warnings

@@ -8,21 +8,16 @@ from holdgate.core._errors import ToolError
 from holdgate.core._ids import new_id
 from holdgate.core._sync_async import Pace
 from holdgate.ledger._records import Event
+from holdgate.runtime._life import wait
 from holdgate.runtime._memory import memory_key
 from holdgate.runtime._storage import Storage
 
-_PAUSE = 0.2
 _TURN_SECONDS = 60.0
 
 
 async def next_events(storage: Storage, pace: Pace, after: int, timeout: float | None) -> list[Event]:
     """Wait for a page of the events after this one. It is empty if there was none within `timeout`."""
-    give_up = None if timeout is None else time.monotonic() + timeout
-    while not (page := await pace.block(_events_after, storage, after)):
-        if give_up is not None and time.monotonic() >= give_up:
-            break
-        await pace.sleep(_PAUSE)
-    return page
+    return await wait(pace, lambda: pace.block(_events_after, storage, after), bool, timeout)
 
 
 def _events_after(storage: Storage, after: int) -> list[Event]:

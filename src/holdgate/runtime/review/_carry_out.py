@@ -30,7 +30,6 @@ from holdgate.runtime import _life as life
 from holdgate.runtime._attempt import attempt, claim
 from holdgate.runtime._contracts import announce_contracts, has_contract_of
 from holdgate.runtime._inputs import UNSET
-from holdgate.runtime._life import wait
 from holdgate.runtime._lookup import find_record
 from holdgate.runtime._proposal import ProposalRef, result_of, with_review
 from holdgate.runtime._quorum import still_needed
@@ -96,6 +95,8 @@ async def carry_out(setup: Setup, pace: Pace, record: Record, state: Any = UNSET
 
 
 class ApprovedRun(Run):
+    """One attempt at an approved call. `settled` is as in `CarriedOut`."""
+
     looks_for_obstacles = True
     objections: Sequence[Objection] | None = None
     """Those that the guards have now, once they have been asked."""
@@ -219,7 +220,7 @@ class ApprovedRun(Run):
     async def context(self, judged: JudgedCall[Entry]) -> GateContext:
         ctx = await self.session.context(self.pace, judged.call, self.record.id, judged.decision)
         ctx.converted, ctx.approved = judged.converted, True
-        ctx.reviewed = is_about_what_was_shown(self.entry.tool, self.record)
+        ctx.reviewed = _is_about_what_was_shown(self.entry.tool, self.record)
         if not self.record.is_edited:
             ctx.shown = life.shown_reading(self.record)
         return ctx
@@ -234,7 +235,7 @@ class ApprovedRun(Run):
         if result is not None and result.status in (Status.DROPPED, Status.DENIED):
             return result
         if not (refusal := self.contract_change()):
-            changed = await has_state_changed(self.entry.tool, gate_ctx := behind_gate(ctx), self.record, reading)
+            changed = await _has_state_changed(self.entry.tool, gate_ctx := behind_gate(ctx), self.record, reading)
             refusal = life.recheck(self.record, gate_ctx.decision, self.standing_objections(), state_changed=changed)
         if refusal:
             needless = not reading.changes and not reading.refusal
@@ -308,10 +309,10 @@ async def wait_for(
         record = await pace.block(find_record, setup.storage, id)
         return (await (advance(record) if advance else carry_out(setup, pace, record, state))).result
 
-    return await wait(pace, look, lambda result: result.status not in through, timeout)
+    return await life.wait(pace, look, lambda result: result.status not in through, timeout)
 
 
-async def has_state_changed(tool: Tool, ctx: GateContext, record: Record, reading: Reading) -> bool:
+async def _has_state_changed(tool: Tool, ctx: GateContext, record: Record, reading: Reading) -> bool:
     request = record.request
     # An edit may have waited for further approvers, who were shown its own reading.
     if reading.known and reading.before != request.get("edited", {}).get("reading", {}).get("before", reading.before):
@@ -319,7 +320,7 @@ async def has_state_changed(tool: Tool, ctx: GateContext, record: Record, readin
     if not (ctx.reviewed and reading.known and "reading" in request and (effect := effect_of(tool))):
         return False
     seen, present = request["reading"]["before"], reading.before
-    if "asked" in request:
+    if record.is_edited:
         # The approver saw the state as the model's call reads it.
         asked = await ctx.session.context(ctx.pace, ToolCall(tool.name, request["asked"]), record.id, ctx.decision)
         try:
@@ -333,7 +334,7 @@ async def has_state_changed(tool: Tool, ctx: GateContext, record: Record, readin
     return not _explained(seen, present, effect.target(ctx.call), earlier)
 
 
-def is_about_what_was_shown(tool: Tool, record: Record) -> bool:
+def _is_about_what_was_shown(tool: Tool, record: Record) -> bool:
     """False where an edit has turned the call to another object, whose state the approver was not shown."""
     if not record.is_edited or (effect := effect_of(tool)) is None:
         return True

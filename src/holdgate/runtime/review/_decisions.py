@@ -1,4 +1,4 @@
-"""Recording a reviewer's decisions. This needs only the ledger, so any process can do it."""
+"""Recording a reviewer's decisions and edits. This needs only the ledger, so any process can do it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
@@ -41,8 +41,7 @@ class Edit(NamedTuple):
 
 def edit_of(record: Record, args: Args, version: int | None) -> Edit | None:
     check_open(record, Step.APPROVE, version)
-    request = edited(record, args) if args else None
-    return Edit(request) if request else None
+    return Edit(request) if args and (request := edited(record, args)) else None
 
 
 def approval(record: Record, by: str | None, roles: Roles, edit: Edit | None = None) -> Transition:
@@ -62,14 +61,10 @@ def approval(record: Record, by: str | None, roles: Roles, edit: Edit | None = N
         unseen = any(each.key not in seen_objections(record) and not each.asks_for_votes for each in edit.objections)
     if not unseen and (needs or by):
         ending["votes"] = _with_vote(record._replace(needs=needs), ending["votes"], by, roles)
-    approvers = " and ".join(ending["votes"] if needs else [name])
+    approved = "approved by " + " and ".join(ending["votes"] if needs else [name])
     if not unseen and not (missing := still_needed(needs, ending["votes"])):
-        return Transition(
-            record, Step.APPROVE, name, {**ending, "reason": f"approved by {approvers}"}, request, needs=needs
-        )
-    progress = (
-        f"edited by {name}" if unseen else f"approved by {approvers}, and it still needs {needs_in_words(missing)}"
-    )
+        return Transition(record, Step.APPROVE, name, {**ending, "reason": approved}, request, needs=needs)
+    progress = f"edited by {name}" if unseen else f"{approved}, and it still needs {needs_in_words(missing)}"
     ending |= {"why_held": why, "reason": f"{why}; {progress}"}
     if edit is None:
         ending["only_votes"] = [_unchanged_since(record), record.version + 1]

@@ -181,8 +181,7 @@ class _Past(Judge[_RecordedTool]):
 
     def _under_blind_guards(self, now: Decision) -> Decision:
         """A guard that cannot be asked about the past is taken to say what it said then."""
-        request = self._record.request
-        made, judged_by = request["decision"], request.get("judged_by", {})
+        made, judged_by = self._record.request["decision"], self._record.judged_by
         objected = {*judged_by.get("guard", ()), *([made["rule"]] if made["source"] == A_GUARD else [])}
         blind = {guard.name: why for guard, why in self._blind.items() if reaches(guard, self._subject)}
         if self._keeps_code:
@@ -198,21 +197,24 @@ class _Past(Judge[_RecordedTool]):
 
     def _other_cause(self, now: Decision) -> str:
         """What, if not the configuration, may be why a call's verdict differs."""
-        record, request = self._record, self._record.request
-        made, judged_by = request["decision"], request.get("judged_by", {})
+        record, made, judged_by = self._record, self._record.request["decision"], self._record.judged_by
+        by_a_guard = A_GUARD in (now.source, made["source"])
+        has_same_policy = judged_by.get("policy") == self._rulebook.fingerprint
         is_looser = list(Verdict).index(now.verdict) < list(Verdict).index(made["verdict"])
         if is_looser and made["source"] == A_GUARD and (record.position or not self._changed):
             named = [guard for guard in self.guards if guard.name == made["rule"]]
             keys = {key_of(guard, Deny("") if denies(guard) else Hold("")) for guard in named}
-            if named and (made["rule"] not in judged_by.get("guard", ()) or keys & {*request.get("objections", ())}):
+            if named and (
+                made["rule"] not in judged_by.get("guard", ()) or keys & {*record.request.get("objections", ())}
+            ):
                 return f"the guard {made['rule']} counted calls that are not in the ledger, or had not run yet"
-        if request.get("secrets") and (A_GUARD in (now.source, made["source"]) or self._has_same_policy()):
+        if record.request.get("secrets") and (by_a_guard or has_same_policy):
             return "their secret arguments are erased"
         if record.door in (Door.HOOK, Door.REHEARSE) or judged_by.get("volatile") or self._subject.kind:
             why = "their verdict rested on files, on a rehearsal or on a coding agent's own settings"
         elif "tool" not in judged_by:
             why = "an earlier release recorded too little of their tool"
-        elif self._has_same_policy() and A_GUARD not in (now.source, made["source"]):
+        elif has_same_policy and not by_a_guard:
             return "their tool's premise had a say"
         else:
             return ""
@@ -220,11 +222,8 @@ class _Past(Judge[_RecordedTool]):
         was_ours = made["source"] == A_GUARD or str(made["source"]).endswith(".toml")
         is_gone = was_ours and made["rule"] is not None and made["rule"] not in known
         is_new = now.rule is not None and (now.rule != made["rule"] or now.effect == "deny")
-        is_new = is_new and (now.source == A_GUARD or not self._has_same_policy())
+        is_new = is_new and (now.source == A_GUARD or not has_same_policy)
         return "" if is_gone or is_new else why
-
-    def _has_same_policy(self) -> bool:
-        return self._record.judged_by.get("policy") == self._rulebook.fingerprint
 
     async def _count(self, started: bool, succeeded: bool) -> None:
         record = self._record

@@ -1,4 +1,4 @@
-"""The people who decide proposals, and which proposals are theirs."""
+"""The people who decide proposals, and which gates and calls they see."""
 
 import os
 from collections.abc import Iterable, Sequence

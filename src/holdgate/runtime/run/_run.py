@@ -112,11 +112,10 @@ class GateRun(Run):
             return await self.pace.block(session.decide_each, calls)
         decisions = session.decide_each(calls)
         # A grant only ever lifts, so the ledger is not opened for a program that runs anyway.
-        for decision in decisions:
-            if decision.verdict is not Verdict.APPLY and not decision.forbidden:
-                with suppress(LedgerError):
-                    return session.decide_each(calls) if await self.pace.block(session.load_grants) else decisions
-                break
+        if any(each.verdict is not Verdict.APPLY and not each.forbidden for each in decisions):
+            with suppress(LedgerError):
+                if await self.pace.block(session.load_grants):
+                    return session.decide_each(calls)
         return decisions
 
     async def guard(self, calls: list[JudgedCall[Entry]]) -> list[JudgedCall[Entry]]:
@@ -173,8 +172,7 @@ class GateRun(Run):
         for judged in calls:
             result = await self.skipped(judged, halt) if halt else await self.result(judged)
             results.append(result)
-            if self.wants_note(judged, result):
-                await self.note(judged, result)
+            await self.note(judged, result)
             if ordered and result.status in ON_ITS_WAY:
                 halt = behind_held(judged)
         if self._waiting:
@@ -285,17 +283,13 @@ class GateRun(Run):
         self._recorded.add(judged.position)
         return await attempt(judged.entry.tool, ctx, stored, reading.note)
 
-    def wants_note(self, judged: JudgedCall[Entry], result: Result) -> bool:
-        """Whether a result has no record yet, though the trail, a key or the verifiers need one."""
+    async def note(self, judged: JudgedCall[Entry], result: Result) -> None:
+        """Record a result that has no record yet, if the trail, a key or the verifiers need one. It may fail."""
         # Verifiers judge an approver's edit as part of the whole program, so they need all of it.
         whole = self.keyed or (self.setup.verifier is not None and bool(self._waiting))
         read = self.setup.options.record_reads and has_run(result)
         wanted = whole or read or result.proposal_id in self._reused or result.status in _ALWAYS_NOTED
-        return wanted and judged.position not in self._recorded
-
-    async def note(self, judged: JudgedCall[Entry], result: Result) -> None:
-        """Record a result that needs it. Nothing rests on this."""
-        if not self.wants_note(judged, result):
+        if not wanted or judged.position in self._recorded:
             return
         self._recorded.add(judged.position)
         record = self._record(judged._replace(decision=decision_of(result) or judged.decision), self._record_id(judged))
