@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from holdgate.core._text import quote
 from holdgate.policy._command_paths import PathFinder, entry_of
 from holdgate.policy._shell._model import UNKNOWN, FolderMove, Word
-from holdgate.policy._shell._programs._spec import ProgramSpec, SortedArguments, read_arguments
+from holdgate.policy._shell._programs._spec import ProgramSpec, SortedArguments
 
 _MOST_ENTRIES = 500_000
 _SPECIAL = "is a socket, a pipe or a device, which no undo can bring back"
@@ -42,7 +42,7 @@ class Effects:
 
 def sort_arguments(flags: str, words: Sequence[Word]) -> SortedArguments:
     """Sort a program's arguments, which may hold no flag but these."""
-    found = read_arguments(ProgramSpec(flags), words)
+    found = SortedArguments(ProgramSpec(flags), words)
     if found.strays or not all(word.is_glob for word in found.computed):
         raise Unproven
     return found

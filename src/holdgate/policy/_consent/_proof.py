@@ -29,13 +29,13 @@ from holdgate.policy._consent._git_changes import SUBCOMMANDS, GitProof
 from holdgate.policy._consent._git_setup import OwnRepository, subcommand_of
 from holdgate.policy._consent._remote_reads import prove_gh_read, prove_git_read
 from holdgate.policy._files._changes import ChangesReview
-from holdgate.policy._files._judge import WRITES, Files, strongest
+from holdgate.policy._files._judge import Files, strongest
 from holdgate.policy._files._places import SINKS, hidden_stores
 from holdgate.policy._files._repository import NoAnswer
 from holdgate.policy._files._secrets import may_be_secret
 from holdgate.policy._files._zones import Zone, Zones
 from holdgate.policy._rules._paths import inside, outermost
-from holdgate.policy._shell._model import FileAccess, Invocation
+from holdgate.policy._shell._model import Invocation
 from holdgate.policy._shell._programs._spec import BACKGROUND, PRIVILEGES
 from holdgate.policy._shell._special_programs import COPIERS
 
@@ -58,7 +58,7 @@ class Proof(NamedTuple):
 
 def prove(commands: Sequence[Invocation], files: Files) -> Proof:
     """Raises `Unproven` if a part destroys or hides what it runs, and a checkpoint may not make up for that."""
-    acting = [each for each in commands if each.tier is not Tier.READ_ONLY or each.doubt or _writes(each)]
+    acting = [each for each in commands if each.tier is not Tier.READ_ONLY or each.doubt or each.changed_files]
     if len(acting) > _MOST_PARTS:
         raise Unproven
     # The user's shell may have options with which a glob matches more than it does by default.
@@ -95,16 +95,16 @@ class _Script:
         ):
             raise Unproven
         if command.given:
-            raise Unproven(f"it may store or print ${command.given}")
+            raise Unproven(f"it may store or print {command.given}")
         effects, words = Effects(), command.words or ()
-        redirects = [access for access in _writes(command) if access.redirect]
+        redirects = [access for access in command.changed_files if access.redirect]
         for access in redirects:
             for folder in folders_of(self._finder, access.moves):
                 FileProof(effects, self._finder, folder).write(access.word)
         for folder in folders_of(self._finder, command.moves if command.git_at is None else command.git_at):
             proof = FileProof(effects, self._finder, folder)
             if command.only_writes:
-                for access in (each for each in _writes(command) if not each.redirect):
+                for access in (each for each in command.changed_files if not each.redirect):
                     # The name of a backup is made from a glob's matches, and is no glob itself.
                     if access.word.many and access.word not in words:
                         raise Unproven
@@ -187,7 +187,7 @@ class _Script:
             if (
                 made
                 and effects.runs != _SEARCH
-                and any(word.many for word in (*(command.words or ()), *(a.word for a in _writes(command))))
+                and any(word.many for word in (*(command.words or ()), *(a.word for a in command.changed_files)))
             ):
                 raise Unproven("another part may change what its glob matches")
             for source in effects.sources:
@@ -239,10 +239,6 @@ def _check_runs_nothing_new(written: set[str]) -> None:
     for path in written:
         if os.path.dirname(path) in searched or os.path.basename(path) == "HEAD":
             raise Unproven(f"{quote(path)} may change what other commands run")
-
-
-def _writes(command: Invocation) -> list[FileAccess]:
-    return [access for access in command.accesses if access.use in WRITES and access.word.value not in SINKS]
 
 
 def _may_redirect_others(command: Invocation) -> bool:

@@ -164,7 +164,7 @@ class LeakReview:
     def _revealed(self, command: Invocation) -> str:
         """The secret that a command prints. Of the whole environment, that is one which this process has too."""
         if command.given and any(_traces(each) for each in self._commands):
-            return f"${command.given}"
+            return command.given
         if command.reveals != ENVIRONMENT:
             return command.reveals
         secrets = [name for name, value in os.environ.items() if is_secret_setting(name, value)]

@@ -1,23 +1,43 @@
-"""Reading an awk program well enough to see what it writes, reads and runs."""
+"""Judging awk, whose program is read well enough to see what it writes, reads and runs."""
 
 import re
 
-from holdgate.policy._shell._sed import ScriptEffects
+from holdgate.core._text import quote
+from holdgate.policy._shell._call import ProgramCall
+from holdgate.policy._shell._programs._spec import ProgramSpec
+from holdgate.policy._shell._sed import ScriptEffects, note_effects
 
-_TOKEN = re.compile(
-    r"""(?sx) [ \t]+ | (?<!\w)\\\n | \#[^\n]* | "(?:[^"\\\n]|\\.)*" | [A-Za-z_]\w*
+_AWK = ProgramSpec("-Fv= -f=file -i= -bP --field-separator= --assign= --posix --traditional --csv", ordered=True)
+_TOKEN = r"""(?sx) [ \t]+ | (?<!\w)\\\n | \#[^\n]* | "(?:[^"\\\n]|\\.)*" | [A-Za-z_]\w*
     | (?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)? | \|\| | && | >> | [<>=!]= | \+\+ | -- | [^"\\]"""
-)
 _BRACKETS = r"\[(?:\^|(?!\^))(?:\]|(?!\]))(?:\[:\w+:\]|(?!\[:\w+:\])[^\]/\\\n]|\\[^\]/\n])*\]"
 """Each choice excludes the others, so that a failure takes no time to find."""
-_REGEX = re.compile(rf"(?s)(?:[^/\\\n\[]|\\.|{_BRACKETS})*/")
+_REGEX = rf"(?s)(?:[^/\\\n\[]|\\.|{_BRACKETS})*/"
 _TAKES_OPERAND = frozenset("print printf return in case do else exit delete".split())
 _CONTROLS = ("if", "while", "for", "switch")
 _STREAMS = ('"/dev/stderr"', '"/dev/stdout"', '"/dev/null"')
 _OPENS_FILES = ("ARGV", "ARGC", "SYMTAB", "extension")
 
 
-def awk_effects(program: str) -> ScriptEffects | None:
+def awk(call: ProgramCall) -> None:
+    found = call.read(_AWK)
+    files = found.operands
+    if found.strays or found.has("-f"):
+        call.command.doubts("awk is given a program that is not analysed")
+    elif files:
+        program, *files = files
+        call.note_variables([program], r"""\bENVIRON\b(?:\["(\w+)"\])?""")
+        note_effects(call, None if program.value is None else _effects(program.value))
+    if found.has("-i"):
+        call.command.changes("awk -i loads code, and can edit files in place")
+    for file in files:
+        if file.head.startswith("/inet"):
+            call.command.changes(f"awk opens a network connection for {quote(file.text)}")
+        if not re.match(r"[A-Za-z_]\w*=", file.head):
+            call.use(file, "written" if found.has("-i") else "file")
+
+
+def _effects(program: str) -> ScriptEffects | None:
     """What an awk program writes, reads and runs, or None if it cannot be followed."""
     tokens = _tokens(program)
     if tokens is None:
@@ -28,10 +48,7 @@ def awk_effects(program: str) -> ScriptEffects | None:
     for index, token in enumerate(tokens):
         if token in ("system", "|", "@"):
             return effects._replace(runs=True)
-        if token in ("(", "["):
-            depth += 1
-        elif token in (")", "]"):
-            depth -= 1
+        depth += (token in ("(", "[")) - (token in (")", "]"))
         if token in _OPENS_FILES or (getting and token == "<"):
             effects.reads.append(_file(tokens[index + 1 : index + 3]) if token == "<" else None)
         elif token in (">", ">>", ">=") and printing is not None and depth <= printing:
@@ -48,13 +65,8 @@ def awk_effects(program: str) -> ScriptEffects | None:
 
 def _file(tokens: list[str]) -> str | None:
     """The name that a lone string gives."""
-    lone = (
-        tokens
-        and tokens[0].startswith('"')
-        and "\\" not in tokens[0]
-        and tokens[1:] in ([], [";"], ["}"], [")"], ["\n"])
-    )
-    return tokens[0][1:-1] if lone else None
+    is_string = tokens and tokens[0].startswith('"') and "\\" not in tokens[0]
+    return tokens[0][1:-1] if is_string and tokens[1:] in ([], [";"], ["}"], [")"], ["\n"]) else None
 
 
 def _is_operand(token: str) -> bool:
@@ -65,7 +77,7 @@ def _tokens(program: str) -> list[str] | None:
     tokens: list[str] = []
     at, brackets, after_control = 0, [], False
     while at < len(program):
-        found = _TOKEN.match(program, at)
+        found = re.compile(_TOKEN).match(program, at)
         if found is None or (found[0][0] in "0123456789." and program[found.end() : found.end() + 1].isalpha()):
             return None
         token, at, last = found[0], found.end(), tokens[-1] if tokens else ";"
@@ -74,7 +86,7 @@ def _tokens(program: str) -> list[str] | None:
         if token == "/" and (last in ("++", "--", "length", "getline", "$", "case") or (last == ")" and after_control)):
             return None
         if token == "/" and not _is_operand(last):
-            if (found := _REGEX.match(program, at)) is None:
+            if (found := re.compile(_REGEX).match(program, at)) is None:
                 return None
             token, at = "0", found.end()
         elif token == "(":

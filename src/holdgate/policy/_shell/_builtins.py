@@ -1,10 +1,10 @@
 """The shell's own commands: those that move it, set its variables, or evaluate their arguments."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from holdgate.core._text import quote
-from holdgate.policy._shell._call import ProgramCall
+from holdgate.policy._shell._call import Handler, ProgramCall
 from holdgate.policy._shell._model import ENVIRONMENT, TOP, UNKNOWN, Invocation, Word, literal, unknown
 from holdgate.policy._shell._programs._spec import ProgramSpec
 from holdgate.policy._shell._variables import HOME, harmless_in_environment
@@ -42,7 +42,7 @@ def _test(call: ProgramCall) -> None:
                 f"{quote(word.text)} could make the test evaluate a subscript, which can run a command"
             )
         if word.value in _TESTS_A_FILE and following.value is not None:
-            call.use(following, "name", call.name)
+            call.use(following, "name")
 
 
 def check_condition(command: Invocation, words: Sequence[Word]) -> None:
@@ -51,7 +51,7 @@ def check_condition(command: Invocation, words: Sequence[Word]) -> None:
         sides = [*words[max(index - 1, 0) : index], *words[index + 1 : index + 2]]
         if word.value in COMPARES_NUMBERS and not all(side.numeric for side in sides):
             command.changes(f"{word.value} would run any command hidden in the values that it compares")
-            command.reveals = command.given and f"${command.given}"
+            command.reveals = command.given
         if word.value == "-v" and sides and not _is_name(sides[-1].value):
             command.changes("-v would run any command hidden in a subscript")
 
@@ -78,7 +78,7 @@ def _set(call: ProgramCall, name: Word, value: Word) -> None:
         call.shell.assign(name.text, value, (call.site, name.text))
     else:
         call.command.doubts(f"the variable name {quote(name.text)} can run a command")
-        call.command.reveals = (secret := call.shell.variables.secret_in(name)) and f"${secret}"
+        call.command.reveals = call.shell.variables.secret_in(name)
 
 
 def _unset(call: ProgramCall) -> None:
@@ -106,14 +106,13 @@ def _declare(call: ProgramCall) -> None:
 
 
 def _printenv(call: ProgramCall) -> None:
-    names = call.apply(call.shell.programs[call.name]).operands
+    names = call.apply().operands
     known = names and all(word.value is not None for word in names)
     call.command.reveals = _secret_among(call, names) if known else ENVIRONMENT
 
 
 def _secret_among(call: ProgramCall, names: Sequence[Word]) -> str:
-    secret = call.shell.variables.secret_in(unknown(" ".join(f"${word.text}" for word in names)))
-    return secret and f"${secret}"
+    return call.shell.variables.secret_in(unknown(" ".join(f"${word.text}" for word in names)))
 
 
 def _set_options(call: ProgramCall) -> None:
@@ -149,11 +148,11 @@ def _eval(call: ProgramCall) -> None:
         call.run_script(literal(" ".join(word.value or "" for word in call.words)))
 
 
-HANDLERS: dict[str, Callable[[ProgramCall], None]] = {
-    **dict.fromkeys(("cd", "pushd", "popd"), _cd),
-    **dict.fromkeys(("test", "["), _test),
-    **dict.fromkeys(("read", "mapfile", "readarray"), _read),
-    **dict.fromkeys(("export", "declare", "typeset", "local", "readonly"), _declare),
+HANDLERS: dict[str, Handler] = {
+    "cd, pushd, popd": _cd,
+    "test, [": _test,
+    "read, mapfile, readarray": _read,
+    "export, declare, typeset, local, readonly": _declare,
     "printf": _printf,
     "printenv": _printenv,
     "unset": _unset,

@@ -1,8 +1,8 @@
-"""One program being judged, and what a judgement may ask of the shell around it."""
+"""One program being judged: applying a row of the table to its arguments, and noting what it starts."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Protocol, cast
+from collections.abc import Callable, Sequence
+from typing import cast
 
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
@@ -10,85 +10,51 @@ from holdgate.policy._files._judge import WRITES, Use
 from holdgate.policy._files._places import SINKS
 from holdgate.policy._files._secrets import is_secret_variable
 from holdgate.policy._rules._wildcard import matches, split_stars
-from holdgate.policy._shell._model import ENVIRONMENT, UNKNOWN, FolderMove, Invocation, Stdin, Word, literal
-from holdgate.policy._shell._programs._spec import (
-    SERVICE,
-    UNPROVEN,
-    ProgramSpec,
-    SortedArguments,
-    read_arguments,
-    roles_of,
-)
-from holdgate.policy._shell._variables import Variables
+from holdgate.policy._shell._model import ENVIRONMENT, UNKNOWN, Assignments, Invocation, Stdin, Word, literal
+from holdgate.policy._shell._programs._spec import SERVICE, UNPROVEN, ProgramSpec, SortedArguments
+from holdgate.policy._shell._state import Shell
 
+_IN_THIS_SHELL = ("command", "builtin", "time")
 _NAMES_ONLY = "-l -L --files --files-with-matches --files-without-match --name-only"
 
 
-class CallScope(Protocol):
-    programs: Mapping[str, ProgramSpec]
-    commands: list[Invocation]
-    moves: tuple[FolderMove, ...]
-    stdin: Stdin
-    depth: int
-    zsh: bool
-    variables: Variables
-
-    def script(self, text: str) -> None: ...
-
-    def judge(
-        self, words: Sequence[Word], assignments: Sequence[tuple[str, Word]], stdin: Stdin, site: object
-    ) -> Invocation: ...
-
-    def note(self, text: str) -> Invocation: ...
-
-    def assign(self, name: str, value: Word, site: object) -> None: ...
-
-    def move(self, to: Word) -> None: ...
-
-
 class ProgramCall:
-    def __init__(
-        self, shell: CallScope, command: Invocation, name: str, words: Sequence[Word], stdin: Stdin, site: object
-    ) -> None:
-        self.shell = shell
-        self.command = command
-        self.name = name
-        """The program, with any subcommands read so far."""
-        self.words = words
-        """The arguments after that."""
-        self.stdin = stdin
-        self.site = site
+    """`name` is the program with any subcommands read so far, and `words` are the arguments after that."""
+
+    def __init__(self, shell: Shell, command: Invocation, name: str, words: Sequence[Word], site: object) -> None:
+        self.shell, self.command, self.name, self.words, self.site = shell, command, name, words, site
+        self.stdin = command.stdin
+
+    @property
+    def row(self) -> ProgramSpec:
+        return self.shell.programs[self.name]
 
     def with_words(self, words: Sequence[Word], name: str = "") -> "ProgramCall":
-        return ProgramCall(self.shell, self.command, name or self.name, words, self.stdin, self.site)
+        return ProgramCall(self.shell, self.command, name or self.name, words, self.site)
 
     def start(
-        self,
-        words: Sequence[Word],
-        assignments: Sequence[tuple[str, Word]] = (),
-        *,
-        covered: bool = False,
-        stdin: Stdin | None = None,
-    ) -> Invocation:
-        """Judge a command that this one starts."""
-        count, text = len(self.shell.commands), self.command.text
+        self, words: Sequence[Word], assignments: Assignments = (), *, covered: bool = False, stdin: Stdin | None = None
+    ) -> list[Invocation]:
+        """Judge a command that this one starts. Gives it, and then all that it starts in turn."""
+        count, moves, text = len(self.shell.commands), self.shell.moves, self.command.text
         started = self.shell.judge(words, assignments, stdin or self.stdin, self.site)
+        if self.name not in _IN_THIS_SHELL:
+            self.shell.moves = moves
         for each in self.shell.commands[count:]:
             each.covered = each.covered or covered
         # A rule may spell out the wrapper too, provided that it goes on to name the program.
         before = len(text) - len(" ".join(word.text for word in words[1:]))
         started.also_allowed_as += ((text, min(before, len(text))),)
-        return started
+        return self.shell.commands[count:]
 
     def read(self, program: ProgramSpec) -> SortedArguments:
         """Sort the arguments, and judge the flags."""
-        command, found = self.command, read_arguments(program, self.words)
-        strict = found.strict
+        command, found = self.command, SortedArguments(program, self.words)
         if program.tier is not Tier.READ_ONLY:
             command.changes(f"{self.name} {program.does or 'can change things'}")
-        if strict and found.strays:
+        if found.strict and found.strays:
             command.changes(f"{self.name} is not known to only read with {quote(found.strays[0])}")
-        if (strict or program.requires) and found.computed:
+        if (found.strict or program.requires) and found.computed:
             word = quote(found.computed[0].text) if found.computed[0].text else "a name from its input"
             command.changes(f"{word} could expand to any flag of {self.name}")
         if program.requires and not found.has(program.requires):
@@ -101,38 +67,39 @@ class ProgramCall:
         command.lists = program.lists
         return found
 
-    def apply(self, program: ProgramSpec) -> SortedArguments:
-        """Judge the whole call by its row."""
+    def apply(self, program: ProgramSpec | None = None) -> SortedArguments:
+        """Judge the whole call by a row, by default its own."""
+        program = program or self.row
         found = self.read(program)
-        strict = found.strict
-        roles = roles_of(program, found) if found.operands else []
+        operands = found.with_roles()
+        roles = {role for _, role in operands}
         if "file" in roles:
             self.command.lists = program.lists and found.has(_NAMES_ONLY)
         elif program.lists and not self.stdin.piped and "name" not in roles:
-            self.use(literal("."), "name", self.name)
-        for word, role in zip(found.operands, roles, strict=True):
+            self.use(literal("."), "name")
+        for word, role in operands:
             if role is None or (program.refuses and (not word.head or _any_fits(program.refuses, [word.head]))):
                 self.command.changes(f"{self.name} is not known to only read with the operand {quote(word.text)}")
-            self.use(word, role or "other", self.name)
-            if strict and role in ("file", "name"):
+            self.use(word, role or "other")
+            if found.strict and role in ("file", "name"):
                 self.blur(word, found)
         return found
 
     def blur(self, word: Word, found: SortedArguments) -> None:
         """Note a file as possibly written if a flag is unknown or computed, since that may turn a read into a write."""
         if found.strays or any(each.splits or UNKNOWN in each.shape for each in found.computed):
-            self.use(word, "other", self.name)
+            self.use(word, "other")
         elif found.computed:
             self.command.uses(word, "other", planted=True)
 
-    def use(self, word: Word, role: str, who: str) -> None:
-        if role == "text" or word.value == "" or (word.value is None and word.is_process and role != "tree"):
+    def use(self, word: Word, role: str, who: str = "") -> None:
+        if role == "text" or word.value == "" or (word.is_process and role != "tree"):
             return
         # A dash is the input to every reader, but as an output many programs take it for a file's name.
         if word.value == "-" and role not in WRITES:
             return
         if role in WRITES and word.value not in SINKS:
-            self.command.writes(f"{who} writes {quote(word.text)}")
+            self.command.writes(f"{who or self.name} writes {quote(word.text)}")
         self.command.uses(word, cast("Use", role))
 
     def note_variables(self, programs: Sequence[Word], pattern: str) -> None:
@@ -150,9 +117,9 @@ class ProgramCall:
         if program.tier is Tier.IRREVERSIBLE:
             self.command.destroys(f"{self.name} {program.does or 'is destructive'}")
         # Read to the end, also where a subcommand or a command comes first.
-        found = read_arguments(program._replace(operands="", ordered=False), self.words)
-        patterns = [split_stars(token) for token in program.destroys.split() if not token.startswith("-")]
-        operand = next((w.text for w in found.operands if any(matches(p, w.text) for p in patterns)), None)
+        found = SortedArguments(program._replace(operands="", ordered=False), self.words)
+        patterns = " ".join(token for token in program.destroys.split() if not token.startswith("-"))
+        operand = next((word.text for word in found.operands if _any_fits(patterns, [word.text])), None)
         given = (f"{flag}={value.text.lstrip('=').upper()}" for flag, value, _ in found.values)
         valued = next((pair.replace("=", " ") for pair in given if pair in program.destroys.split()), None)
         flags = " ".join(token for token in program.destroys.split() if "=" not in token)
@@ -176,6 +143,10 @@ class ProgramCall:
         self.shell.stdin = stdin
         for command in self.shell.commands[count:]:
             command.covered = command.covered or covered
+
+
+Handler = Callable[[ProgramCall], None]
+"""Judges a program that its row cannot describe alone."""
 
 
 def _any_fits(patterns: str, words: Sequence[str]) -> bool:

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
-from holdgate.policy._files._places import SINKS
 from holdgate.policy._files._secrets import is_secret
 from holdgate.policy._shell._model import ENVIRONMENT, Invocation, UnreadableCommand, unknown
 from holdgate.policy._shell._programs._spec import BACKGROUND, PERSON, ProgramSpec
+from holdgate.policy._shell._variables import Variables
+from holdgate.policy._shell._words import join
 
 MAX_LENGTH = 100_000
+_DISKS = r"/dev/(sd|hd|vd|xvd|nvme|mmcblk|r?disk|mapper/|mem)"
 
 
 class Classification(NamedTuple):
@@ -60,14 +62,11 @@ def analyse(text: str, programs: Mapping[str, ProgramSpec], *, zsh: bool = False
 
 def _note_roughly(command: Invocation) -> None:
     """Note every file and variable that a command may name, where it cannot be read properly."""
-    from holdgate.policy._shell._variables import Variables
-    from holdgate.policy._shell._words import join
-
     for word in dict.fromkeys(re.findall(r"[\w~.*/@+-]+", re.sub(r"\$\{?HOME\}?", "~", command.text))):
         if "." in word or "/" in word or is_secret(word):
             command.uses(join([word]), "file" if is_secret(word) else "other")
     if secret := Variables().secret_in(unknown(command.text)):
-        command.reveals = f"${secret}"
+        command.reveals = secret
     elif any(re.fullmatch(r"(print)?env( -0)?", piece) for piece in command.written_as):
         command.reveals = ENVIRONMENT
 
@@ -75,14 +74,10 @@ def _note_roughly(command: Invocation) -> None:
 def classify(commands: list[Invocation]) -> Classification:
     worst = Classification(Tier.READ_ONLY, "it only reads")
     for command in commands:
-        if command.tier is not worst.tier and command.tier > worst.tier:
+        if command.tier > worst.tier:
             worst = Classification(command.tier, command.reason, command.text)
-        for access in command.accesses:
-            if access.use not in ("written", "tree") or (word := access.word).value in SINKS:
-                continue
-            if word.head.startswith("/dev/") and re.match(
-                r"/dev/(sd|hd|vd|xvd|nvme|mmcblk|r?disk|mapper/|mem)", word.head
-            ):
+        for word in (access.word for access in command.changed_files):
+            if word.head.startswith("/dev/") and re.match(_DISKS, word.head):
                 return Classification(Tier.IRREVERSIBLE, f"it overwrites the device {quote(word.text)}", command.text)
             if worst.tier is Tier.READ_ONLY:
                 worst = Classification(Tier.EXTERNAL_REVERSIBLE, f"it writes {quote(word.text)}", command.text)

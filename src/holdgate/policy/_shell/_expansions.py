@@ -2,64 +2,47 @@
 
 import re
 from collections.abc import Sequence
-from typing import Protocol
-
-from tree_sitter import Node
 
 from holdgate.core._text import quote
 from holdgate.policy._shell import _zsh
-from holdgate.policy._shell._model import (
-    Invocation,
-    UnreadableCommand,
-    Word,
-    literal,
-    number,
-    number_or_nothing,
-    unknown,
-)
+from holdgate.policy._shell._here_documents import DocumentScan
+from holdgate.policy._shell._model import UnreadableCommand, Word, literal, number, number_or_nothing, unknown
+from holdgate.policy._shell._state import Shell
 from holdgate.policy._shell._tree import ParsedScript
-from holdgate.policy._shell._variables import Variables
 from holdgate.policy._shell._words import Piece, ansi_c, expand, join, unquoted
 
-MAX_DEPTH = 32
-
-_PLAIN = re.compile(r"""[^ \t\n;&|()<>'"\\$`]+""")
-_INERT = re.compile(r"""[^"'\\$`(){}\[\]<>]+""")
-_NAME = re.compile(r"[A-Za-z_][A-Za-z_0-9]*|[0-9@*#?$!-]")
+_PLAIN = r"""[^ \t\n;&|()<>'"\\$`]+"""
+_INERT = r"""[^"'\\$`(){}\[\]<>]+"""
+_VARIABLE = r"\$([A-Za-z_][A-Za-z_0-9]*|[0-9@*#?$!-])"
+_NOT_CLOSED, _NOT_KNOWN = "a quotation is not closed", "it holds an expansion that is not known"
 _DESCRIPTOR = Word("", None, "/dev/fd/", "/dev/fd/63")
-
-
-class WordScope(Protocol):
-    """What reading a word needs from the walk around it."""
-
-    variables: Variables
-    depth: int
-    zsh: bool
-
-    def substitute(self, source: ParsedScript, node: Node | None, text: str) -> Word:
-        """Analyse the script in `node`, or else all of `source`, and give what is known of its output."""
-
-    def assign(self, name: str, value: Word, site: object) -> None: ...
-
-    def note(self, text: str) -> Invocation: ...
-
-    def spend(self, characters: int) -> None: ...
 
 
 class WordReader:
     """A position in a script. Whatever it reads past has been analysed."""
 
-    def __init__(self, shell: WordScope, source: ParsedScript, at: int) -> None:
+    def __init__(self, shell: Shell, source: ParsedScript, at: int) -> None:
         self.shell, self.source, self.text, self.at = shell, source, source.text, at
 
     def document(self, body: str) -> Word:
         """What the body of a here-document whose marker is not quoted expands to."""
         reader = WordReader(self.shell, self.source, 0)
         reader.text = body
-        return reader.double_quoted(len(body))
+        return reader.double_quoted(in_document=True)
 
     def peek(self, count: int = 1) -> str:
         return self.text[self.at : self.at + count]
+
+    def take(self, pattern: str) -> re.Match[str] | None:
+        """Read past a pattern, if it stands here."""
+        if found := re.compile(pattern).match(self.text, self.at):
+            self.at = found.end()
+        return found
+
+    def expect(self, pattern: str, fault: str) -> re.Match[str]:
+        if (found := self.take(pattern)) is None:
+            raise UnreadableCommand(fault)
+        return found
 
     def check_zsh(self, pattern: str) -> None:
         """Object to what stands here, if zsh would read it in its own way."""
@@ -72,8 +55,8 @@ class WordReader:
         self.check_zsh(_zsh.WORD_START)
         while True:
             piece: Piece | None
-            if found := _PLAIN.match(self.text, self.at):
-                piece, self.at = found[0], found.end()
+            if found := self.take(_PLAIN):
+                piece = found[0]
             elif self.peek(2) == "\\\n":
                 self.at += 2
                 continue
@@ -98,11 +81,7 @@ class WordReader:
             return literal(two[-1])
         if first in ("'", '"') or two in ("$'", '$"'):
             self.check_zsh(_zsh.QUOTATION)
-            if first == "'" or two == "$'":
-                quotation = self._single_quoted()
-            else:
-                self.at += 1 if first == '"' else 2
-                quotation = self.double_quoted()
+            quotation = self._quotation()
             if self.text is self.source.text:
                 self.source.note_quotation(start, self.at)
             return quotation
@@ -114,63 +93,48 @@ class WordReader:
             return "$" if word is None else word if quoted else unquoted(word)
         return None
 
-    def _single_quoted(self) -> Word:
-        pattern = r"'([^']*)'" if self.peek() == "'" else r"(?s)\$'((?:[^'\\]|\\.)*)'"
-        found = re.compile(pattern).match(self.text, self.at)
-        if found is None:
-            raise UnreadableCommand("a quotation is not closed")
-        self.at = found.end()
-        return literal(found[1] if found[0][0] == "'" else ansi_c(found[1]))
+    def _quotation(self) -> Word:
+        if self.peek() == "'":
+            return literal(self.expect(r"'([^']*)'", _NOT_CLOSED)[1])
+        if self.peek(2) == "$'":
+            return literal(ansi_c(self.expect(r"(?s)\$'((?:[^'\\]|\\.)*)'", _NOT_CLOSED)[1]))
+        self.take(r'\$?"')
+        return self.double_quoted()
 
-    def double_quoted(self, end: int | None = None) -> Word:
-        """Read up to the closing quote or, for a here-document, up to `end`."""
-        pieces: list[Piece] = [literal("")]
-        while end is None or self.at < end:
-            first, two = self.peek(), self.peek(2)
+    def double_quoted(self, in_document: bool = False) -> Word:
+        """Read past the closing quote or, in a here-document, to the end."""
+        pieces: list[Piece] = []
+        closing = "" if in_document else '"'
+        while (first := self.peek()) != closing:
             if not first:
-                raise UnreadableCommand("a quotation is not closed")
-            if first == '"' and end is None:
-                self.at += 1
-                break
+                raise UnreadableCommand(_NOT_CLOSED)
             if first in "$`":
-                pieces.append(self._expansion(quoted=True, in_document=end is not None) or literal("$"))
-            elif first == "\\" and two[1:] in ("$", "`", "\\", "\n", '"' if end is None else "$"):
-                pieces.append(literal(two[1].strip("\n")))
-                self.at += 2
+                pieces.append(self._expansion(quoted=True, in_document=in_document) or literal("$"))
+            elif first == "\\" and (escaped := self.take(rf"\\([$`\\\n{closing}])")):
+                pieces.append(literal(escaped[1].strip("\n")))
             else:
-                found = _INERT.match(self.text, self.at, len(self.text) if end is None else end)
-                pieces.append(literal(found[0] if found else first))
-                self.at = found.end() if found else self.at + 1
-        if end is not None and self.at != end:
-            raise UnreadableCommand("an expansion runs past the end of a here-document")
-        return join(pieces[1:] or pieces)
+                pieces.append(literal(self.expect(f"{_INERT}|.", _NOT_CLOSED)[0]))
+        self.at += len(closing)
+        return join(pieces or [literal("")])
 
     def _expansion(self, quoted: bool, in_document: bool = False) -> Word | None:
         """Read what starts with `$` or a backtick. None means a plain dollar sign."""
-        self.shell.depth += 1
-        if self.shell.depth > MAX_DEPTH:
-            raise UnreadableCommand(f"it nests more than {MAX_DEPTH} levels deep")
-        start, word = self.at, None
-        self.check_zsh(_zsh.EXPANSION)
-        if self.peek() == "`":
-            word = self._backticks(quoted and not in_document)
-        elif self.peek(3) == "$((" or self.peek(2) == "$[":
-            closing = "]" if self.peek(2) == "$[" else "))"
-            self.at += 1 + len(closing)
-            self.arithmetic(closing)
-            word = number(self.text[start : self.at])
-        elif self.peek(2) == "$(":
-            word = self._substitution(start + 2)
-        elif self.peek(2) == "${":
-            word = self._parameter(quoted)
-        elif found := _NAME.match(self.text, start + 1):
-            self.at = found.end()
-            word = self._variable(found[0], self.text[start : self.at])
-            word = word._replace(splits=found[0] == "@")
-        else:
+        with self.shell.nested():
+            start = self.at
+            self.check_zsh(_zsh.EXPANSION)
+            if self.peek() == "`":
+                return self._backticks(quoted and not in_document)
+            if opening := self.take(r"\$\(\(|\$\["):
+                self.arithmetic("]" if opening[0] == "$[" else "))")
+                return number(self.text[start : self.at])
+            if self.peek(2) == "$(":
+                return self._substitution(start + 2)
+            if self.peek(2) == "${":
+                return self._parameter(quoted)
+            if found := self.take(_VARIABLE):
+                return self._variable(found[1], found[0])._replace(splits=found[1] == "@")
             self.at += 1
-        self.shell.depth -= 1
-        return word
+            return None
 
     def _variable(self, name: str, text: str) -> Word:
         word = self.shell.variables.read(name, text)
@@ -178,10 +142,7 @@ class WordReader:
         return word
 
     def _backticks(self, quoted: bool) -> Word:
-        found = re.compile(r"(?s)`((?:[^`\\]|\\.)*)`").match(self.text, self.at)
-        if found is None:
-            raise UnreadableCommand("a backtick is not closed")
-        self.at = found.end()
+        found = self.expect(r"(?s)`((?:[^`\\]|\\.)*)`", "a backtick is not closed")
         script = re.sub(r'\\([$`\\"])' if quoted else r"\\([$`\\])", r"\1", found[1])
         return self.shell.substitute(ParsedScript(script), None, found[0])
 
@@ -189,8 +150,6 @@ class WordReader:
         if self.text is self.source.text and (node := self.source.substitutions.get(inside)):
             self.at = node.end_byte
             return self.shell.substitute(self.source, node, self.text[inside - 2 : self.at])
-        from holdgate.policy._shell._here_documents import DocumentScan
-
         # The tree has no node for one in a here-document, so it is parsed by itself.
         self.at = DocumentScan(self.text).script(inside, nested=True)
         text = self.text[inside - 2 : self.at]
@@ -203,17 +162,14 @@ class WordReader:
         return word
 
     def _parameter(self, quoted: bool) -> Word:
-        start = self.at
-        found = re.compile(r"\$\{([#!]?)([A-Za-z_][A-Za-z_0-9]*|[0-9]+|[@*#?$!-])(\[[@*]\])?").match(self.text, start)
-        if found is None:
-            raise UnreadableCommand("it holds an expansion that is not known")
-        sign, name, self.at = found[1], found[2], found.end()
+        found = self.expect(r"\$\{([#!]?)([A-Za-z_][A-Za-z_0-9]*|[0-9]+|[@*#?$!-])(\[[@*]\])?", _NOT_KNOWN)
+        sign, name, start = found[1], found[2], found.start()
         if self.peek() == "[":
             self.at += 1
             self.arithmetic("]")
         operator = self.peek(2)
         if not re.match(r"[-}:=?+#%/^,*]|@[A-Za-z}]", operator):
-            raise UnreadableCommand("it holds an expansion that is not known")
+            raise UnreadableCommand(_NOT_KNOWN)
         if operator[:1] == ":" and operator[1:] not in "-=?+":
             self.at += 1
             self.arithmetic("}")
@@ -234,14 +190,14 @@ class WordReader:
     def _note_error(self, text: str) -> None:
         """Note a secret in text that the shell prints if an expansion fails."""
         if secret := self.shell.variables.secret_in(unknown(text)):
-            self.shell.note(text).reveals = f"${secret}"
+            self.shell.note(text).reveals = secret
 
     def _operand(self, quoted: bool) -> None:
         """Read the rest of `${name...}`."""
         while (first := self.peek()) != "}":
             start = self.at
             if not first or (quoted and self.peek(2) in ("<(", ">(")):
-                raise UnreadableCommand("it holds an expansion that is not known")
+                raise UnreadableCommand(_NOT_KNOWN)
             if self._special(quoted) is None:
                 self.at += 1
             # Within double quotes, whether single quotes protect depends on the operator and on the shell.
@@ -262,10 +218,7 @@ class WordReader:
                 proven = proven and isinstance(piece, Word) and piece.numeric
                 parts.append("\0")
             else:
-                if first in "([":
-                    depth += 1
-                elif first in ")]":
-                    depth -= 1
+                depth += (first in "([") - (first in ")]")
                 parts.append(first)
                 self.at += 1
         self.at += len(closing)

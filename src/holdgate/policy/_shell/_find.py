@@ -1,4 +1,4 @@
-"""find, whose arguments are a language of their own."""
+"""Judging find and fd, which list files and can run a command on each."""
 
 import re
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 
 from holdgate.core._text import quote
 from holdgate.policy._shell._call import ProgramCall
-from holdgate.policy._shell._model import UNKNOWN, Search, Stdin, Word, literal, unknown
-from holdgate.policy._shell._wrappers import fill, mark_bulk
+from holdgate.policy._shell._model import UNKNOWN, Search, Word, literal, unknown
+from holdgate.policy._shell._wrappers import fill, start_for_each
 
 _PLAIN = frozenset(
     """( ) ! , -a -and -o -or -not -print -print0 -ls -prune -quit -true -false -empty -depth -d -xdev -mount -follow
@@ -61,7 +61,7 @@ def find(call: ProgramCall) -> None:
             _check(call, word, _ACTIONS)
             roots.append(word)
     for root in roots or [literal(".")]:
-        call.use(root, "name", "find")
+        call.use(root, "name")
     follows = any(word.value in ("-H", "-L", "-follow") for word in words)
     command.search = Search(roots or [literal(".")], prints=False, only=_names_found(words), follows=follows)
 
@@ -124,13 +124,37 @@ def _run(
         call.command.changes("find is given no command to run")
         return
     found = unknown("{}", listed=True)._replace(head="./", many=many)
-    count, moves = len(call.shell.commands), call.shell.moves
+    moves = call.shell.moves
     if elsewhere:
         call.shell.move(unknown("each folder"))
-    started = call.start(fill(inner, "{}", found), stdin=Stdin())
+    started = start_for_each(call, fill(inner, "{}", found))
     call.shell.moves = started.moves = moves
     # What is done to the files found is done under the roots, and to any name that the search spells out.
     for use in {access.use for access in started.accesses if access.word.listed}:
         for word in [*(roots[:8] if use in ("name", "file") else ()), *(name for name in names[:8] if name.value)]:
             started.uses(word, use)
-    mark_bulk(call, count)
+
+
+def fd(call: ProgramCall) -> None:
+    words, program = list(call.words), call.shell.programs["fd"]
+    at = next((i for i, word in enumerate(words) if word.value in ("-x", "-X", "--exec", "--exec-batch")), len(words))
+    end = next((i for i in range(at, len(words)) if words[i].value == ";"), len(words))
+    found = call.with_words([*words[:at], *words[end + 1 :]]).apply(program)
+    call.command.search = Search(
+        [*found.operands[1:], *found.values_of("--search-path")] or [literal(".")],
+        prints=False,
+        only=[f"*.{word.value or '*'}" for word in found.values_of("-e --extension")],
+        hidden=found.has("-H -u --hidden --unrestricted"),
+        ignored=any(flag.startswith(("-I", "-u", "--no-ignore", "--unrestricted")) for flag in found.flags),
+        follows=found.has("-L --follow"),
+    )
+    if inner := words[at + 1 : end]:
+        follows_a_flag = at and words[at - 1].head.startswith("-") and end < len(words)
+        if follows_a_flag or any(word.may_be_option for word in inner):
+            call.command.changes("a computed word could end the command that fd runs")
+        name, filled = unknown("{}", listed=True), inner
+        for marker in ("{}", "{.}", "{//}", "{/}", "{/.}"):
+            # fd puts ./ before a path, but not before a bare name.
+            filled = fill(filled, marker, name if marker in ("{/}", "{/.}") else name._replace(head="./"))
+        added = [name._replace(head="./", text="", many=True)] if filled == inner else []
+        start_for_each(call, [*filled, *added])

@@ -22,6 +22,10 @@ _WORD = r"""[ \t]*(?!#)((?:[^ \t\n;&|()<>'"\\`$]|\$(?![({\['"])|\\[^\n]|'[^'\n]*
 _MARKER = rf"{_WORD}(?=[ \t\n;&|)]|[<>](?!\()|\Z)"
 
 
+_Marker = tuple[re.Match[str], re.Match[str]]
+"""A `<<`, and the word after it."""
+
+
 class HereDocument(NamedTuple):
     marker_end: int
     start: int
@@ -30,14 +34,6 @@ class HereDocument(NamedTuple):
     """After its closing line, but before that line's break."""
     body: str
     quoted: bool
-
-
-class _Marker(NamedTuple):
-    start: int
-    end: int
-    delimiter: str
-    quoted: bool
-    strips_tabs: bool
 
 
 class DocumentScan:
@@ -55,8 +51,10 @@ class DocumentScan:
         while found := tokens.search(self.text, at):
             token, at = found[0], found.end()
             if token in ("<<", "<<-"):
-                waiting.append(self._marker(found))
-                at = waiting[-1].end
+                if (word := re.compile(_MARKER).match(self.text, at)) is None:
+                    raise UnreadableCommand("a here-document's marker is not plain")
+                waiting.append((found, word))
+                at = word.end()
             elif token == "\n":
                 at, waiting = self._bodies(waiting, at, nested), []
             elif token == "(":
@@ -95,35 +93,30 @@ class DocumentScan:
             at = self._past(found)
         return len(self.text) if depth else at
 
-    def _marker(self, operator: re.Match[str]) -> _Marker:
-        found = re.compile(_MARKER).match(self.text, operator.end())
-        if found is None:
-            raise UnreadableCommand("a here-document's marker is not plain")
-        delimiter = re.sub(r"""\\(.)|'([^']*)'|"([^"]*)\"""", r"\1\2\3", found[1])
-        return _Marker(operator.start(), found.end(), delimiter, delimiter != found[1], operator[0] == "<<-")
-
     def _bodies(self, markers: list[_Marker], at: int, nested: bool) -> int:
-        for marker in markers:
-            document = self.documents[marker.start] = self._body(marker, at, nested)
+        for operator, word in markers:
+            document = self.documents[operator.start()] = self._body(operator[0], word, at, nested)
             at = document.end + 1 if self.text.startswith("\n", document.end) else document.end
         return at
 
-    def _body(self, marker: _Marker, start: int, nested: bool) -> HereDocument:
+    def _body(self, operator: str, word: re.Match[str], start: int, nested: bool) -> HereDocument:
         """Read a here-document's body. Without a closing line, bash takes all that is left."""
-        pattern = re.compile(r"[^\n]*" if marker.quoted else r"(?s)(?:[^\n\\]|\\.?)*")
+        delimiter = re.sub(r"""\\(.)|'([^']*)'|"([^"]*)\"""", r"\1\2\3", word[1])
+        quoted = delimiter != word[1]
+        pattern = re.compile(r"[^\n]*" if quoted else r"(?s)(?:[^\n\\]|\\.?)*")
         lines, at, end = [], start, len(self.text)
         while at < len(self.text) and (found := pattern.match(self.text, at)):
-            whole = found[0] if marker.quoted else re.sub(r"(\\\\)|\\\n", r"\1", found[0])
-            line = whole.lstrip("\t") if marker.strips_tabs else whole
-            if marker.delimiter in (line, whole):
+            whole = found[0] if quoted else re.sub(r"(\\\\)|\\\n", r"\1", found[0])
+            line = whole.lstrip("\t") if operator == "<<-" else whole
+            if delimiter in (line, whole):
                 end = found.end()
                 break
             # Inside `$(...)`, bash also ends the body at `EOF)`.
-            if nested and line.startswith(marker.delimiter) and ")" in line[len(marker.delimiter) :]:
-                if whole != found[0] or not line.startswith(f"{marker.delimiter})"):
+            if nested and line.startswith(delimiter) and ")" in line[len(delimiter) :]:
+                if whole != found[0] or not line.startswith(f"{delimiter})"):
                     raise UnreadableCommand("shells differ on where a here-document ends")
-                end = found.end() - len(line) + len(marker.delimiter)
+                end = found.end() - len(line) + len(delimiter)
                 break
             lines.append(f"{line}\n")
             at = found.end() + 1
-        return HereDocument(marker.end, start, end, "".join(lines), marker.quoted)
+        return HereDocument(word.end(), start, end, "".join(lines), quoted)

@@ -1,28 +1,31 @@
 """Judging one program with its arguments, by the table or by a handler that knows its language."""
 
 import re
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.policy._shell import _builtins, _searches, _special_programs, _wrappers, _zsh
-from holdgate.policy._shell._call import CallScope, ProgramCall
-from holdgate.policy._shell._expansions import MAX_DEPTH
-from holdgate.policy._shell._model import Invocation, Stdin, UnreadableCommand, Word, literal
+from holdgate.policy._shell._awk import awk
+from holdgate.policy._shell._call import ProgramCall
+from holdgate.policy._shell._find import fd, find
+from holdgate.policy._shell._model import Assignments, Invocation, Stdin, Word, literal
 from holdgate.policy._shell._programs._git import DRY_RUNS
-from holdgate.policy._shell._programs._spec import PERSON, ProgramSpec
+from holdgate.policy._shell._programs._spec import PERSON, ProgramSpec, by_name
 from holdgate.policy._shell._programs._table import PARENT, UNKNOWN_PROGRAM, VERSION_FLAGS
+from holdgate.policy._shell._sed import sed
 from holdgate.policy._shell._simple_command import DECLARERS
+from holdgate.policy._shell._state import Shell
 from holdgate.policy._shell._variables import harmless_in_environment
 
 _SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/sbin", "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin")
-_HANDLERS: dict[str, Callable[[ProgramCall], None]] = {
-    **_builtins.HANDLERS,
-    **_searches.HANDLERS,
-    **_special_programs.HANDLERS,
-    **_wrappers.HANDLERS,
-}
+_HANDLERS = by_name(
+    {"sed, gsed": sed, "awk, gawk, mawk, nawk": awk, "find, gfind": find, "fd, fdfind": fd}
+    | _builtins.HANDLERS
+    | _searches.HANDLERS
+    | _special_programs.HANDLERS
+    | _wrappers.HANDLERS
+)
 _LAUNCHERS = ("pnpm", "yarn", "bun")
 _OPEN_ENDED = frozenset("run exec x dlx api config shell eval".split())
 """A rule for all uses of such a subcommand would allow anything."""
@@ -35,17 +38,10 @@ _OWN_RULES = r"-c.*|--config(=.*)?|--profile=.*\.toml|[^-].*\.toml"
 _TAKES_PROSE = ("git commit", "git tag", "git merge", "git stash", "git notes", "gh pr", "gh issue")
 
 
-def judge(
-    shell: CallScope, words: Sequence[Word], assignments: Sequence[tuple[str, Word]], stdin: Stdin, site: object
-) -> Invocation:
+def judge(shell: Shell, words: Sequence[Word], assignments: Assignments, stdin: Stdin, site: object) -> Invocation:
     """Note the command that `words` make, and every command that it starts."""
-    shell.depth += 1
-    if shell.depth > MAX_DEPTH:
-        raise UnreadableCommand(f"it nests more than {MAX_DEPTH} levels deep")
-    texts, first, potent = [word.text for word in words], words[0], []
-    for name, value in assignments:
-        if not harmless_in_environment(name, value):
-            potent.append(f"{name}={value.text}")
+    texts, first = [word.text for word in words], words[0]
+    potent = [f"{name}={value.text}" for name, value in assignments if not harmless_in_environment(name, value)]
     command = shell.note(" ".join(potent + texts))
     folder, _, program = first.text.rpartition("/")
     command.read_as, command.stdin = ((program, texts[1:]),), stdin
@@ -54,7 +50,8 @@ def judge(
         command.hides(f"the program {quote(first.text)} is computed, which hides what runs")
     if known:
         name, usual = _usual_name(program)
-        _dispatch(ProgramCall(shell, command, name, words[1:], stdin, site))
+        with shell.nested():
+            _dispatch(ProgramCall(shell, command, name, words[1:], site))
         if not usual or (program != first.text and folder not in _SYSTEM_FOLDERS):
             command.changes(f"{quote(first.text)} is not known to be the system's own program")
             command.covered = False
@@ -64,11 +61,10 @@ def judge(
             _zsh.object_to(command)
     given = [*words, *filter(None, [stdin.text]), *(value for _, value in assignments)]
     shell.variables.note_given(command, given)
+    is_echoed = command.only_writes and not _keeps_quiet(program, words[1:])
     # The shell's message for a program that it does not find repeats the name.
-    if command.given and (
-        (command.only_writes and not _keeps_quiet(program, words[1:])) or shell.variables.secret_in(first)
-    ):
-        command.reveals = command.reveals or f"${command.given}"
+    if command.given and (is_echoed or shell.variables.secret_in(first)):
+        command.reveals = command.reveals or command.given
     if potent:
         command.covered = False
         command.changes(f"setting {potent[0].partition('=')[0]} can change what {quote(program)} does")
@@ -78,7 +74,6 @@ def judge(
         prose = any(spelling.startswith(_TAKES_PROSE) for spelling in command.denied_as())
         handed = [] if prose else [*texts, stdin.text.text if stdin.text and program != "tee" else ""]
         _check_handed_text(command, [*potent, *handed])
-    shell.depth -= 1
     return command
 
 
@@ -94,16 +89,11 @@ def _is_fixed_path(word: Word) -> bool:
     return word.single and word.head == "/" and "/" in word.text and not re.search(r"[*?\[\ufffd]", word.shape)
 
 
-@lru_cache(maxsize=512)
 def _usual_name(program: str) -> tuple[str, bool]:
     """The name under which the table knows a program, and whether it is spelled as the system spells it."""
     # Some file systems ignore case, so `RM` may be rm.
     name = program.lower().partition("@")[0] or program  # npx takes `prisma@latest`.
-    found = (
-        re.fullmatch(r"(python|pip|perl|ruby|php|lua)[\d.]+|(mkfs)\..+", name)
-        if name[-1:].isdigit() or "." in name
-        else None
-    )
+    found = re.fullmatch(r"(python|pip|perl|ruby|php|lua)[\d.]+|(mkfs)\..+", name)
     return found[1] or found[2] if found else name, name == program and " " not in program
 
 
@@ -130,9 +120,7 @@ def _dispatch(call: ProgramCall) -> None:
     elif program.operands.endswith("command"):
         _wrappers.wrap(call, program)
     else:
-        found = call.apply(program)
-        if call.name in _special_programs.COPIERS:
-            _special_programs.note_destination(call, found)
+        call.apply()
 
 
 def _check_row(call: ProgramCall, program: ProgramSpec) -> None:
@@ -196,12 +184,8 @@ def _descend(call: ProgramCall, words: Sequence[Word]) -> None:
     name = f"{call.name} {words[0].value}"
     call.command.read_as += ((name, [word.text for word in words[1:]]),)
     _dispatch(call.with_words(words[1:], name))
-    if (
-        not call.command.prefix
-        and call.command.text.startswith(name)
-        and _OPEN_ENDED.isdisjoint(call.command.text.split()[:4])
-    ):
-        call.command.prefix = name
+    if call.command.text.startswith(name) and _OPEN_ENDED.isdisjoint(call.command.text.split()[:4]):
+        call.command.prefix = call.command.prefix or name
 
 
 def _check_self_approval(command: Invocation, words: Sequence[Word]) -> None:
@@ -209,27 +193,21 @@ def _check_self_approval(command: Invocation, words: Sequence[Word]) -> None:
 
     An agent never decides its own.
     """
-    named = (
-        index for index, word in enumerate(words) if "holdgate" in word.text.lower() and re.search(_HOLDGATE, word.text)
-    )
-    if (first := next(named, None)) is None:
+    if "holdgate" not in command.text.lower():
+        return
+    if (first := next((at for at, word in enumerate(words) if re.search(_HOLDGATE, word.text)), None)) is None:
         return
     later = words[first + 1 :]
     if deciding := next((word.text for word in later if word.text in _DECIDING), None):
-        _reserve(command, f"holdgate {deciding} is for a person to run, never for an agent")
+        command.destroys(f"holdgate {deciding} is for a person to run, never for an agent", needs=PERSON)
     elif any(word.value is None for word in later[:1]):
-        _reserve(command, "it could run one of holdgate's deciding commands")
+        command.destroys("it could run one of holdgate's deciding commands", needs=PERSON)
     elif {"run", "ask", "check", "tools"} & {word.text for word in later[:1]} and any(
         re.fullmatch(_OWN_RULES, word.text) for word in later
     ):
-        _reserve(command, "it runs holdgate under a configuration of the agent's choice")
+        command.destroys("it runs holdgate under a configuration of the agent's choice", needs=PERSON)
     elif any(word.text in ("uninstall", "remove") for word in words[:first]):
-        _reserve(command, "it removes the gate")
-
-
-def _reserve(command: Invocation, reason: str) -> None:
-    command.destroys(reason)
-    command.needs = PERSON
+        command.destroys("it removes the gate", needs=PERSON)
 
 
 def _check_handed_text(command: Invocation, texts: Sequence[str]) -> None:
@@ -237,4 +215,6 @@ def _check_handed_text(command: Invocation, texts: Sequence[str]) -> None:
     for text in texts:
         for name in re.findall(r"holdgate\s+([\w-]+)", text) if "holdgate" in text else ():
             if name in _DECIDING:
-                _reserve(command, f"it could run holdgate {name}, which is for a person, never for an agent")
+                command.destroys(
+                    f"it could run holdgate {name}, which is for a person, never for an agent", needs=PERSON
+                )

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from holdgate.core._tiers import Tier
-from holdgate.policy._files._judge import Use
+from holdgate.policy._files._judge import WRITES, Use
+from holdgate.policy._files._places import SINKS
 from holdgate.policy._rules._paths import escape
 
 UNKNOWN = "\ufffd"
@@ -69,6 +70,9 @@ class Word(NamedTuple):
         value = None if self.value is None else self.value[count:]
         shape = self.shape[len(escape(self.head[:count])) :]
         return self._replace(text=self.text[count:], value=value, head=self.head[count:], shape=shape)
+
+
+Assignments = Sequence[tuple[str, Word]]
 
 
 def literal(text: str) -> Word:
@@ -187,7 +191,7 @@ class Invocation:
     reveals = ""
     """The secret that it prints, in words, or `ENVIRONMENT`."""
     given = ""
-    """The name of a secret variable that goes into its words."""
+    """A secret variable that goes into its words, as `$NAME`."""
     feeds = False
     """The names that it finds may be handed to another command."""
     lists = False
@@ -212,6 +216,10 @@ class Invocation:
         """The program's name, without its folder. It is empty for a construct of the shell."""
         return self.read_as[0][0] if self.read_as else ""
 
+    @property
+    def changed_files(self) -> list[FileAccess]:
+        return [access for access in self.accesses if access.use in WRITES and access.word.value not in SINKS]
+
     def allowed_as(self) -> list[tuple[str, int]]:
         """Spellings for allow rules, each with how much of it a rule must give before its first star."""
         return [(self.text, 0), *self.also_allowed_as]
@@ -230,8 +238,8 @@ class Invocation:
         if self.tier is Tier.READ_ONLY:
             self.tier, self.reason = Tier.EXTERNAL_REVERSIBLE, reason
 
-    def destroys(self, reason: str) -> None:
-        self.only_writes = False
+    def destroys(self, reason: str, needs: str = "") -> None:
+        self.only_writes, self.needs = False, needs or self.needs
         if self.tier is not Tier.IRREVERSIBLE:
             self.tier, self.reason = Tier.IRREVERSIBLE, reason
 

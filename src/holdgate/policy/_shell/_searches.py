@@ -1,11 +1,11 @@
 """Which files a search goes through, and which lines of them it would print."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from holdgate.policy._shell._call import ProgramCall
+from holdgate.policy._shell._call import Handler, ProgramCall
 from holdgate.policy._shell._model import Search, Word, literal
-from holdgate.policy._shell._programs._spec import SortedArguments, roles_of
+from holdgate.policy._shell._programs._spec import SortedArguments
 
 _PRINTS_NO_LINE = "-l -L -c -q --files-with-matches --files-without-match --count --count-matches --quiet --silent"
 _PRINTS_NO_LINE += " --name-only --files"
@@ -19,8 +19,7 @@ _HERE = (literal("."),)
 
 def _lines(call: ProgramCall, found: SortedArguments) -> Search:
     """What grep and its kin share."""
-    roles = roles_of(call.shell.programs[call.name], found)
-    roots = [word for word, role in zip(found.operands, roles, strict=True) if role != "text"]
+    roots = [word for word, role in found.with_roles() if role != "text"]
     patterns = _values([*found.values_of("-e --regexp"), *found.operands[: len(found.operands) - len(roots)]])
     follows = call.name == "rg" and found.has("-L")  # There it is no --files-without-match.
     return Search(
@@ -33,7 +32,7 @@ def _lines(call: ProgramCall, found: SortedArguments) -> Search:
 
 
 def _grep(call: ProgramCall) -> None:
-    found = call.apply(call.shell.programs[call.name])
+    found = call.apply()
     search = _lines(call, found)
     deep = found.may_have("-r -R -d --recursive --dereference-recursive --directories")
     only, but = _values(found.values_of("--include")), _values(found.values_of("--exclude"))
@@ -55,11 +54,11 @@ def _like_grep(call: ProgramCall) -> None:
 
 
 def _rg(call: ProgramCall) -> None:
-    found = call.apply(call.shell.programs[call.name])
+    found = call.apply()
     search, globs = _lines(call, found), _values(found.values_of("-g --glob --iglob"))
     picked = [glob for glob in globs or () if not glob.startswith("!")]
     for glob in picked:  # A glob that picks files counts as naming them.
-        call.use(literal(glob.lstrip("/")), "file", call.name)
+        call.use(literal(glob.lstrip("/")), "file")
     unrestricted = found.flags.count("-u") + found.flags.count("--unrestricted")
     overrides = globs is None or bool(picked)
     left_out = () if overrides else [glob[1:] for glob in globs or ()]
@@ -80,7 +79,7 @@ def _rg(call: ProgramCall) -> None:
 
 
 def _ag(call: ProgramCall) -> None:
-    found = call.apply(call.shell.programs[call.name])
+    found = call.apply()
     search, everything = _lines(call, found), found.has("-u -a")
     call.command.search = search._replace(
         roots=search.roots or (() if call.stdin.piped else _HERE),
@@ -92,7 +91,7 @@ def _ag(call: ProgramCall) -> None:
 
 
 def _git_grep(call: ProgramCall) -> None:
-    found = call.apply(call.shell.programs[call.name])
+    found = call.apply()
     search = _lines(call, found)
     after = next((at + 1 for at, word in enumerate(call.words) if word.value == "--"), len(call.words))
     paths = _values(call.words[after:])
@@ -106,7 +105,7 @@ def _git_grep(call: ProgramCall) -> None:
 
 
 def _diff(call: ProgramCall) -> None:
-    found = call.apply(call.shell.programs[call.name])
+    found = call.apply()
     roots = [*found.operands, *found.values_of("--from-file --to-file")]
     call.command.search = Search(
         roots, prints=not found.has("-q --brief"), but=_values(found.values_of("-x --exclude")) or (), follows=True
@@ -114,7 +113,7 @@ def _diff(call: ProgramCall) -> None:
 
 
 def _git_ls_files(call: ProgramCall) -> None:
-    found = call.apply(call.shell.programs[call.name])
+    found = call.apply()
     paths, others = _values(found.operands), bool(found.may_have("-o --others"))
     call.command.search = Search(
         found.operands if paths and not re.search(r"[*?\[:]", "".join(paths)) else _HERE,
@@ -126,7 +125,7 @@ def _git_ls_files(call: ProgramCall) -> None:
 
 
 def _ls(call: ProgramCall) -> None:
-    found = call.apply(call.shell.programs[call.name])
+    found = call.apply()
     hidden = bool(found.may_have("-a -A -f --all --almost-all"))
     call.command.search = Search(found.operands or _HERE, prints=False, hidden=hidden)
 
@@ -136,9 +135,9 @@ def _values(words: Sequence[Word]) -> list[str] | None:
     return [word.text for word in words] if all(word.value == word.text or word.is_glob for word in words) else None
 
 
-HANDLERS: dict[str, Callable[[ProgramCall], None]] = {
-    **dict.fromkeys(("grep", "egrep", "fgrep"), _grep),
-    **dict.fromkeys(("ggrep", "ugrep", "ug", "rgrep", "ack"), _like_grep),
+HANDLERS: dict[str, Handler] = {
+    "grep, egrep, fgrep": _grep,
+    "ggrep, ugrep, ug, rgrep, ack": _like_grep,
     "rg": _rg,
     "ag": _ag,
     "git grep": _git_grep,

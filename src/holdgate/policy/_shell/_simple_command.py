@@ -9,13 +9,10 @@ from holdgate.policy._shell._expansions import WordReader
 from holdgate.policy._shell._model import UNKNOWN, Invocation, Stdin, UnreadableCommand, Word, literal, unknown
 from holdgate.policy._shell._words import Piece, join
 
-_BLANKS = re.compile(r"(?:[ \t]|\\\n)*")
-_PLAIN_WORD = r"[\w./:,+%@-]+(?=[ \t\n;&|)]|\Z)"
-_PLAIN_WORDS = re.compile(rf"({_PLAIN_WORD}(?:[ \t]+{_PLAIN_WORD})*)(?:[ \t]|\\\n)*", re.ASCII)
-"""Words in which nothing is quoted, expanded, matched, assigned or redirected."""
+_SPACE = r"(?:[ \t\n]|\\\n)*"
 _ENDS_COMMAND = frozenset(["", *"#\n;&|()"])
-_REDIRECT = re.compile(r"(\d*|\{\w+\})(<<<|<<-?|<>|<&|>&|>>|>\||[<>](?!\())|(&>>?)")
-_ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z_0-9]*)(\[|\+?=)")
+_REDIRECT = r"(\d*|\{\w+\})(<<<|<<-?|<>|<&|>&|>>|>\||[<>](?!\())|(&>>?)"
+_ASSIGNMENT = r"([A-Za-z_][A-Za-z_0-9]*)(\[|\+?=)"
 RESERVED = frozenset(
     "if then elif else fi for select in while until do done case esac function coproc { } [[ ! ]]".split()
 )
@@ -38,27 +35,17 @@ class SimpleCommand:
 
 
 def skip_blanks(reader: WordReader) -> None:
-    found = _BLANKS.match(reader.text, reader.at)
-    reader.at = found.end() if found else reader.at
+    reader.take(r"(?:[ \t]|\\\n)*")
 
 
 def read_simple(reader: WordReader) -> SimpleCommand:
     """Read as far as bash would: up to an operator, a comment or the end of the line."""
-    if (text := reader.text)[reader.at : reader.at + 1] in " \t\\":
-        skip_blanks(reader)
+    skip_blanks(reader)
     simple = SimpleCommand(reader.at)
-    while (first := text[reader.at : reader.at + 1]) not in _ENDS_COMMAND or text[reader.at : reader.at + 2] == "&>":
-        start = reader.at
-        if found := _PLAIN_WORDS.match(text, start):
-            words = found[1].split()
-            if not simple.words and words[0] in RESERVED:
-                raise _misread_keyword(words[0])
-            simple.words += map(literal, words)
-            simple.end, reader.at = start + len(found[1]), found.end()
-            continue
-        if found := _REDIRECT.match(text, start):
+    while (first := reader.peek()) not in _ENDS_COMMAND or reader.peek(2) == "&>":
+        if found := re.compile(_REDIRECT).match(reader.text, reader.at):
             simple.redirects.append(_redirect(reader, found))
-        elif (not simple.words or simple.words[0].text in DECLARERS) and (found := _ASSIGNMENT.match(text, start)):
+        elif (not simple.words or simple.words[0].text in DECLARERS) and (found := reader.take(_ASSIGNMENT)):
             name, value = _assignment(reader, found)
             if simple.words:
                 simple.words.append(join([f"{name}=", value]))
@@ -66,7 +53,7 @@ def read_simple(reader: WordReader) -> SimpleCommand:
                 simple.assignments.append((name, value))
         elif pieces := reader.pieces():
             if not simple.words and len(pieces) == 1 and pieces[0] in RESERVED:
-                raise _misread_keyword(str(pieces[0]))
+                raise UnreadableCommand(f"the parser took the keyword {quote(str(pieces[0]))} for a program")
             simple.words += reader.expand(pieces)
         else:
             break
@@ -75,10 +62,6 @@ def read_simple(reader: WordReader) -> SimpleCommand:
     if first == "(":
         raise UnreadableCommand("a bracket stands inside a command")
     return simple
-
-
-def _misread_keyword(name: str) -> UnreadableCommand:
-    return UnreadableCommand(f"the parser took the keyword {quote(name)} for a program")
 
 
 def _redirect(reader: WordReader, found: re.Match[str]) -> Redirect:
@@ -100,7 +83,7 @@ def _redirect(reader: WordReader, found: re.Match[str]) -> Redirect:
 
 
 def _assignment(reader: WordReader, found: re.Match[str]) -> tuple[str, Word]:
-    reader.at, start, whole = found.end(), found.start(), found[2] == "="
+    start, whole = found.start(), found[2] == "="
     if found[2] == "[":
         reader.arithmetic("]")
         if not reader.peek(2).lstrip("+").startswith("="):
@@ -122,17 +105,11 @@ def _as_text(piece: Piece, index: int) -> Piece:
 
 def _array(reader: WordReader) -> None:
     reader.at += 1
-    while True:
-        skip_blanks(reader)
-        first = reader.peek()
-        if first in ("\n", ")"):
-            reader.at += 1
-            if first == ")":
-                return
-        elif first in ("[", "#") or not (pieces := reader.pieces()):
+    while not reader.take(rf"{_SPACE}\)"):
+        reader.take(_SPACE)
+        if reader.peek() in ("[", "#") or not (pieces := reader.pieces()):
             raise UnreadableCommand("an array holds more than plain words")
-        else:
-            reader.expand(pieces)
+        reader.expand(pieces)
 
 
 def read_words(reader: WordReader) -> list[Word]:

@@ -2,38 +2,26 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.policy._files._secrets import is_secret
-from holdgate.policy._shell._call import ProgramCall
+from holdgate.policy._shell._call import Handler, ProgramCall
 from holdgate.policy._shell._model import (
     ENVIRONMENT,
     UNKNOWN,
     FileAccess,
     FolderMove,
     Invocation,
-    Search,
-    Stdin,
     Word,
     literal,
     unknown,
 )
-from holdgate.policy._shell._programs._spec import PRIVILEGES, ProgramSpec, SortedArguments, read_arguments
+from holdgate.policy._shell._programs._spec import PRIVILEGES, ProgramSpec, SortedArguments
 from holdgate.policy._shell._words import join
-from holdgate.policy._shell._wrappers import fill, mark_bulk
 
-if TYPE_CHECKING:
-    from holdgate.policy._shell._sed import ScriptEffects
-
-_SED = ProgramSpec(
-    "-nErsuz -e= -f=file -i=? --quiet --silent --regexp-extended --separate --unbuffered --null-data --posix --debug"
-    " --sandbox --expression= --file=file --line-length= --in-place=? --follow-symlinks"
-)
-_AWK = ProgramSpec("-Fv= -f=file -i= -bP --field-separator= --assign= --posix --traditional --csv", ordered=True)
 _GIT_DISPLAY_KEYS = (
     r"(?i)(color|column|advice)\.[\w.]+(=.*)?|core\.(quotepath|abbrev)=.*|(core\.pager|pager\.\w+)=(cat|false|)"
 )
@@ -50,109 +38,6 @@ JQ_VARIABLE = r"""(?:\$ENV|(?<![\w.$"])(?:str)?env)\b(?!\s*:)(?:[.(](\w+))?"""
 COPIERS = ("cp", "mv", "ln", "link", "install", "rsync", "scp", "git mv")
 
 
-def _sed(call: ProgramCall) -> None:
-    from holdgate.policy._shell._sed import sed_effects
-
-    found = call.read(_SED)
-    scripts, files = found.values_of("-e --expression"), found.operands
-    in_place = found.may_have("-i --in-place")
-    if found.may_have("-f --file"):
-        call.command.doubts("sed takes its script from a file, which is not analysed")
-    elif not scripts:
-        # BSD sed takes the backup's suffix as a word of its own.
-        files = files[1:] if in_place and files and files[0].value == "" else files
-        scripts, files = files[:1], files[1:]
-    elif not read_arguments(_SED._replace(ordered=True), call.words).has("-e --expression"):
-        call.command.doubts("BSD sed would take the first operand for its script")
-    if in_place:
-        call.command.writes("sed -i edits files in place")
-    if any(UNKNOWN in word.shape for word in found.computed):
-        call.command.doubts("a computed word could be a flag of sed")
-    texts = [word.value if word.single else None for word in scripts]
-    effects = None if None in texts else sed_effects("\n".join(map(str, texts)))
-    copies = found.has("--debug") or any(word.text for word in found.values_of("-i --in-place"))
-    for file in files:
-        call.use(file, "written" if in_place else "file", "sed")
-        if in_place and (copies or (effects and effects.writes)):  # Its text gets into another file.
-            call.use(file, "file", "sed")
-        call.blur(file, found)
-        for suffix in found.values_of("-i --in-place"):
-            # The backup is a file too. A star in the suffix stands for the name.
-            for backup in fill([suffix], "*", file) if "*" in suffix.text else [join([file, suffix])]:
-                call.use(backup, "written", "sed")
-    _apply(call, effects)
-
-
-def _awk(call: ProgramCall) -> None:
-    from holdgate.policy._shell._awk import awk_effects
-
-    found = call.read(_AWK)
-    files = found.operands
-    if found.strays or found.has("-f"):
-        call.command.doubts("awk is given a program that is not analysed")
-    elif files:
-        program, *files = files
-        call.note_variables([program], r"""\bENVIRON\b(?:\["(\w+)"\])?""")
-        _apply(call, None if program.value is None else awk_effects(program.value))
-    if found.has("-i"):
-        call.command.changes("awk -i loads code, and can edit files in place")
-    for file in files:
-        if file.head.startswith("/inet"):
-            call.command.changes(f"awk opens a network connection for {quote(file.text)}")
-        if not re.match(r"[A-Za-z_]\w*=", file.head):
-            call.use(file, "written" if found.has("-i") else "file", "awk")
-
-
-def _apply(call: ProgramCall, effects: "ScriptEffects | None") -> None:
-    if effects is None:
-        call.command.doubts(f"the {call.name} program cannot be followed, and could write or run anything")
-        return
-    if effects.runs:
-        call.command.hides(f"the {call.name} program runs commands that are not analysed")
-    for name in effects.writes:
-        if name not in ("/dev/stdout", "/dev/stderr"):
-            call.use(unknown("a computed name") if name is None else literal(name), "written", call.name)
-    for name in effects.reads:
-        if name is None or name.startswith("/inet"):
-            call.command.changes(f"the {call.name} program could open a network connection")
-        call.use(unknown("a computed name") if name is None else literal(name), "file", call.name)
-
-
-def _find(call: ProgramCall) -> None:
-    from holdgate.policy._shell._find import find
-
-    find(call)
-
-
-def _fd(call: ProgramCall) -> None:
-    words, program = list(call.words), call.shell.programs["fd"]
-    at = next((i for i, word in enumerate(words) if word.value in ("-x", "-X", "--exec", "--exec-batch")), len(words))
-    end = next((i for i in range(at, len(words)) if words[i].value == ";"), len(words))
-    found = call.with_words([*words[:at], *words[end + 1 :]]).apply(program)
-    call.command.search = Search(
-        [*found.operands[1:], *found.values_of("--search-path")] or [literal(".")],
-        prints=False,
-        only=[f"*.{word.value or '*'}" for word in found.values_of("-e --extension")],
-        hidden=found.has("-H -u --hidden --unrestricted"),
-        ignored=any(flag.startswith(("-I", "-u", "--no-ignore", "--unrestricted")) for flag in found.flags),
-        follows=found.has("-L --follow"),
-    )
-    if inner := words[at + 1 : end]:
-        if any(word.may_be_option for word in inner) or (
-            at and words[at - 1].head.startswith("-") and end < len(words)
-        ):
-            call.command.changes("a computed word could end the command that fd runs")
-        name, count, moves = unknown("{}", listed=True), len(call.shell.commands), call.shell.moves
-        filled = inner
-        for marker in ("{}", "{.}", "{//}", "{/}", "{/.}"):
-            # fd puts ./ before a path, but not before a bare name.
-            filled = fill(filled, marker, name if marker in ("{/}", "{/.}") else name._replace(head="./"))
-        added = [name._replace(head="./", text="", many=True)] if filled == inner else []
-        call.start([*filled, *added], stdin=Stdin())
-        mark_bulk(call, count)
-        call.shell.moves = moves
-
-
 def _tar(call: ProgramCall) -> None:
     words = list(call.words)
     if words and words[0].value and words[0].value.isalpha():
@@ -161,9 +46,9 @@ def _tar(call: ProgramCall) -> None:
         for letter in letters:
             words += [literal(f"-{letter}"), *([rest.pop(0)] if letter in "bfCFgHIKLNTVX" and rest else [])]
         words += rest
-    found = call.with_words(words).apply(call.shell.programs["tar"])
+    found = call.with_words(words).apply()
     # BSD tar takes a flag after an operand for a member's name.
-    leading = read_arguments(call.shell.programs["tar"]._replace(ordered=True), words)
+    leading = SortedArguments(call.row._replace(ordered=True), words)
     if found.has("-x --extract") and not leading.has("-O --to-stdout"):
         call.command.changes("tar extracts files")
     if found.has("-O --to-stdout"):
@@ -172,48 +57,47 @@ def _tar(call: ProgramCall) -> None:
         if ":" in archive.text or (UNKNOWN in archive.shape and not archive.head.startswith(("/", "./"))):
             call.command.changes(f"tar could take {quote(archive.text)} for a file on another machine")
         if found.may_have("-c -r -u -A --create --append --update --delete"):
-            call.use(archive, "written", "tar")
+            call.use(archive, "written")
     if call.command.tier is not Tier.READ_ONLY:
         for word in (*found.operands, *found.values_of("-C --directory")):
-            call.use(word, "other", "tar")
+            call.use(word, "other")
 
 
 def _compressor(call: ProgramCall) -> None:
     """Judge gzip and its kin, which replace their files unless they print, list or test."""
-    program = call.shell.programs[call.name]
-    found = read_arguments(program, call.words)
+    found = SortedArguments(call.row, call.words)
     # In some of them the last of -t and -d wins.
     inspects = found.has("-l -t --list --test") and not found.has("-d --decompress --uncompress")
     if inspects or found.has("-c --stdout --to-stdout") or all(word.value == "-" for word in found.operands):
-        call.apply(program._replace(operands="file..."))
+        call.apply(call.row._replace(operands="file..."))
     else:
         call.command.changes(f"{call.name} replaces its files")
-        for word in call.apply(program).operands:
+        for word in call.apply().operands:
             if word.value and word.value.endswith((".gz", ".bz2", ".xz", ".zst")):
-                call.use(literal(word.value.rpartition(".")[0]), "written", call.name)
+                call.use(literal(word.value.rpartition(".")[0]), "written")
 
 
 def _note_members(call: ProgramCall, members: Sequence[Word]) -> None:
     """Note the secret files that are printed out of an archive."""
     if not members:
-        call.use(unknown("each member"), "file", call.name)
+        call.use(unknown("each member"), "file")
     for word in (word for word in members if is_secret(f"/{word.text}")):
-        call.use(word, "file", call.name)
+        call.use(word, "file")
 
 
 def _unzip(call: ProgramCall) -> None:
-    if (found := call.apply(call.shell.programs[call.name])).has("-p"):
+    if (found := call.apply()).has("-p"):
         _note_members(call, found.operands[1:])
-    for folder in read_arguments(ProgramSpec("* -d="), call.words).values_of("-d"):
-        call.use(folder, "written", call.name)
+    for folder in SortedArguments(ProgramSpec("* -d="), call.words).values_of("-d"):
+        call.use(folder, "written")
 
 
 def _jq(call: ProgramCall) -> None:
-    call.note_variables(call.apply(call.shell.programs[call.name]).operands[:1], JQ_VARIABLE)
+    call.note_variables(call.apply().operands[:1], JQ_VARIABLE)
 
 
 def _ps(call: ProgramCall) -> None:
-    call.apply(call.shell.programs[call.name])
+    call.apply()
     # The word after one that ends in such a letter is its value.
     flags = [
         word
@@ -225,31 +109,30 @@ def _ps(call: ProgramCall) -> None:
 
 
 def _docker_inspect(call: ProgramCall) -> None:
-    formats = call.apply(call.shell.programs[call.name]).values_of("-f --format")
+    formats = call.apply().values_of("-f --format")
     if not formats or any(re.search(r"Env|^json$|[{ ]\.(Config)? ?[|}]", word.text) for word in formats):
         call.command.reveals = "a container's environment"
 
 
 def _sets_mode(call: ProgramCall) -> None:
     """Judge chmod and install. No undo takes back what others have done with a program that runs as its owner."""
-    found = call.apply(call.shell.programs[call.name])
+    found = call.apply()
     modes = found.operands[:1] if call.name == "chmod" else found.values_of("-m --mode")
     # An operand after a mode such as `-x` is a file, but `-x,u+s` is a mode too.
     texts = [*(word.text for word in modes), *(word.text for word in call.words if re.match(r"-[rwxXst]+,", word.text))]
     if found.may_have("--reference") or any(re.fullmatch(_RUNS_AS_OWNER, text) for text in texts):
-        call.command.destroys(f"{call.name} may let others run a program with its owner's rights")
-        call.command.needs = PRIVILEGES
+        call.command.destroys(f"{call.name} may let others run a program with its owner's rights", needs=PRIVILEGES)
     if call.name == "install":
-        note_destination(call, found)
+        _note_destination(call, found)
 
 
 def _crontab(call: ProgramCall) -> None:
-    if call.apply(call.shell.programs[call.name]).operands:
+    if call.apply().operands:
         call.command.destroys("crontab replaces the table of commands that run later, unseen")
 
 
 def _date(call: ProgramCall) -> None:
-    for word in call.apply(call.shell.programs[call.name]).operands:
+    for word in call.apply().operands:
         if not word.head.startswith("+"):
             call.command.changes(f"date sets the clock to {quote(word.text)}")
 
@@ -259,7 +142,7 @@ def _dd(call: ProgramCall) -> None:
         if not word.single or not re.match(r"(if|i?bs|count|skip|status)=", word.head):
             call.command.changes(f"dd is not known to only read with {quote(word.text)}")
         if word.head.startswith(("if=", "of=")):
-            call.use(word.after(3), "file" if word.head[0] == "i" else "written", "dd")
+            call.use(word.after(3), "file" if word.head[0] == "i" else "written")
         if word.head.startswith("of=") and word.value != "of=/dev/null":
             call.command.destroys(f"dd overwrites {quote(word.text[3:])}")
         elif word.value is None and "=" not in word.head:
@@ -267,10 +150,10 @@ def _dd(call: ProgramCall) -> None:
 
 
 def _yq(call: ProgramCall) -> None:
-    found = call.apply(call.shell.programs["yq"])
+    found = call.apply()
     call.note_variables(found.operands[:1], JQ_VARIABLE)
     if len(found.operands) == 1 and found.operands[0].value and not call.stdin.piped:
-        call.use(found.operands[0], "file", "yq")  # A lone operand is a file, if there is one of that name.
+        call.use(found.operands[0], "file")  # A lone operand is a file, if there is one of that name.
     for word in found.operands[:2]:
         if (word.value is None and UNKNOWN in word.shape) or re.search(r"\b(system|eval|load\w*)\s*\(", word.text):
             call.command.changes("the yq expression could load or run something else")
@@ -293,27 +176,26 @@ def git_options(call: ProgramCall, found: SortedArguments) -> None:
 
 
 def _git_config(call: ProgramCall) -> None:
-    program = call.shell.programs[call.name]
-    found = call.apply(program)
+    found = call.apply()
     if found.operands and found.operands[0].value in (None, "edit", "set", "unset") and not found.has("--get"):
         call.command.changes("git config changes a setting")
     if call.command.tier is not Tier.READ_ONLY:
         for file in found.values_of("-f --file"):
-            call.use(file, "written", call.name)
+            call.use(file, "written")
         if any(word.value is None or re.fullmatch(_GIT_RUNNING_KEYS, word.value) for word in found.operands[:-1]):
             call.command.destroys("git config stores a command that git will run later, unseen")
 
 
 def _git_object(call: ProgramCall) -> None:
     """Note the file that `git show HEAD:.env` or `git log -L1,9:.env` reads, as surely as cat does."""
-    found = call.apply(call.shell.programs[call.name])
+    found = call.apply()
     for word in (*found.operands, *found.values_of("-L")):
         if word.value and ":" in word.value:
-            call.use(literal(word.value.rpartition(":")[2]), "file", call.name)
+            call.use(literal(word.value.rpartition(":")[2]), "file")
         elif word.single and (named := re.fullmatch(rf"{UNKNOWN}:([\w./-]+)", word.shape)):
             # Whichever revision is computed, the file is known.
             call.command.accesses = [access for access in call.command.accesses if access.word is not word]
-            call.use(literal(named[1]), "file", call.name)
+            call.use(literal(named[1]), "file")
 
 
 def _git_stash_show(call: ProgramCall) -> None:
@@ -321,14 +203,13 @@ def _git_stash_show(call: ProgramCall) -> None:
 
     It drops its operands before it reads its flags, so what looks like a flag's value may be a flag.
     """
-    for flag, value, _ in call.apply(call.shell.programs[call.name]).values:
+    for flag, value, _ in call.apply().values:
         if value.head[:1] == "-" or value.may_be_option:
             call.command.changes(f"{call.name} could take the value of {flag} for a flag")
 
 
 def _git_checkout(call: ProgramCall) -> None:
-    program = call.shell.programs[call.name]
-    found = call.apply(program)
+    found = call.apply()
     if call.name == "git restore":
         discards = not found.has("-S --staged") or bool(found.may_have("-W --worktree"))
     else:
@@ -342,7 +223,11 @@ def _git_checkout(call: ProgramCall) -> None:
         call.command.destroys(f"{call.name} discards changes that are not committed")
 
 
-def note_destination(call: ProgramCall, found: SortedArguments) -> None:
+def _copy(call: ProgramCall) -> None:
+    _note_destination(call, call.apply())
+
+
+def _note_destination(call: ProgramCall, found: SortedArguments) -> None:
     """Note the files that a copy writes: copying `x/name` into a folder writes `name` there."""
     if not found.operands:
         return
@@ -382,7 +267,7 @@ def _sql(call: ProgramCall) -> None:
     for word in (*call.words, *filter(None, [call.stdin.text]), *piped):
         # SQLite also opens a file by URI, and by ATTACH.
         for path in re.findall(r"""(?i)(?:file:(?://)?|\battach\s+(?:database\s+)?["'])([\w~$./-]+)""", word.text):
-            call.use(join([path.replace("$HOME", "~")]), "other", call.name)
+            call.use(join([path.replace("$HOME", "~")]), "other")
         if found := re.search(_DESTROYS_DATA, word.text):
             call.command.destroys(f"{quote(found[0].strip())} destroys data")
 
@@ -392,42 +277,36 @@ def _given_text(command: Invocation) -> list[Word]:
 
 
 def _download(call: ProgramCall) -> None:
-    found = call.apply(call.shell.programs[call.name])
+    found = call.apply()
     for _, value, _ in found.values:
         if value.value and "@" in value.value and re.match(r"(\w+=)?@", value.value):
-            call.use(join([value.value.partition("@")[2] or "-"]), "file", call.name)
+            call.use(join([value.value.partition("@")[2] or "-"]), "file")
     for url in (word for word in found.operands if word.head.startswith("file://")):
-        call.use(url.after(len("file://")), "file", call.name)
+        call.use(url.after(len("file://")), "file")
     curl = call.name == "curl"
     names = found.values_of("-o --output") if curl else []
     if found.has("-O --remote-name --remote-name-all") if curl else not found.has("-O --output-document"):
         names += [literal(re.split("[?#]", url.text)[0].rpartition("/")[2]) for url in found.operands]
     folders = found.values_of("--output-dir" if curl else "-P --directory-prefix")
     for name in names:
-        call.use(join([folders[-1], literal("/"), name]) if folders else name, "written", call.name)
+        call.use(join([folders[-1], literal("/"), name]) if folders else name, "written")
 
 
-HANDLERS: dict[str, Callable[[ProgramCall], None]] = {
-    **dict.fromkeys(("sed", "gsed"), _sed),
-    **dict.fromkeys(("awk", "gawk", "mawk", "nawk"), _awk),
-    **dict.fromkeys(("find", "gfind"), _find),
-    **dict.fromkeys(("fd", "fdfind"), _fd),
-    **dict.fromkeys(("git show", "git log", "git cat-file"), _git_object),
-    **dict.fromkeys(("git checkout", "git restore"), _git_checkout),
-    **dict.fromkeys(("git config", "git config set"), _git_config),
-    **dict.fromkeys(
-        ("psql", "mysql", "mariadb", "sqlite3", "duckdb", "redis-cli", "valkey-cli", "mongosh", "mongo"), _sql
-    ),
-    **dict.fromkeys(("gzip", "gunzip", "bzip2", "bunzip2", "xz", "unxz", "zstd", "unzstd"), _compressor),
-    **dict.fromkeys(("curl", "wget"), _download),
+HANDLERS: dict[str, Handler] = {
+    "cp, mv, ln, link, rsync, scp, git mv": _copy,
+    "git show, git log, git cat-file": _git_object,
+    "git checkout, git restore": _git_checkout,
+    "git config, git config set": _git_config,
+    "psql, mysql, mariadb, sqlite3, duckdb, redis-cli, valkey-cli, mongosh, mongo": _sql,
+    "gzip, gunzip, bzip2, bunzip2, xz, unxz, zstd, unzstd": _compressor,
+    "curl, wget": _download,
     "git stash show": _git_stash_show,
     "tar": _tar,
     "unzip": _unzip,
     "jq": _jq,
     "ps": _ps,
     "docker inspect": _docker_inspect,
-    "chmod": _sets_mode,
-    "install": _sets_mode,
+    "chmod, install": _sets_mode,
     "crontab": _crontab,
     "date": _date,
     "dd": _dd,

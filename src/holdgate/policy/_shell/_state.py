@@ -1,26 +1,33 @@
 """What is known of a shell at one point of its script: its folder, its variables and its input."""
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from operator import attrgetter
+
+from tree_sitter import Node
 
 from holdgate.policy._shell import _zsh
-from holdgate.policy._shell._model import FolderMove, Invocation, Stdin, UnreadableCommand, Word, unknown
+from holdgate.policy._shell._model import Assignments, FolderMove, Invocation, Stdin, UnreadableCommand, Word, unknown
+from holdgate.policy._shell._programs._spec import ProgramSpec
+from holdgate.policy._shell._tree import ParsedScript
 from holdgate.policy._shell._variables import Variables, harmless_in_shell
 
 Mark = tuple[tuple[FolderMove, ...], int]
-Outer = tuple[tuple[FolderMove, ...], Stdin, int]
 
 _MOST_COMMANDS = 10_000
 _MOST_MOVES = 12
-_LISTS = attrgetter("lists")
+_MOST_LEVELS = 32
 _ELSEWHERE = FolderMove(unknown("another folder"))
 
 
-class ShellState:
-    """What is known of one shell. `commands` gathers what this shell and the shells that it starts would run."""
+class Shell(ABC):
+    """What is known of one shell. `commands` gathers what this shell and the shells that it starts would run.
 
-    def __init__(self, length: int, zsh: bool) -> None:
+    A word or a program can start more commands, and hands those back to the walk through the abstract methods.
+    """
+
+    def __init__(self, programs: Mapping[str, ProgramSpec], length: int, zsh: bool) -> None:
+        self.programs = programs
         self.zsh = zsh
         """Whether zsh may be what runs the script."""
         self.commands: list[Invocation] = []
@@ -29,9 +36,19 @@ class ShellState:
         self.variables = Variables()
         self.moves: tuple[FolderMove, ...] = ()
         self.stdin = Stdin()
-        self.depth = 0
         self._budget = 20_000 + 8 * length
-        self._notes = 0
+        self._notes = self._depth = 0
+
+    @abstractmethod
+    def script(self, text: str) -> None:
+        """Analyse `text` as a shell of its own would run it."""
+
+    @abstractmethod
+    def substitute(self, source: ParsedScript, node: Node | None, text: str) -> Word:
+        """Analyse the script in `node`, or else all of `source`, and give what is known of its output."""
+
+    @abstractmethod
+    def judge(self, words: Sequence[Word], assignments: Assignments, stdin: Stdin, site: object) -> Invocation: ...
 
     def spend(self, characters: int) -> None:
         """Charge text to the budget for reading.
@@ -65,22 +82,24 @@ class ShellState:
 
     def hand_on_names(self, since: int) -> bool:
         """Whether the commands from number `since` on print only names. If so, note that another gets those."""
-        only_names = since < len(self.commands) <= since + 20 and all(map(_LISTS, self.commands[since:]))
+        only_names = since < len(self.commands) <= since + 20 and all(each.lists for each in self.commands[since:])
         for command in self.commands[since:] if only_names else ():
             command.feeds = True
         return only_names
 
     @contextmanager
-    def subshell(self) -> Iterator[None]:
-        outer = self.enter_subshell()
+    def nested(self) -> Iterator[None]:
+        self._depth += 1
+        if self._depth > _MOST_LEVELS:
+            raise UnreadableCommand(f"it nests more than {_MOST_LEVELS} levels deep")
         yield
-        self.leave_subshell(outer)
+        self._depth -= 1
 
-    def enter_subshell(self) -> Outer:
-        return self.moves, self.stdin, self.variables.mark()
-
-    def leave_subshell(self, outer: Outer) -> None:
-        self.moves, self.stdin, mark = outer
+    @contextmanager
+    def subshell(self) -> Iterator[None]:
+        moves, stdin, mark = self.moves, self.stdin, self.variables.mark()
+        yield
+        self.moves, self.stdin = moves, stdin
         self.variables.forget_since(mark)
 
     def mark(self) -> Mark:

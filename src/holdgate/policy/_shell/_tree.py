@@ -9,15 +9,12 @@ import time
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from holdgate.policy._shell._here_documents import DocumentScan, HereDocument
 from holdgate.policy._shell._model import UnreadableCommand
-
-if TYPE_CHECKING:
-    from holdgate.policy._shell._here_documents import HereDocument
 
 BREAKS = " \t\n;&|()<>"
 """The characters that end a word."""
@@ -93,8 +90,6 @@ class ParsedScript:
         self.blank(self.root.end_byte, len(self.text))
 
     def _take_out_documents(self) -> None:
-        from holdgate.policy._shell._here_documents import DocumentScan
-
         scan, shown = DocumentScan(self.text), list(self.text)
         scan.script(0)
         for at, (marker_end, start, end, *_) in scan.documents.items():
@@ -108,29 +103,27 @@ class ParsedScript:
         """Insist that no text between two nodes went unread."""
         if start > end or self.shown[start:end].replace("\\\n", "").strip(" \t\n"):
             raise UnreadableCommand("the parser skipped a part of it")
-        if self._unmet_bodies:
-            for body in self._starts[bisect_right(self._starts, start) : bisect_right(self._starts, end)]:
-                if not self._goes_on(body - 1):
-                    self._unmet_bodies.discard(body)
+        for body in self._starts[bisect_right(self._starts, start) : bisect_right(self._starts, end)]:
+            if not self._goes_on(body - 1):
+                self._unmet_bodies.discard(body)
 
     def children(self, node: Node) -> list[Node]:
         """The children of a compound node, without comments, each standing as bash would cut it."""
         return self.among(node.children, node.start_byte, node.end_byte)
 
     def among(self, nodes: Iterable[Node], at: int, end: int) -> list[Node]:
-        kept, text = [], self.text
+        kept = []
         for child in nodes:
-            if (start := child.start_byte) != at and text[at:start] != " ":
-                self.blank(at, start)
+            self.blank(at, child.start_byte)
             at, kind = child.end_byte, child.type
             if kind == "comment":
-                self._check_comment(child)
+                if not self.breaks_at(child.start_byte - 1) or self.text.find("\n", child.start_byte) not in (at, -1):
+                    raise UnreadableCommand("the parser took part of a word for a comment")
             elif kind[-1] in BREAKS or child.is_named or self.breaks_at(at):
                 kept.append(child)
             else:
                 raise UnreadableCommand("the parser took part of a word for a keyword")
-        if at != end:
-            self.blank(at, end)
+        self.blank(at, end)
         return kept
 
     def links(self, node: Node, redirects: Sequence[Node]) -> list[tuple[Node, Sequence[Node]]]:
@@ -154,11 +147,6 @@ class ParsedScript:
     def breaks_at(self, at: int) -> bool:
         return at < 0 or self.text[at : at + 1] in BREAKS
 
-    def _check_comment(self, node: Node) -> None:
-        start, end = node.start_byte, node.end_byte
-        if not self.breaks_at(start - 1) or self.text.find("\n", start) not in (end, -1):
-            raise UnreadableCommand("the parser took part of a word for a comment")
-
     @cached_property
     def substitutions(self) -> dict[int, Node]:
         """Each `$(...)`, `<(...)` and `>(...)`, by where its script starts."""
@@ -171,7 +159,7 @@ class ParsedScript:
             stack += children
         return found
 
-    def document_at(self, at: int) -> "HereDocument":
+    def document_at(self, at: int) -> HereDocument:
         """The here-document whose `<<` the reading has met there."""
         if at not in self._documents:
             raise UnreadableCommand("a here-document starts where the parser does not expect it")

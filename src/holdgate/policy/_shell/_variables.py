@@ -49,7 +49,6 @@ class Variables:
         """Each name, and whether it only ever holds a number."""
         self._sites: dict[str, dict[object, bool]] = {}
         self._values: dict[str, Word] = {}
-        self._order: list[str] = []
         self._relied_on: set[str] = set()
         self._secrets: dict[str, str] = {}
         """The names that were given a secret, each with the variable from which it came."""
@@ -59,8 +58,6 @@ class Variables:
             self._secrets[name] = secret
         sites = self._sites.setdefault(name, {})
         sites[site] = sites.get(site, True) and value.numeric
-        if name not in self._values:
-            self._order.append(name)
         self._values[name] = value
 
     def read(self, name: str, text: str) -> Word:
@@ -78,13 +75,12 @@ class Variables:
         return unknown(text)
 
     def secret_in(self, word: Word) -> str:
-        """The variable from outside the script that looks secret and whose value goes into a word, if there is one."""
+        """The variable from outside the script, as `$NAME`, that looks secret and goes into a word, if there is one."""
         if word.value is None and "$" in word.text:
             for name in re.findall(r"\$(\w+|\{\w+(?!\w|:?\+))", word.text):
-                if (name := name.lstrip("{")) in self._secrets or (
-                    name not in self._values and is_secret_variable(name)
-                ):
-                    return self._secrets.get(name, name)
+                name = name.lstrip("{")
+                if name in self._secrets or (name not in self._values and is_secret_variable(name)):
+                    return self._secrets.get(name, f"${name}")
         return ""
 
     def note_given(self, command: Invocation, words: Iterable[Word]) -> None:
@@ -93,12 +89,12 @@ class Variables:
             command.given = self._secrets["_"] = self._secrets["BASH_REMATCH"] = secret
 
     def mark(self) -> int:
-        return len(self._order)
+        return len(self._values)
 
     def forget_since(self, mark: int) -> None:
         """Leave a part of the script that may not have run, or ran in a shell of its own."""
-        while len(self._order) > mark:
-            del self._values[self._order.pop()]
+        while len(self._values) > mark:
+            self._values.popitem()
 
     def misjudged(self) -> dict[str, bool] | None:
         """The names to distrust on another reading, or None if this one holds."""

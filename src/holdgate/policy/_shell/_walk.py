@@ -1,17 +1,16 @@
 """Walking a script's tree to find every command that would run, and the folder that it would run in."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from tree_sitter import Node
 
 from holdgate.core._text import quote
 from holdgate.policy._shell import _zsh
 from holdgate.policy._shell._builtins import check_condition
-from holdgate.policy._shell._expansions import MAX_DEPTH, WordReader
+from holdgate.policy._shell._expansions import WordReader
 from holdgate.policy._shell._judge import judge
 from holdgate.policy._shell._model import FRESH, Stdin, UnreadableCommand, Word, number_or_nothing, unknown
-from holdgate.policy._shell._programs._spec import ProgramSpec
 from holdgate.policy._shell._simple_command import (
     SimpleCommand,
     apply_redirect,
@@ -21,7 +20,7 @@ from holdgate.policy._shell._simple_command import (
     read_words,
     skip_blanks,
 )
-from holdgate.policy._shell._state import ShellState
+from holdgate.policy._shell._state import Shell
 from holdgate.policy._shell._tree import ParsedScript, agree
 from holdgate.policy._shell._variables import HERE, Variables
 
@@ -45,16 +44,14 @@ _MAKES_A_FOLDER = r"mkdir |git clone .*(://|@)"
 _MOST_PASSES, _MOST_SOURCES = 16, 8
 
 
-class ScriptWalker(ShellState):
+class ScriptWalker(Shell):
     """Follows the control flow, so that the state holds only what is sure at each command."""
 
-    def __init__(self, programs: Mapping[str, ProgramSpec], length: int, zsh: bool) -> None:
-        super().__init__(length, zsh)
-        self.programs = programs
-        self._passes = 1
+    judge = judge
+    _passes = 1
+    """How often the loops around the present command are walked."""
 
     def script(self, text: str) -> None:
-        """Analyse `text` as a shell of its own would run it."""
         source, outer, count = ParsedScript(text), self.variables, len(self.commands)
         unstable: dict[str, bool] | None = {}
         while unstable is not None:
@@ -65,8 +62,6 @@ class ScriptWalker(ShellState):
             unstable = self.variables.misjudged()
         self.variables = outer
         source.check_documents()
-
-    judge = judge
 
     def substitute(self, source: ParsedScript, node: Node | None, text: str) -> Word:
         count = len(self.commands)
@@ -98,29 +93,26 @@ class ScriptWalker(ShellState):
 
         The grammar hangs them on a whole list, and bash on its last command.
         """
-        self.depth += 1
-        if self.depth > MAX_DEPTH:
-            raise UnreadableCommand(f"it nests more than {MAX_DEPTH} levels deep")
-        kind = node.type
-        if kind in _SIMPLE or (kind == "test_command" and node.children[0].type == "["):
-            self._simple(source, node.start_byte, node.end_byte, redirects)
-        elif kind == "redirected_statement":
-            first, *rest = source.children(node)
-            if first.type in _REDIRECTS:
-                self._simple(source, first.start_byte, first.start_byte, [first, *rest, *redirects])
+        with self.nested():
+            kind = node.type
+            if kind in _SIMPLE or (kind == "test_command" and node.children[0].type == "["):
+                self._simple(source, node.start_byte, node.end_byte, redirects)
+            elif kind == "redirected_statement":
+                first, *rest = source.children(node)
+                if first.type in _REDIRECTS:
+                    self._simple(source, first.start_byte, first.start_byte, [first, *rest, *redirects])
+                else:
+                    self._statement(source, first, [*rest, *redirects])
+            elif kind in ("list", "pipeline", "negated_command"):
+                self._chain(source, source.links(node, redirects))
             else:
-                self._statement(source, first, [*rest, *redirects])
-        elif kind in ("list", "pipeline", "negated_command"):
-            self._chain(source, source.links(node, redirects))
-        else:
-            stdin, mark = self.stdin, self.mark()
-            if redirects:
-                self._simple(source, node.end_byte, node.end_byte, redirects, of_compound=True)
-            self._compound(source, node)
-            self.stdin = stdin
-            if redirects:
-                self.perhaps_skipped(mark)
-        self.depth -= 1
+                stdin, mark = self.stdin, self.mark()
+                if redirects:
+                    self._simple(source, node.end_byte, node.end_byte, redirects, of_compound=True)
+                self._compound(source, node)
+                self.stdin = stdin
+                if redirects:
+                    self.perhaps_skipped(mark)
 
     def _chain(self, source: ParsedScript, links: Sequence[tuple[Node, Sequence[Node]]]) -> None:
         """Walk commands joined by `|`, `&&` and `||`."""
@@ -149,16 +141,16 @@ class ScriptWalker(ShellState):
 
     def _stage(self, source: ParsedScript, node: Node, redirects: Sequence[Node], fed: int | None, last: bool) -> None:
         """Walk one stage of a pipeline. It is `fed` by the commands from that number on, unless it is the first."""
-        outer, count = self.enter_subshell(), len(self.commands)
-        if fed is not None:
-            sources = self.commands[max(fed, count - _MOST_SOURCES) :]
-            self.stdin = Stdin(piped=True, listed=self.hand_on_names(fed), sources=sources)
-        self._statement(source, node, redirects)
-        if fed is not None:
-            self.lose_order(count)
-        if self.zsh and last and self.moves != outer[0]:  # zsh runs the last stage in the shell itself.
-            _zsh.object_to(self.note(source.text[node.start_byte : node.end_byte]))
-        self.leave_subshell(outer)
+        moves, count = self.moves, len(self.commands)
+        with self.subshell():
+            if fed is not None:
+                sources = self.commands[max(fed, count - _MOST_SOURCES) :]
+                self.stdin = Stdin(piped=True, listed=self.hand_on_names(fed), sources=sources)
+            self._statement(source, node, redirects)
+            if fed is not None:
+                self.lose_order(count)
+            if self.zsh and last and self.moves != moves:  # zsh runs the last stage in the shell itself.
+                _zsh.object_to(self.note(source.text[node.start_byte : node.end_byte]))
 
     def _compound(self, source: ParsedScript, node: Node) -> None:
         kind, mark, count = node.type, self.mark(), len(self.commands)
@@ -214,8 +206,7 @@ class ScriptWalker(ShellState):
 
     def _test(self, source: ParsedScript, node: Node) -> None:
         reader, text = WordReader(self, source, node.start_byte), source.text[node.start_byte : node.end_byte]
-        if text.startswith("(("):
-            reader.at += 2
+        if reader.take(r"\(\("):
             reader.arithmetic("))")
         elif source.breaks_at(node.start_byte + 2):
             words = read_condition(reader)
@@ -229,11 +220,10 @@ class ScriptWalker(ShellState):
         body, reader = node.children[-1], WordReader(self, source, node.children[0].end_byte)
         skip_blanks(reader)
         name, values = None, [unknown("$@")]
-        if reader.peek(2) == "((":
-            reader.at += 2
+        if reader.take(r"\(\("):
             reader.arithmetic("))")
-        elif found := re.compile(r"([A-Za-z_]\w*)(\s+in(?=[\s;]))?").match(source.text, reader.at):
-            name, reader.at = found[1], found.end()
+        elif found := reader.take(r"([A-Za-z_]\w*)(\s+in(?=[\s;]))?"):
+            name = found[1]
             if found[2] and node.children[0].type == "for":
                 values = read_words(reader) or values
         if node.children[0].type == "select":
@@ -303,8 +293,7 @@ class ScriptWalker(ShellState):
         self._run(source, simple, stdin)
 
     def _run(self, source: ParsedScript, simple: SimpleCommand, stdin: Stdin) -> None:
-        moves, raw = self.moves, source.text[simple.start : simple.end]
-        mark = self.mark() if simple.redirects else None
+        moves, mark, raw = self.moves, self.mark(), source.text[simple.start : simple.end]
         if simple.words:
             command = judge(self, simple.words, simple.assignments, stdin, (source.text, simple.start))
             command.written_as = (raw,)
@@ -317,12 +306,10 @@ class ScriptWalker(ShellState):
             for index, (name, value) in enumerate(simple.assignments):
                 self.assign(name, value, (source.text, simple.start, index))
         command.moves = moves
-        if mark is None:
-            return
         for redirect in simple.redirects:
             apply_redirect(command, redirect)
             if not redirect.operator.startswith("<<") and (secret := self.variables.secret_in(redirect.target)):
-                command.reveals = f"${secret}"  # An error would name the file.
+                command.reveals = secret  # An error would name the file.
             command.lists = command.lists and not redirect.operator.startswith("<")
             # A command whose redirect fails does not run.
             if redirect.target.text not in ("/dev/null", "1", "2") or redirect.operator.startswith("<"):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from itertools import pairwise, product
+from math import prod
 
 from holdgate.policy._rules._paths import escape
 from holdgate.policy._shell._model import UNKNOWN, UnreadableCommand, Word, number, unknown
@@ -12,6 +13,7 @@ Piece = str | Word
 
 _MOST_WORDS = 64
 _LONGEST_BRACES = 2000
+_MANY_NUMBERS = number("{..}")._replace(many=True)
 
 
 def unquoted(word: Word) -> Word:
@@ -36,20 +38,17 @@ def join(pieces: Sequence[Piece]) -> Word:
         # After a letter, a number's digits or sign could be part of the syntax, so no stand-in will do.
         if words[index].numeric and words[index].text != words[index].value and _ends_in_name(words, index):
             words[index] = words[index]._replace(value=None, head="", shape="*")
-    heads, shapes = [], [word.shape for word in words]
-    for word in words:
-        heads.append(word.head)
-        if word.value is None:
-            break
+    computed = next((index for index, word in enumerate(words) if word.value is None), len(words))
+    head, shapes = "".join(word.head for word in words[: computed + 1]), [word.shape for word in words]
     first = next((index for index, word in enumerate(words) if word.value != ""), 0)
     for index in range(first + 1, len(words)):
         if words[index].value is None and words[index].head == "/":
             # $HOME and $PWD are places only at the start of a path, or after `--flag=`.
             shapes[index] = shapes[index] if shapes[index - 1].endswith("=") else UNKNOWN
-    head, vague = "".join(heads), [word for word, shape in zip(words, shapes, strict=True) if UNKNOWN in shape]
+    vague = [word for word, shape in zip(words, shapes, strict=True) if UNKNOWN in shape]
     return Word(
         "".join(word.text for word in words),
-        head if all(word.value is not None for word in words) else None,
+        head if computed == len(words) else None,
         head,
         "".join(shapes),
         splits=any(word.splits for word in words),
@@ -83,8 +82,6 @@ def _tilde(word: Word) -> Word:
 
 def expand(pieces: Sequence[Piece]) -> list[Word]:
     """The words that brace expansion makes of one."""
-    if not any(isinstance(piece, str) and "{" in piece for piece in pieces):
-        return [join(pieces)]
     # One character a piece lets a pattern find the braces that are not quoted.
     mask = "".join(piece if isinstance(piece, str) else "\0" for piece in pieces)
     inner = mask[mask.find("{") : max(mask.rfind("}"), 0)]
@@ -96,12 +93,10 @@ def expand(pieces: Sequence[Piece]) -> list[Word]:
     choices = [_choices(part) if index % 2 else [part] for index, part in enumerate(parts)]
     groups = parts[1::2]
     flat = not any("{" in part or "}" in part for part in parts[::2]) and all(map(_expands, groups))
-    count = 1
-    for options in choices:
-        count *= len(options)
+    too_many = prod(map(len, choices)) > _MOST_WORDS
     if "," not in inner and not any(map(_expands, groups)):
         return [join(pieces)]
-    if not flat or count > _MOST_WORDS or any("\0" in group for group in groups) or _renames(pieces):
+    if not flat or too_many or any("\0" in group for group in groups) or _renames(pieces):
         text = join(pieces).text
         head = re.split(r"[{\0*?\[~]", mask, maxsplit=1)[0]
         return [Word(text, None, head, escape(head) + UNKNOWN, splits="\0" in mask, many=True)]
@@ -110,7 +105,7 @@ def expand(pieces: Sequence[Piece]) -> list[Word]:
         fill = iter(kept)
         texts = [text for text in re.split("([\0\1])", "".join(choice)) if text]
         if texts:
-            words.append(join([next(fill) if t == "\0" else _many_numbers() if t == "\1" else t for t in texts]))
+            words.append(join([next(fill) if t == "\0" else _MANY_NUMBERS if t == "\1" else t for t in texts]))
     return words
 
 
@@ -141,10 +136,6 @@ def _choices(group: str) -> list[str]:
     if re.match(r"[A-Za-z]\.\.[A-Za-z](\.\.|$)", body):
         raise UnreadableCommand("a range of letters can yield a backslash or a backtick")
     return [group]
-
-
-def _many_numbers() -> Word:
-    return number("{..}")._replace(many=True)
 
 
 def ansi_c(body: str) -> str:

@@ -2,17 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
-from holdgate.policy._shell._call import ProgramCall
-from holdgate.policy._shell._model import ENVIRONMENT, UNKNOWN, Stdin, Word, literal, unknown
-from holdgate.policy._shell._programs._spec import PERSON, ProgramSpec, read_arguments
+from holdgate.policy._shell._call import Handler, ProgramCall
+from holdgate.policy._shell._model import ENVIRONMENT, UNKNOWN, Invocation, Stdin, Word, literal, unknown
+from holdgate.policy._shell._programs._spec import PERSON, ProgramSpec, SortedArguments, by_name
 from holdgate.policy._shell._simple_command import RESERVED
 from holdgate.policy._shell._words import join
 
-_IN_THIS_SHELL = ("command", "builtin", "time")
 _NEEDS_OWN_RULE = ("watch", "setsid", "flock", "nohup", "exec", "parallel", "strace", "ltrace", "chroot", "unshare")
 """A rule for one of these says nothing about what it starts, unlike one for `npx` or `uv run`."""
 _JOINS_WORDS = ("watch", "ssh", "parallel")
@@ -54,7 +53,7 @@ def wrap(call: ProgramCall, program: ProgramSpec) -> None:
         return
     own = program.operands.split()[:-1]
     for word, role in zip(found.operands, own, strict=False):
-        call.use(word, role, call.name)
+        call.use(word, role)
     inner = found.operands[len(own) :]
     if program.tier is Tier.READ_ONLY and (found.strays or not all(w.single for w in found.operands[: len(own)])):
         call.command.hides(f"it cannot be told what {call.name} would run")
@@ -62,9 +61,8 @@ def wrap(call: ProgramCall, program: ProgramSpec) -> None:
         inner = inner[texts.index("--") + 1 :]
     elif found.strays or (inner and inner[0].head.startswith("-")):
         # A flag that is not known may take a value, so the program may come later.
-        known = (
-            index for index, word in enumerate(inner) if word.value in call.shell.programs or word.value in HANDLERS
-        )
+        names = {*call.shell.programs, *by_name(HANDLERS)}
+        known = (index for index, word in enumerate(inner) if word.value in names)
         inner = inner[next(known, 0) :]
     covered = program.tier is not Tier.READ_ONLY and call.name not in _NEEDS_OWN_RULE
     call.command.lists = True
@@ -91,19 +89,17 @@ def _start_elsewhere(call: ProgramCall, words: Sequence[Word]) -> None:
 
     A rule for the container's program covers all that runs in it, except what is known to destroy.
     """
-    count = len(call.shell.commands)
-    _start(call, words, covered=True)
-    for command in call.shell.commands[count:]:
+    for command in _start(call, words, covered=True):
         command.accesses, command.git_at, command.words, command.search = [], None, None, None
     for word in words:  # A folder of this machine may be mounted there.
-        call.use(word, "other", call.name)
+        call.use(word, "other")
 
 
 def _as_plain(word: Word) -> Word:
     return word._replace(value=word.text, head=word.text) if word.shape.startswith("~") and word.single else word
 
 
-def _start(call: ProgramCall, words: Sequence[Word], *, covered: bool = False) -> None:
+def _start(call: ProgramCall, words: Sequence[Word], *, covered: bool = False) -> list[Invocation]:
     """Start a command that may have assignments before it."""
     assignments = []
     for word in words:
@@ -111,29 +107,27 @@ def _start(call: ProgramCall, words: Sequence[Word], *, covered: bool = False) -
         if not equals or not word.single or call.name not in ("env", "time", "sudo"):
             break
         assignments.append((name, word.after(len(name) + 1)))
-    moves = call.shell.moves
     if call.name == "time" and words and words[0].value in RESERVED:
         call.command.hides("it cannot be told what time would run")
     if rest := words[len(assignments) :]:
-        call.start(rest, assignments, covered=covered)
-    elif assignments and call.name == "time":
+        return call.start(rest, assignments, covered=covered)
+    if assignments and call.name == "time":
         call.command.changes("it sets a variable")
-    if call.name not in _IN_THIS_SHELL:
-        call.shell.moves = moves
+    return []
 
 
 def _env(call: ProgramCall) -> None:
-    found, moves, count = call.read(_ENV), call.shell.moves, len(call.shell.commands)
+    found, moves = call.read(_ENV), call.shell.moves
     if found.strays or found.has("-S --split-string"):
         call.command.hides("it cannot be told what env would run")
     for folder in found.values_of("-C --chdir")[-1:]:
         call.shell.move(folder)
-    _start(call, found.operands[1:] if found.operands and found.operands[0].value == "-" else found.operands)
+    started = _start(call, found.operands[1:] if found.operands and found.operands[0].value == "-" else found.operands)
     call.shell.moves, call.command.lists = moves, bool(found.operands)
     if all("=" in word.head for word in found.operands) and not found.has("-i --ignore-environment"):
         call.command.reveals = ENVIRONMENT
-    for started in call.shell.commands[count:] if found.has("-i -u --ignore-environment --unset") else ():
-        started.words = None
+    for command in started if found.has("-i -u --ignore-environment --unset") else ():
+        command.words = None
 
 
 def fill(words: Sequence[Word], marker: str, name: Word) -> list[Word]:
@@ -153,7 +147,7 @@ def fill(words: Sequence[Word], marker: str, name: Word) -> list[Word]:
 
 
 def _xargs(call: ProgramCall) -> None:
-    found, moves = call.read(_XARGS), call.shell.moves
+    found = call.read(_XARGS)
     markers = [word.value for word in found.values_of("-I -i -J --replace")]
     if not markers and found.has("-i --replace"):
         markers = ["{}"]
@@ -166,25 +160,25 @@ def _xargs(call: ProgramCall) -> None:
     # A later -L or -n cancels -I, and the input is then added at the end after all.
     if not markers or found.has("-L -l -n -J --max-lines --max-args"):
         words = [*words, name._replace(text="", many=True)]
-    count = len(call.shell.commands)
-    call.start(words, stdin=Stdin())
-    mark_bulk(call, count)
-    call.shell.moves, call.command.lists = moves, True
+    start_for_each(call, words)
+    call.command.lists = True
 
 
-def mark_bulk(call: ProgramCall, since: int) -> None:
-    """Note that the commands run once for each find. To remove whatever is found counts as a recursive removal."""
+def start_for_each(call: ProgramCall, words: Sequence[Word]) -> Invocation:
+    """Judge a command that runs once for each find. To remove whatever is found counts as a recursive removal."""
+    started = call.start(words, stdin=Stdin())
     call.command.feeds = True
-    for command in call.shell.commands[since:]:
+    for command in started:
         command.unordered = True
         if any(text.partition(" ")[0] in ("rm", "unlink") for text in command.denied_as()):
             command.destroys(f"{call.name} removes every file that it is given")
+    return started[0]
 
 
 def _shell(call: ProgramCall) -> None:
     words, inline, from_stdin = list(call.words), False, False
     if call.name in ("bash", "sh", "dash") and len(words) == 2 and words[0].value == "-n" and _is_operand(words[1]):
-        call.use(words[1], "file", call.name)  # It only checks the syntax.
+        call.use(words[1], "file")  # It only checks the syntax.
         return
     while words and words[0].head[:1] in ("-", "+"):
         flag = words.pop(0)
@@ -227,9 +221,9 @@ def _run_file(call: ProgramCall, file: Word | None, arguments: Sequence[Word]) -
     elif file.may_be_option and call.stdin.piped:
         call.command.hides(f"{call.name} may run whatever another program sends it")
     if file is not None:
-        call.use(file, "script", call.name)
+        call.use(file, "script")
     for word in arguments:
-        call.use(word, "other", call.name)
+        call.use(word, "other")
 
 
 def _rehearse(call: ProgramCall) -> None:
@@ -248,7 +242,7 @@ def _source(call: ProgramCall) -> None:
 
 
 def _interpreter(call: ProgramCall) -> None:
-    found = read_arguments(_INLINE_CODE[call.name], call.words)
+    found = SortedArguments(_INLINE_CODE[call.name], call.words)
     code = found.values_of(_CODE_FLAGS.get(call.name, "-e"))
     modules = found.values_of("-m") if call.name == "python" else []
     if not code and not modules:
@@ -262,7 +256,7 @@ def _interpreter(call: ProgramCall) -> None:
         _scan_code(call, word)
     in_place = call.name in ("perl", "ruby") and found.has("-i")
     for word in found.operands:
-        call.use(word, "written" if in_place else "other", call.name)
+        call.use(word, "written" if in_place else "other")
     if modules and modules[0].value is None:
         call.command.hides(f"the module {quote(modules[0].text)} is only known when it runs")
     elif modules and call.command.text.split(" ")[1:3] == ["-m", modules[0].text]:
@@ -282,19 +276,18 @@ def _start_known(call: ProgramCall, words: Sequence[Word]) -> None:
 def _scan_code(call: ProgramCall, code: Word) -> None:
     """Note the paths that code in another language spells out. The code itself is not understood."""
     if "holdgate" in code.text and re.search(_REACHES_THE_GATE, code.text):
-        call.command.destroys("its code reaches into holdgate, which only a person may direct")
-        call.command.needs = PERSON
+        call.command.destroys("its code reaches into holdgate, which only a person may direct", needs=PERSON)
     shows = call.name == "node" and any(word.value in ("-p", "-pe", "--print") for word in call.words)
     call.note_variables([literal(f"print({code.text})") if shows else code], _PRINTS_VARIABLES)
     for path in dict.fromkeys(re.findall(r"""["']([\w~./-]+)(?=["'])""", code.text)):
         if "." in path or "/" in path:
-            call.use(join([path]), "other", call.name)
+            call.use(join([path]), "other")
 
 
-HANDLERS: dict[str, Callable[[ProgramCall], None]] = {
-    **dict.fromkeys(("bash", "sh", "dash", "zsh", "ksh", "ash", "mksh", "fish", "csh", "tcsh"), _shell),
-    **dict.fromkeys(_INLINE_CODE, _interpreter),
-    **dict.fromkeys(("source", "."), _source),
+HANDLERS: dict[str, Handler] = {
+    "bash, sh, dash, zsh, ksh, ash, mksh, fish, csh, tcsh": _shell,
+    ", ".join(_INLINE_CODE): _interpreter,
+    "source, .": _source,
     "env": _env,
     "holdgate rehearse": _rehearse,
     "xargs": _xargs,

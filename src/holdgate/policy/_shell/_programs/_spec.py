@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from itertools import zip_longest
+from typing import Any, NamedTuple, TypeVar
 
 from holdgate.core._tiers import Tier
 from holdgate.policy._shell._model import Word
+
+Row = TypeVar("Row")
 
 ROLES = ("text", "name", "file", "written", "tree", "other")
 """What an operand or a flag's value is: plain text, or a path with one of the uses in `policy/_files/_judge.py`."""
@@ -63,41 +66,6 @@ class Flag(NamedTuple):
     optional: bool = False
 
 
-class SortedArguments:
-    """A command's words, sorted into flags and operands."""
-
-    def __init__(self, strict: bool) -> None:
-        self.strict = strict
-        """Whether the table lists every flag that it permits."""
-        self.flags: list[str] = []
-        self.values: list[tuple[str, Word, str]] = []
-        """Each flag's value, with its role."""
-        self.operands: list[Word] = []
-        self.strays: list[str] = []
-        """Flags that the table does not permit."""
-        self.computed: list[Word] = []
-        """Words that the shell could turn into any flag."""
-
-    def has(self, flags: str) -> bool:
-        return not _names(flags).isdisjoint(self.flags)
-
-    def may_have(self, flags: str) -> str | None:
-        """The first of these flags that is given, also in a shortened form."""
-        wanted = _names(flags)
-        for flag in self.flags:
-            if flag in wanted or (flag in self.strays and len(flag) > 2 and any(w.startswith(flag) for w in wanted)):
-                return flag
-        return None
-
-    def values_of(self, flags: str) -> list[Word]:
-        return [value for flag, value, _ in self.values if flag in flags.split()]
-
-
-@lru_cache(maxsize=512)
-def _names(flags: str) -> frozenset[str]:
-    return frozenset(flags.split())
-
-
 @lru_cache(maxsize=512)
 def flag_table(spec: str) -> dict[str, Flag]:
     """Parse a row's flags into a table. Raises ValueError if `spec` is malformed."""
@@ -113,106 +81,112 @@ def flag_table(spec: str) -> dict[str, Flag]:
     return table
 
 
-def read_arguments(program: ProgramSpec, words: Sequence[Word]) -> SortedArguments:
-    """Sort words as getopt would. Only a flag spelled in full counts as permitted."""
-    table = flag_table(program.flags)
-    found = SortedArguments("*" not in table)
-    rest = [*words[::-1]]
-    while rest:
-        word = rest.pop()
-        if word.value == "--":
-            break
-        if word.head[:1] == "-" and word.value != "-" and not word.splits:
-            if word.head[:2] == "--":
-                _long(table, word, rest, found)
-            elif _cluster(table, word, rest, found) and program.irregular and word.text[2:].strip("0123456789"):
-                found.strays.append(word.text)
-            continue
-        if word.splits or (word.value is None and word.may_be_option):
-            found.computed.append(word)
-        found.operands.append(word)
-        if program.ordered or program.operands.endswith(HANDOVERS):
-            break
-    found.operands += rest[::-1]
-    return found
+class SortedArguments:
+    """A command's words, sorted into flags and operands as getopt would. Only a flag spelled in full is permitted."""
 
+    def __init__(self, program: ProgramSpec, words: Sequence[Word]) -> None:
+        self._program, self._table, self._rest = program, flag_table(program.flags), list(reversed(words))
+        self.strict = "*" not in self._table
+        """Whether the table lists every flag that it permits."""
+        self.flags: list[str] = []
+        self.values: list[tuple[str, Word, str]] = []
+        """Each flag's value, with its role."""
+        self.operands: list[Word] = []
+        self.strays: list[str] = []
+        """Flags that the table does not permit."""
+        self.computed: list[Word] = []
+        """Words that the shell could turn into any flag."""
+        while self._rest and (word := self._rest.pop()).value != "--":
+            if not word.head.startswith("-") or word.value == "-" or word.splits:
+                if word.splits or word.may_be_option:
+                    self.computed.append(word)
+                self.operands.append(word)
+                if program.ordered or program.operands.endswith(HANDOVERS):
+                    break
+            elif word.head.startswith("--"):
+                self._read_long(word)
+            else:
+                self._read_cluster(word)
+        self.operands += reversed(self._rest)
 
-def _long(table: Mapping[str, Flag], word: Word, rest: list[Word], found: SortedArguments) -> None:
-    name, equals, _ = word.head.partition("=")
-    if word.value is None and not equals:
-        found.computed.append(word)
-        return
-    found.flags.append(name)
-    flag = table.get(name) or table.get(f"--{name[2:].partition('-')[0]}-*")
-    if flag is None:
-        found.strays.append(name)
-        # Where any flag is harmless, a shortened one must still give its value the right role.
-        flag = next((flag for full, flag in table.items() if full.startswith(name)), Flag(role="other"))
-    if equals:
-        found.values.append((name, word.after(len(name) + 1), flag.role))
-    elif not flag.optional:
-        _take(name, flag, rest, found)
+    def has(self, flags: str) -> bool:
+        return any(flag in self.flags for flag in flags.split())
 
+    def may_have(self, flags: str) -> str | None:
+        """The first of these flags that is given, also in a shortened form."""
+        wanted = flags.split()
+        for flag in self.flags:
+            if flag in wanted or (flag in self.strays and len(flag) > 2 and any(w.startswith(flag) for w in wanted)):
+                return flag
+        return None
 
-def _cluster(table: Mapping[str, Flag], word: Word, rest: list[Word], found: SortedArguments) -> bool:
-    """Read short flags, and tell whether the last one takes a value."""
-    for index, letter in enumerate(word.head[1:], 2):
-        name = f"-{letter}"
-        flag = table.get(name) or (table.get("-#") if letter.isdigit() else None)
-        found.flags.append(name)
+    def values_of(self, flags: str) -> list[Word]:
+        return [value for flag, value, _ in self.values if flag in flags.split()]
+
+    def with_roles(self) -> list[tuple[Word, str | None]]:
+        """Each operand with its role. None is for one too many."""
+        others = (operands for flags, operands in self._program.when.items() if self.may_have(flags))
+        roles, operands = next(others, self._program.operands).split(), self.operands
+        at = next((at for at, role in enumerate(roles) if role.endswith("...")), None)
+        if at is None:
+            known = roles[: len(operands)] if all(word.single for word in operands) else []
+            return list(zip_longest(operands, known))
+        repeated = roles.pop(at).removesuffix("...")
+        # A word that splits spills over into the later roles.
+        before = [repeated if word.splits else role for word, role in zip(operands, roles[:at], strict=False)]
+        return list(zip(operands, [*before, *[repeated] * (len(operands) - len(roles)), *roles[at:]], strict=False))
+
+    def _read_long(self, word: Word) -> None:
+        name, equals, _ = word.head.partition("=")
+        if word.value is None and not equals:
+            self.computed.append(word)
+            return
+        self.flags.append(name)
+        flag = self._table.get(name) or self._table.get(f"--{name[2:].partition('-')[0]}-*")
         if flag is None:
-            found.strays.append(name)
-        elif flag.values:
-            if index < len(word.head) or word.value is None:
-                found.values.append((name, word.after(index), flag.role))
-                # If the rest turns out empty, the next word is the value instead.
-                if index == len(word.head) and not flag.optional:
-                    found.computed.append(word)
-            elif not flag.optional:
-                _take(name, flag, rest, found)
-            return True
-    if word.value is None:
-        found.computed.append(word)
-    return False
+            self.strays.append(name)
+            # Where any flag is harmless, a shortened one must still give its value the right role.
+            flag = next((flag for full, flag in self._table.items() if full.startswith(name)), Flag(role="other"))
+        if equals:
+            self.values.append((name, word.after(len(name) + 1), flag.role))
+        elif not flag.optional:
+            self._take_values(name, flag)
+
+    def _read_cluster(self, word: Word) -> None:
+        for index, letter in enumerate(word.head[1:], 2):
+            name = f"-{letter}"
+            flag = self._table.get(name) or (self._table.get("-#") if letter.isdigit() else None)
+            self.flags.append(name)
+            if flag is None:
+                self.strays.append(name)
+            elif flag.values:
+                if index < len(word.head) or word.value is None:
+                    self.values.append((name, word.after(index), flag.role))
+                    # If the rest turns out empty, the next word is the value instead.
+                    if index == len(word.head) and not flag.optional:
+                        self.computed.append(word)
+                elif not flag.optional:
+                    self._take_values(name, flag)
+                if self._program.irregular and word.text[2:].strip("0123456789"):
+                    self.strays.append(word.text)
+                return
+        if word.value is None:
+            self.computed.append(word)
+
+    def _take_values(self, name: str, flag: Flag) -> None:
+        for _ in range(min(flag.values, len(self._rest))):
+            value = self._rest.pop()
+            self.values.append((name, value, flag.role))
+            # A glob gives more words than the flag takes.
+            if value.splits or (value.many and value.may_be_option):
+                self.computed.append(value)
+            elif value.many:
+                self.operands.append(value)
 
 
-def _take(name: str, flag: Flag, rest: list[Word], found: SortedArguments) -> None:
-    for _ in range(min(flag.values, len(rest))):
-        value = rest.pop()
-        found.values.append((name, value, flag.role))
-        # A glob gives more words than the flag takes.
-        if value.splits or (value.many and value.may_be_option):
-            found.computed.append(value)
-        elif value.many:
-            found.operands.append(value)
-
-
-def roles_of(program: ProgramSpec, found: SortedArguments) -> Sequence[str | None]:
-    """The role of each operand. None is for one too many."""
-    spec = program.operands
-    for flags, other in program.when.items():
-        if found.may_have(flags):
-            spec = other
-            break
-    roles, repeats = _roles(spec, len(found.operands))
-    if repeats is None:
-        return roles if all(word.single for word in found.operands) else [None] * len(roles)
-    # A word that splits spills over into the later roles.
-    for index, word in enumerate(found.operands[:repeats]):
-        if word.splits:
-            roles = (*roles[:index], spec.split()[repeats][:-3], *roles[index + 1 :])
-    return roles
-
-
-@lru_cache(maxsize=512)
-def _roles(operands: str, count: int) -> tuple[tuple[str | None, ...], int | None]:
-    """The roles of so many operands, and the place of the role that repeats."""
-    spec = operands.split()
-    repeats = next((index for index, role in enumerate(spec) if role.endswith("...")), None)
-    if repeats is None:
-        return (*spec, *[None] * count)[:count], None
-    before, role, after = spec[:repeats], spec[repeats][:-3], spec[repeats + 1 :]
-    return (*before, *[role] * (count - len(before) - len(after)), *after)[:count], repeats
+def by_name(rows: Mapping[str, Row]) -> dict[str, Row]:
+    """A table with one program in each key, from one that may list several, as in `"cat, tac"`."""
+    return {name.strip(): row for names, row in rows.items() for name in names.split(",")}
 
 
 def changer(

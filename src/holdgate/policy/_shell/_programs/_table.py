@@ -14,7 +14,7 @@ from holdgate.core._tiers import Tier
 from holdgate.policy._shell._programs._git import GIT
 from holdgate.policy._shell._programs._readers import READERS, VERSIONED
 from holdgate.policy._shell._programs._services import SERVICES
-from holdgate.policy._shell._programs._spec import HANDOVERS, ROLES, ProgramSpec, flag_table
+from holdgate.policy._shell._programs._spec import HANDOVERS, ROLES, ProgramSpec, by_name, flag_table
 from holdgate.policy._shell._programs._writers import WRITERS
 
 UNKNOWN_PROGRAM = ProgramSpec("*", "other...", Tier.EXTERNAL_REVERSIBLE)
@@ -29,9 +29,7 @@ def _with_parents(programs: dict[str, ProgramSpec]) -> dict[str, ProgramSpec]:
 
 
 TABLES = (READERS, GIT, WRITERS, SERVICES)
-PROGRAMS = _with_parents(
-    {name.strip(): row for rows in TABLES for names, row in rows.items() for name in names.split(",")}
-)
+PROGRAMS = _with_parents({name: row for rows in TABLES for name, row in by_name(rows).items()})
 VERSION_FLAGS = {name: flags.split() for flags, names in VERSIONED.items() for name in names.split()}
 
 
