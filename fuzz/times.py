@@ -8,11 +8,11 @@ import typer
 from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 
-with atheris.instrument_imports(include=["holdgate.guards", "holdgate.cli", "holdgate.serve._inbox._filters"]):
+with atheris.instrument_imports(include=["holdgate.guards", "holdgate.cli", "holdgate.serve._inbox._requests"]):
     from holdgate import WiringError
     from holdgate.cli._options import parse_time
     from holdgate.guards._durations import in_words, rounded_up, to_seconds
-    from holdgate.serve._inbox._filters import search_from
+    from holdgate.serve._inbox._requests import search_from
 
 PIECES = [
     *("0001-01-01", "9999-12-31", "2026-02-29", "2026-W53-7", "T", "00:00", "23:59:59.9999999", "24:00", "Z", "+23:59"),

@@ -139,8 +139,9 @@ async def on_stdio():
 
 
 def on_http():
+    from holdgate.serve._access import RequireToken
     from holdgate.serve._listener import Listener
-    from holdgate.serve._tokens import RequireToken, Tokens
+    from holdgate.serve._tokens import Tokens
 
     if "--handshake" in sys.argv:
         del server._request_handlers["server/discover"]

@@ -4,9 +4,9 @@ import random
 import pytest
 
 from holdgate import WiringError
+from holdgate.serve._access import CALLER, CheckSite, RequireToken
 from holdgate.serve._listener import Listener
-from holdgate.serve._sites import CheckSite
-from holdgate.serve._tokens import CALLER, RequireToken, Tokens
+from holdgate.serve._tokens import Tokens
 from tests.serve.inbox_support import TOKENS, client, served
 
 LONG = "0123456789abcdef"

@@ -4,12 +4,15 @@ import ipaddress
 import signal
 import socket
 import threading
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from holdgate._lazy import require
 from holdgate.core._errors import WiringError
-from holdgate.serve._asgi import App
-from holdgate.serve._sites import LOOPBACK, url_address
+
+LOOPBACK = "127.0.0.1"
+App = Callable[..., Awaitable[None]]
+"""An ASGI application."""
 
 
 def stop_signals() -> list[signal.Signals]:
@@ -17,6 +20,15 @@ def stop_signals() -> list[signal.Signals]:
     if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
         return [signal.SIGINT, signal.SIGTERM]
     return [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
+
+
+def url_address(text: str) -> str | None:
+    """An IP address as a URL spells it."""
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        return None
+    return f"[{address}]" if address.version == 6 else str(address)
 
 
 class Listener:

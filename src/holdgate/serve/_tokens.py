@@ -10,10 +10,6 @@ from typing import Self
 
 from holdgate.core._errors import WiringError
 from holdgate.core._text import quote
-from holdgate.serve._asgi import App, Receive, Scope, Send, header, refuse
-
-CALLER = "holdgate.caller"
-"""The key of the scope under which `RequireToken` leaves the token's name."""
 
 _SHORTEST_TOKEN = 16
 
@@ -101,23 +97,3 @@ def _digest(token: str) -> bytes:
 
 def _sign(key: bytes, text: str) -> bytes:
     return hmac.new(key, text.encode(), "sha256").hexdigest().encode()
-
-
-def bearer(scope: Scope) -> str | None:
-    """The token of a request's Authorization header."""
-    scheme, _, token = (header(scope, "authorization") or "").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else None
-
-
-class RequireToken:
-    """Refuse requests without an accepted bearer token. The others get its name in `scope[CALLER]`."""
-
-    def __init__(self, app: App, tokens: Tokens) -> None:
-        self.app, self.tokens = app, tokens
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "lifespan":
-            if (name := self.tokens.name_of(bearer(scope) or "")) is None:
-                return await refuse(scope, send, 401, "a token is needed; send it as `Authorization: Bearer TOKEN`")
-            scope = {**scope, CALLER: name}
-        return await self.app(scope, receive, send)

@@ -93,8 +93,7 @@ def gateway(
     require("mcp", "mcp")
     holding = _holding(settings, wait, elicit, held_text)
     from holdgate.serve._gateway._transports import claimed_stdio, first_client, serve_http, serve_stdio
-    from holdgate.serve._listener import Listener
-    from holdgate.serve._sites import LOOPBACK
+    from holdgate.serve._listener import LOOPBACK, Listener
     from holdgate.serve._tokens import Tokens
 
     for logger in ("mcp", "holdgate.backends"):

@@ -15,8 +15,7 @@ from holdgate.config._locations import shown_url
 from holdgate.config._trust import own_ledger_files
 from holdgate.runtime.review._approvals import storage_of
 from holdgate.runtime.review._reviewers import check_listed, configured_reviewer, system_user
-from holdgate.serve._listener import Listener
-from holdgate.serve._sites import LOOPBACK
+from holdgate.serve._listener import LOOPBACK, Listener
 from holdgate.serve._tokens import Tokens
 
 TOKENS_VARIABLE = "HOLDGATE_INBOX_TOKENS"

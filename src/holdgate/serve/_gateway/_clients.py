@@ -15,7 +15,7 @@ from holdgate.backends._mcp._callers import Answers, Caller, Message, Peer, Ques
 from holdgate.backends._mcp._event_loop import on_loop
 from holdgate.core._ids import new_id
 from holdgate.core._json import to_text
-from holdgate.serve._tokens import CALLER
+from holdgate.serve._access import CALLER
 
 RequestContext = ServerRequestContext[Any]
 

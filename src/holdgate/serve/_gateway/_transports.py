@@ -14,16 +14,16 @@ from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from mcp.server.stdio import stdio_server
 from mcp.server.transport_security import TransportSecuritySettings
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from holdgate.backends._mcp._event_loop import home, submit
 from holdgate.backends._mcp._line_pipe import LinePipe
 from holdgate.runtime._gate import setup_of
-from holdgate.serve._asgi import AnswerHealth, App, Receive, Scope, Send
+from holdgate.serve._access import CALLER, CheckSite, RequireToken
 from holdgate.serve._gateway._clients import Client
 from holdgate.serve._gateway._server import Gateway
 from holdgate.serve._listener import Listener, stop_signals
-from holdgate.serve._sites import CheckSite
-from holdgate.serve._tokens import CALLER, RequireToken, Tokens
+from holdgate.serve._tokens import Tokens
 
 _WAIT_FOR_A_CLIENT = 1.0
 
@@ -76,11 +76,10 @@ def serve_http(gateway: Gateway, listener: Listener, tokens: Tokens, hosts: Iter
     checked_here = TransportSecuritySettings(enable_dns_rebinding_protection=False)
     largest = _largest_request(gateway)
     app = gateway.server.streamable_http_app(transport_security=checked_here, max_request_body_size=largest)
-    checked = CheckSite(RequireToken(_owning_sessions(app), tokens), [listener.host, *hosts])
-    listener.serve(AnswerHealth(checked), grace=2)
+    listener.serve(CheckSite(RequireToken(_owning_sessions(app), tokens), [listener.host, *hosts]), grace=2)
 
 
-def _owning_sessions(app: App) -> App:
+def _owning_sessions(app: ASGIApp) -> ASGIApp:
     """Name the token's holder as the SDK expects, so that it keeps each session to the one who opened it."""
 
     async def named(scope: Scope, receive: Receive, send: Send) -> None:

@@ -8,10 +8,8 @@ from holdgate.core._errors import WiringError
 from holdgate.runtime._gate import Gate
 from holdgate.runtime.review._approvals import Approvals
 from holdgate.runtime.review._reviewers import Reviewer
-from holdgate.serve._asgi import App
+from holdgate.serve._listener import App
 from holdgate.serve._tokens import Tokens
-
-__all__ = ["Reviewer", "inbox_app"]
 
 
 def inbox_app(

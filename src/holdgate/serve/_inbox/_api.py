@@ -1,12 +1,11 @@
-"""The JSON API."""
+"""The JSON API. The keyword parameters of an action are the fields of its body."""
 
-import json
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from inspect import signature
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
@@ -14,90 +13,33 @@ from holdgate.core._json import parse_json
 from holdgate.core._result import Status
 from holdgate.core._sync_async import YIELDING
 from holdgate.core._text import quote, suggest
-from holdgate.ledger._records import Record
 from holdgate.runtime._proposal import Proposal, who_runs
 from holdgate.runtime.review._approvals import Approvals
 from holdgate.runtime.review._decisions import Resolution
 from holdgate.runtime.undo._choice import Choice
-from holdgate.serve._inbox._decisions import Visit
-from holdgate.serve._inbox._filters import FILTERS, search_from
+from holdgate.serve._inbox._offers import offer_undo
 from holdgate.serve._inbox._reading import PAST, Page
-from holdgate.serve._inbox._requests import number, place_of, reading_route, text_of, visit_of
+from holdgate.serve._inbox._requests import FILTERS, InboxRequest, get, number, post
+from holdgate.serve._inbox._responses import answer
+
+_STRICT = ConfigDict(strict=True, extra="forbid", defer_build=True)
 
 
-class _Body(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", defer_build=True)
-
-
-class _Approval(_Body):
-    version: int
-    args: dict[str, Any] | None = None
-
-
-class _Rejection(_Body):
-    version: int
-    reason: str = ""
-
-
-class _Redirection(_Body):
-    version: int
-    note: str
-
-
-class _Resolution(_Body):
-    version: int
-    outcome: Resolution
-    note: str = ""
-
-
-class _RunApproval(_Body):
-    versions: dict[str, int]
-
-
-class _Rejections(_Body):
-    versions: dict[str, int]
-    reason: str = ""
-
-
-class _UndoRequest(_Body):
-    retry: bool = False
-    onward: bool = False
-    only: list[str] = []
-    force: bool = False
-    dry_run: bool = False
-    pin: str | None = None
-
-
-class _RedoRequest(_Body):
-    undo_id: str | None = None
-    force: bool = False
-
-
-B = TypeVar("B", bound=_Body)
-
-
-def answer(document: Mapping[str, Any], status: int = 200) -> Response:
-    # ASCII, so that neither a lone surrogate nor a bidirectional mark reaches a terminal as itself.
-    return Response(json.dumps({"schema_version": 1, **document}), status, media_type="application/json")
-
-
-def _list(request: Request) -> Response:
+def _list(request: InboxRequest) -> Response:
     query = _query(request, *FILTERS, "run", "after", "before", "limit")
-    view = visit_of(request).view()
-    search = view.as_meant(search_from(request.query_params, [Status.HELD]))
+    view, search = request.view, request.search([Status.HELD])
     if query.get("run"):
         search = search._replace(run_id=view.run_hits(query["run"])[0].run_id)
-    page = view.page(search, place_of(request), number(query.get("limit", "100"), "limit", 1000) or 1, by_run=False)
+    page = view.page(search, request.place(), number(query.get("limit", "100"), "limit", 1000) or 1, by_run=False)
     items = view.items([hit for [hit] in page.groups])
     proposals = [item.proposal.to_dict() for item in sorted(items, key=lambda item: item.record.seq)]
     return answer({"proposals": proposals, **_paging(page, view.searcher.count(search).total())})
 
 
-def _history(request: Request) -> Response:
+def _history(request: InboxRequest) -> Response:
     _query(request, *FILTERS, "after", "before")
-    view = visit_of(request).view()
-    search = view.as_meant(search_from(request.query_params, PAST))._replace(undos=False)
-    page = view.page(search, place_of(request), newest_first=True)
+    view, search = request.view, request.search(PAST)._replace(undos=False)
+    page = view.page(search, request.place(), newest_first=True)
     runs = [run.to_dict() for run in view.runs(page.groups)]
     return answer({"runs": runs, **_paging(page, view.searcher.count(search).total())})
 
@@ -106,65 +48,60 @@ def _paging(page: Page, total: int) -> dict[str, Any]:
     return {"next": page.next, "previous": page.previous, "total": total}
 
 
-def _show(request: Request) -> Response:
-    return _about(visit_of(request).view().item(request.path_params["id"]).proposal)
+def _show(request: InboxRequest) -> Response:
+    return _about(request.view.item(request.id).proposal)
 
 
-def _run(request: Request) -> Response:
-    view = visit_of(request).view()
-    run = view.run(request.path_params["id"])
-    return answer({"run": run.to_dict(), "events": [event.to_dict() for event in view.trail(run)]})
+def _run(request: InboxRequest) -> Response:
+    run = request.view.run(request.id)
+    return answer({"run": run.to_dict(), "events": [event.to_dict() for event in request.view.trail(run)]})
 
 
-async def _approve(request: Request) -> Response:
-    body = await _body(request, _Approval)
-    return _about(await _visit(request).approve(await _record(request), body.version, body.args))
+async def _approve(request: InboxRequest, *, version: int, args: dict[str, Any] | None = None) -> Response:
+    return _about(await request.visit.approve(await request.record(), version, args))
 
 
-async def _reject(request: Request) -> Response:
-    body = await _body(request, _Rejection)
-    return _about(await _visit(request).decide(Approvals.reject, await _record(request), body.version, body.reason))
+async def _reject(request: InboxRequest, *, version: int, reason: str = "") -> Response:
+    return _about(await request.visit.decide(Approvals.reject, await request.record(), version, reason))
 
 
-async def _redirect(request: Request) -> Response:
-    body = await _body(request, _Redirection)
-    return _about(await _visit(request).decide(Approvals.redirect, await _record(request), body.version, body.note))
+async def _redirect(request: InboxRequest, *, version: int, note: str) -> Response:
+    return _about(await request.visit.decide(Approvals.redirect, await request.record(), version, note))
 
 
-async def _resolve(request: Request) -> Response:
-    body = await _body(request, _Resolution)
-    return _about((await _visit(request).resolve(await _record(request), body.version, body.outcome, body.note))[0])
+async def _resolve(request: InboxRequest, *, version: int, outcome: Resolution, note: str = "") -> Response:
+    return _about((await request.visit.resolve(await request.record(), version, outcome, note))[0])
 
 
-async def _reject_many(request: Request) -> Response:
-    body = await _body(request, _Rejections)
-    rejected = await YIELDING.block(_visit(request).reject_many, body.versions, body.reason)
-    return answer({"rejected": rejected, "not_rejected": sorted(body.versions.keys() - rejected)})
+async def _reject_many(request: InboxRequest, *, versions: dict[str, int], reason: str = "") -> Response:
+    rejected = await YIELDING.block(request.visit.reject_many, versions, reason)
+    return answer({"rejected": rejected, "not_rejected": sorted(versions.keys() - rejected)})
 
 
-async def _approve_run(request: Request) -> Response:
-    body, visit = await _body(request, _RunApproval), _visit(request)
-    proposals = await visit.approve_run(await visit.run(request.path_params["id"]), body.versions, hold_rest=False)
+async def _approve_run(request: InboxRequest, *, versions: dict[str, int]) -> Response:
+    proposals = await request.visit.approve_run(await request.run(), versions, hold_rest=False)
     return answer({"proposals": [proposal.to_dict() for proposal in proposals], **_still_to_come(proposals[-1])})
 
 
-async def _undo(request: Request) -> Response:
-    body, visit = await _body(request, _UndoRequest), _visit(request)
-    offer = await visit.offer_undo(Choice(request.path_params["id"], body.onward, body.only, body.force))
-    undone = await visit.undo(offer, body.pin, retry=body.retry, dry_run=body.dry_run)
-    if undone is None:
+async def _undo(
+    request: InboxRequest,
+    *,
+    retry: bool = False,
+    onward: bool = False,
+    only: list[str] = [],  # noqa: B006 - it is only read
+    force: bool = False,
+    dry_run: bool = False,
+    pin: str | None = None,
+) -> Response:
+    offer = await YIELDING.block(offer_undo, request.view, Choice(request.id, onward, only, force))
+    if (undone := await request.visit.undo(offer, pin, retry=retry, dry_run=dry_run)) is None:
         return answer({"undo": None}, 202)
-    return answer({"undo": {**undone.to_dict(), "pin": offer.pin if body.dry_run else None}})
+    return answer({"undo": {**undone.to_dict(), "pin": offer.pin if dry_run else None}})
 
 
-async def _redo(request: Request) -> Response:
-    body, visit = await _body(request, _RedoRequest), _visit(request)
-    redone = await visit.redo(await visit.run(request.path_params["id"]), body.undo_id, force=body.force)
+async def _redo(request: InboxRequest, *, undo_id: str | None = None, force: bool = False) -> Response:
+    redone = await request.visit.redo(await request.run(), undo_id, force=force)
     return answer({"redo": None}, 202) if redone is None else answer({"redo": redone.to_dict()})
-
-
-async def _record(request: Request) -> Record:
-    return await visit_of(request).record(request.path_params["id"])
 
 
 def _about(proposal: Proposal) -> Response:
@@ -175,19 +112,32 @@ def _still_to_come(proposal: Proposal) -> dict[str, str]:
     return {"who_runs": who_runs(proposal)} if proposal.status is Status.APPROVED else {}
 
 
-def _visit(request: Request) -> Visit:
-    return visit_of(request)._replace(patience=number(_query(request, "wait").get("wait", "3"), "wait", 300))
-
-
-def _query(request: Request, *known: str) -> dict[str, str]:
+def _query(request: InboxRequest, *known: str) -> dict[str, str]:
     if unknown := [name for name in request.query_params if name not in known]:
         raise HTTPException(400, f"{quote(unknown[0])} is no parameter here; {suggest(unknown[0], known)}")
     return dict(request.query_params)
 
 
-async def _body(request: Request, shape: type[B]) -> B:
+def _action(path: str, act: Callable[..., Awaitable[Response]]) -> Route:
+    """A route whose JSON body has the keyword parameters of `act` as its fields."""
+    fields: dict[str, Any] = {
+        name: (each.annotation, ... if each.default is each.empty else each.default)
+        for name, each in signature(act).parameters.items()
+        if each.kind is each.KEYWORD_ONLY
+    }
+    shape = create_model("Body", __config__=_STRICT, **fields)
+
+    async def endpoint(request: InboxRequest) -> Response:
+        body = await _body(request, shape)
+        request.visit.patience = number(_query(request, "wait").get("wait", "3"), "wait", 300)
+        return await act(request, **dict(body))
+
+    return post(path, endpoint)
+
+
+async def _body(request: InboxRequest, shape: type[BaseModel]) -> BaseModel:
     try:
-        document = parse_json((await text_of(request)).strip() or "{}")
+        document = parse_json((await request.text()).strip() or "{}")
     except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"the body is not valid JSON: {error}") from None
     if not isinstance(document, dict):
@@ -196,21 +146,21 @@ async def _body(request: Request, shape: type[B]) -> B:
         return shape.model_validate(document)
     except ValidationError as error:
         faults = [f"{quote('.'.join(map(str, fault['loc'])))}: {fault['msg'].lower()}" for fault in error.errors()]
-        takes = ", ".join(shape.model_fields) or "no field"
+        takes = ", ".join(shape.model_fields)
         raise HTTPException(400, f"{'; '.join(faults[:5])}; this request takes {takes}") from None
 
 
 ROUTES = [
-    reading_route("/api/proposals", _list),
-    Route("/api/proposals/reject", _reject_many, methods=["POST"]),
-    reading_route("/api/proposals/{id}", _show),
-    Route("/api/proposals/{id}/approve", _approve, methods=["POST"]),
-    Route("/api/proposals/{id}/reject", _reject, methods=["POST"]),
-    Route("/api/proposals/{id}/redirect", _redirect, methods=["POST"]),
-    Route("/api/proposals/{id}/resolve", _resolve, methods=["POST"]),
-    reading_route("/api/runs", _history),
-    reading_route("/api/runs/{id}", _run),
-    Route("/api/runs/{id}/approve", _approve_run, methods=["POST"]),
-    Route("/api/runs/{id}/undo", _undo, methods=["POST"]),
-    Route("/api/runs/{id}/redo", _redo, methods=["POST"]),
+    get("/api/proposals", _list),
+    _action("/api/proposals/reject", _reject_many),
+    get("/api/proposals/{id}", _show),
+    _action("/api/proposals/{id}/approve", _approve),
+    _action("/api/proposals/{id}/reject", _reject),
+    _action("/api/proposals/{id}/redirect", _redirect),
+    _action("/api/proposals/{id}/resolve", _resolve),
+    get("/api/runs", _history),
+    get("/api/runs/{id}", _run),
+    _action("/api/runs/{id}/approve", _approve_run),
+    _action("/api/runs/{id}/undo", _undo),
+    _action("/api/runs/{id}/redo", _redo),
 ]

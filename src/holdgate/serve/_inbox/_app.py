@@ -12,19 +12,19 @@ from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import Message
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from holdgate.core._sync_async import YIELDING
 from holdgate.runtime._gate import Gate
 from holdgate.runtime.review._approvals import Approvals, storage_of
 from holdgate.runtime.review._reviewers import Reviewer
-from holdgate.serve._asgi import AnswerHealth, App, Receive, Scope, Send
+from holdgate.serve._access import CheckSite
 from holdgate.serve._inbox import _api, _forms, _pages
 from holdgate.serve._inbox._decisions import Inbox, LateGate, Visit
-from holdgate.serve._inbox._errors import TOLD, failed
-from holdgate.serve._inbox._render import SIGNS_OUT, STATIC
-from holdgate.serve._inbox._requests import VISIT, path_of
+from holdgate.serve._inbox._reading import ReviewerView
+from holdgate.serve._inbox._requests import VISIT, InboxRequest
+from holdgate.serve._inbox._responses import STATIC, TOLD, failed
 from holdgate.serve._inbox._sign_in import ApplicationSignIn, Authenticate, SignIn, TokenSignIn
-from holdgate.serve._sites import CheckSite
 from holdgate.serve._tokens import Tokens
 
 _HEADERS = {
@@ -49,9 +49,9 @@ def build(
     hosts: Iterable[str],
     reviewer_named: Callable[[str], Reviewer] = Reviewer,
     late: LateGate | None = None,
-) -> App:
+) -> ASGIApp:
     """Assemble the inbox's application. `reviewer_named` gives the holders of tokens their roles and gates."""
-    inbox = Inbox(source, late)
+    inbox = Inbox(source, late, signs_out=isinstance(access, Tokens))
     storage = storage_of(inbox.approvals)
     sign_in = TokenSignIn(access, reviewer_named, storage) if isinstance(access, Tokens) else ApplicationSignIn(access)
     app = Starlette(
@@ -59,11 +59,11 @@ def build(
         middleware=[Middleware(_RequireSignIn, inbox=inbox, sign_in=sign_in)],
         exception_handlers=dict.fromkeys(TOLD, failed),
     )
-    return AnswerHealth(CheckSite(app, hosts))
+    return CheckSite(app, hosts)
 
 
 class _RequireSignIn:
-    def __init__(self, app: App, inbox: Inbox, sign_in: SignIn) -> None:
+    def __init__(self, app: ASGIApp, inbox: Inbox, sign_in: SignIn) -> None:
         self.app, self.inbox, self.sign_in = app, inbox, sign_in
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -77,7 +77,7 @@ class _RequireSignIn:
                     headers.setdefault(name, value)
             await send(message)
 
-        request = Request(scope := {**scope, SIGNS_OUT: bool(self.sign_in.routes)})
+        request = InboxRequest(Request(scope := dict(scope)))
         async with anyio.create_task_group() as tasks:
             try:
                 app = await self._admit(request, tasks)
@@ -86,13 +86,14 @@ class _RequireSignIn:
             await app(scope, receive, send_with_headers)
         return None
 
-    async def _admit(self, request: Request, tasks: TaskGroup) -> App:
-        path = path_of(request)
+    async def _admit(self, request: InboxRequest, tasks: TaskGroup) -> ASGIApp:
+        path = request.path
         if re.fullmatch("/static/[^/]+", path) or path in (route.path for route in self.sign_in.routes):
             return self.app
         if (reviewer := await self.sign_in.reviewer(request)) is None:
             return self.sign_in.ask(request)
-        request.scope[VISIT] = Visit(self.inbox, reviewer, tasks)
+        view = await YIELDING.block(ReviewerView, self.inbox.approvals, reviewer, self.inbox.owns)
+        request.scope[VISIT] = Visit(self.inbox, view, tasks)
         changes = request.method not in ("GET", "HEAD")
         if changes and "origin" not in request.headers and self.sign_in.may_be_forged(request):
             # A browser adds its cookies unasked, so only the Origin shows that the inbox's own page sent this.

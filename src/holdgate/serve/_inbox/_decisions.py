@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import anyio
@@ -18,16 +19,15 @@ from holdgate.runtime._inputs import UNSET
 from holdgate.runtime._lookup import find_record
 from holdgate.runtime._proposal import Proposal
 from holdgate.runtime._quorum import may_decline
-from holdgate.runtime.review._approvals import Approvals, storage_of
+from holdgate.runtime.review._approvals import Approvals
 from holdgate.runtime.review._approving import record_approval
 from holdgate.runtime.review._decisions import Resolution, approve_run, rejection
 from holdgate.runtime.review._reviewers import Reviewer
-from holdgate.runtime.undo._choice import Choice
 from holdgate.runtime.undo._redo import redo
 from holdgate.runtime.undo._undo import How, needs_no_gate, undo, undo_without_gate
 from holdgate.runtime.undo._undone import Undone
 from holdgate.serve._inbox._items import ShownRun
-from holdgate.serve._inbox._offers import OutdatedOffer, UndoOffer, offer_redo, offer_undo
+from holdgate.serve._inbox._offers import OutdatedOffer, UndoOffer, offer_redo
 from holdgate.serve._inbox._reading import ReviewerView
 
 T = TypeVar("T")
@@ -44,10 +44,12 @@ class LateGate(NamedTuple):
 class Inbox:
     """What all requests share."""
 
-    def __init__(self, source: Gate | Approvals, late: LateGate | None = None) -> None:
+    def __init__(self, source: Gate | Approvals, late: LateGate | None, *, signs_out: bool) -> None:
         self._gate, self._late = source if isinstance(source, Gate) else None, late
         self._opening = threading.Lock()
         self.approvals = source.approvals if isinstance(source, Gate) else source
+        self.signs_out = signs_out
+        """Whether it has a sign-in of its own."""
         self.undoing = Counter[str]()
         """The runs that are being undone. The ledger knows only once an undo's first call starts."""
 
@@ -64,24 +66,19 @@ class Inbox:
         return self._gate if self.owns(record) else None
 
 
-class Visit(NamedTuple):
+@dataclass
+class Visit:
     """One reviewer's request."""
 
     inbox: Inbox
-    reviewer: Reviewer
+    view: ReviewerView
     tasks: TaskGroup
     """Lives on after the response, until the calls that the request started have ended."""
     patience: float = 1.0
 
-    def view(self) -> ReviewerView:
-        """What this reviewer may see of the ledger. This blocks."""
-        return ReviewerView(self.inbox.approvals, self.reviewer)
-
-    async def record(self, id: str) -> Record:
-        return await YIELDING.block(lambda: self.view().record(id))
-
-    async def run(self, id: str) -> ShownRun:
-        return await YIELDING.block(lambda: self.view().run(id))
+    @property
+    def reviewer(self) -> Reviewer:
+        return self.view.reviewer
 
     async def decide(
         self, how: Callable[..., Proposal], call: Record, version: int, *more: Any, **named: Any
@@ -101,7 +98,7 @@ class Visit(NamedTuple):
     async def approve_run(self, run: ShownRun, versions: Mapping[str, int], *, hold_rest: bool) -> list[Proposal]:
         if run.partly_for_others:
             raise ProposalError("some calls of this run are for other reviewers; approve yours one by one")
-        storage, name, roles = storage_of(self.inbox.approvals), self.reviewer.name, self.reviewer.roles
+        storage, name, roles = self.view.storage, self.reviewer.name, self.reviewer.roles
         approved = await YIELDING.block(approve_run, storage, run.id, name, versions, roles, hold_rest=hold_rest)
         return await self.carry_out([record.id for record in approved])
 
@@ -115,13 +112,13 @@ class Visit(NamedTuple):
     async def carry_on(self, record: Record) -> list[Proposal]:
         """Run a call if it is approved, and then those that were approved to follow it."""
         ids = [record.id]
-        for item in (await self.run(record.run_id)).items:
+        for item in (await YIELDING.block(self.view.run, record.run_id)).items:
             if item.record.status is Status.APPROVED and item.record.follows in ids:
                 ids.append(item.record.id)
         return await self.carry_out(ids)
 
     async def carry_out(self, ids: Sequence[str]) -> list[Proposal]:
-        storage = storage_of(self.inbox.approvals)
+        storage = self.view.storage
 
         async def in_order() -> None:
             for id in ids:
@@ -136,7 +133,7 @@ class Visit(NamedTuple):
 
     def reject_many(self, versions: Mapping[str, int], reason: str) -> list[str]:
         """Reject those of these calls that are still held as they were shown, and return their ids. This blocks."""
-        view, ledger, ids = self.view(), storage_of(self.inbox.approvals).ledger, list(versions)
+        view, ledger, ids = self.view, self.view.storage.ledger, list(versions)
         name, roles, rejected = self.reviewer.name, self.reviewer.roles, list[str]()
         while ids:
             records = [
@@ -151,46 +148,43 @@ class Visit(NamedTuple):
                 del ids[:_BATCH]
         return rejected
 
-    async def offer_undo(self, choice: Choice) -> UndoOffer:
-        return await YIELDING.block(lambda: offer_undo(self.view(), self.inbox.owns, choice))
-
     async def undo(
         self, offer: UndoOffer, pin: str | None, *, retry: bool = False, dry_run: bool = False
     ) -> Undone | None:
         """Do what is offered, unless that is not what `pin` stands for. Returns None if the undo is still going on."""
         assert offer.preview
         first, by = offer.runs[0], self.reviewer.name
-        if not (self.inbox.owns(first.items[0].record) or needs_no_gate([item.record for item in first.items])):
+        if not (first.items[0].runs_here or needs_no_gate([item.record for item in first.items])):
             lacks = f"this inbox lacks the tools of {first.first.gate}"
             raise ProposalError(f"{lacks}; there, use `holdgate undo {first.id}`")
         if pin not in (None, offer.pin):
             raise OutdatedOffer
-        choice, marked = offer.choice._replace(pin=offer.preview.pin), Counter(run.id for run in offer.runs)
-        ours = next((run.items[0].record for run in offer.runs if self.inbox.owns(run.items[0].record)), None)
+        choice, marked = (
+            offer.choice._replace(pin=offer.preview.pin),
+            Counter(run.id for run in offer.runs if not dry_run),
+        )
+        ours = next((run.items[0].record for run in offer.runs if run.items[0].runs_here), None)
 
         async def work() -> Undone:
-            if ours and (gate := await YIELDING.block(self.inbox.gate_for, ours)):
-                return await undo(setup_of(gate), YIELDING, choice, How(by, UNSET, retry, dry_run))
-            storage = storage_of(self.inbox.approvals)
-            return await YIELDING.settle(undo_without_gate, storage, choice, by, retry=retry, dry_run=dry_run)
-
-        async def marked_work() -> Undone:
             self.inbox.undoing += marked
             try:
-                return await work()
+                if ours and (gate := await YIELDING.block(self.inbox.gate_for, ours)):
+                    return await undo(setup_of(gate), YIELDING, choice, How(by, UNSET, retry, dry_run))
+                storage = self.view.storage
+                return await YIELDING.settle(undo_without_gate, storage, choice, by, retry=retry, dry_run=dry_run)
             finally:
                 self.inbox.undoing -= marked
 
-        return await (work() if dry_run else self._within_patience(marked_work))
+        return await (work() if dry_run else self._within_patience(work))
 
     async def redo(self, run: ShownRun, undo_id: str | None, *, force: bool = False) -> Undone | None:
         """Take back the latest undo of a run's files, which must be the one with this id if one is given."""
-        offer = await YIELDING.block(lambda: offer_redo(self.view(), run))
+        offer = await YIELDING.block(offer_redo, self.view, run)
         if offer is None:
             raise ProposalError("nothing was redone, because no undo of this run's files is left for you to take back")
         if undo_id not in (None, offer.undo.id):
             raise ProposalError("nothing was redone, because another undo or redo has happened since this was shown")
-        storage, by = storage_of(self.inbox.approvals), self.reviewer.name
+        storage, by = self.view.storage, self.reviewer.name
         return await self._within_patience(lambda: YIELDING.settle(redo, storage, offer.undo.id, by, force=force))
 
     async def _within_patience(self, work: Callable[[], Awaitable[T]]) -> T | None:

@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import cast
 
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 
 from holdgate.core._errors import ProposalError
 from holdgate.core._ids import is_id
@@ -21,27 +19,18 @@ from holdgate.runtime.review._approvals import Approvals
 from holdgate.runtime.review._decisions import Resolution, is_as_shown
 from holdgate.serve._inbox._decisions import Visit
 from holdgate.serve._inbox._fields import FaultyEdit, answer_from, edit_from, fields_at_fault
-from holdgate.serve._inbox._filters import search_from
-from holdgate.serve._inbox._offers import OutdatedOffer
-from holdgate.serve._inbox._render import listing_url, render, undo_url
-from holdgate.serve._inbox._requests import (
-    base_of,
-    choice_from,
-    form_of,
-    number,
-    sequence_number,
-    visit_of,
-    wants_fragment,
-)
+from holdgate.serve._inbox._offers import OutdatedOffer, offer_undo
+from holdgate.serve._inbox._requests import InboxRequest, number, post, sequence_number
+from holdgate.serve._inbox._responses import go_to, render
 
 
-async def _decide(request: Request) -> Response:
-    visit, form = visit_of(request), await form_of(request)
-    record, version = await visit.record(request.path_params["id"]), number(form.get("version"), "version")
+async def _decide(request: InboxRequest) -> Response:
+    visit, form = request.visit, await request.fields()
+    record, version = await request.record(), number(form.get("version"), "version")
     try:
         proposals = await _take(request.path_params["decision"], visit, record, version, form)
     except ProposalError:
-        now = proposal_of(present := await visit.record(record.id))
+        now = proposal_of(present := await request.record())
         if now.status is not Status.APPROVED and is_as_shown(present, version):
             raise
         how = f"it is now {now.status.replace('_', ' ')} ({shorten(now.reason, 200)})"
@@ -76,24 +65,23 @@ async def _approve(visit: Visit, record: Record, version: int, form: Mapping[str
         raise FaultyEdit(str(refusal), proposal, await YIELDING.block(fields_at_fault, record, args)) from None
 
 
-async def _approve_run(request: Request) -> Response:
-    visit, versions = visit_of(request), _versions(await form_of(request))
-    run = await visit.run(request.path_params["id"])
+async def _approve_run(request: InboxRequest) -> Response:
+    visit, versions = request.visit, _versions(await request.fields())
+    run = await request.run()
     if not run.held or versions.keys() != {proposal.id for proposal in run.held}:
         raise ProposalError("nothing was approved, because the calls of this run have changed since they were shown")
     return await _decided(request, await visit.approve_run(run, versions, hold_rest=True))
 
 
-async def _reject_many(request: Request) -> Response:
+async def _reject_many(request: InboxRequest) -> Response:
     """The chosen calls, or with `all_up_to`, every held call that matches and had come when the page said so."""
-    visit, form = visit_of(request), await form_of(request)
+    visit, form = request.visit, await request.fields()
     chosen = _versions(form)
 
     def reject() -> str:
         versions = dict(chosen)
         if (up_to := sequence_number(form, "all_up_to")) is not None:
-            view, held = visit.view(), search_from(request.query_params, ())._replace(statuses=[Status.HELD], marks=())
-            search = view.as_meant(held)._replace(up_to=up_to)
+            view, search = visit.view, request.search(())._replace(statuses=[Status.HELD], marks=(), up_to=up_to)
             hits, count = view.searcher.find(search, past=None, descending=False, limit=HELD_CALLS), form.get("count")
             if count is not None and (now := view.tally(search).rejectable) > number(count, "count"):
                 raise ProposalError(f"nothing was rejected, because there are now {now:,} such calls; look again")
@@ -103,58 +91,54 @@ async def _reject_many(request: Request) -> Response:
         return f"{said} {left:,} had changed meanwhile, or are for others to decide." if left else said
 
     said = await YIELDING.block(reject)
-    if not wants_fragment(request):
-        return go_to(request, listing_url(request, "/"))
+    if not request.wants_fragment:
+        return go_to(request, request.listing_url("/"))
     return await YIELDING.block(_settled, request, list(chosen), said)
 
 
-async def _undo(request: Request) -> Response:
-    visit, form = visit_of(request)._replace(patience=3), await form_of(request)
-    offer = await visit.offer_undo(choice_from(request))
+async def _undo(request: InboxRequest) -> Response:
+    visit, form = request.visit, await request.fields()
+    visit.patience = 3
+    offer = await YIELDING.block(offer_undo, visit.view, request.choice())
     run = offer.runs[0]
     if any(each.has_failed_undo for each in offer.runs) and "retry" not in form:
         raise ProposalError(f"an undo has failed since this was shown; look at the run {run.id} before you try again")
     try:
         await visit.undo(offer, form.get("pin"), retry="retry" in form)
     except OutdatedOffer:
-        return go_to(request, undo_url(request, offer.choice, outdated=""))
-    return go_to(request, f"{base_of(request)}/runs/{run.id}#undone")
+        return go_to(request, request.undo_url(offer.choice, outdated=""))
+    return go_to(request, f"{request.base}/runs/{run.id}#undone")
 
 
-async def _redo(request: Request) -> Response:
-    visit, form = visit_of(request)._replace(patience=3), await form_of(request)
-    run = await visit.run(request.path_params["id"])
+async def _redo(request: InboxRequest) -> Response:
+    visit, form = request.visit, await request.fields()
+    visit.patience = 3
+    run = await request.run()
     redone = await visit.redo(run, form.get("undo"))
     if redone is not None and not redone.ok:
         raise ProposalError(str(redone.not_undone[0].error))
-    return go_to(request, f"{base_of(request)}/runs/{run.id}#undone")
-
-
-def go_to(request: Request, url: str) -> Response:
-    """Send the browser to a page. The script is only told where, since it would follow a redirect within its page."""
-    return Response(status_code=204 if wants_fragment(request) else 303, headers={"location": url})
+    return go_to(request, f"{request.base}/runs/{run.id}#undone")
 
 
 def _versions(form: Mapping[str, str]) -> dict[str, int]:
     return {id: number(version, "a version") for id, version in form.items() if is_id(id)}
 
 
-async def _decided(request: Request, proposals: Sequence[Proposal]) -> Response:
-    if wants_fragment(request):
+async def _decided(request: InboxRequest, proposals: Sequence[Proposal]) -> Response:
+    if request.wants_fragment:
         return await YIELDING.block(_settled, request, [proposal.id for proposal in proposals])
     first = next((proposal for proposal in proposals if proposal.status not in SUCCESSES), proposals[0])
-    return go_to(request, f"{base_of(request)}/runs/{first.run_id}#call-{first.id}")
+    return go_to(request, f"{request.base}/runs/{first.run_id}#call-{first.id}")
 
 
-def _settled(request: Request, ids: Sequence[str], said: str = "") -> Response:
-    view = visit_of(request).view()
-    return render(request, "settled.html", items=view.items(view.hits(ids)), said=said)
+def _settled(request: InboxRequest, ids: Sequence[str], said: str = "") -> Response:
+    return render(request, "settled.html", items=request.view.items(request.view.hits(ids)), said=said)
 
 
 ROUTES = [
-    Route("/reject", _reject_many, methods=["POST"]),
-    Route("/proposals/{id}/{decision}", _decide, methods=["POST"]),
-    Route("/runs/{id}/approve", _approve_run, methods=["POST"]),
-    Route("/runs/{id}/undo", _undo, methods=["POST"]),
-    Route("/runs/{id}/redo", _redo, methods=["POST"]),
+    post("/reject", _reject_many),
+    post("/proposals/{id}/{decision}", _decide),
+    post("/runs/{id}/approve", _approve_run),
+    post("/runs/{id}/undo", _undo),
+    post("/runs/{id}/redo", _redo),
 ]

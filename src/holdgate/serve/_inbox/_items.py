@@ -1,6 +1,7 @@
 """A call and a run as a page shows them: how each stands, in words that are true of it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -14,25 +15,28 @@ from holdgate.ledger._records import Door, Event, Fate, Record
 from holdgate.ledger._trail import PART_REDONE, PARTLY_UNDONE
 from holdgate.policy._rules._agent_tools import KINDS
 from holdgate.runtime._changes import carries_changes
-from holdgate.runtime._proposal import Proposal, proposal_of
+from holdgate.runtime._proposal import Proposal
 from holdgate.runtime._quorum import is_eligible, may_decline, oversees
 from holdgate.runtime.review._decisions import approval
 from holdgate.runtime.review._reviewers import Reviewer
 from holdgate.serve._inbox._values import EditedArgument, edits_between, printed_by
 
-_UNDO_REFUSED = "undo_refused"
-TELLING_EVENTS = (Step.WITHDRAW.value, Step.RETURN.value, _UNDO_REFUSED, PARTLY_UNDONE, PART_REDONE)
+TELLING_EVENTS = (Step.WITHDRAW.value, Step.RETURN.value, "undo_refused", PARTLY_UNDONE, PART_REDONE)
 """The events that say something of a call which its record does not."""
 
 _MAY_STAND = (Status.APPLIED, Status.RUNNING, Status.IN_DOUBT)
 _UNDO_STANDINGS = {Status.APPLIED: "undone", Status.RUNNING: "undoing", Status.IN_DOUBT: "undo_in_doubt"}
 
 
-class ShownCall(NamedTuple):
-    """A recorded call, with what only the rest of its record and run can tell."""
+@dataclass
+class ShownCall:
+    """A recorded call as one reviewer sees it, with what only the rest of its run can tell."""
 
     proposal: Proposal
     record: Record
+    reviewer: Reviewer
+    runs_here: bool
+    """This inbox has its tool."""
     withdrawn: bool = False
     returned: bool = False
     """It was approved, and then held again."""
@@ -40,7 +44,7 @@ class ShownCall(NamedTuple):
     """For an undo, its call. Whoever may decide that may decide this."""
     undo: Proposal | None = None
     """The latest attempt to take it back."""
-    undo_facts: Mapping[str, Any] = {}
+    undo_facts: Mapping[str, Any] = field(default_factory=dict)
     partly_undone_by: Sequence[str] = ()
     """Who has undone single files of it."""
     declined: bool = False
@@ -50,6 +54,19 @@ class ShownCall(NamedTuple):
     matches: bool = True
     is_next: bool = True
     """False while it waits behind an unfinished call that was approved with it."""
+
+    def note(self, event: Event) -> None:
+        """Take in one of its `TELLING_EVENTS`."""
+        if event.event == Step.WITHDRAW:
+            self.withdrawn = True
+        elif event.event == Step.RETURN:
+            self.returned = True
+        elif event.event == PARTLY_UNDONE:
+            self.partly_undone_by, self.undo_refusal = [*self.partly_undone_by, str(event.by)], ""
+        elif event.event == PART_REDONE:
+            self.partly_undone_by, self.undo_refusal = self.partly_undone_by[:-1], ""
+        elif self.undo is None or event.at > self.undo.updated_at:
+            self.undo_refusal = event.detail["error"]
 
     @property
     def standing(self) -> str:
@@ -181,24 +198,25 @@ class ShownCall(NamedTuple):
     def edits(self) -> list[EditedArgument]:
         return edits_between(self.proposal.asked_args, self.proposal.call.args, self.proposal.schema)
 
-    def wants(self, reviewer: Reviewer) -> bool:
-        """Whether this reviewer's approval would count."""
+    @property
+    def may_approve(self) -> bool:
+        """Whether the reviewer's approval would count."""
+        filled = self.record._replace(request={**self.record.request, "fill": None})
         try:
-            approval(self.record._replace(request={**self.record.request, "fill": None}), reviewer.name, reviewer.roles)
+            approval(filled, self.reviewer.name, self.reviewer.roles)
         except ProposalError:
             return False
         return True
 
-    def is_for(self, reviewer: Reviewer) -> bool:
-        """Whether this reviewer may resolve or undo it. A customer may not, since a retry could pay them twice."""
-        who = self.takes_back or self.record, reviewer.name, reviewer.roles
-        return not reviewer.own_calls_only and (is_eligible(*who) or oversees(*who))
+    @property
+    def may_decline(self) -> bool:
+        return may_decline(self.record, self.reviewer.name, self.reviewer.roles)
 
-    def may_be_declined_by(self, reviewer: Reviewer) -> bool:
-        return may_decline(self.record, reviewer.name, reviewer.roles)
-
-    def waits_for(self, reviewer: Reviewer) -> bool:
-        return self.wants(reviewer) if self.record.status is Status.HELD else self.is_for(reviewer)
+    @property
+    def is_theirs(self) -> bool:
+        """Whether the reviewer may resolve or undo it. A customer may not, since a retry could pay them twice."""
+        who = self.takes_back or self.record, self.reviewer.name, self.reviewer.roles
+        return not self.reviewer.own_calls_only and (is_eligible(*who) or oversees(*who))
 
     def to_dict(self) -> dict[str, Any]:
         return {**self.proposal.to_dict(), "undo": self.undo and self.undo.status}
@@ -248,13 +266,15 @@ class ShownRun(NamedTuple):
         """Whether it takes the store of changes to say what its undo would do."""
         return any(item.has_stored_changes or item.by_coding_agent for item in self.items)
 
-    def may_be_approved_by(self, reviewer: Reviewer) -> bool:
+    @property
+    def may_approve(self) -> bool:
         held = [item for item in self.items if item.record.status is Status.HELD]
-        wanted = all(item.wants(reviewer) and not item.proposal.missing for item in held)
+        wanted = all(item.may_approve and not item.proposal.missing for item in held)
         return wanted and self.complete and not self.partly_for_others
 
-    def is_for(self, reviewer: Reviewer) -> bool:
-        return not self.partly_for_others and all(item.is_for(reviewer) for item in self.items)
+    @property
+    def is_theirs(self) -> bool:
+        return not self.partly_for_others and all(item.is_theirs for item in self.items)
 
     def to_dict(self) -> dict[str, Any]:
         listed = [item for item in self.items if not (item.record.undoes and item.proposal.status is Status.APPLIED)]
@@ -274,26 +294,3 @@ def target_of(proposal: Proposal) -> str | None:
 
 def _kind_of(tool: str) -> tuple[str, str]:
     return KINDS.get(tool.casefold(), ("", ""))
-
-
-def items_of(records: Sequence[Record], events: Iterable[Event], hindered: Mapping[str, str]) -> list[ShownCall]:
-    """`events` are the `TELLING_EVENTS` of the records' runs, and `hindered` is why some of them could not start."""
-    items = {record.id: ShownCall(proposal_of(record, hindered.get(record.id, "")), record) for record in records}
-    for undo in [item for item in items.values() if item.record.undoes]:
-        if undone := items.get(str(undo.record.undoes)):
-            facts = undo.record.ending.get("audit", {})
-            items[undone.record.id] = undone._replace(undo=undo.proposal, undo_facts=facts)
-    for event in events:
-        if (item := items.get(event.record_id or "")) is None:
-            continue
-        if event.event == Step.WITHDRAW:
-            items[item.record.id] = item._replace(withdrawn=True)
-        elif event.event == Step.RETURN:
-            items[item.record.id] = item._replace(returned=True)
-        elif event.event in (PARTLY_UNDONE, PART_REDONE):
-            names = item.partly_undone_by
-            names = [*names, str(event.by)] if event.event == PARTLY_UNDONE else names[:-1]
-            items[item.record.id] = item._replace(partly_undone_by=names, undo_refusal="")
-        elif item.undo is None or event.at > item.undo.updated_at:
-            items[item.record.id] = item._replace(undo_refusal=event.detail["error"])
-    return sorted(items.values(), key=lambda item: (item.record.position, item.record.seq))

@@ -1,7 +1,7 @@
 """What an undo or a redo would do, as a reviewer is shown it before they confirm. It all blocks."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,7 +9,6 @@ from holdgate.changes._model import ChangesError, shown_path
 from holdgate.core._errors import ProposalError
 from holdgate.core._json import digest
 from holdgate.core._text import quote
-from holdgate.ledger._records import Record
 from holdgate.runtime._life import UNSTARTED
 from holdgate.runtime.undo._choice import Choice, choose
 from holdgate.runtime.undo._history import PastUndo
@@ -18,9 +17,6 @@ from holdgate.runtime.undo._redo import redo, undos_of
 from holdgate.runtime.undo._undone import Undone
 from holdgate.serve._inbox._items import ShownRun
 from holdgate.serve._inbox._reading import ReviewerView
-
-Owns = Callable[[Record], bool]
-"""Tells the calls whose tools this inbox has."""
 
 _MOST_FILES = 50
 
@@ -40,14 +36,12 @@ class File(NamedTuple):
 class UndoOffer:
     """The undo of some runs, the earliest first. Without a `preview`, it knows nothing of files."""
 
-    def __init__(
-        self, runs: Sequence[ShownRun], owns: Owns, choice: Choice | None = None, preview: Preview | None = None
-    ) -> None:
+    def __init__(self, runs: Sequence[ShownRun], choice: Choice | None = None, preview: Preview | None = None) -> None:
         self.runs, self.choice, self.preview = runs, choice or Choice(runs[0].id), preview
         calls = [item for run in runs for item in run.calls if not item.record.undoes]
         chosen = {call.record.id for call in preview.standing} if preview else set()
         rest = [] if self.choice.only else [item for item in calls if item.record.id not in chosen]
-        chosen |= {item.record.id for item in rest if item.can_undo and not item.is_on_files and owns(item.record)}
+        chosen |= {item.record.id for item in rest if item.can_undo and not item.is_on_files and item.runs_here}
         self.takes_back = [item for item in reversed(calls) if item.record.id in chosen]
         self.withdraws = [item for item in rest if item.record.status in UNSTARTED]
         self.lost = {call.record.id: call.lost for call in preview.found if call.lost} if preview else {}
@@ -82,7 +76,7 @@ class RedoOffer(NamedTuple):
     dry_run: Undone
 
 
-def offer_undo(view: ReviewerView, owns: Owns, choice: Choice) -> UndoOffer:
+def offer_undo(view: ReviewerView, choice: Choice) -> UndoOffer:
     """Work out an undo for this reviewer. Paths may be given as from the run's project."""
     run = view.run(choice.id)
     _check_theirs(view, [run.id])
@@ -93,7 +87,7 @@ def offer_undo(view: ReviewerView, owns: Owns, choice: Choice) -> UndoOffer:
     chosen = choose(view.storage, choice)
     preview = Preview(view.storage, choice, chosen.calls(view.storage))
     # The runs are read after the preview, so that it has no call which they lack.
-    return UndoOffer(_check_theirs(view, chosen.run_ids), owns, choice, preview)
+    return UndoOffer(_check_theirs(view, chosen.run_ids), choice, preview)
 
 
 def offer_redo(view: ReviewerView, run: ShownRun) -> RedoOffer | None:
@@ -112,6 +106,6 @@ def offer_redo(view: ReviewerView, run: ShownRun) -> RedoOffer | None:
 
 def _check_theirs(view: ReviewerView, run_ids: Sequence[str]) -> list[ShownRun]:
     runs = view.runs_by_id(run_ids)
-    if len(runs) < len(run_ids) or not all(run.is_for(view.reviewer) for run in runs):
+    if len(runs) < len(run_ids) or not all(run.is_theirs for run in runs):
         raise ProposalError("some of these calls are for other reviewers to decide, so you cannot undo them")
     return runs

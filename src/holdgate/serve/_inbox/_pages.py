@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from holdgate.changes._model import ChangesError
@@ -14,31 +13,20 @@ from holdgate.ledger._search import MARKS
 from holdgate.runtime._lookup import UnknownId
 from holdgate.runtime.undo._choice import Choice
 from holdgate.serve._inbox._diffs import whole_diff
-from holdgate.serve._inbox._filters import search_from
 from holdgate.serve._inbox._items import TELLING_EVENTS
 from holdgate.serve._inbox._offers import UndoOffer, offer_redo, offer_undo
 from holdgate.serve._inbox._reading import PAST, WAITING
-from holdgate.serve._inbox._render import render
-from holdgate.serve._inbox._requests import (
-    base_of,
-    choice_from,
-    number,
-    place_of,
-    reading_route,
-    sequence_number,
-    visit_of,
-    wants_fragment,
-)
+from holdgate.serve._inbox._requests import InboxRequest, get, number, sequence_number
+from holdgate.serve._inbox._responses import render
 from holdgate.serve._inbox._trail import lines_of
 
 _MOST_WATCHED, _MOST_COUNTED = 300, 1000
 
 
-def _waiting(request: Request, template: str = "waiting.html") -> Response:
+def _waiting(request: InboxRequest, template: str = "waiting.html") -> Response:
     """What waits now, and how the `watch`ed calls stand that the page already shows."""
-    query, view = request.query_params, visit_of(request).view()
-    search = view.as_meant(search_from(query, WAITING))
-    page = view.waiting(search, place_of(request), number(query.get("room", "0"), "room", _MOST_WATCHED))
+    query, view, search = request.query_params, request.view, request.search(WAITING)
+    page = view.waiting(search, request.place(), number(query.get("room", "0"), "room", _MOST_WATCHED))
     tally = view.tally(search)
     # Whoever has chosen all that wait is told how many of those are left, however many have come since.
     up_to = sequence_number(query, "all_up_to")
@@ -69,10 +57,9 @@ def _waiting(request: Request, template: str = "waiting.html") -> Response:
     return _unless_known(request, template, tag, values)
 
 
-def _history(request: Request) -> Response:
-    view = visit_of(request).view()
-    search = view.as_meant(search_from(request.query_params, PAST))._replace(undos=False)
-    page = view.page(search, place_of(request), newest_first=True)
+def _history(request: InboxRequest) -> Response:
+    view, search = request.view, request.search(PAST)._replace(undos=False)
+    page = view.page(search, request.place(), newest_first=True)
     if search.text:  # No index knows the words, so counting on would read the whole ledger.
         total = len(view.searcher.find(search, past=None, descending=True, limit=_MOST_COUNTED + 1))
     else:
@@ -83,20 +70,19 @@ def _history(request: Request) -> Response:
     return render(request, "history.html", total=total, counted=counted, statuses=[*PAST, *MARKS], **listed)
 
 
-def _run(request: Request) -> Response:
-    visit = visit_of(request)
-    view = visit.view()
-    hits = view.run_hits(request.path_params["id"])
-    undoing, told = hits[0].run_id in visit.inbox.undoing, len(view.searcher.events([hits[0].run_id], TELLING_EVENTS))
+def _run(request: InboxRequest) -> Response:
+    view = request.view
+    hits = view.run_hits(request.id)
+    undoing = hits[0].run_id in request.visit.inbox.undoing
+    told = len(view.searcher.events([hits[0].run_id], TELLING_EVENTS))
 
     def values() -> dict[str, Any]:
         [run] = view.runs([hits])
-        receipts = run.calls if wants_fragment(request) else []
+        receipts = run.calls if request.wants_fragment else []
         offer, trouble = None, ""
         try:
-            if run.is_for(visit.reviewer) and not undoing:
-                owns = visit.inbox.owns
-                offer = offer_undo(view, owns, Choice(run.id)) if run.is_on_files else UndoOffer([run], owns)
+            if run.is_theirs and not undoing:
+                offer = offer_undo(view, Choice(run.id)) if run.is_on_files else UndoOffer([run])
         except (ChangesError, ProposalError) as error:
             trouble = str(error)
         offers = {"offer": offer, "trouble": trouble, "redo": None if undoing else offer_redo(view, run)}
@@ -105,35 +91,33 @@ def _run(request: Request) -> Response:
     return _unless_known(request, "run.html", view.tag_of(hits, undoing, told), values)
 
 
-def _undo(request: Request) -> Response:
+def _undo(request: InboxRequest) -> Response:
     """One undo by itself, with its whole diff: from a run on, of one file, or by force."""
-    visit = visit_of(request)
-    return render(request, "undo.html", offer=offer_undo(visit.view(), visit.inbox.owns, choice_from(request)))
+    return render(request, "undo.html", offer=offer_undo(request.view, request.choice()))
 
 
-def _whole(request: Request) -> Response:
+def _whole(request: InboxRequest) -> Response:
     """One call, with none of its values cut."""
-    view = visit_of(request).view()
-    record = view.record(request.path_params["id"])
+    view = request.view
+    record = view.record(request.id)
     [item] = [item for item in view.run(record.run_id).items if item.record.id == record.id]
     diff = whole_diff(view.storage, item, number(request.query_params.get("from", "0"), "from"))
     return render(request, "whole.html", item=item, diff=diff, whole=True)
 
 
-def _by_id(request: Request) -> Response:
+def _by_id(request: InboxRequest) -> Response:
     """Show the call or the run with an id. Messages link every id here."""
-    view, id = visit_of(request).view(), request.path_params["id"]
     try:
-        record = view.record(id)
+        record = request.view.record(request.id)
     except UnknownId as no_call:
         try:
-            return RedirectResponse(f"{base_of(request)}/runs/{view.run_hits(id)[0].run_id}", 303)
+            return RedirectResponse(f"{request.base}/runs/{request.view.run_hits(request.id)[0].run_id}", 303)
         except UnknownId:
             raise no_call from None
-    return RedirectResponse(f"{base_of(request)}/runs/{record.run_id}#call-{record.id}", 303)
+    return RedirectResponse(f"{request.base}/runs/{record.run_id}#call-{record.id}", 303)
 
 
-def _unless_known(request: Request, template: str, tag: str, values: Callable[[], dict[str, Any]]) -> Response:
+def _unless_known(request: InboxRequest, template: str, tag: str, values: Callable[[], dict[str, Any]]) -> Response:
     """Render a fragment, unless the browser has it already.
 
     Most polls find nothing new, and then no call's contents are read.
@@ -146,11 +130,11 @@ def _unless_known(request: Request, template: str, tag: str, values: Callable[[]
 
 
 ROUTES = [
-    reading_route("/", _waiting),
-    reading_route("/feed", partial(_waiting, template="feed.html")),
-    reading_route("/history", _history),
-    reading_route("/runs/{id}", _run),
-    reading_route("/runs/{id}/undo", _undo),
-    reading_route("/proposals/{id}", _by_id),
-    reading_route("/proposals/{id}/whole", _whole),
+    get("/", _waiting),
+    get("/feed", partial(_waiting, template="feed.html")),
+    get("/history", _history),
+    get("/runs/{id}", _run),
+    get("/runs/{id}/undo", _undo),
+    get("/proposals/{id}", _by_id),
+    get("/proposals/{id}/whole", _whole),
 ]

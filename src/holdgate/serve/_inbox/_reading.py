@@ -6,7 +6,7 @@ does, so what happens in it later does not move it.
 
 import heapq
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -24,10 +24,11 @@ from holdgate.ledger._trail import PROMPTED
 from holdgate.runtime._contracts import latest_contracts
 from holdgate.runtime._life import UNSTARTED
 from holdgate.runtime._lookup import UnknownId
+from holdgate.runtime._proposal import proposal_of
 from holdgate.runtime.review._approvals import Approvals, hindrances, storage_of
 from holdgate.runtime.review._reviewers import Reviewer, has_gate
 from holdgate.runtime.undo._settling import trace_now
-from holdgate.serve._inbox._items import TELLING_EVENTS, ShownCall, ShownRun, items_of
+from holdgate.serve._inbox._items import TELLING_EVENTS, ShownCall, ShownRun
 
 PAGE = 50
 WAITING = (Status.HELD, Status.IN_DOUBT, Status.APPROVED, Status.RUNNING)
@@ -65,8 +66,10 @@ class Tally(NamedTuple):
 
 
 class ReviewerView:
-    def __init__(self, approvals: Approvals, reviewer: Reviewer) -> None:
-        self._approvals, self._ledger = approvals, storage_of(approvals).ledger
+    """`owns` tells the calls whose tools this inbox has."""
+
+    def __init__(self, approvals: Approvals, reviewer: Reviewer, owns: Callable[[Record], bool]) -> None:
+        self._approvals, self._ledger, self._owns = approvals, storage_of(approvals).ledger, owns
         self.storage, self.reviewer = storage_of(approvals), reviewer
         self._ledger.sweep()
         self.searcher = Searcher(self._ledger.database, _audience(reviewer))
@@ -90,13 +93,16 @@ class ReviewerView:
     def tally(self, search: Search) -> Tally:
         search = search._replace(statuses=set(search.statuses) & {Status.HELD, Status.IN_DOUBT}, marks=())
         counts, sizes = self.searcher.count(search), self.searcher.alike_in_needs(search)
-        kinds = [(item, sizes[item.record.id]) for item in items_of(self.searcher.records(list(sizes)), (), {})]
+        kinds = [(self._shown(record), sizes[record.id]) for record in self.searcher.records(list(sizes))]
         held = [(item, size) for item, size in kinds if item.record.status is Status.HELD]
+        for_others = sum(size for item, size in held if not item.may_approve)
         if self.reviewer.own_calls_only:
-            for_others = counts[Status.IN_DOUBT] + sum(size for item, size in held if not item.wants(self.reviewer))
+            for_others += counts[Status.IN_DOUBT]
         else:
-            for_others = sum(size for item, size in kinds if not item.waits_for(self.reviewer))
-        not_theirs = sum(size for item, size in held if not item.may_be_declined_by(self.reviewer))
+            for_others += sum(
+                size for item, size in kinds if item.record.status is Status.IN_DOUBT and not item.is_theirs
+            )
+        not_theirs = sum(size for item, size in held if not item.may_decline)
         return Tally(counts[Status.HELD], counts[Status.IN_DOUBT], for_others, counts[Status.HELD] - not_theirs)
 
     def pauses(self) -> list[Pause]:
@@ -139,21 +145,25 @@ class ReviewerView:
         return self.searcher.among("id", [id for id in ids if is_id(id)], Search())
 
     def items(self, hits: Sequence[Hit]) -> list[ShownCall]:
+        """These calls, in program order."""
         records = self.searcher.records([hit.id for hit in hits])
-        events = self.searcher.events(list({hit.run_id for hit in hits}), TELLING_EVENTS)
-        matching = {hit.id for hit in hits if hit.matches}
+        hindered, matching = hindrances(self.storage, records), {hit.id for hit in hits if hit.matches}
+        items = {record.id: self._shown(record, hindered.get(record.id, "")) for record in records}
         followed = self.hits(r.follows for r in records if r.follows and r.status is Status.APPROVED)
         unfinished = {hit.id for hit in followed if hit.status in WAITING}
         taken_back = {call.id: call for call in self.searcher.records([r.undoes for r in records if r.undoes])}
-        return [
-            item._replace(
-                matches=item.record.id in matching,
-                is_next=item.record.follows not in unfinished,
-                declined=item.standing == "not_reported" and trace_now(self._ledger, item.record).ran is False,
-                takes_back=taken_back.get(item.record.undoes or ""),
-            )
-            for item in items_of(records, events, hindrances(self.storage, records))
-        ]
+        for item in items.values():
+            record = item.record
+            item.matches, item.is_next = record.id in matching, record.follows not in unfinished
+            item.takes_back = taken_back.get(record.undoes or "")
+            if undone := items.get(record.undoes or ""):
+                undone.undo, undone.undo_facts = item.proposal, record.ending.get("audit", {})
+        for event in self.searcher.events(list({hit.run_id for hit in hits}), TELLING_EVENTS):
+            if event.record_id in items:
+                items[event.record_id].note(event)
+        for item in items.values():
+            item.declined = item.standing == "not_reported" and trace_now(self._ledger, item.record).ran is False
+        return sorted(items.values(), key=lambda item: (item.record.position, item.record.seq))
 
     def runs(self, groups: Sequence[Sequence[Hit]], *, only_matches: bool = False) -> list[ShownRun]:
         wanted = [[hit for hit in group if hit.matches or not only_matches] for group in groups]
@@ -218,6 +228,9 @@ class ReviewerView:
         if not shown:
             return self.page(search, Place(), room, newest_first=newest_first, by_run=by_run)
         return Page(groups[::-1], beyond[0].id if beyond else None, previous=far, next=near)
+
+    def _shown(self, record: Record, hindrance: str = "") -> ShownCall:
+        return ShownCall(proposal_of(record, hindrance), record, self.reviewer, self._owns(record))
 
     def _filled(self, firsts: Sequence[Hit], search: Search, room: int) -> list[list[Hit]]:
         groups = []

@@ -1,83 +1,121 @@
 """Reading a request, for the pages and the API alike."""
 
-from collections.abc import Callable, Mapping
-from urllib.parse import parse_qsl
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from urllib.parse import parse_qsl, urlencode
 
+from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from holdgate.core._result import Status
 from holdgate.core._sync_async import YIELDING
-from holdgate.core._text import quote
+from holdgate.core._text import quote, suggest, visible
+from holdgate.ledger._records import Record
+from holdgate.ledger._search import MARKS, Search
 from holdgate.runtime.undo._choice import Choice
+from holdgate.serve._access import base_of
 from holdgate.serve._inbox._decisions import Visit
-from holdgate.serve._inbox._reading import Place
+from holdgate.serve._inbox._items import ShownRun
+from holdgate.serve._inbox._reading import Place, ReviewerView
 
 VISIT = "holdgate.visit"
+_EXACT = ("tool", "gate", "thread", "principal")
+FILTERS = ("q", *_EXACT, "status", "since", "until", "offset")
+_MOST_WORDS, _LONGEST_TEXT = 20, 1000
 _LARGEST_BODY = 32 * 1024 * 1024
 
 
-def visit_of(request: Request) -> Visit:
-    visit: Visit = request.scope[VISIT]
-    return visit
+class InboxRequest(Request):
+    def __init__(self, request: Request) -> None:
+        super().__init__(request.scope, request.receive)
+        self.base, path = base_of(self.scope), str(self.scope["path"])
+        self.path = (path.removeprefix(self.base) or "/") if f"{path}/".startswith(f"{self.base}/") else path
+        """Below the `base` under which the inbox is mounted."""
+        self.id: str = self.path_params.get("id", "")
+        self.is_api = self.path.startswith("/api/")
+        self.wants_fragment = "x-holdgate-fragment" in self.headers
+        """Whether the page's script asks, which shows the answer inside the page that it has."""
+
+    @property
+    def visit(self) -> Visit:
+        visit: Visit = self.scope[VISIT]
+        return visit
+
+    @property
+    def view(self) -> ReviewerView:
+        return self.visit.view
+
+    async def record(self) -> Record:
+        return await YIELDING.block(self.view.record, self.id)
+
+    async def run(self) -> ShownRun:
+        return await YIELDING.block(self.view.run, self.id)
+
+    def search(self, statuses: Collection[Status]) -> Search:
+        """What the address searches for. This blocks."""
+        return self.view.as_meant(search_from(self.query_params, statuses))
+
+    def place(self) -> Place:
+        place = Place(self.query_params.get("after") or None, self.query_params.get("before") or None)
+        if place.after and place.before:
+            raise HTTPException(400, "a page lies after a call or before one; give only one of the two")
+        return place
+
+    def choice(self) -> Choice:
+        """The undo that the address names."""
+        query = self.query_params
+        return Choice(self.id, "onward" in query, query.getlist("only"), "force" in query)
+
+    def undo_url(self, choice: Choice, **more: str) -> str:
+        """The address that shows an undo, and to which its form is sent."""
+        flags = [(name, "") for name in ("onward", "force") if getattr(choice, name)]
+        query = urlencode([*flags, *(("only", path) for path in choice.only), *more.items()])
+        return f"{self.base}/runs/{choice.id}/undo?{query}".removesuffix("?")
+
+    def listing_url(self, path: str, **changes: str | None) -> str:
+        """The address of a list with this request's filters and view. None takes a parameter away."""
+        kept = {name: ",".join(self.query_params.getlist(name)) for name in (*FILTERS, "view")}
+        query = urlencode({name: value for name, value in {**kept, **changes}.items() if value})
+        return f"{self.base}{path}?{query}".removesuffix("?")
+
+    async def text(self, limit: int = _LARGEST_BODY) -> str:
+        body = bytearray()
+        async for chunk in self.stream():
+            body += chunk
+            if len(body) > limit:
+                raise HTTPException(413, f"the request is larger than {limit:,} bytes; send less")
+        try:
+            return body.decode()
+        except UnicodeDecodeError:
+            raise HTTPException(400, "the request is not UTF-8 text") from None
+
+    async def fields(self, limit: int = _LARGEST_BODY) -> dict[str, str]:
+        """A form's fields. Browsers send every line break as CRLF, whatever was typed, so each is LF here."""
+        try:
+            pairs = parse_qsl(await self.text(limit), keep_blank_values=True, errors="strict")
+        except ValueError:
+            raise HTTPException(400, "the form is not UTF-8 text") from None
+        return {name: value.replace("\r\n", "\n") for name, value in pairs}
 
 
-def reading_route(path: str, read: Callable[[Request], Response]) -> Route:
+def post(path: str, act: Callable[[InboxRequest], Awaitable[Response]]) -> Route:
+    async def endpoint(request: Request) -> Response:
+        return await act(InboxRequest(request))
+
+    return Route(path, endpoint, methods=["POST"])
+
+
+def get(path: str, read: Callable[[InboxRequest], Response]) -> Route:
     """A route whose function blocks. It gets one of holdgate's own threads, which no slow handler can use up."""
 
     async def endpoint(request: Request) -> Response:
-        return await YIELDING.block(read, request)
+        return await YIELDING.block(read, InboxRequest(request))
 
     return Route(path, endpoint)
-
-
-def wants_fragment(request: Request) -> bool:
-    """Whether the page's script asks, which shows the answer inside the page that it has."""
-    return "x-holdgate-fragment" in request.headers
-
-
-def is_api(request: Request) -> bool:
-    return path_of(request).startswith("/api/")
-
-
-def place_of(request: Request) -> Place:
-    place = Place(request.query_params.get("after") or None, request.query_params.get("before") or None)
-    if place.after and place.before:
-        raise HTTPException(400, "a page lies after a call or before one; give only one of the two")
-    return place
-
-
-def base_of(request: Request) -> str:
-    """The prefix under which the inbox is mounted."""
-    return str(request.scope.get("root_path", "")).rstrip("/")
-
-
-def path_of(request: Request) -> str:
-    """The path below that prefix."""
-    path, base = str(request.scope["path"]), base_of(request)
-    return (path.removeprefix(base) or "/") if f"{path}/".startswith(f"{base}/") else path
-
-
-async def text_of(request: Request, limit: int = _LARGEST_BODY) -> str:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise HTTPException(413, f"the request is larger than {limit:,} bytes; send less")
-    try:
-        return body.decode()
-    except UnicodeDecodeError:
-        raise HTTPException(400, "the request is not UTF-8 text") from None
-
-
-async def form_of(request: Request, limit: int = _LARGEST_BODY) -> dict[str, str]:
-    """A form's fields. Browsers send every line break as CRLF, whatever was typed, so each is LF here."""
-    try:
-        pairs = parse_qsl(await text_of(request, limit), keep_blank_values=True, errors="strict")
-    except ValueError:
-        raise HTTPException(400, "the form is not UTF-8 text") from None
-    return {name: value.replace("\r\n", "\n") for name, value in pairs}
 
 
 def number(text: str | None, name: str, most: int = 10**9) -> int:
@@ -91,7 +129,48 @@ def sequence_number(fields: Mapping[str, str], name: str) -> int | None:
     return number(fields[name], name, 10**11 - 1) if name in fields else None
 
 
-def choice_from(request: Request) -> Choice:
-    """The undo that an address names."""
-    query = request.query_params
-    return Choice(request.path_params["id"], "onward" in query, query.getlist("only"), "force" in query)
+def search_from(query: QueryParams, statuses: Collection[Status]) -> Search:
+    """Turn a query into a search, for `statuses` unless it names some. An empty parameter is as none."""
+    text, zone = query.get("q", ""), _zone(query.get("offset") or "0")
+    if len(text) > _LONGEST_TEXT or len(text.split()) > _MOST_WORDS:
+        raise HTTPException(
+            400, f"the search is too long; give up to {_MOST_WORDS} words, in {_LONGEST_TEXT} characters"
+        )
+    tool, gate, thread, principal = (visible(query.get(name, "")) or None for name in _EXACT)
+    words = _status_words(query)
+    return Search(
+        statuses=[Status(word) for word in words if word not in MARKS] if words else statuses,
+        marks=[word for word in words if word in MARKS],
+        text=text.strip(),
+        tool=tool,
+        gates=None if gate is None else [gate],
+        thread=thread,
+        principal=principal,
+        since=_moment(query, "since", zone, timedelta()),
+        until=_moment(query, "until", zone, timedelta(days=1)),
+    )
+
+
+def _status_words(query: QueryParams) -> list[str]:
+    words, known = ",".join(query.getlist("status")).replace(",", " ").split(), [*map(str, Status), *MARKS]
+    if unknown := [word for word in words if word not in known]:
+        raise HTTPException(400, f"{quote(unknown[0])} is no status; {suggest(unknown[0], known)}")
+    return words
+
+
+def _zone(offset: str) -> tzinfo:
+    try:
+        return timezone(timedelta(minutes=int(offset)))
+    except (ValueError, OverflowError):
+        raise HTTPException(400, f"offset is {quote(offset)}; give the minutes ahead of {UTC}, such as -300") from None
+
+
+def _moment(query: QueryParams, name: str, zone: tzinfo, into_the_day: timedelta) -> float | None:
+    if not (text := query.get(name, "").strip()):
+        return None
+    with suppress(ValueError):
+        return datetime.combine(date.fromisoformat(text), time(), zone).timestamp() + into_the_day.total_seconds()
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
+    raise HTTPException(400, f"{name} is {quote(text)}; write it as 2026-08-21 or 2026-08-21T09:30:00Z")

@@ -12,11 +12,10 @@ from holdgate.core._json import digest
 from holdgate.core._sync_async import YIELDING
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.review._reviewers import Reviewer, system_user
-from holdgate.serve._inbox._errors import problem
-from holdgate.serve._inbox._forms import go_to
-from holdgate.serve._inbox._render import render
-from holdgate.serve._inbox._requests import base_of, form_of, is_api, path_of, wants_fragment
-from holdgate.serve._tokens import Tokens, bearer
+from holdgate.serve._access import TOKEN_NEEDED, bearer
+from holdgate.serve._inbox._requests import InboxRequest, get, post
+from holdgate.serve._inbox._responses import go_to, problem, render
+from holdgate.serve._tokens import Tokens
 
 Authenticate = Callable[[Request], Reviewer | Awaitable[Reviewer | None] | None]
 
@@ -29,8 +28,8 @@ class ApplicationSignIn:
     def __init__(self, authenticate: Authenticate) -> None:
         self._authenticate, self.routes = authenticate, list[Route]()
 
-    async def reviewer(self, request: Request) -> Reviewer | None:
-        answer = await YIELDING.block(self._authenticate, request)
+    async def reviewer(self, request: InboxRequest) -> Reviewer | None:
+        answer = await YIELDING.block(self._authenticate, Request(request.scope))
         found = await answer if isinstance(answer, Awaitable) else answer
         if found is not None and not isinstance(found, Reviewer):
             raise WiringError(
@@ -38,12 +37,12 @@ class ApplicationSignIn:
             )
         return found
 
-    def may_be_forged(self, request: Request) -> bool:
+    def may_be_forged(self, request: InboxRequest) -> bool:
         """Whether another site's page could have made a browser send this request, with its cookies."""
         is_json = request.headers.get("content-type", "").startswith("application/json")
         return "cookie" in request.headers and not is_json
 
-    def ask(self, request: Request) -> Response:
+    def ask(self, request: InboxRequest) -> Response:
         """The answer to a stranger."""
         start = "You are not signed in as a reviewer." if request.method == "GET" else _NOT_DONE
         return problem(request, 401, f"{start} Sign in to the application, and then try again.")
@@ -55,11 +54,13 @@ class TokenSignIn:
     def __init__(self, tokens: Tokens, reviewer_named: Callable[[str], Reviewer], storage: Storage) -> None:
         self._tokens, self._reviewer_named, self._storage = tokens, reviewer_named, storage
         self.routes = [
-            Route("/sign-in", self._sign_in, methods=["GET", "POST"]),
-            Route("/sign-out", self._sign_out, methods=["POST"]),
+            # A wrong token leaves this address in the address bar.
+            get("/sign-in", lambda request: go_to(request, f"{request.base}/")),
+            post("/sign-in", self._sign_in),
+            post("/sign-out", lambda request: self._swap_cookie(request, "", "/")),
         ]
 
-    async def reviewer(self, request: Request) -> Reviewer | None:
+    async def reviewer(self, request: InboxRequest) -> Reviewer | None:
         if (token := bearer(request.scope)) is not None:
             name = self._tokens.name_of(token)
         else:
@@ -68,28 +69,23 @@ class TokenSignIn:
                 return None
         return None if name is None else self._reviewer_named(name or system_user())
 
-    def may_be_forged(self, request: Request) -> bool:
+    def may_be_forged(self, request: InboxRequest) -> bool:
         return bearer(request.scope) is None
 
-    def ask(self, request: Request) -> Response:
+    def ask(self, request: InboxRequest) -> Response:
         if request.method in ("GET", "HEAD"):
-            return _ask_for_token(request, f"{path_of(request)}?{request.url.query}".removesuffix("?"))
+            return _ask_for_token(request, f"{request.path}?{request.url.query}".removesuffix("?"))
         # A decision is never replayed. The reviewer is told, and led back to where they can take it again.
-        return _ask_for_token(request, path_of(request).rpartition("/")[0], f"{_NOT_DONE} Sign in, and do it again.")
+        return _ask_for_token(request, request.path.rpartition("/")[0], f"{_NOT_DONE} Sign in, and do it again.")
 
-    async def _sign_in(self, request: Request) -> Response:
-        if request.method != "POST":  # A wrong token leaves this address in the address bar.
-            return go_to(request, f"{base_of(request)}/")
-        form = await form_of(request, 65536)
+    async def _sign_in(self, request: InboxRequest) -> Response:
+        form = await request.fields(65536)
         onward = form["next"] if _PAGE_PATH.fullmatch(form.get("next", "")) else "/"
         if (name := self._tokens.name_of(form.get("token", "").strip())) is None:
             return _ask_for_token(request, onward, "That token is not accepted. A restart may have made a new one.")
         return await self._swap_cookie(request, self._tokens.cookie_for(name, _SIGNED_IN_FOR), onward)
 
-    async def _sign_out(self, request: Request) -> Response:
-        return await self._swap_cookie(request, "", "/")
-
-    async def _swap_cookie(self, request: Request, new: str, onward: str) -> Response:
+    async def _swap_cookie(self, request: InboxRequest, new: str, onward: str) -> Response:
         def record() -> None:
             if self._tokens.name_of_cookie(old := _cookie(request)) is not None:
                 self._storage.ledger.memory.update(_key(old), lambda _: None)
@@ -97,9 +93,9 @@ class TokenSignIn:
                 self._storage.ledger.memory.update(_key(new), lambda _: True)
 
         await YIELDING.block(record)
-        response = go_to(request, base_of(request) + onward)
+        response = go_to(request, request.base + onward)
         secure = request.scope.get("scheme") == "https" or request.headers.get("origin", "").startswith("https:")
-        age, where = _SIGNED_IN_FOR if new else 0, base_of(request) or "/"
+        age, where = _SIGNED_IN_FOR if new else 0, request.base or "/"
         response.set_cookie(_cookie_name(request), new, age, path=where, secure=secure, httponly=True, samesite="lax")
         return response
 
@@ -107,7 +103,7 @@ class TokenSignIn:
 SignIn = ApplicationSignIn | TokenSignIn
 
 
-def _cookie(request: Request) -> str:
+def _cookie(request: InboxRequest) -> str:
     return request.cookies.get(_cookie_name(request), "")
 
 
@@ -115,16 +111,16 @@ def _key(cookie: str) -> str:
     return digest(["inbox ticket", cookie])  # Ledgers list their sign-ins under this key.
 
 
-def _cookie_name(request: Request) -> str:
+def _cookie_name(request: InboxRequest) -> str:
     # Cookies ignore ports, and two inboxes on one machine must not sign each other out.
-    return "holdgate_" + digest([request.headers.get("host"), base_of(request)])[:8]
+    return "holdgate_" + digest([request.headers.get("host"), request.base])[:8]
 
 
-def _ask_for_token(request: Request, onward: str, why: str = "") -> Response:
-    if is_api(request):
-        response = problem(request, 401, "a token is needed; send it as `Authorization: Bearer TOKEN`")
-    elif wants_fragment(request):
-        response = problem(request, 401, why or "You are signed out.", sign_in=path_of(request) != "/sign-in")
+def _ask_for_token(request: InboxRequest, onward: str, why: str = "") -> Response:
+    if request.is_api:
+        response = problem(request, 401, TOKEN_NEEDED)
+    elif request.wants_fragment:
+        response = problem(request, 401, why or "You are signed out.", sign_in=request.path != "/sign-in")
     else:
         response = render(request, "sign_in.html", 401, next=onward, problem=why)
     response.headers["www-authenticate"] = "Bearer"
