@@ -131,6 +131,35 @@ def test_a_command_that_is_interrupted_in_claude_code_is_undone_and_a_later_save
     assert desk.files() == before | {"notes.txt": "mine\n"}
 
 
+def test_what_the_user_does_while_claude_codes_dialog_is_open_outlasts_the_undo_of_a_reset(tmp_path):
+    desk = Desk("claude", tmp_path)
+    desk.holdgate("hook", "--install")
+    desk.commit()
+
+    def said(kind):
+        lines = (desk.state / "output.txt").read_text().splitlines()
+        return next((json.loads(line) for line in lines if f'"type":"{kind}"' in line and line.endswith("}")), None)
+
+    asking = ["--permission-mode", "manual", "--permission-prompt-tool", "stdio", STREAMING]
+    with desk.start(["git checkout notes.txt && git clean -fd && touch made.txt"], asking) as run:
+        run.say(type="user", message={"role": "user", "content": "Start afresh."})
+        dialog = eventually(lambda: said("control_request"), 200)
+        sh("echo mine >> notes.txt; echo draft > draft.txt; mv src/old.txt old.txt", desk.project)
+        mine, [looks] = desk.files(), eventually(lambda: list(desk.state.glob("home/**/points/*.copies/looks")))
+        for _ in range(2):  # The first look may have begun before that work.
+            eventually(lambda size=looks.stat().st_size: looks.stat().st_size > size)  # noqa: B008
+        time.sleep(0.2)
+        answer = {"behavior": "allow", "updatedInput": dialog["request"]["input"]}
+        reply = {"subtype": "success", "request_id": dialog["request_id"], "response": answer}
+        run.say(type="control_response", response=reply)
+        eventually(lambda: said("result"), 200)
+        run.process.communicate(timeout=200)
+
+    assert ("draft.txt" in desk.files(), desk.files()["notes.txt"]) == (False, "first\n")
+    desk.holdgate("undo", "--last")
+    assert desk.files() == mine
+
+
 def test_claude_codes_own_question_waits_for_a_reviewer_too(tmp_path):
     desk = Desk("claude", tmp_path)
     desk.holdgate("hook", "--install", "--wait", "200")
