@@ -11,7 +11,7 @@ import pytest
 
 from holdgate import Capability, Gate, Registry, Report, Tier, Tool
 from holdgate.builtin import default_registry
-from holdgate.builtin._contracts import record, text
+from holdgate.builtin._declaring import object_of, text
 from holdgate.changes._checkpoint import begin_checkpoint
 from holdgate.changes._store import load
 from holdgate.changes._store_folder import Workspace
@@ -149,7 +149,7 @@ def script_gate(**options):
     kinds = [("Run", _Running, "reversible"), ("Try", _Rehearsing, "reversible")]
     tools = [
         Tool(
-            Capability(name, name, tier=Tier(tier), schema=record({"script": text("")})),
+            Capability(name, name, tier=Tier(tier), schema=object_of({"script": text("")})),
             Preparer.keep,
             premise=_Preparing(kind),
             undo=Preparer.undo,

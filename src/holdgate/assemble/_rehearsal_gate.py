@@ -1,6 +1,6 @@
 """Makes the gate through which a person's own rehearsal is recorded, and kept or held. It needs no configuration."""
 
-from holdgate.builtin._contracts import filled, tool
+from holdgate.builtin._declaring import filled, tool
 from holdgate.changes._store import is_stored
 from holdgate.config._load import load_config
 from holdgate.core._context import CallContext

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from holdgate.builtin._commands import Cancellation, cancellable, commands_of, mask_of
-from holdgate.builtin._contracts import filled, flag, text, tool, whole
+from holdgate.builtin._declaring import filled, flag, text, tool, whole
 from holdgate.changes._diff import Hidden
 from holdgate.changes._model import ChangesError
 from holdgate.core._call import ToolCall

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-from holdgate.builtin._contracts import filled, flag, tool, whole
+from holdgate.builtin._declaring import filled, flag, tool, whole
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
 from holdgate.core._errors import ToolError

@@ -10,7 +10,7 @@ from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
-from holdgate.builtin._contracts import flag, text, tool
+from holdgate.builtin._declaring import flag, text, tool
 from holdgate.builtin._files import FILE_PATH, check_path, failure, judge_again, last_read, mark_read, resolve, shown
 from holdgate.builtin._old_string import substitute
 from holdgate.changes._diff import diff_of

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from holdgate.builtin._contracts import filled
+from holdgate.builtin._declaring import filled
 from holdgate.changes._model import Moved
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context

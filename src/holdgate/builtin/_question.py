@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from holdgate.builtin._contracts import filled, flag, record, several, text, tool
+from holdgate.builtin._declaring import filled, flag, object_of, several, text, tool
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
 from holdgate.core._tiers import Tier
 
-_OPTION = {"anyOf": [{"type": "string"}, record({"label": filled("The choice."), "description?": text("Its upshot.")})]}
+_OPTION = {
+    "anyOf": [{"type": "string"}, object_of({"label": filled("The choice."), "description?": text("Its upshot.")})]
+}
 _OPTIONS = several(_OPTION, "Choices to offer. The person may also answer freely.", minItems=2, maxItems=8)
 _QUESTION = {
     "question": filled("The question."),
@@ -58,7 +60,7 @@ ASK_USER_QUESTION = tool(
     {
         "question?": _QUESTION["question"],
         "options?": _OPTIONS,
-        "questions?": several(record(_QUESTION), "Several questions, in place of one.", minItems=1, maxItems=8),
+        "questions?": several(object_of(_QUESTION), "Several questions, in place of one.", minItems=1, maxItems=8),
     },
     _answer,
     check=_check,

@@ -7,7 +7,7 @@ from hashlib import sha256
 from itertools import chain
 from typing import Any, BinaryIO
 
-from holdgate.builtin._contracts import tool, whole
+from holdgate.builtin._declaring import tool, whole
 from holdgate.builtin._files import FILE_PATH, check_path, failure, judge_again, mark_read, resolve, shown
 from holdgate.builtin._old_string import LONGEST_LINE, numbered
 from holdgate.changes._encoding import UTF8, decode_unmarked, is_binary, marked, printable

@@ -77,7 +77,7 @@ def default_registry() -> Registry:
 
 
 def set_default_registry(registry: Registry) -> None:
-    """For tests: have `default_registry()` return this one."""
+    """Have `default_registry()` return this one, as a test may want."""
     global _default
     if not isinstance(registry, Registry):
         raise WiringError(f"{type(registry).__name__} is not a registry; give a Registry or a ToolSet")
@@ -86,7 +86,7 @@ def set_default_registry(registry: Registry) -> None:
 
 
 def reset_default_registry() -> None:
-    """For tests: have `default_registry()` start afresh."""
+    """Have `default_registry()` start afresh."""
     global _default
     with _lock:
         _default = None

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from holdgate.builtin._contracts import text, tool
+from holdgate.builtin._declaring import text, tool
 from holdgate.builtin._read import MOST_BYTES, READ
 from holdgate.changes._encoding import decode, printable
 from holdgate.changes._exact_path import content

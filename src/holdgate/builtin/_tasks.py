@@ -8,7 +8,7 @@ from copy import deepcopy
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from holdgate.builtin._contracts import Schema, filled, several, text, tool
+from holdgate.builtin._declaring import Schema, filled, several, text, tool
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
 from holdgate.core._errors import ToolError

@@ -9,7 +9,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from holdgate._version import __version__
-from holdgate.builtin._contracts import filled, text, tool
+from holdgate.builtin._declaring import filled, text, tool
 from holdgate.builtin._web._page import MOST_ELEMENTS, first_elements, is_html, markdown_of, text_of
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context

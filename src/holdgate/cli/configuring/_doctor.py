@@ -101,7 +101,7 @@ def _rules(config: Config, has_hook: bool) -> _Check:
 def _ledger(config: Config, given: str | None) -> _Check:
     url = ledger_url(given or config.ledger)
     if (path := sqlite_path(url)) and not os.path.exists(path):
-        if os.access(folder := _nearest(path), os.W_OK) and os.path.isdir(folder):
+        if os.access(folder := _nearest_existing(path), os.W_OK) and os.path.isdir(folder):
             return _Check("ok", f"{path} will be made when it is first needed.")
         return _Check("broken", f"{path} cannot be made in {folder}.", "set HOLDGATE_LEDGER to a file that can be")
     with Approvals(url) as approvals:
@@ -170,12 +170,12 @@ def _rehearsal(wanted: bool) -> _Check:
 
 def _undo_data() -> _Check:
     store, size, days = store_folder(), bound(SIZE_VARIABLE), plural(bound(AGE_VARIABLE), "day")
-    if not os.access(_nearest(store), os.W_OK):
+    if not os.access(_nearest_existing(store), os.W_OK):
         return _Check("broken", f"{store} cannot be written.", "point XDG_STATE_HOME at a folder that can be")
     finding = f"{used() / _MEGABYTE:,.0f} of {size:,} MB are used in {store}, and kept for {days}."
     if room() < size * _MEGABYTE // 10:
         return _Check("off", f"{finding} What would not fit is held.", f"set {SIZE_VARIABLE} higher")
-    if os.stat(_nearest(store)).st_dev != os.stat(".").st_dev:
+    if os.stat(_nearest_existing(store)).st_dev != os.stat(".").st_dev:
         finding += " That is another file system than this folder's, so changes are copied, which is slower."
     return _Check("ok", finding)
 
@@ -191,7 +191,7 @@ def _sandbox(confine: str) -> _Check:
     return _Check("off", "This system has no Landlock, so read-only commands run unconfined.", cure)
 
 
-def _nearest(path: str) -> str:
+def _nearest_existing(path: str) -> str:
     """The path, or the nearest above it that exists."""
     while not os.path.exists(path):
         path = os.path.dirname(path)

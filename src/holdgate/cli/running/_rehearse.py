@@ -1,4 +1,4 @@
-"""`holdgate rehearse`."""
+"""`holdgate rehearse`, which runs a command in a view and keeps what can be undone."""
 
 import os
 import shlex
@@ -134,7 +134,7 @@ def _show_dry_run(rehearsal: Rehearsal, changes: StoredChanges, decision: Decisi
 
 
 def _ask(gate: Gate, held: Result, rehearsal: Rehearsal, by: str | None) -> Result:
-    """At a terminal, the person who typed the command decides there and then."""
+    """Let the person who typed the command decide there and then, if they are at a terminal."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         return held
     assert held.proposal_id

@@ -80,7 +80,7 @@ def forget(
 
 
 def _the_right_ledger(options: GateOptions) -> Approvals:
-    """Refuse to fall back to the default ledger, where the command would report success and achieve nothing."""
+    """Open the ledger that is meant. On the default one, the command would report success and achieve nothing."""
     settings, ledger = options.settings, options.ledger
     if not ledger and (left_out := settings.left_out("ledger")):
         raise ConfigError(f"{settings.untrusted_words(left_out)}, or pass --config {settings.path}")

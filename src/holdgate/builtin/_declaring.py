@@ -15,10 +15,10 @@ def tool(
     name: str, description: str, tier: Tier, arguments: Mapping[str, Schema], handler: Handler, **more: Any
 ) -> Tool:
     """A tool, with `more` of its attributes and traits. An argument whose name ends in `?` is optional."""
-    return evolve(Tool(Capability(name, description, tier=tier, schema=record(arguments)), handler), **more)
+    return evolve(Tool(Capability(name, description, tier=tier, schema=object_of(arguments)), handler), **more)
 
 
-def record(fields: Mapping[str, Schema]) -> Schema:
+def object_of(fields: Mapping[str, Schema]) -> Schema:
     required = [name for name in fields if not name.endswith("?")]
     return object_schema({name.removesuffix("?"): schema for name, schema in fields.items()}, required)
 
