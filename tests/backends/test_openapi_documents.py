@@ -166,6 +166,18 @@ def test_yaml_is_read_as_version_1_2_with_shared_parts_and_other_files():
     assert schema["properties"]["body"] == {"enum": ["no", "12:30", "2026-01-01", "007", 1000]}
 
 
+def test_definitions_with_one_name_are_numbered_alike_in_every_process():
+    """A pin holds those names. They follow the document, and not the order of a set, which each process has its own."""
+    for number in range(8):
+        Path(f"{number}.json").write_text(json.dumps({"Item": {"const": number}}))
+    holders = {f"Holder{number}": {"items": {"$ref": f"{number}.json#/Item"}} for number in range(8)}
+    path = document(operation(body={"anyOf": list(map(ref, holders))}), components={"schemas": holders})
+
+    definitions = OpenAPI(path).capabilities()[0].schema["$defs"]
+
+    assert [part["const"] for part in definitions.values() if "const" in part] == [7, 6, 5, 4, 3, 2, 1, 0]
+
+
 def test_half_an_emoji_costs_no_tool():
     path = document(operation(body={"description": "\ud83d", "enum": ["😀 \\ud83d"]}))
 

@@ -7,13 +7,12 @@ from holdgate.adapters._tools import as_parent
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
 from holdgate.core._errors import MASKED
-from holdgate.core._ids import new_call_id
+from holdgate.core._ids import new_call_id, numbered
 from holdgate.core._json import thaw
 from holdgate.core._result import Report, Result, Status, was_edited
 from holdgate.core._sync_async import is_async
 from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._tool import Tool, evolve
-from holdgate.models._reply import free_id
 from holdgate.models._wording import approval_note, tell
 from holdgate.runtime._proposal import Proposal
 
@@ -145,6 +144,6 @@ def own_ids(calls: Sequence[ToolCall], earlier: Iterable[str | None]) -> list[st
         elif (first := calls.index(call)) < at:
             ids.append(ids[first])
         else:
-            ids.append(free_id(call.id, taken))
+            ids.append(numbered(call.id, lambda id: id in taken))
         taken.add(ids[-1])
     return ids

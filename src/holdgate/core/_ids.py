@@ -1,6 +1,7 @@
 """Making and recognising the ids of runs, records and calls."""
 
 import os
+from collections.abc import Callable
 from itertools import count
 
 from holdgate.core._call import ToolCall
@@ -25,6 +26,14 @@ def new_call_id() -> str:
 
 def with_id(call: ToolCall) -> ToolCall:
     return ToolCall(call.name, call.args, new_call_id()) if call.id in (None, "") else call
+
+
+def numbered(name: str, is_taken: Callable[[str], bool]) -> str:
+    """The name, or else the first of `name_2`, `name_3` and so on that is not taken."""
+    free, number = name, 1
+    while is_taken(free):
+        free = f"{name}_{(number := number + 1)}"
+    return free
 
 
 def is_generated(call_id: object) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import Problem
-from holdgate.core._ids import new_call_id
+from holdgate.core._ids import new_call_id, numbered
 from holdgate.core._json import DEEPEST, EMPTY, plain, to_text
 from holdgate.core._program import Program
 from holdgate.core._text import quote
@@ -138,7 +138,7 @@ class ReplyDraft:
         # A server that repeats an id means two calls. One that repeats a whole call may mean one.
         if [name, args] in self._given.get(own, ()):
             self.faults.append(Problem("it repeats an earlier call, with the same id; send it once", len(self.calls)))
-        asked = RequestedCall(kind, name, free_id(own, self._given), has_id, json_ready(carried))
+        asked = RequestedCall(kind, name, numbered(own, lambda id: id in self._given), has_id, json_ready(carried))
         self._given.setdefault(own, []).append([name, args])
         self._given.setdefault(asked.id, [])
         self.asked.append(asked)
@@ -188,14 +188,6 @@ class ProviderFormat:
     def sent(self, messages: list[Json]) -> list[Json]:
         """Stored entries as the API takes them. It may alter those that it is given."""
         return messages
-
-
-def free_id(id: str, taken: Collection[str]) -> str:
-    """The id, or one like it that is not taken. A reply that is read twice gets the same ids both times."""
-    free, count = id, 1
-    while free in taken:
-        free = f"{id}_{(count := count + 1)}"
-    return free
 
 
 def as_json(value: Any) -> Any:

@@ -257,11 +257,10 @@ def _mended(published: Mapping[str, Any]) -> dict[str, Any]:
     from holdgate.backends._openapi._document import ApiDocument, Inexpressible
     from holdgate.backends._openapi._schemas import Schemas
 
-    document, reached = ApiDocument(published), set[str]()
+    document = ApiDocument(published)
     schemas = Schemas(document)
     try:
-        schema = {"type": "object", **schemas.convert(document.root, reached)}
-        return {**schema, "$defs": schemas.definitions(reached)} if reached else schema
+        return schemas.with_definitions({"type": "object", **schemas.convert(document.root)})
     except Inexpressible as reason:
         raise ValueError(str(reason)) from None
     except RecursionError:

@@ -6,11 +6,11 @@ from typing import Any
 
 from holdgate.backends._openapi._credentials import Credentials
 from holdgate.backends._openapi._document import ApiDocument, Inexpressible, fetch, read_document
-from holdgate.backends._openapi._http import HttpSender, ReadyRequest
-from holdgate.backends._openapi._operations import ApiOperation, OperationReader, RequestTemplate, operations_of
+from holdgate.backends._openapi._http import HttpSender
+from holdgate.backends._openapi._operations import ApiOperation, OperationReader, operations_of
 from holdgate.backends._openapi._requests import HttpRequest, Routes, build
 from holdgate.backends._openapi._uploads import Contents, FilesToUpload, ReadFiles
-from holdgate.backends._source import Tiers, ToolSource, matches, published_by, slug, unmatched
+from holdgate.backends._source import Tiers, ToolSource, matches, slug, unmatched
 from holdgate.backends._urls_and_secrets import checked_headers, checked_url, checked_variables, is_url, public_url
 from holdgate.core._call import ToolCall
 from holdgate.core._context import CallContext, Context
@@ -75,7 +75,7 @@ class OpenAPI(ToolSource):
 
     def _refresh(self) -> None:
         text, found_at = fetch(self._origin, self._timeout)
-        with published_by(self).lock:
+        with self._published.lock:
             if text != self._text:
                 self._bind_all(document := read_document(text, found_at, self._timeout))
                 self._text = text if document.is_whole else None
@@ -88,7 +88,7 @@ class OpenAPI(ToolSource):
         tools, skipped = [], dict[str, str]()
         operations = operations_of(document, skipped)
         names = [operation.name for operation in operations]
-        first = published_by(self).accepted is None
+        first = self._published.accepted is None
         if first and (faults := self._tiers.unused(names) + unmatched("only", self._only or (), names)):
             raise WiringError("\n".join(faults))
         reader, routes = OperationReader(document, credentials, self._base_url, self._origin), Routes(operations)
@@ -101,7 +101,7 @@ class OpenAPI(ToolSource):
                 except RecursionError:
                     skipped[operation.name] = "a schema is nested too deeply"
         self.skipped = skipped
-        published_by(self).publish(tools)
+        self._published.publish(tools)
 
     def _bind(self, operation: ApiOperation, reader: OperationReader, routes: Routes, credentials: Credentials) -> Tool:
         tier = self._tiers.of(operation.name) or operation.tier
@@ -115,24 +115,17 @@ class OpenAPI(ToolSource):
             contents = read.contents if isinstance(read, ReadFiles) else {}
             if not contents.keys() >= set(recipe.paths(call.args)):
                 return Report(error=f"not sent: {call.name} could not read the files that it names")
-            return self._send(recipe, check(call, contents), credentials, changes=tier is not Tier.READ_ONLY)
+            request = check(call, contents)
+            if not recipe.server:
+                return Report(error=f"not sent: the document of {self.name} gives no server's address; set base_url")
+            given = credentials.for_request(recipe.security, recipe.credential_places)
+            report = self._sender.send(recipe, request, given, changes=tier is not Tier.READ_ONLY)
+            if report.audit.get("http_status") in (401, 403) and not given:
+                return report._replace(error=f"{report.error} ({credentials.advice()})")
+            return report
 
         capability = with_contract(operation.name, operation.description, tier, Schema(schema, from_backend=True))
         tool = Tool(capability, handler, check=check)
         if recipe.body is None or not recipe.body.uploads:
             return tool
         return evolve(tool, premise=FilesToUpload(recipe.paths), uploads=recipe.paths)
-
-    def _send(
-        self, recipe: RequestTemplate, request: HttpRequest, credentials: Credentials, *, changes: bool
-    ) -> Report:
-        if not recipe.server:
-            return Report(error=f"not sent: the document of {self.name} gives no server's address; set base_url")
-        given = credentials.for_request(recipe.security, recipe.credential_places)
-        url, headers = request.addressed(recipe.server, given)
-        secrets = [spelling for credential in given for spelling in credential.spellings]
-        exchange = ReadyRequest(recipe.method, url, headers, request.content, changes, recipe.answer_headers)
-        report = self._sender.send(exchange, secrets)
-        if report.audit.get("http_status") in (401, 403) and not given:
-            return report._replace(error=f"{report.error} ({credentials.advice()})")
-        return report

@@ -102,7 +102,7 @@ def is_json(media_type: str) -> bool:
     return _bare(media_type).endswith(("/json", "+json"))
 
 
-def body_of(request: DocumentPart, schemas: Schemas, reached: set[str]) -> tuple[Body, dict[str, Any]]:
+def body_of(request: DocumentPart, schemas: Schemas) -> tuple[Body, dict[str, Any]]:
     """How an operation's body is sent, and the schema of the argument."""
     content = request.get("content")
     kinds = {media: kind for media in content.table if (kind := _kind(media, content.get(media), schemas))}
@@ -120,8 +120,8 @@ def body_of(request: DocumentPart, schemas: Schemas, reached: set[str]) -> tuple
     if kind == "text" and not _is_text(declared, schemas):
         return body, {"type": "string"}  # Its schema describes what the text means, as for XML.
     if kind == "multipart" and (files := _file_fields(declared, schemas)):
-        return body._replace(files=files), schemas.convert(declared, reached, "form")
-    return body, schemas.convert(declared, reached, "patch" if kind == "patch" else "")
+        return body._replace(files=files), schemas.convert(declared, "form")
+    return body, schemas.convert(declared, "patch" if kind == "patch" else "")
 
 
 def _kind(media: str, described: DocumentPart, schemas: Schemas) -> str | None:

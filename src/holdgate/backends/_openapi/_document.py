@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
+import httpx2
+
 from holdgate.backends._half_characters import without_halves
 from holdgate.backends._openapi._yaml import parse_yaml
 from holdgate.backends._urls_and_secrets import is_url, public_url
@@ -126,8 +128,6 @@ def fetch(origin: str, timeout: float, *, may_leave: bool = True) -> tuple[str, 
     """The text at a path or URL, and where it was found. Unless it `may_leave`, redirects stay on the server."""
     if not is_url(origin):
         return read_text(origin), origin
-    import httpx2
-
     url, shown = origin, public_url(origin)
     try:
         for _ in range(_MOST_REDIRECTS):

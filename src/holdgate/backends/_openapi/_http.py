@@ -6,15 +6,18 @@ import threading
 import time
 from base64 import b64encode
 from collections.abc import Sequence
+from contextlib import closing
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 import httpx2
 
-from holdgate._version import __version__
 from holdgate.backends._failures import in_doubt, is_refusal
 from holdgate.backends._openapi._bodies import is_json
-from holdgate.backends._urls_and_secrets import public_url
+from holdgate.backends._openapi._credentials import Credential
+from holdgate.backends._openapi._operations import RequestTemplate
+from holdgate.backends._openapi._requests import HttpRequest
+from holdgate.backends._urls_and_secrets import masked, public_url
 from holdgate.core._errors import describe
 from holdgate.core._json import to_text
 from holdgate.core._result import Report
@@ -49,19 +52,6 @@ def _scrub_log(record: logging.LogRecord) -> bool:
 logging.getLogger("httpx2").addFilter(_scrub_log)
 
 
-class ReadyRequest(NamedTuple):
-    """A request that is ready to go."""
-
-    method: str
-    url: str
-    headers: dict[str, bytes]
-    content: bytes | None
-    changes: bool
-    """It may have an effect."""
-    answer_headers: list[str]
-    """Further headers of the answer that are worth keeping."""
-
-
 class HttpSender:
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
@@ -74,45 +64,38 @@ class HttpSender:
         if client is not None:
             client.close()
 
-    def send(self, exchange: ReadyRequest, secrets: list[str]) -> Report:
-        """Send a request, and report what came of it with the `secrets` masked."""
-        secrets = sorted(set(secrets), key=len, reverse=True)
-        token = _hidden.set(secrets)
+    def send(
+        self, recipe: RequestTemplate, request: HttpRequest, credentials: list[Credential], *, changes: bool
+    ) -> Report:
+        """Send a request, and report what came of it with the credentials masked."""
+        secrets = sorted({spelling for each in credentials for spelling in each.spellings}, key=len, reverse=True)
+        token, give_up = _hidden.set(secrets), time.monotonic() + self._timeout
         try:
-            report = self._exchange(exchange)
+            with closing(self._answer(request.addressed(recipe, credentials), changes=changes)) as response:
+                report = _report(response, give_up, recipe.answer_headers, changes=changes)
         except _NEVER_SENT as error:
-            report = Report(error=f"not sent: {public_url(exchange.url)} cannot be reached: {describe(error)}")
+            url = public_url(recipe.server).rstrip("/") + request.path
+            report = Report(error=f"not sent: {url} cannot be reached: {describe(error)}")
         except httpx2.HTTPError as error:
-            late = isinstance(error, httpx2.TimeoutException)
-            what = (
-                f"no answer within {self._timeout:g} seconds" if late else f"the answer broke off ({describe(error)})"
-            )
-            report = in_doubt(Report(error=what)) if exchange.changes else Report(error=what)
+            report = Report(error=f"the answer broke off ({describe(error)})")
+            if isinstance(error, httpx2.TimeoutException):
+                report = Report(error=f"no answer within {self._timeout:g} seconds")
+            report = in_doubt(report) if changes else report
         finally:
             _hidden.reset(token)
-        output, error_text, facts = scrubbed([report.output, report.error, dict(report.audit)], secrets)
-        return report._replace(output=output, audit=facts, error=error_text and shorten(error_text, 2000))
+        report = masked(report, secrets)
+        return report._replace(error=report.error and shorten(report.error, 2000))
 
-    def _exchange(self, exchange: ReadyRequest) -> Report:
-        method, url, headers, content, changes, _ = exchange
+    def _answer(self, request: httpx2.Request, *, changes: bool) -> httpx2.Response:
+        """The answer, still unread. Only a read follows redirects."""
         with self._lock:
-            client = self._client = self._client or httpx2.Client()
-        give_up = time.monotonic() + self._timeout
-        # Built by hand, so that no cookie of one answer rides along with a later request.
-        sent = httpx2.Headers({"User-Agent": f"holdgate/{__version__}"})
-        sent.update(httpx2.Headers([(name.encode(), value) for name, value in headers.items()]))
-        extensions = {"timeout": httpx2.Timeout(self._timeout).as_dict()}
-        target, hops = httpx2.URL(url), 0
-        while True:
-            request = httpx2.Request(method, target, headers=sent, content=content, extensions=extensions)
-            response = client.send(request, stream=True)
-            try:
-                onward = None if changes or hops == _MOST_REDIRECTS else _onward(response)
-                if onward is None:
-                    return _report(response, *_read(response, give_up), exchange)
-            finally:
-                response.close()
-            target, hops = onward, hops + 1
+            client = self._client = self._client or httpx2.Client(timeout=self._timeout)
+        for _ in range(0 if changes else _MOST_REDIRECTS):
+            if (onward := _onward(response := client.send(request, stream=True))) is None:
+                return response
+            response.close()
+            request.url = onward
+        return client.send(request, stream=True)
 
 
 def _onward(response: httpx2.Response) -> httpx2.URL | None:
@@ -135,10 +118,12 @@ def _read(response: httpx2.Response, give_up: float) -> tuple[bytes, bool]:
     return bytes(data), False
 
 
-def _report(response: httpx2.Response, data: bytes, cut: bool, exchange: ReadyRequest) -> Report:
-    code, output, changes = response.status_code, _decoded(response, data), exchange.changes
+def _report(response: httpx2.Response, give_up: float, declared: list[str], *, changes: bool) -> Report:
+    """What an answer says, with those of its headers that are `declared` or always worth keeping."""
+    data, cut = _read(response, give_up)
+    code, output = response.status_code, _decoded(response, data)
     facts: dict[str, Any] = {"http_status": code, "truncated": cut}
-    wanted = {*_ALWAYS_KEPT, *map(str.lower, exchange.answer_headers)}.difference(_NEVER_KEPT)
+    wanted = {*_ALWAYS_KEPT, *map(str.lower, declared)}.difference(_NEVER_KEPT)
     if kept := {name: value for name, value in response.headers.items() if name in wanted}:
         facts["http_headers"] = kept
     location = response.headers.get("location")
@@ -147,9 +132,8 @@ def _report(response: httpx2.Response, data: bytes, cut: bool, exchange: ReadyRe
     said = "" if output is None else output if isinstance(output, str) else to_text(output)
     if location and response.is_redirect:
         said = f"it redirects to {public_url(location)}, which is not followed"
-    report = Report(
-        output, f"HTTP {code} {response.reason_phrase}".strip() + (f": {said}" if said else ""), audit=facts
-    )
+    status = f"HTTP {code} {response.reason_phrase}".strip()
+    report = Report(output, f"{status}: {said}" if said else status, audit=facts)
     return in_doubt(report) if changes and not is_refusal(http_status=code) else report
 
 

@@ -15,6 +15,7 @@ from holdgate.backends._openapi._styles import STYLES, Parameter, as_text, style
 from holdgate.backends._openapi._swagger import upgraded_operation
 from holdgate.backends._source import in_words
 from holdgate.backends._urls_and_secrets import HEADER_NAME, is_url, public_url
+from holdgate.core._ids import numbered
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.core.contracts._capability import object_schema
@@ -108,16 +109,9 @@ def _named(operations: list[ApiOperation]) -> Iterator[ApiOperation]:
         name = operation.name
         if not name or counts[name.casefold()] > 1:
             route = f"{name}_{operation.method.lower()}_{operation.path}"
-            name = _free(re.sub(r"[\W_]+", "_", route).strip("_"), taken)
+            name = numbered(re.sub(r"[\W_]+", "_", route).strip("_"), lambda name: name.casefold() in taken)
+            taken.add(name.casefold())
         yield operation._replace(name=name)
-
-
-def _free(stem: str, taken: set[str]) -> str:
-    name, count = stem, 1
-    while name.casefold() in taken:
-        name = f"{stem}_{(count := count + 1)}"
-    taken.add(name.casefold())
-    return name
 
 
 class OperationReader:
@@ -140,16 +134,14 @@ class OperationReader:
         declared = self._declared(operation)
         filled = declared.keys() & self._credentials.filled
         properties: dict[str, Any] = {}
-        parameters, required, reached, body = [], [], set[str](), None
-        names = {BODY} if has_body else set()
+        parameters, required, body = [], [], None
         for place, found in declared.items():
             if place in filled or (place[0] == "header" and place[1] in _NOT_FOR_ARGUMENTS):
                 continue
-            parameter, schema = self._parameter(found, place[0], reached)
+            parameter, schema = self._parameter(found, place[0])
             argument = parameter.name
-            while argument in names:
+            while argument in properties or (has_body and argument == BODY):
                 argument = f"{argument}_{parameter.location}"
-            names.add(argument)
             properties[argument] = schema | ({"writeOnly": True} if place in self._credentials.places else {})
             needed = place[0] == "path" or found.table.get("required") is True
             # A server applies its other defaults itself, but wants to hear those that it requires, and its version.
@@ -157,18 +149,16 @@ class OperationReader:
             parameters.append(parameter._replace(argument=argument, default=_default(schema) if sent else None))
             required += [argument] if needed and parameters[-1].default is None else []
         if has_body:
-            body, schema = body_of(request, self._schemas, reached)
+            body, schema = body_of(request, self._schemas)
             properties[BODY] = _described(schema, request)
             required += [BODY] if request.table.get("required") is True else []
         server, answers = self._server(operation), self._answers(operation)
         # Where the document sends a call is part of the contract: no pin or approval must outlive a change of it.
         where = f" at {public_url(server)}" if server and not self._base_url else ""
         schema = {"description": operation.route + where, **object_schema(properties, required)}
-        if reached:
-            schema["$defs"] = self._schemas.definitions(reached)
         security = (operation.found if "security" in operation.found.table else self._document.root).get("security")
         headers = [name for answer in answers for name in answer.get("headers").table]
-        return schema, RequestTemplate(
+        return self._schemas.with_definitions(schema), RequestTemplate(
             operation.method, operation.path, server, parameters, body, _accept(answers), security, filled, headers
         )
 
@@ -189,14 +179,14 @@ class OperationReader:
                 declared[CredentialPlace(location, name).place] = found
         return declared
 
-    def _parameter(self, found: DocumentPart, location: str, reached: set[str]) -> tuple[Parameter, dict[str, Any]]:
+    def _parameter(self, found: DocumentPart, location: str) -> tuple[Parameter, dict[str, Any]]:
         parameter, declared = styled(found.text("name"), location, found.table), found.get("schema")
         if media := next(iter(found.get("content").table), None):
             parameter = styled(parameter.name, location, {})._replace(as_json=is_json(media))
             declared = found.get("content").get(media).get("schema")
         elif declared.node is None and "type" in found.table:  # As Swagger 2 wrote it.
             declared = found
-        return parameter, _described(self._schemas.convert(declared, reached), found)
+        return parameter, _described(self._schemas.convert(declared), found)
 
     def _server(self, operation: ApiOperation) -> str:
         """The address before the path, or `""` if the document gives none that can be used."""

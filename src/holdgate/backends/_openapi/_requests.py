@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 from urllib.parse import quote as percent_encode
 from urllib.parse import unquote
 
+import httpx2
+
+from holdgate._version import __version__
 from holdgate.backends._openapi._credentials import Credential
 from holdgate.backends._openapi._operations import BODY, VARIABLE, ApiOperation, RequestTemplate
 from holdgate.backends._openapi._styles import Parameter, escape
@@ -22,9 +25,9 @@ class HttpRequest(NamedTuple):
     cookies: list[str]
     content: bytes | None
 
-    def addressed(self, server: str, credentials: Iterable[Credential]) -> tuple[str, dict[str, bytes]]:
-        """The URL and the headers."""
-        base, _, fixed = server.partition("?")
+    def addressed(self, recipe: RequestTemplate, credentials: Iterable[Credential]) -> httpx2.Request:
+        """The whole request. No client builds it, so that no cookie of an earlier answer rides along."""
+        base, _, fixed = recipe.server.partition("?")
         query, headers, cookies = [*filter(None, [fixed]), *self.query], dict(self.headers), list(self.cookies)
         for slot, value, _ in credentials:
             if slot.location == "header":
@@ -35,7 +38,9 @@ class HttpRequest(NamedTuple):
         if cookies:
             headers["Cookie"] = "; ".join(filter(None, [headers.get("Cookie"), *cookies]))
         url = base.rstrip("/") + self.path + ("?" + "&".join(query) if query else "")
-        return url, {name: value.encode() for name, value in headers.items()}
+        sent = httpx2.Headers({"User-Agent": f"holdgate/{__version__}"})
+        sent.update(httpx2.Headers([(name.encode(), value.encode()) for name, value in headers.items()]))
+        return httpx2.Request(recipe.method, url, headers=sent, content=self.content)
 
 
 class Routes:

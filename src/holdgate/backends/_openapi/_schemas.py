@@ -9,11 +9,13 @@ from typing import Any, Literal, NamedTuple
 
 from holdgate.backends._openapi._document import ApiDocument, DocumentPart, Inexpressible
 from holdgate.backends._openapi._uploads import FILE_SCHEMA
+from holdgate.core._ids import numbered
 from holdgate.core._json import parse_json, plain, thaw, to_text
 from holdgate.core._text import shorten
 from holdgate.core.contracts._schema import Schema
 
 _DEFS = "#/$defs/"
+_REFERENCE = re.compile(r'"\$ref": "#/\$defs/([^"]+)"')
 _MOST_PARTS = 20_000  # YAML aliases can make a small file stand for a huge tree.
 _TYPES = {name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")} | {
     "int": "integer",
@@ -81,44 +83,33 @@ class _Target(NamedTuple):
     role: Role = ""
 
 
-class _Conversion:
-    """The conversion of one schema."""
-
-    def __init__(self, target: _Target | None = None) -> None:
-        self.target = target
-        self.reaches: set[str] = set()
-        self.parts = 0
-
-
 class Schemas:
+    """The schemas of one document. Each method raises `Inexpressible` for one that cannot be converted."""
+
     def __init__(self, document: ApiDocument) -> None:
         self._document = document
         self._names: dict[_Target, str] = {}
         self._targets: dict[str, _Target] = {}
-        self._done: dict[str, tuple[Any, set[str]]] = {}
+        self._done: dict[str, tuple[Any, list[str]]] = {}
+        """Each definition, with the names of those that it refers to."""
+        self._defining: _Target | None = None
+        self._parts = 0
 
-    def convert(self, found: DocumentPart, reached: set[str], role: Role = "") -> dict[str, Any]:
-        """An argument's schema. The names of the definitions that it uses are added to `reached`."""
-        walk = _Conversion()
-        schema = _checked(self._convert(found, walk, role), walk.reaches)
+    def convert(self, found: DocumentPart, role: Role = "") -> dict[str, Any]:
+        """An argument's schema, which may refer to definitions."""
+        schema = self._convert_whole(found, role, None)
         if isinstance(schema, dict) and "$ref" in schema and schema.keys() <= _NOTES | {"$ref"}:
             # Models read an argument best where it stands, so only a recursive definition stays behind its reference.
             name = schema["$ref"].removeprefix(_DEFS)
-            body, reaches = self._definition(name)
-            if isinstance(body, dict) and name not in self.definitions(reaches):
-                schema, walk.reaches = body | {key: schema[key] for key in schema if key != "$ref"}, reaches
-        reached |= walk.reaches
+            body, references = self._definition(name)
+            if isinstance(body, dict) and name not in self._reached_from(references):
+                schema = body | {key: schema[key] for key in schema if key != "$ref"}
         return dict(schema) if isinstance(schema, dict) else {} if schema else {"not": {}}
 
-    def definitions(self, names: Iterable[str]) -> dict[str, Any]:
-        """These definitions, and all that they reach."""
-        found: dict[str, Any] = {}
-        stack = list(names)
-        while stack:
-            if (name := stack.pop()) not in found:
-                found[name], reaches = self._definition(name)
-                stack += reaches
-        return dict(sorted(found.items()))
+    def with_definitions(self, schema: dict[str, Any]) -> dict[str, Any]:
+        """A schema that is made of converted ones, with all the definitions that it reaches."""
+        definitions = self._reached_from(self._references(schema))
+        return {**schema, "$defs": definitions} if definitions else schema
 
     def parts(self, found: DocumentPart, words: Iterable[str] = ("allOf",)) -> Iterator[DocumentPart]:
         """A schema and those that it is composed of, as the document has them."""
@@ -132,49 +123,68 @@ class Schemas:
                 if isinstance(reference := part.node.get("$ref"), str):
                     stack.append(self._document.at(*self._document.address(reference, part.file)))
 
-    def _definition(self, name: str) -> tuple[Any, set[str]]:
+    def _references(self, schema: Any) -> list[str]:
+        return [name for name in dict.fromkeys(_REFERENCE.findall(to_text(schema))) if name in self._targets]
+
+    def _reached_from(self, names: list[str]) -> dict[str, Any]:
+        """These definitions, and all that they reach. They are named in a fixed order, since pins hold the names."""
+        found: dict[str, Any] = {}
+        stack = list(names)
+        while stack:
+            if (name := stack.pop()) not in found:
+                found[name], references = self._definition(name)
+                stack += references
+        return dict(sorted(found.items()))
+
+    def _definition(self, name: str) -> tuple[Any, list[str]]:
         if name not in self._done:
             target = self._targets[name]
-            found, walk = self._document.at(target.file, target.pointer), _Conversion(target)
+            found = self._document.at(target.file, target.pointer)
             self._document.follow(found)  # A circle of bare references defines nothing.
             if target.as_base:
                 found = found._replace(node={k: v for k, v in found.table.items() if k not in ("oneOf", "anyOf")})
-            self._done[name] = _checked(self._convert(found, walk, target.role), walk.reaches), walk.reaches
+            schema = self._convert_whole(found, target.role, target)
+            self._done[name] = schema, self._references(schema)
         return self._done[name]
 
-    def _refer(self, target: _Target, walk: _Conversion) -> str:
+    def _convert_whole(self, found: DocumentPart, role: Role, defining: _Target | None) -> Any:
+        """Convert a schema, and compile it alone. Compiling each tool whole would take a large document minutes."""
+        self._defining, self._parts = defining, 0
+        schema = self._convert(found, role)
+        if isinstance(schema, dict) and not schema.keys() <= {"type", "description", "format", "$ref"}:
+            try:
+                Schema({**schema, "$defs": dict.fromkeys(self._references(schema), True)}).validator.is_valid(None)
+            except ValueError as error:
+                raise Inexpressible(f"a schema is not valid: {shorten(str(error).splitlines()[0], 200)}") from None
+        return schema
+
+    def _refer(self, target: _Target) -> str:
         if target not in self._names:
             last = target.pointer.rpartition("/")[2] or target.file.rpartition("/")[2].rpartition(".")[0]
             words = [re.sub(r"[^A-Za-z0-9_.-]+", "_", last) or "root", "base" if target.as_base else "", target.role]
-            name = stem = "_".join(filter(None, words))
-            count = 1
-            while name in self._targets:
-                name = f"{stem}_{(count := count + 1)}"
+            name = numbered("_".join(filter(None, words)), lambda name: name in self._targets)
             self._names[target], self._targets[name] = name, target
-        walk.reaches.add(self._names[target])
         return _DEFS + self._names[target]
 
     def _target(self, found: DocumentPart) -> _Target | None:
         reference = found.table.get("$ref")
         return _Target(*self._document.address(reference, found.file)) if isinstance(reference, str) else None
 
-    def _convert(self, found: DocumentPart, walk: _Conversion, role: Role = "", *, extended: bool = False) -> Any:
+    def _convert(self, found: DocumentPart, role: Role = "", *, extended: bool = False) -> Any:
         node = found.node
         if not isinstance(node, dict):
             return node if isinstance(node, bool) else {}
-        walk.parts += 1
-        if walk.parts > _MOST_PARTS:
+        self._parts += 1
+        if self._parts > _MOST_PARTS:
             raise Inexpressible(f"a schema has over {_MOST_PARTS:,} parts")
         if role == "field" and is_binary(found):
-            return {
-                **thaw(FILE_SCHEMA),
-                "description": f"{found.text('description')} {FILE_SCHEMA['description']}".strip(),
-            }
+            description = f"{found.text('description')} {FILE_SCHEMA['description']}".strip()
+            return {**thaw(FILE_SCHEMA), "description": description}
         schema: dict[str, Any] = {}
         if (target := self._target(found)) is not None:
-            if extended and walk.target is not None and self._lists(target, walk.target):
+            if extended and self._defining is not None and self._lists(target, self._defining):
                 target = target._replace(as_base=True)
-            schema["$ref"] = self._refer(target._replace(role=role), walk)
+            schema["$ref"] = self._refer(target._replace(role=role))
             if self._document.is_30:
                 node = {key: value for key, value in node.items() if key in _BESIDE_A_30_REFERENCE}
                 found = found._replace(node=node)
@@ -182,7 +192,7 @@ class Schemas:
             schema["type"] = types[0] if len(types) == 1 else types
         values = {key: _as_number(value) if key in _BOUNDS else value for key, value in node.items() if key in _PLAIN}
         schema |= {key: plain(value) for key, value in values.items() if _PLAIN[key](value)}
-        self._add_subschemas(found, schema, walk, role)
+        self._add_subschemas(found, schema, role)
         self._add_required(found, schema)
         _mend_values(node, schema)
         if role == "patch":
@@ -194,30 +204,28 @@ class Schemas:
         branches = found.get("oneOf").members + found.get("anyOf").members
         return any(self._target(branch) == child._replace(as_base=False, role="") for branch in branches)
 
-    def _add_subschemas(self, found: DocumentPart, schema: dict[str, Any], walk: _Conversion, role: Role) -> None:
+    def _add_subschemas(self, found: DocumentPart, schema: dict[str, Any], role: Role) -> None:
         for key, value in found.table.items():
             part = found.get(key)
             if key in _ONE and isinstance(value, dict | bool):
                 keeps_role = (role, key) in (("patch", "additionalProperties"), ("field", "items"))
-                schema[key] = self._convert(part, walk, role if keeps_role else "")
+                schema[key] = self._convert(part, role if keeps_role else "")
             elif key in ("anyOf", "oneOf") and part.members:
-                branches = [self._branch(member, found.get("discriminator"), walk, role) for member in part.members]
+                branches = [self._branch(member, found.get("discriminator"), role) for member in part.members]
                 # A discriminator picks the branch, so branches may overlap.
                 schema["anyOf" if "discriminator" in found.table and "anyOf" not in found.table else key] = branches
             elif (key in _MANY or key == "items") and part.members:
                 same = key == "allOf"
-                members = [self._convert(member, walk, role if same else "", extended=same) for member in part.members]
+                members = [self._convert(member, role if same else "", extended=same) for member in part.members]
                 schema["prefixItems" if key == "items" else key] = members
             elif key in _NAMED and isinstance(value, dict):
                 names = [name for name in value if key != "patternProperties" or _is_pattern(name)]
-                schema[key] = {
-                    name: self._convert(part.get(name), walk, _ROLE_OF_PROPERTIES.get(role, "")) for name in names
-                }
+                schema[key] = {name: self._convert(part.get(name), _ROLE_OF_PROPERTIES.get(role, "")) for name in names}
 
-    def _branch(self, member: DocumentPart, discriminator: DocumentPart, walk: _Conversion, role: Role) -> Any:
+    def _branch(self, member: DocumentPart, discriminator: DocumentPart, role: Role) -> Any:
         if member.node == {"nullable": True}:  # How generators for 3.0 write "or null".
             return {"type": "null"}
-        schema, target = self._convert(member, walk, role), self._target(member)
+        schema, target = self._convert(member, role), self._target(member)
         if target is None or not (field := discriminator.text("propertyName")):
             return schema
         values = [
@@ -311,13 +319,3 @@ def _is_pattern(pattern: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _checked(schema: Any, reaches: set[str]) -> Any:
-    """Compile a schema alone. Compiling each tool with all that it reaches would take a large document minutes."""
-    if isinstance(schema, dict) and not schema.keys() <= {"type", "description", "format", "$ref"}:
-        try:
-            Schema({**schema, "$defs": dict.fromkeys(reaches, True)}).validator.is_valid(None)
-        except ValueError as error:
-            raise Inexpressible(f"a schema is not valid: {shorten(str(error).splitlines()[0], 200)}") from None
-    return schema

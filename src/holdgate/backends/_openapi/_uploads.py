@@ -7,7 +7,7 @@ from base64 import b64decode
 from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any
 
 from holdgate.changes._exact_path import chunks, folder_of, open_file
 from holdgate.core._context import CallContext
@@ -43,18 +43,12 @@ Contents = Mapping[str, bytes]
 """What was read for each path of a call."""
 
 
-class Upload(NamedTuple):
-    filename: str
-    media_type: str
-    content: bytes
-
-
 def is_upload(value: Any) -> bool:
     return isinstance(value, dict) and value.keys() <= FILE_SCHEMA["properties"].keys()
 
 
-def upload_of(value: Mapping[str, str], accepted: list[str], contents: Contents | None) -> Upload:
-    """Turn an argument into a file to send.
+def upload_of(value: Mapping[str, str], accepted: list[str], contents: Contents | None) -> tuple[str, str, bytes]:
+    """Turn an argument into the name, media type and content of a file to send.
 
     `accepted` has the media types that the document names. With no `contents`, a path stands for no bytes.
     """
@@ -75,7 +69,7 @@ def upload_of(value: Mapping[str, str], accepted: list[str], contents: Contents 
     media_type = value.get("content_type") or _media_type(filename, accepted)
     if not _MEDIA_TYPE.fullmatch(media_type):
         raise ValueError(f"{quote(media_type)} is not a media type; write one such as image/png")
-    return Upload(filename, media_type, content)
+    return filename, media_type, content
 
 
 def _media_type(filename: str, accepted: list[str]) -> str:
@@ -118,9 +112,8 @@ def _read_all(ctx: CallContext, paths: list[str]) -> ReadFiles:
             contents[path] = _read(target, room)
         except (OSError, ToolError) as error:
             why = (error.strerror or str(error)).lower() if isinstance(error, OSError) else str(error)
-            return ReadFiles(
-                Reading(True, refusal=f"not sent: cannot read {quote(path)}: {why}", decision=decision), {}
-            )
+            refusal = f"not sent: cannot read {quote(path)}: {why}"
+            return ReadFiles(Reading(True, refusal=refusal, decision=decision), {})
         room -= len(contents[path])
     seen = {visible(real[path]): sha256(content).hexdigest() for path, content in contents.items()}
     lines = [f"Uploads {visible(real[path])} ({plural(len(content), 'byte')})" for path, content in contents.items()]

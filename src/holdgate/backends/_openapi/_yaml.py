@@ -1,8 +1,9 @@
 """Reading YAML as OpenAPI means it, within bounds."""
 
 import re
-from functools import cache
 from typing import Any
+
+import yaml
 
 from holdgate.config._files import MAX_FILE_BYTES, cure_for
 from holdgate.core._errors import ConfigError
@@ -20,13 +21,23 @@ _CONTROLS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
 _BYTES_A_VALUE = 32  # Beside its text: about what a line of a document takes.
 
 
-def parse_yaml(text: str, origin: str) -> Any:
-    import yaml
+def _mapping(loader: Any, node: Any) -> dict[str, Any]:
+    loader.flatten_mapping(node)
+    return {str(key.value): loader.construct_object(value, deep=True) for key, value in node.value}
 
+
+_Loader: Any = type("Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {"yaml_implicit_resolvers": {}})
+for _tag, (_pattern, _starts) in _SCALARS.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), list(_starts))
+for _tag, _make in {"map": _mapping, "timestamp": _Loader.construct_scalar, "binary": _Loader.construct_scalar}.items():
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _make)
+
+
+def parse_yaml(text: str, origin: str) -> Any:
     text = _CONTROLS.sub(" ", text)  # Real documents have stray ones in their descriptions, and YAML refuses those.
     try:
         _check_bounds(text, origin)
-        return yaml.load(text, _loader())
+        return yaml.load(text, _Loader)
     except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{origin}:{mark.line + 1}" if mark else origin
@@ -38,12 +49,10 @@ def parse_yaml(text: str, origin: str) -> Any:
 
 def _check_bounds(text: str, origin: str) -> None:
     """Measure before building: deep nesting overflows the C parser's stack, and aliases make a small file huge."""
-    import yaml
-
     total = repeated = 0
     sizes: dict[str, int] = {}
     opened: list[tuple[str, int]] = []
-    for event in yaml.parse(text, _loader()):
+    for event in yaml.parse(text, _Loader):
         if isinstance(event, yaml.ScalarEvent):
             total += (size := _BYTES_A_VALUE + len(event.value))
             sizes[event.anchor or ""] = size
@@ -64,21 +73,3 @@ def _check_bounds(text: str, origin: str) -> None:
             continue
         place = f"{origin}:{event.start_mark.line + 1}" if event.start_mark else origin
         raise ConfigError(f"{place}: {fault}; move parts to components, and use $ref")
-
-
-@cache
-def _loader() -> Any:
-    import yaml
-
-    def mapping(loader: Any, node: Any) -> dict[str, Any]:
-        loader.flatten_mapping(node)
-        return {str(key.value): loader.construct_object(value, deep=True) for key, value in node.value}
-
-    safe = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    loader: Any = type("Loader", (safe,), {"yaml_implicit_resolvers": {}})
-    for tag, (pattern, starts) in _SCALARS.items():
-        loader.add_implicit_resolver(f"tag:yaml.org,2002:{tag}", re.compile(f"(?:{pattern})$"), list(starts))
-    loader.add_constructor("tag:yaml.org,2002:map", mapping)
-    for tag in ("timestamp", "binary"):
-        loader.add_constructor(f"tag:yaml.org,2002:{tag}", safe.construct_yaml_str)
-    return loader
