@@ -31,8 +31,12 @@ def rows() -> Iterator[Row]:
         write_files(large / "node_modules", 50_000)
         subprocess.run(["git", "init", "-q", large], check=True)
 
+        # With a transcript, the hook also starts the process that renews a checkpoint while a dialog is open.
+        (transcript := Path(folder) / "transcript.jsonl").touch()
+
         def send(name: str, project: Path = project, **fields: object) -> str:
             env["CLAUDE_PROJECT_DIR"] = str(project)
+            fields["transcript_path"] = str(transcript)
             event = json.dumps(
                 {"hook_event_name": name, "cwd": str(project), **SESSION, "session_id": project.name, **fields}
             )

@@ -19,6 +19,7 @@ from holdgate.cli._main import main
 from holdgate.runtime._changes import release_set_aside
 from holdgate.runtime.review._approvals import storage_of
 from holdgate.runtime.undo import _undo
+from holdgate.runtime.undo._choice import Choice
 from holdgate.runtime.undo._undo import undo_without_gate
 from tests.builtin.support import edit, seen, write
 from tests.changes.support import checkpointed, kept, rehearsed, script_gate, sh, tree
@@ -65,7 +66,7 @@ def test_a_run_of_edits_and_commands_is_undone_with_no_tool_and_only_once(projec
         outcome = turn(gate)
     assert [result.audit["undoable"] for result in outcome] == [True] * 4
     with Approvals(ledger) as approvals, Gate(desk_tools(), ledger=ledger, name="other") as other:
-        assert statuses(undo_without_gate(storage_of(approvals), outcome.id)) == ["applied"] * 4
+        assert statuses(undo_without_gate(storage_of(approvals), Choice(outcome.id))) == ["applied"] * 4
         assert tree(project) == before
         assert (statuses(other.undo(outcome.id)), tree(project)) == (["dropped"] * 4, before)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from holdgate.changes._copies import LARGE, PATIENCE, Copies, is_spare
 from holdgate.changes._eviction import make_room
-from holdgate.changes._file_state import being_written
+from holdgate.changes._file_state import being_written, missing_folders
 from holdgate.changes._git import git_folders_of, work_tree_of
 from holdgate.changes._journal import recover
 from holdgate.changes._model import OPEN_FOR_WRITING, SIDE_FILES, ChangesError, is_by_product, outermost, within
@@ -178,7 +178,7 @@ def _scope(
 
     outside = [path for path in outermost([*written, *gone]) if is_uncovered(path) and not is_by_product(path)]
     outside = [path for path in outside if not any(within(top, path) for top in tops)]
-    single = {*edited, *(folder for path in (*edited, *outside) for folder in _missing_folders(path))}
+    single = {*edited, *(folder for path in (*edited, *outside) for folder in missing_folders(path))}
     return Scope(tops, outside, sorted(filter(is_uncovered, single)), [*written, *edited], gone, installs, skipped)
 
 
@@ -194,11 +194,3 @@ def _real_parent(path: str) -> str:
 
 def link_and_target(path: str) -> list[str]:
     return list(dict.fromkeys([_real_parent(path), os.path.realpath(path)]))
-
-
-def _missing_folders(path: str) -> list[str]:
-    """The folders that writing a file would make."""
-    folders = []
-    while not os.path.lexists(path := os.path.dirname(path)):
-        folders.append(path)
-    return folders

@@ -9,10 +9,10 @@ from hashlib import sha256
 
 from holdgate.changes._diff import LARGEST_SHOWN, file_hunks
 from holdgate.changes._eviction import make_room
-from holdgate.changes._exact_path import first_missing_folder, remove_empty_folders, replace
-from holdgate.changes._file_state import StateReader, status_of
+from holdgate.changes._exact_path import folder_of, replace
+from holdgate.changes._file_state import StateReader, missing_folders, status_of
 from holdgate.changes._journal import store_locked
-from holdgate.changes._model import FILE, FOLDER, ChangesError, PathChange, State, same
+from holdgate.changes._model import FILE, FOLDER, ChangesError, Moved, PathChange, State, same
 from holdgate.changes._store import StoredChanges, load
 from holdgate.changes._store_folder import KEPT, SIZE_VARIABLE, Workspace, call_folder, plain_errors, stage_of
 from holdgate.changes._swap import slot
@@ -23,25 +23,28 @@ def edit_file(id: str, path: str, old: bytes | None, new: bytes) -> StoredChange
     """Put `new` in the place of `old`, which is None for a new file. Raises `Moved` if `old` is not what is there."""
     if not make_room(len(old or b"")):
         raise ChangesError(f"the undo data has no room for a copy of it; raise {SIZE_VARIABLE}")
-    new_folder, after = first_missing_folder(path), State(FILE, size=len(new), digest=sha256(new).hexdigest())
-    changes = store_edit(id, path, old, after, new_folder, file_hunks(old, new), new)
+    new_folders, after = missing_folders(path), State(FILE, size=len(new), digest=sha256(new).hexdigest())
+    changes = store_edit(id, path, old, after, new_folders, file_hunks(old, new), new)
     try:
         replace(path, old, new)
     except (OSError, ToolError):
-        remove_empty_folders(path, new_folder)
+        for folder in new_folders:
+            with suppress(OSError, Moved), folder_of(folder) as parent:
+                os.rmdir(os.path.basename(folder), dir_fd=parent)
         changes.forget()
         raise
     return changes
 
 
 def store_edit(
-    id: str, path: str, old: bytes | None, after: State, new_folder: str, hunks: str, new: bytes | None = None
+    id: str, path: str, old: bytes | None, after: State, new_folders: list[str], hunks: str, new: bytes | None = None
 ) -> StoredChanges:
-    """Store an edit as being in effect. `new_folder` is the outermost folder that came with the file, if one did."""
+    """Store an edit as being in effect. `new_folders` came with the file, the innermost first."""
     before = None if old is None else State(FILE, size=len(old), digest=sha256(old).hexdigest())
-    entries, folder = [PathChange(path, before, after)], path
-    while new_folder and len(folder := os.path.dirname(folder)) >= len(new_folder):
-        entries.insert(0, PathChange(folder, None, State(FOLDER)))
+    entries = [
+        *(PathChange(folder, None, State(FOLDER)) for folder in new_folders[::-1]),
+        PathChange(path, before, after),
+    ]
     work, changes = Workspace(id), StoredChanges(id, entries, partial=True)
     try:
         with plain_errors("store its undo data"):

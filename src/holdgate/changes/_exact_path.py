@@ -22,7 +22,7 @@ LARGEST = 32 * 1024 * 1024
 """The largest file that may be changed, since the store keeps a copy."""
 TOO_LARGE = f"it would grow past {LARGEST >> 20} MiB, too large to keep a copy for undo"
 
-_PASSAGE = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+_AS_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 _READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _KINDS = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a pipe", stat.S_IFSOCK: "a socket"}
 _LOCK_PATIENCE = 10.0
@@ -31,14 +31,14 @@ _LOCK_PATIENCE = 10.0
 @contextmanager
 def folder_of(path: str, *, create: bool = False) -> Iterator[int]:
     """A descriptor of the folder that holds `path`."""
-    folder = os.open("/", _PASSAGE)
+    folder = os.open("/", _AS_FOLDER)
     try:
         for name in filter(None, os.path.dirname(path).split("/")):
             if create and _status(folder, name) is None:
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=folder)
             try:
-                inner = os.open(name, _PASSAGE, dir_fd=folder)
+                inner = os.open(name, _AS_FOLDER, dir_fd=folder)
             except OSError:
                 _status(folder, name)
                 raise
@@ -91,21 +91,6 @@ def replace(path: str, old: bytes | None, new: bytes) -> None:
                 os.unlink(temporary, dir_fd=folder)
             raise
         sync(os.path.dirname(path))
-
-
-def first_missing_folder(path: str) -> str:
-    """The outermost folder that writing `path` would create, or `""`."""
-    missing = ""
-    while not os.path.lexists(path := os.path.dirname(path)):
-        missing = path
-    return missing
-
-
-def remove_empty_folders(path: str, outermost: str) -> None:
-    """Remove the folders of `path` as far out as `outermost`, while they are empty."""
-    while outermost and len(path := os.path.dirname(path)) >= len(outermost):
-        with suppress(OSError, Moved), folder_of(path) as folder:
-            os.rmdir(os.path.basename(path), dir_fd=folder)
 
 
 def _status(folder: int, name: str) -> os.stat_result | None:

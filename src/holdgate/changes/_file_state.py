@@ -48,6 +48,14 @@ def status_of(path: str) -> os.stat_result | None:
         raise
 
 
+def missing_folders(path: str) -> list[str]:
+    """The folders that writing a file would make, the innermost first."""
+    folders = []
+    while not os.path.lexists(path := os.path.dirname(path)):
+        folders.append(path)
+    return folders
+
+
 def state_of(path: str, status: os.stat_result) -> State:
     kind = _KINDS.get(stat.S_IFMT(status.st_mode), SPECIAL)
     if kind == LINK:

@@ -29,6 +29,11 @@ class GateOptions:
     def settings(self) -> Config:
         return load_config(self.config)
 
+    @property
+    def folder(self) -> str:
+        """Where the project is whose history is meant."""
+        return self.settings.folder if self.config else os.getcwd()
+
     def approvals(self) -> Approvals:
         return approvals_from(self.settings, self.ledger)
 

@@ -6,6 +6,7 @@ Those are an edit's, and those of a command that changed no covered file. Format
 import os
 from contextlib import suppress
 from hashlib import sha256
+from pathlib import PurePath
 
 from holdgate.changes._diff import file_hunks
 from holdgate.changes._edits import store_edit
@@ -42,11 +43,12 @@ def _store_edit(record: Record, kept: bytes, digest: str) -> None:
     path = os.path.realpath(os.path.join(record.request["cwd"], os.path.expanduser(record.call.arg_str("file_path"))))
     # A record spells a name that is not UTF-8 only roughly.
     path = path if printable(path) == before["path"] else before["path"]
-    old, new_folder = (None, os.fsdecode(kept)) if before["sha256"] is None else (kept, "")
+    old, outermost = (None, os.fsdecode(kept)) if before["sha256"] is None else (kept, "")
+    new_folders = [str(folder) for folder in PurePath(path).parents if outermost and len(str(folder)) >= len(outermost)]
     if old is not None and sha256(old).hexdigest() != before["sha256"]:
         raise ChangesError("the ledger no longer has the file's prior bytes")
     hunks = record.ending.get("reading", {}).get("diff", "").split("\n", 2)[-1]
     with suppress(OSError, ToolError):
         if (new := content(path)) is not None and sha256(new).hexdigest() == digest:
             hunks = file_hunks(old, new)
-    store_edit(record.id, path, old, State(FILE, digest=digest), new_folder, hunks)
+    store_edit(record.id, path, old, State(FILE, digest=digest), new_folders, hunks)

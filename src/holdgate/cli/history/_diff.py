@@ -8,15 +8,14 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from holdgate.assemble._for_commands import approvals_from, default_gate_name
+from holdgate.assemble._for_commands import default_gate_name
 from holdgate.changes._model import ChangesError, summary_of, tally
 from holdgate.changes._net import NetChanges
 from holdgate.changes._store import StoredChanges
-from holdgate.cli._options import ConfigOption, Format, FormatOption, LedgerOption
+from holdgate.cli._open_gate import ReportOptions
 from holdgate.cli._output import Styled, emit, say
 from holdgate.cli._views import INDENT, badge, show_diff, show_lines, show_listing, show_next
 from holdgate.cli.history._turns import agent_call_text, show_heading, show_notes, show_passed, word_for
-from holdgate.config._load import load_config
 from holdgate.config._project import project_of
 from holdgate.core._result import Status
 from holdgate.ledger._records import Record
@@ -55,28 +54,25 @@ class _Shown(NamedTuple):
 
 
 def diff(
+    options: ReportOptions,
     id: Annotated[
         str | None, typer.Argument(metavar="ID", help="A run or one call. By default, what `undo --last` would take.")
     ] = None,
     since: Annotated[str | None, typer.Option("--from", metavar="ID", help="That turn and all later ones.")] = None,
     calls: Annotated[bool, typer.Option("--calls", help="Call by call, in place of one net diff.")] = False,
     stat: Annotated[bool, typer.Option("--stat", help="Only list the files.")] = False,
-    format: FormatOption = Format.TEXT,
-    config: ConfigOption = None,
-    ledger: LedgerOption = None,
 ) -> None:
     """Show what a turn, a run or a call did to files, as a summary and one unified diff."""
     if id is not None and since is not None:
         raise typer.BadParameter("give either an id or --from ID")
-    settings, cwd, last = load_config(config), project_of(), LastTurn(None)
-    with approvals_from(settings, ledger) as approvals:
+    cwd, last = project_of(), LastTurn(None)
+    with options.approvals() as approvals:
         release_set_aside(storage := storage_of(approvals))
         if id is None and since is None:
-            folder = settings.folder if config else os.getcwd()
-            last = last_turn(storage, folder, default_gate_name(settings), files_only=True)
+            last = last_turn(storage, options.folder, default_gate_name(options.settings), files_only=True)
         given = last.turn.run_id if last.turn else id if since is None else since
         if given is None:
-            if format is Format.JSON:
+            if options.as_json:
                 emit(_as_json(None, [], cwd))
             else:
                 say("No run of this project has changes to files that still stand.")
@@ -91,7 +87,7 @@ def diff(
         found = [*ran, *(_of_unrun(storage, record) for record in unrun)]
         unseen = not_looked_at(((each.record, each.changes) for each in ran), cwd)
         shown = [each for each in found if any(each.summary.values()) or each.note or each.patch(cwd)]
-    if format is Format.JSON:
+    if options.as_json:
         emit(_as_json(chosen.run_ids[0], shown, cwd))
         return
     show_passed(last.passed)

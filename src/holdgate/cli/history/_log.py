@@ -7,12 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from holdgate.assemble._for_commands import approvals_from
-from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption, parse_time
+from holdgate.cli._open_gate import DecisionOptions, GateOptions
+from holdgate.cli._options import parse_time
 from holdgate.cli._output import Styled, emit, say
 from holdgate.cli._views import badge, call_text, local_time
 from holdgate.cli.history._turns import has_an_agent, show_turns
-from holdgate.config._load import load_config
 from holdgate.core._json import to_text
 from holdgate.core._result import Status
 from holdgate.core._text import plural, shorten
@@ -29,6 +28,7 @@ class LogFormat(StrEnum):
 
 
 def log(
+    options: GateOptions,
     run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run's events.")] = None,
     proposal: Annotated[str | None, typer.Option(metavar="ID", help="Only this proposal's.")] = None,
     thread: Annotated[str | None, typer.Option(metavar="NAME", help="Only this conversation's.")] = None,
@@ -47,15 +47,12 @@ def log(
     format: Annotated[
         LogFormat, typer.Option("--format", case_sensitive=False, help="jsonl exports JSON Lines.")
     ] = LogFormat.TEXT,
-    config: ConfigOption = None,
-    ledger: LedgerOption = None,
 ) -> None:
     """Show what a coding agent did in this project, turn by turn. Elsewhere, or with a filter, show the audit trail."""
     start, end = (None if text is None else parse_time(text) for text in (since, until))
-    settings = load_config(config)
-    with approvals_from(settings, ledger) as approvals:
+    with options.approvals() as approvals:
         if format is LogFormat.TEXT and not any([all, run, proposal, thread, gate, tool, status, by, principal]):
-            storage, folder = storage_of(approvals), os.path.realpath(settings.folder if config else ".")
+            storage, folder = storage_of(approvals), os.path.realpath(options.folder)
             if has_an_agent(storage, folder):
                 show_turns(storage, folder, last or 10, start, end)
                 return
@@ -75,16 +72,13 @@ def log(
 
 def prune(
     before: Annotated[str, typer.Option(metavar="WHEN", help="An age such as 90d, or a date such as 2026-08-21.")],
-    by: ByOption = None,
-    format: FormatOption = Format.TEXT,
-    config: ConfigOption = None,
-    ledger: LedgerOption = None,
+    options: DecisionOptions,
 ) -> None:
     """Delete old runs that have ended, with their audit events and undo records."""
     moment = parse_time(before)
-    with approvals_from(load_config(config), ledger) as approvals:
-        count = approvals.prune(moment, by=by)
-    if format is Format.JSON:
+    with options.approvals() as approvals:
+        count = approvals.prune(moment, by=options.by)
+    if options.as_json:
         emit({"pruned": count, "before": moment.isoformat()})
     else:
         say(f"Pruned {plural(count, 'call')} that ended before {local_time(moment)}.")

@@ -11,12 +11,10 @@ import typer
 from holdgate.assemble._for_commands import approvals_from, default_gate_name, names_tools, settings_for_call
 from holdgate.changes._model import shown_path
 from holdgate.changes._progress import progress
-from holdgate.cli._open_gate import opened_gate
-from holdgate.cli._options import ByOption, ConfigOption, Format, FormatOption, LedgerOption
+from holdgate.cli._open_gate import DecisionOptions, opened_gate
 from holdgate.cli._output import Styled, emit, finish, say
 from holdgate.cli._views import INDENT, badge, show_diff, show_lines, show_listing, show_next, show_result
 from holdgate.cli.history._turns import OWN_DOORS, agent_call_text, show_heading, show_notes, show_passed
-from holdgate.config._load import load_config
 from holdgate.config._project import project_of
 from holdgate.config._trust import own_ledger_files
 from holdgate.core._errors import ProposalError
@@ -28,12 +26,13 @@ from holdgate.ledger._records import Door, Record
 from holdgate.runtime._gate import setup_of
 from holdgate.runtime._inputs import UNSET
 from holdgate.runtime._lookup import UnknownId
+from holdgate.runtime._setup import Setup
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.review._approvals import storage_of
 from holdgate.runtime.undo import _redo, _undo
 from holdgate.runtime.undo._choice import Choice, LastTurn, find_run_or_call, last_turn, unknown_run_or_call
 from holdgate.runtime.undo._preview import preview
-from holdgate.runtime.undo._turns import if_moved, turn_of
+from holdgate.runtime.undo._turns import Turn, if_moved, turn_of
 from holdgate.runtime.undo._undone import IN_PART, Undone
 
 _MOST_CALLS, _MOST_LINES = 12, 100
@@ -43,6 +42,7 @@ DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only show the dif
 
 
 def undo(
+    options: DecisionOptions,
     run: Annotated[
         str | None, typer.Argument(metavar="ID", help="The id of a run or of one call, or its first few digits.")
     ] = None,
@@ -59,43 +59,35 @@ def undo(
     dry_run: DryRunOption = False,
     force: ForceOption = False,
     retry: Annotated[bool, typer.Option("--retry", help="Try again where a tool's undo has failed.")] = False,
-    by: ByOption = None,
-    format: FormatOption = Format.TEXT,
-    config: ConfigOption = None,
-    ledger: LedgerOption = None,
 ) -> None:
     """Take back a turn, a run or one call, and withdraw what has not started."""
     if [last, run is not None, since is not None].count(True) != 1:
         raise typer.BadParameter("give either an id or --last, or --from ID; `holdgate log` shows the turns' ids")
-    settings, given = load_config(config), run if since is None else since
-    folder, name = settings.folder if config else os.getcwd(), default_gate_name(settings)
-    how = _undo.How(by, UNSET, retry, dry_run)
+    given, folder, name = run if since is None else since, options.folder, default_gate_name(options.settings)
+    may_ask = not (options.as_json or dry_run) and sys.stdin.isatty() and sys.stdout.isatty()
 
-    def choice_of(target: LastTurn, storage: Storage) -> Choice:
-        assert target.turn
-        id = target.turn.run_id if given is None else given
-        choice = Choice(id, since is not None, only or (), force, leave=leave or ())
-        may_ask = format is Format.TEXT and not dry_run and sys.stdin.isatty() and sys.stdout.isatty()
-        return _ask_whose(storage, choice) if may_ask else choice
+    def take_back(storage: Storage, setup: Setup | None, target: LastTurn) -> Undone:
+        turn = _found(target, given, storage, quietly=options.as_json)
+        if setup is None:
+            _check_needs_no_gate(turn)
+        choice = Choice(given or turn.run_id, since is not None, only or (), force, leave=leave or ())
+        choice = _ask_whose(storage, choice) if may_ask else choice
+        with progress("Undoing") as hear:
+            how = _undo.How(options.by, UNSET, retry, dry_run, hear)
+            return run_blocking(_undo.Undoing(storage, setup, BLOCKING, choice, how).take_back())
 
-    settings = settings_for_call(settings, ledger, lambda storage: _first(_find(storage, given, folder, name)))
-    with approvals_from(settings, ledger) as approvals:
-        storage = storage_of(approvals)
-        first = _first(target := _find(storage, given, folder, default_gate_name(settings)))
+    settings = settings_for_call(options.settings, options.ledger, lambda at: _first(_find(at, given, folder, name)))
+    with approvals_from(settings, options.ledger) as approvals:
+        first = _first(target := _find(storage_of(approvals), given, folder, default_gate_name(settings)))
         # A gate that the configuration names may have a ledger of its own, and so a run that is not here.
         with_gate = names_tools(settings) and not (first and first.door in OWN_DOORS)
         if not with_gate:
-            choice = choice_of(_without_gate(_found(target, given, storage, format)), storage)
-            with progress("Undoing") as hear:
-                undone = _undo.undo_without_gate(storage, choice, by, retry=retry, dry_run=dry_run, progress=hear)
+            undone = take_back(storage_of(approvals), None, target)
     if with_gate:
-        with opened_gate(settings, ledger) as gate:
+        with opened_gate(settings, options.ledger) as gate:
             setup = setup_of(gate)
-            target = _found(_find(setup.storage, given, folder, gate.name), given, setup.storage, format)
-            choice = choice_of(target, setup.storage)
-            with progress("Undoing") as hear:
-                undone = run_blocking(_undo.undo(setup, BLOCKING, choice, how._replace(progress=hear)))
-    if format is Format.JSON:
+            undone = take_back(setup.storage, setup, target := _find(setup.storage, given, folder, gate.name))
+    if options.as_json:
         emit({**undone.to_dict(), "passed_over": [turn.run_id for turn in target.passed]})
     else:
         show_passed(target.passed)
@@ -106,26 +98,22 @@ def undo(
 
 
 def redo(
+    options: DecisionOptions,
     id: Annotated[
         str | None, typer.Argument(metavar="ID", help="A run whose undo to take back. By default, the latest undo.")
     ] = None,
     dry_run: DryRunOption = False,
     force: ForceOption = False,
-    by: ByOption = None,
-    format: FormatOption = Format.TEXT,
-    config: ConfigOption = None,
-    ledger: LedgerOption = None,
 ) -> None:
     """Take back this project's latest undo of files. Repeat it to go further."""
-    settings = load_config(config)
-    folder, moved = settings.folder if config else os.getcwd(), ""
+    settings, ledger, folder, moved = options.settings, options.ledger, options.folder, ""
     # A gate in the project's code may have a ledger of its own.
     for url in [ledger] if ledger or settings.ledger else [None, *own_ledger_files(settings.folder)]:
         with approvals_from(settings, url) as approvals, progress("Redoing") as hear, suppress(UnknownId):
             storage = storage_of(approvals)
             moved = moved or if_moved(storage.ledger, folder)
             if chosen := id or next((each.id for each in _redo.undos_of(storage, folder, force=force)), None):
-                redone = _redo.redo(storage, chosen, by, force=force, dry_run=dry_run, progress=hear)
+                redone = _redo.redo(storage, chosen, options.by, force=force, dry_run=dry_run, progress=hear)
                 turn = turn_of(storage.ledger, redone.id)
                 break
     else:
@@ -133,7 +121,7 @@ def redo(
             raise unknown_run_or_call(storage, id)
         cure = moved or "`holdgate log` shows what is undone"
         raise ProposalError(f"no undo of this project's files is left to take back; {cure}")
-    if format is Format.JSON:
+    if options.as_json:
         emit(redone.to_dict())
     else:
         show_heading(turn, onward=len({result.run_id for result in redone}) > 1)
@@ -154,7 +142,7 @@ def _first(target: LastTurn) -> Record | None:
     return target.turn.records[0] if target.turn and target.turn.records else None
 
 
-def _found(target: LastTurn, given: str | None, storage: Storage, format: Format) -> LastTurn:
+def _found(target: LastTurn, given: str | None, storage: Storage, *, quietly: bool) -> Turn:
     """Raise unless there is a turn to take back. Whoever means the last one must never get the one before it."""
     if target.turn is None and given is not None:
         raise unknown_run_or_call(storage, given)
@@ -162,19 +150,19 @@ def _found(target: LastTurn, given: str | None, storage: Storage, format: Format
         cure = if_moved(storage.ledger, os.getcwd()) or "`holdgate log` shows what has run"
         raise ProposalError(f"no run of this project has anything to take back; {cure}")
     if target.obstacle:
-        if format is Format.TEXT:
+        if not quietly:
             show_passed(target.passed)
         way_on = "No turn before it has anything to take back."
         if target.before:
             way_on = f"To take back {target.before.title}, which came before:\n  holdgate undo {target.before.run_id}"
         raise ProposalError(f"nothing was undone, because {target.obstacle}.\n{way_on}")
-    return target
+    return target.turn
 
 
-def _without_gate(target: LastTurn) -> LastTurn:
-    if (first := _first(target)) is None or (target.turn and _undo.needs_no_gate(target.turn.records)):
-        return target
-    if first.door is Door.GATEWAY:
+def _check_needs_no_gate(turn: Turn) -> None:
+    if not turn.records or _undo.needs_no_gate(turn.records):
+        return
+    if (first := turn.records[0]).door is Door.GATEWAY:
         raise ProposalError(f"run {first.run_id} went to an MCP server, whose tools have no undo; take it back there")
     where = "go to its holdgate.toml's folder"
     raise ProposalError(f"undoing run {first.run_id} needs the tools of the gate {first.gate}; {where}")

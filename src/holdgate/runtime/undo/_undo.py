@@ -66,21 +66,14 @@ def _listed(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
 
 
 async def undo(setup: Setup, pace: Pace, choice: Choice, how: How) -> Undone:
-    return await _Undoing(setup.storage, setup, pace, choice, how).take_back()
+    return await Undoing(setup.storage, setup, pace, choice, how).take_back()
 
 
 def undo_without_gate(
-    storage: Storage,
-    choice: Choice | RunRef,
-    by: str | None = None,
-    *,
-    retry: bool = False,
-    dry_run: bool = False,
-    progress: Progress | None = None,
+    storage: Storage, choice: Choice, by: str | None = None, *, retry: bool = False, dry_run: bool = False
 ) -> Undone:
     """Take back what needs no tool: proposals, and changes to files."""
-    choice = choice if isinstance(choice, Choice) else Choice(run_id_of(choice))
-    return finish(_Undoing(storage, None, BLOCKING, choice, How(by, None, retry, dry_run, progress)).take_back())
+    return finish(Undoing(storage, None, BLOCKING, choice, How(by, None, retry, dry_run)).take_back())
 
 
 async def undo_run(setup: Setup, pace: Pace, run_id: str, state: Any, by: str) -> dict[int, Result]:
@@ -88,7 +81,7 @@ async def undo_run(setup: Setup, pace: Pace, run_id: str, state: Any, by: str) -
 
     A command that failed has its changes taken back too, and no result here, since it stays the failure that it is.
     """
-    undoing, results = _Undoing(setup.storage, setup, pace, Choice(run_id), How(by, state)), {}
+    undoing, results = Undoing(setup.storage, setup, pace, Choice(run_id), How(by, state)), {}
     is_refused = bool((await undoing.take_back()).obstacles)
     for record, result in undoing.taken:
         if is_refused and result.status not in TAKEN_BACK and carries_changes(record):  # Alone, it may succeed.
@@ -103,7 +96,7 @@ def needs_no_gate(records: Sequence[Record]) -> bool:
     return any(carries_changes(record) or record.door is Door.HOOK for record in records)
 
 
-class _Undoing:
+class Undoing:
     """One person's undo. Without a `setup`, or for another gate's calls, no tool is at hand."""
 
     def __init__(self, storage: Storage, setup: Setup | None, pace: Pace, choice: Choice, how: How) -> None:
