@@ -6,17 +6,13 @@ import os
 import re
 import subprocess
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
 from bench.harness import Row
-from holdgate.core._decide import is_provisional
-from holdgate.hooks._before_call import BeforeCall
-from holdgate.hooks._hosts import named_host
+from holdgate.hooks._answer import answer
 from holdgate.hooks._options import HookOptions
-from holdgate.hooks._session import AgentSession
 
 _CORPORA = os.environ.get("HOLDGATE_TEST_CORPORA", Path(__file__).resolve().parents[2] / "shared" / "corpora")
 CORPUS = Path(_CORPORA, "agent-commands.jsonl.gz")
@@ -53,14 +49,9 @@ def lay_out(corpus: Path = CORPUS) -> list[Command]:
 
 def word_on(command: Command, flag: str) -> tuple[str | None, str]:
     """What the hook says of a command, and why: deny, ask, allow, rehearse, or None if it is left to the host."""
-    host = named_host("claude")
     event = {"cwd": command.cwd, "tool_name": "Bash", "tool_input": {"command": command.command}}
-    with (
-        mock.patch.dict(os.environ, CLAUDE_PROJECT_DIR=command.project),
-        closing(AgentSession(host.read(event, "before"), host.name)) as session,
-    ):
-        ruling = BeforeCall(host, session, HookOptions([flag])).judge()
-    return "rehearse" if is_provisional(ruling.decision) else ruling.word, ruling.reason
+    with mock.patch.dict(os.environ, CLAUDE_PROJECT_DIR=command.project):
+        return answer(event, HookOptions([flag]))
 
 
 def rows() -> Iterator[Row]:

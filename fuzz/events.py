@@ -11,13 +11,12 @@ import atheris
 
 with atheris.instrument_imports(include=["holdgate.hooks"]):
     from holdgate import HoldgateError
-    from holdgate.hooks._host import HostAnswer, text
-    from holdgate.hooks._hosts import named_host, sender
+    from holdgate.hooks._host import DEFAULT, HostAnswer, named_host, sender, text
     from holdgate.hooks._options import HookOptions
     from holdgate.hooks._ruling import Rules
     from holdgate.hooks._session import AgentSession
 
-    sender({}, None)  # Every host is loaded now, to be instrumented.
+    sender({}, DEFAULT)  # Every host is loaded now, to be instrumented.
 
 EVENTS = Path(__file__).resolve().parent.parent / "tests/hooks/events"
 RULES = '[permissions]\ndeny = ["Edit(//vendor/**)"]\nask = ["Bash(make *)"]'
@@ -26,11 +25,11 @@ ODD = [None, True, 0, 1.5, "", "\0", "\ud800", "{", "%2e%2e/@a", [], [None], [[]
 
 def word(raw: dict) -> str | None:
     """Only `HoldgateError`, which names its cause, may stop the judgement."""
-    host = sender(raw, None)
+    host = sender(raw, DEFAULT)
     if (moment := host.events.get(text(raw, "hook_event_name") or next(iter(host.events)))) is None:
         return None
     event = host.read(raw, moment)
-    with closing(AgentSession(event, host.name)) as session:
+    with closing(AgentSession(host, event)) as session:
         ruling = Rules(session, HookOptions(["--ask-less"])).rule() if moment == "before" else None
     json.dumps(host.write(raw, moment, HostAnswer(ruling.word, ruling.reason) if ruling else HostAnswer()))
     return ruling and ruling.word
@@ -52,7 +51,7 @@ def check(data: bytes, samples: list[dict]) -> None:
     # Whatever stands around it, a patch that names a denied file never passes.
     lines = [fuzzed.ConsumeUnicode(60), "*** Delete File: /vendor/a", fuzzed.ConsumeUnicode(60)]
     patch = {"turn_id": "t", "tool_name": "apply_patch", "tool_input": {"command": "\n".join(lines)}}
-    assert sender(patch, None) is named_host("codex")
+    assert sender(patch, DEFAULT) is named_host("codex")
     with suppress(HoldgateError):
         assert word(patch) == "deny", ascii(patch)
 

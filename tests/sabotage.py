@@ -37,9 +37,9 @@ SWITCHES = [
     (
         "2. The ceiling",
         "tests/hooks/test_waiting.py",
-        "hooks/_host_call.py",
-        "if refusal else self._take_up",
-        "if False else self._take_up",
+        "hooks/_before_call.py",
+        "if refusal is None:",
+        "if True:",
     ),
     (
         "3. Never twice",

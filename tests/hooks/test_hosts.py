@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.hooks.support import AGENTS, Agent, Reply, recorded, records, send
+from tests.hooks.support import AGENTS, Agent, Reply, command, recorded, records, send
 from tests.policy.support import write
 
 RULES = {
@@ -203,6 +203,21 @@ def test_agents_that_borrow_claudes_settings_get_answers_in_their_own_shape(shap
     ] * 4
     assert [word(shell, command="cat private/a"), word(read, path="private/a")] == ["deny", "deny"]
     assert word(shell, command="make deploy") == question
+
+
+@pytest.mark.parametrize(("shape", "shell"), [(cursor, "Shell"), (copilot, "bash")])
+def test_an_allowed_change_of_an_agent_that_borrows_claudes_settings_is_recorded(shape, shell):
+    assert send(shape(shell, {"command": "make all"})) == (0, "", "")
+    assert "make all" in command("log")
+
+
+def test_cursors_held_call_passes_once_after_its_approval():
+    event = cursor("Shell", {"command": "make deploy"})
+    assert json.loads(send(event)[1])["permission"] == "deny"
+    command("approve", records()[0].id)
+
+    assert send(event) == (0, "", "")
+    assert json.loads(send(event)[1])["permission"] == "deny"
 
 
 @pytest.mark.parametrize(

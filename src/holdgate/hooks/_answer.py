@@ -9,10 +9,9 @@ from holdgate.config._files import MAX_FILE_BYTES, decode
 from holdgate.config._locations import has_journal
 from holdgate.core._errors import HoldgateError, describe
 from holdgate.core._text import shorten, visible
-from holdgate.hooks._deadline import JUDGING_SECONDS, RECORDING_SECONDS, Deadline, Overdue
+from holdgate.hooks._deadline import JUDGING_SECONDS, RECORDING_SECONDS, Overdue, deadline
 from holdgate.hooks._formatters import fold_changes
-from holdgate.hooks._host import SHAPE, Host, HostAnswer, Json, Moment, text
-from holdgate.hooks._hosts import DEFAULT, named_host, sender
+from holdgate.hooks._host import DEFAULT, SHAPE, Host, HostAnswer, Json, Moment, named_host, sender, text
 from holdgate.hooks._keep_codes import has_been_taken_up
 from holdgate.hooks._options import HookOptions
 
@@ -24,7 +23,7 @@ _LONGEST_REASON = 4000
 
 def answer_stream(stream: BinaryIO, options: HookOptions) -> str:
     """What to print for the event on `stream`. Any exception means that the call must be blocked."""
-    with Deadline(JUDGING_SECONDS, "read"):
+    with deadline(JUDGING_SECONDS, "read"):
         raw = _read(stream)
     host = sender(raw, options.agent)
     if options.below:
@@ -34,7 +33,7 @@ def answer_stream(stream: BinaryIO, options: HookOptions) -> str:
             return ""
     moment = host.events.get(text(raw, "hook_event_name") or next(iter(host.events)))
     if moment is None:  # To block an event that is no call could stop a prompt, or keep the agent from ever stopping.
-        if "tool_name" in raw and options.agent not in (None, DEFAULT):
+        if "tool_name" in raw and options.agent != DEFAULT:
             raise HoldgateError(f"{host.title} sends no such event; install the hook with the right --agent")
         return ""
     found = _before_call(host, raw, moment, options) if moment in ("before", "permission") else _note(host, raw, moment)
@@ -47,24 +46,33 @@ def answer_stream(stream: BinaryIO, options: HookOptions) -> str:
 def answer(event: dict[str, Any], options: HookOptions | None = None) -> tuple[str | None, str]:
     """What would be said of one of Claude Code's calls, and why: deny, ask, allow, rehearse or nothing."""
     from holdgate.core._decide import is_provisional
-    from holdgate.hooks._before_call import BeforeCall
+    from holdgate.hooks._ruling import Rules
     from holdgate.hooks._session import AgentSession
 
-    host, options = named_host(DEFAULT), options or HookOptions([])
-    with closing(AgentSession(host.read(event, "before"), host.name)) as session:
-        ruling = BeforeCall(host, session, options).judge()
+    host = named_host(DEFAULT)
+    with closing(AgentSession(host, host.read(event, "before"))) as session:
+        ruling = Rules(session, options or HookOptions([])).judge()
     return "rehearse" if is_provisional(ruling.decision) else ruling.word, ruling.reason
 
 
 def _before_call(host: Host, raw: Json, moment: Moment, options: HookOptions) -> HostAnswer:
-    from holdgate.hooks._before_call import BeforeCall
+    """Judge a call. A read that nobody is asked about opens no ledger, unless a guard counts it."""
+    from holdgate.hooks._ruling import Rules
     from holdgate.hooks._session import AgentSession
 
-    with Deadline(JUDGING_SECONDS, "judged"):
-        session = AgentSession(host.read(raw, moment), host.name)
+    with deadline(JUDGING_SECONDS, "judged"):
+        session = AgentSession(host, host.read(raw, moment))
     with closing(session):
         _catch_up(session)
-        found = BeforeCall(host, session, options).answer()
+        if moment == "permission" and (options.wait is None or session.event.call.name in host.dialog_tools):
+            return HostAnswer(warning=session.warning)
+        with deadline(JUDGING_SECONDS, "judged"):
+            ruling = (rules := Rules(session, options)).judge()
+        found = HostAnswer(ruling.word, ruling.reason)
+        if ruling.word == "deny" or ((ruling.needs_record or moment == "permission") and not rules.is_a_gateways):
+            from holdgate.hooks._before_call import BeforeCall
+
+            found = BeforeCall(rules).answer(ruling)
     found.warning = session.warning
     return found
 
@@ -73,14 +81,14 @@ def _note(host: Host, raw: Json, moment: Moment) -> HostAnswer:
     """Record an event that asks for no verdict. A fault here has nothing to block, so it is only reported."""
     found = HostAnswer()
     try:
-        with Deadline(RECORDING_SECONDS, "recorded"):
+        with deadline(RECORDING_SECONDS, "recorded"):
             event = host.read(raw, moment)
             if moment == "after" and has_been_taken_up(event.call.arg_str("command")):
                 return found
             from holdgate.hooks._after_call import take_note
             from holdgate.hooks._session import AgentSession
 
-            with closing(AgentSession(event, host.name)) as session:
+            with closing(AgentSession(host, event)) as session:
                 _catch_up(session)
                 take_note(session)
             found.warning, found.for_model = session.warning, session.for_model
@@ -92,7 +100,7 @@ def _note(host: Host, raw: Json, moment: Moment) -> HostAnswer:
 def _catch_up(session: "AgentSession") -> None:
     """See to what has happened to the files since the last event, before the agent looks at them."""
     try:
-        with Deadline(RECORDING_SECONDS, "settled"):
+        with deadline(RECORDING_SECONDS, "settled"):
             if has_journal():  # A keep or an undo was killed half-way, or is under way.
                 from holdgate.changes._journal import recover
 

@@ -31,9 +31,7 @@ Judged = JudgedCall[HostTool]
 class HostGuards:
     def __init__(self, config: Config, gate: str, thread: str, scope: Scope, ledger: Callable[[], "Ledger"]) -> None:
         self._guards, self.principal = guards_from(config, None), system_user()
-        self._setting = Setting(
-            gate, thread, self.principal, BLOCKING, lambda: scope, ledger, _no_context, principal_is_owner=True
-        )
+        self._setting = Setting(gate, thread, self.principal, BLOCKING, lambda: scope, ledger, principal_is_owner=True)
         self._guarding = Guarding(self._guards, self._setting, "default")
         self._judged: Sequence[Judged] = ()
 
@@ -105,7 +103,3 @@ def _data(output: Any) -> Any:
     with suppress(ValueError, TypeError, RecursionError):
         return json.loads(output)
     return output
-
-
-async def _no_context(call: ToolCall, earlier: Sequence[ToolCall]) -> Any:
-    """No function of a project's is called here."""

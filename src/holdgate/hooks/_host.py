@@ -1,4 +1,4 @@
-"""What a coding agent must be described by, and the event shape that most of them share.
+"""What a coding agent must be described by, how its description is found, and the event shape that most share.
 
 A host translates formats and does nothing else. It words each call in the names that rules use: Bash, Read, Edit,
 Write, Grep, Glob, LS, WebFetch and mcp__server__tool.
@@ -7,13 +7,15 @@ Write, Grep, Glob, LS, WebFetch and mcp__server__tool.
 import json
 import os
 import re
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from holdgate.config._files import read_text
 from holdgate.core._call import ToolCall
-from holdgate.core._errors import ConfigError, HoldgateError
+from holdgate.core._errors import ConfigError, HoldgateError, WiringError
+from holdgate.core._text import quote, suggest
 from holdgate.policy._rules._agent_tools import KINDS
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ has finished its turn; the session is over."""
 Word = Literal["deny", "ask", "allow"]
 Json = dict[str, Any]
 
+DEFAULT = "claude"
 SHAPE = 'send a PreToolUse event, such as {"tool_name": "Bash", "tool_input": {"command": "ls"}}'
 
 
@@ -65,13 +68,13 @@ class HostEvent:
 class HostAnswer:
     """What the hook says. With no `word`, the host decides."""
 
-    def __init__(self, word: Word | None = None, reason: str = "") -> None:
+    def __init__(self, word: Word | None = None, reason: str = "", warning: str = "") -> None:
         self.word, self.reason = word, reason
         self.command = ""
         """What the host is to run in place of a command that was rehearsed."""
         self.for_model = ""
         """What the model should hear with a prompt, or although its call runs."""
-        self.warning = ""
+        self.warning = warning
         """What the user should hear, whatever becomes of the call."""
 
 
@@ -146,6 +149,8 @@ class Host:
 
     def is_a_gateways(self, tool: str, project: str) -> bool:
         """Whether each server that an MCP tool may belong to is a gateway. A cloned project's word is not taken."""
+        if not tool.startswith("mcp__"):
+            return False
         from holdgate.config._trust import is_trusted
 
         # Hosts put an underscore for whatever a model's tool name cannot hold.
@@ -183,6 +188,38 @@ class Host:
     def write(self, raw: Json, moment: Moment, answer: HostAnswer) -> Json:
         """The host's JSON for an answer. If it is empty, nothing is printed."""
         raise NotImplementedError
+
+
+def named_host(name: str) -> Host:
+    """A host into which the hook can be installed."""
+    if name not in _names() or not _load(name).project_settings:
+        choices = [host.name for host in installable_hosts()]
+        raise WiringError(f"{quote(name)} is not an agent that the hook can be installed in; {suggest(name, choices)}")
+    return _load(name)
+
+
+def installable_hosts() -> list[Host]:
+    return [host for host in map(_load, _names()) if host.project_settings]
+
+
+def sender(raw: Json, name: str) -> Host:
+    """Other agents load Claude Code's settings too, so a hook that was installed there looks at the event itself."""
+    if name != DEFAULT:
+        return named_host(name)
+    if (usual := _load(DEFAULT)).sent(raw):
+        return usual
+    return next((host for host in map(_load, _names()) if host.sent(raw)), usual)
+
+
+def _names() -> list[str]:
+    files = os.listdir(os.path.join(os.path.dirname(__file__), "hosts"))
+    return sorted(file[1:-3] for file in files if file.endswith(".py") and not file.startswith("__"))
+
+
+def _load(name: str) -> Host:
+    __import__(module := f"holdgate.hooks.hosts._{name}")
+    host: Host = sys.modules[module].HOST
+    return host
 
 
 def _is_gateway(server: Any) -> bool:

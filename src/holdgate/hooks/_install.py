@@ -18,8 +18,7 @@ from holdgate.core._text import visible
 from holdgate.hooks._background import warm_in_background
 from holdgate.hooks._deadline import JUDGING_SECONDS, RECORDING_SECONDS
 from holdgate.hooks._git_excludes import exclude_file, git_paths, set_excludes
-from holdgate.hooks._host import Host, Json, Moment
-from holdgate.hooks._hosts import DEFAULT, named_host
+from holdgate.hooks._host import Host, Json, Moment, named_host
 from holdgate.hooks._installed import faults_of, installed, only_below, scope_of
 from holdgate.hooks._options import HookOptions, hook_command
 from holdgate.hooks._sandbox import HostSandbox, confinement, make_caches
@@ -34,7 +33,7 @@ _QUICK_SECONDS = 3  # Hosts do not wait long for a hook as they exit.
 
 def set_up(options: HookOptions) -> str:
     """Change only what is ours, and say what was done and what is left to do."""
-    setup = _Setup(named_host(options.agent or DEFAULT), options)
+    setup = _Setup(named_host(options.agent), options)
     return "\n".join(setup.uninstall() if options.uninstall else setup.install())
 
 

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from holdgate.core._errors import ConfigError
 from holdgate.core._text import visible
-from holdgate.hooks._host import Fault, Host, Json, Moment, json_table
-from holdgate.hooks._hosts import installable_hosts
+from holdgate.hooks._host import Fault, Host, Json, Moment, installable_hosts, json_table
 from holdgate.hooks._options import HookOptions
 from holdgate.policy._files._git import main_checkout, repository_root
 from holdgate.policy._rules._paths import inside, upwards

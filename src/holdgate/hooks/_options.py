@@ -4,6 +4,7 @@ import os
 import sys
 
 from holdgate.core._errors import WiringError
+from holdgate.hooks._host import DEFAULT
 
 LONGEST_WAIT = 7 * 24 * 3600
 _CONSENTS = ("--ask-less", "--rehearse", "--sandbox")
@@ -28,7 +29,7 @@ Options:
 
 class HookOptions:
     def __init__(self, argv: list[str]) -> None:
-        self.agent: str | None = None
+        self.agent = DEFAULT
         self.wait: int | None = None
         self.run = ""
         """The code of a rehearsal, in the command that the host runs in its place."""

@@ -5,21 +5,21 @@ from typing import TYPE_CHECKING
 
 from holdgate.core._text import listing, shorten, visible
 from holdgate.core._tiers import Tier
+from holdgate.hooks._deadline import JUDGING_SECONDS, deadline
 from holdgate.hooks._host import HostEvent, kind_of, target_of
 from holdgate.hooks._judge import host_subject
 from holdgate.hooks._ruling import Rules, Ruling
-from holdgate.policy._suggest import suggest_rules
 
 if TYPE_CHECKING:
     from holdgate.changes._checkpoint import Checkpoint
-    from holdgate.hooks._host_call import Cover
 
 _MOST_NAMED = 4
 
 
-def question(rules: Rules, ruling: Ruling, cover: "Cover | None") -> str:
-    """With no `cover`, the call is held, and its checkpoint will be taken only when it runs."""
-    sentences = [f"{shorten(ruling.reason, 1200)}.", _stake(rules, ruling, cover), _cure(rules, ruling)]
+@deadline(JUDGING_SECONDS, "judged")
+def question(rules: Rules, ruling: Ruling, point: "Checkpoint | None", *, is_held: bool = False) -> str:
+    """`point` is the call's checkpoint. One that is held gets its own only when it runs."""
+    sentences = [f"{shorten(ruling.reason, 1200)}.", _stake(rules, ruling, point, is_held), _cure(rules, ruling)]
     return " ".join(filter(None, sentences))
 
 
@@ -35,10 +35,12 @@ def lifting_rules(rules: Rules, ruling: Ruling) -> list[str]:
     """The allow rules under which the call would not be asked about."""
     if not ruling.yields_to_a_rule:
         return []
+    from holdgate.policy._suggest import suggest_rules
+
     return suggest_rules(rules.rulebook, host_subject(ruling.part.name), ruling.part.args, rules.scope)
 
 
-def _stake(rules: Rules, ruling: Ruling, cover: "Cover | None") -> str:
+def _stake(rules: Rules, ruling: Ruling, point: "Checkpoint | None", is_held: bool) -> str:
     kind = kind_of(ruling.part)
     if ruling.rehearsal:
         return "The command was only rehearsed. Allowing it keeps exactly those changes."
@@ -48,11 +50,11 @@ def _stake(rules: Rules, ruling: Ruling, cover: "Cover | None") -> str:
         return "What it reads goes to the model."
     if kind is None:
         return "holdgate cannot undo it."
-    if cover is None:
+    if is_held:
         return "A checkpoint is taken when it runs, and `holdgate undo` can take back only what that holds."
-    if cover.point is None:
+    if point is None:
         return "It has no checkpoint, so it cannot be undone."
-    return _promise(cover.point, os.path.realpath(rules.session.project), is_edit=kind == "edit")
+    return _promise(point, os.path.realpath(rules.session.project), is_edit=kind == "edit")
 
 
 def _promise(point: "Checkpoint", project: str, *, is_edit: bool) -> str:

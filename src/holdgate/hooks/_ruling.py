@@ -1,5 +1,6 @@
 """The judgement that all hosts share: deny, ask, allow, or leave the call to the host."""
 
+import re
 from typing import TYPE_CHECKING
 
 from holdgate.core._call import ToolCall
@@ -10,8 +11,9 @@ from holdgate.core._program import Program
 from holdgate.core._steps import judge
 from holdgate.core._sync_async import finish
 from holdgate.core._tiers import Tier
-from holdgate.hooks._host import Word
+from holdgate.hooks._host import Word, kind_of
 from holdgate.hooks._judge import HostJudge, may_run_zsh, names_its_target
+from holdgate.hooks._keep_codes import CODE
 from holdgate.hooks._options import HookOptions
 from holdgate.hooks._session import AgentSession
 from holdgate.policy._files._places import host_work_folders
@@ -33,6 +35,8 @@ class Ruling:
         self.word, self.reason, self.decision, self.part = word, reason, decision, part
         self.rehearsal: PreparedCall | None = None
         """The one that it rests on, or that the host is about to run."""
+        self.cover = UNREAD
+        """Names the call's checkpoint, or says why it has none."""
         self.guards: HostGuards | None = None
         """Set if a guard counts the call or objects to it."""
         self.objections: list[Objection] = []
@@ -42,7 +46,17 @@ class Ruling:
     @property
     def reading(self) -> Reading:
         """What is known of the call's effect before it begins."""
-        return UNREAD if self.rehearsal is None else self.rehearsal.reading
+        return self.cover if self.rehearsal is None else self.rehearsal.reading
+
+    @property
+    def may_change(self) -> bool:
+        """The host's other tools, such as its to-do list, are its own business."""
+        known = kind_of(self.part) in ("shell", "edit") or self.part.name.startswith(("mcp__", "PowerShell"))
+        return known and self.decision.tier is not Tier.READ_ONLY
+
+    @property
+    def needs_record(self) -> bool:
+        return self.word == "ask" or self.may_change or bool(self.rehearsal or self.guards)
 
     @property
     def needs_others(self) -> bool:
@@ -75,13 +89,35 @@ class Rules:
         self.rulebook = self.gathered.rulebook(self.mode)
         self.scope = session.scope._replace(host_files=host_work_folders(), roams=hosts == "bypassPermissions")
         self.scope = self.scope._replace(zsh=may_run_zsh(session.by, event.call))
-        # A call that the host asks about was guarded and counted just before.
-        self.guarded = event.moment == "before"
+        self.is_a_gateways = session.host.is_a_gateways(event.call.name, session.start)
 
     @property
     def consented(self) -> Rulebook:
         """The rules for a rehearsal's changes. To ask for rehearsals is to consent to what is reversible."""
         return self.gathered.rulebook("acceptEdits")
+
+    def judge(self) -> Ruling:
+        """The first ruling on the event's call. It records nothing."""
+        if self.is_a_gateways:
+            return self._for_gateway(self.rule())
+        if self.event.moment == "permission":
+            return self.rule()
+        # The wrapper could not work inside the host's own sandbox.
+        can_rehearse = not (self.session.host.why_no_rehearsal or self.gathered.host_sandbox)
+        ruling = self.rule(rehearses=self.options.rehearse and can_rehearse, checkpoints=True)
+        if ruling.word != "deny" and re.search(CODE, self.event.call.arg_str("command")):
+            ruling.word, ruling.reason = "deny", "only the hook may use a rehearsal's code; send the command itself"
+        return ruling
+
+    def _for_gateway(self, ruling: Ruling) -> Ruling:
+        """Leave all but a deny rule to the gateway, so that one change is asked about once."""
+        if not ruling.decision.forbidden:
+            # If the host asks although it was allowed, one of its own rules wants that.
+            unasked = self.event.moment == "before" and ruling.decision.effect != "ask"
+            would_ask = self.mode in ("default", "acceptEdits") and self.event.mode not in ("auto", "dontAsk")
+            ruling.word = "allow" if unasked and would_ask and self.session.host.heeds_allow else None
+            ruling.reason = "its gateway asks about it, guards it and records it"
+        return ruling
 
     def rule(self, *, rehearses: bool = False, checkpoints: bool = False) -> Ruling:
         """Raises `HoldgateError` for a call that cannot be judged.
@@ -95,7 +131,8 @@ class Rules:
             checkpoints=checkpoints and self.options.consents and not self.asks_nobody,
             rehearses=rehearses and not self.asks_nobody,
         )
-        guards = self.session.guards if self.guarded else None
+        # A call that the host asks about was guarded and counted just before.
+        guards = self.session.guards if self.event.moment == "before" and not self.is_a_gateways else None
         if guards and guards.reach(self.event.parts):
             by.has_guards, by.guards = True, guards.judge
         ruling = self._strictest(by)

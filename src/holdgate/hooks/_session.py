@@ -13,7 +13,7 @@ from holdgate.config._project import marked_project, project_of
 from holdgate.core._decide import Scope
 from holdgate.core._errors import HoldgateError
 from holdgate.core._text import quote, shorten, visible
-from holdgate.hooks._host import HostEvent
+from holdgate.hooks._host import Host, HostEvent
 from holdgate.policy._rules._paths import upwards
 
 if TYPE_CHECKING:
@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 
 
 class AgentSession:
-    """A coding agent's session, as one of its events meets it. `by` is the host's name."""
+    """A coding agent's session, as one of its events meets it."""
 
-    def __init__(self, event: HostEvent, by: str) -> None:
-        self.event, self.by = event, by
-        self.thread = visible(shorten(event.session, 200)) or by
+    def __init__(self, host: Host, event: HostEvent) -> None:
+        self.host, self.by, self.event = host, host.name, event
+        self.thread = visible(shorten(event.session, 200)) or host.name
         _check_folder(event.cwd)
         # The agent can change its cwd, and must not thereby leave its project's rules behind.
         known = event.started_in or (event.cwd if event.moment == "prompt" else _remembered_start(event.session))

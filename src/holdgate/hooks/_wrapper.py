@@ -24,7 +24,7 @@ from holdgate.core._decide import Verdict
 from holdgate.core._errors import HoldgateError, LedgerError, describe
 from holdgate.core._prepared import Reading
 from holdgate.core._result import Status
-from holdgate.hooks._host import HostEvent
+from holdgate.hooks._host import HostEvent, named_host
 from holdgate.hooks._keep_codes import OWN_SETTINGS, using_code
 from holdgate.hooks._session import AgentSession
 from holdgate.ledger._records import Record
@@ -56,7 +56,7 @@ def run(code: str) -> int:
         os.environ.update(issued["settings"])
         event = HostEvent("after", issued["cwd"])
         event.session, event.started_in = issued["session"], issued["started_in"]
-        with closing(AgentSession(event, issued["by"])) as session:
+        with closing(AgentSession(named_host(issued["by"]), event)) as session:
             record = session.turns.ledger.get(issued["record"])
             if record is None or record.status is not Status.RUNNING:
                 raise HoldgateError(f"this call has been given up, so nothing ran; {_AGAIN}")

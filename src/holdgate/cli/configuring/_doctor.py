@@ -17,7 +17,7 @@ from holdgate.core._decide import Scope
 from holdgate.core._errors import HoldgateError
 from holdgate.core._result import Status
 from holdgate.core._text import plural, shorten
-from holdgate.hooks._hosts import installable_hosts
+from holdgate.hooks._host import installable_hosts
 from holdgate.hooks._installed import Installation, awaited_trust, faults_of, installed
 from holdgate.policy._policy import Policy, rulebook_of
 from holdgate.policy._settings._gather import gather

@@ -83,10 +83,10 @@ def past_undo(ledger: Ledger, id: str) -> PastUndo | None:
     return PastUndo(**found) if found else None
 
 
-def note_about(ledger: Ledger, call: Record, event: str, by: str, **detail: Any) -> None:
+def note_about(ledger: Ledger, call: Record, event: str, by: str, status: Status | None = None, **detail: Any) -> None:
     """Put in the trail an event of a call's that changes no record."""
     about = {"record_id": call.id, "run_id": call.run_id, "gate": call.gate, "thread": call.thread}
-    ledger.trail.note(event, by, detail, tool=call.tool, **about)
+    ledger.trail.note(event, by, detail, tool=call.tool, status=status, **about)
 
 
 def _align(ledger: Ledger, call: Record, tried: Sequence[Record], undo: PastUndo) -> None:
