@@ -348,10 +348,8 @@ class BeforeCall:
 
     def _begin_new(self, ruling: Ruling, told: str) -> Record:
         """Record that the host is about to run the call, once it has `told` its user of any question."""
-        is_unasked = ruling.word != "ask" and self.event.mode == "bypassPermissions"
-        no_dialog = is_unasked or (ruling.word == "allow" and self.host.heeds_allow)
         with deadline(RECORDING_SECONDS, "recorded"):
-            record = self._record(ruling, {"no_dialog": True} if no_dialog else None)
+            record = self._record(ruling, {"no_dialog": True} if self._has_no_dialog(ruling) else None)
             if ruling.word == "ask":  # It is no proposal, since no reviewer can answer the host's own dialog.
                 from holdgate.runtime.undo._history import note_about
 
@@ -363,6 +361,10 @@ class BeforeCall:
                 return self._begin(record, ruling, [objection.key for objection in ruling.objections])
             except OverLimit:
                 raise HoldgateError("another call has just used up a guard's limit; send this one again") from None
+
+    def _has_no_dialog(self, ruling: Ruling) -> bool:
+        is_unasked = ruling.word != "ask" and self.event.mode == "bypassPermissions"
+        return is_unasked or (ruling.word == "allow" and self.host.heeds_allow)
 
     def _begin(self, record: Record, ruling: Ruling, waived: list[str]) -> Record:
         charges = ruling.guards.charges(waived) if ruling.guards else ()

@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from holdgate.config._files import write_whole
-from holdgate.policy._files._git import git_folders
+from holdgate.core._text import visible
+from holdgate.policy._files._git import checkouts, git_folders
 from holdgate.policy._files._repository import Repository
+from holdgate.policy._rules._paths import inside
 
 _END = "# end of holdgate's lines\n"
 
@@ -19,17 +21,40 @@ def git_paths(folder: str, *words: str) -> list[str]:
     ]
 
 
-def exclude_file(checkout: str | None) -> str | None:
-    """The file that only this clone sees, or without a checkout the user's own."""
-    if checkout is not None:
-        return next((f"{shared}/info/exclude" for shared in git_folders(checkout)[-1:]), None)
-    usual = os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git/ignore")
-    return Repository("/").text("config", "--global", "--includes", "--path", "core.excludesFile") or usual
+def keep_out_of_git(
+    project: str, title: str, files: Iterable[str], placeholders: Iterable[str], *, for_user: bool
+) -> Iterator[str]:
+    """Exclude files that name this machine's paths, where only this clone or user sees it, and say what was done."""
+    if for_user:
+        usual = os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git/ignore")
+        exclude = Repository("/").text("config", "--global", "--includes", "--path", "core.excludesFile") or usual
+    elif folders := git_folders(project):
+        exclude = f"{folders[-1]}/info/exclude"
+    else:
+        return
+
+    def top_of(path: str) -> str | None:
+        return max((top for top in checkouts(project) if inside(path, top)), key=len, default=None)
+
+    names = [os.path.relpath(path, project) for path in dict.fromkeys(files) if top_of(path) == project]
+    for name in filter(lambda name: git_paths(project, "ls-files", "--", name), names):
+        cure = "leave this change out of your commits, or move the hook to your own settings with --user"
+        yield f"Warning: git tracks {name}, which now names a path on this machine; {cure}."
+    relative = (os.path.relpath(path, top) if (top := top_of(path)) else path for path in placeholders)
+    placeholders = [name for name in dict.fromkeys(relative) if not os.path.isabs(name) and name not in names]
+    try:
+        is_new = _set_block(exclude, None if for_user else project, title, names, placeholders)
+    except OSError as error:
+        yield f"Warning: {visible(exclude)} cannot be written ({error.strerror}); look before you run `git add -A`."
+        return
+    if is_new and names:
+        yield "The settings name a path on this machine, so git now ignores them in this clone."
+    if placeholders:
+        yield f"So that `git add -A` works in the sandbox, {visible(exclude)} lists: {visible(' '.join(placeholders))}"
+        yield "To commit a real file of such a name, use `git add -f`."
 
 
-def set_excludes(
-    path: str, checkout: str | None, title: str, names: Iterable[str], placeholders: Iterable[str]
-) -> bool:
+def _set_block(path: str, checkout: str | None, title: str, names: list[str], placeholders: list[str]) -> bool:
     """Replace the block that has this title, and tell whether that changed the file. Raises `OSError`.
 
     A placeholder is only ever a file, so a real folder of its name stays visible to git.
@@ -40,8 +65,8 @@ def set_excludes(
     rest = re.sub(f"(?s){re.escape(heading)}.*?{_END}", "", before)
     if rest != before:
         write_whole(path, os.fsencode(rest))
-    lines = [ignore_pattern(name) for name in dict.fromkeys(names)]
-    for name in dict.fromkeys(placeholders):
+    lines = [ignore_pattern(name) for name in names]
+    for name in placeholders:
         # This file outranks the user's own, so it must not bring back a folder which that one ignores.
         is_ignored = checkout and Repository(checkout).text("check-ignore", "--no-index", "--", f"{name}/")
         lines += [ignore_pattern(name)] if is_ignored else [ignore_pattern(name), f"!{ignore_pattern(name)}/"]

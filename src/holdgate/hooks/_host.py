@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from holdgate.config._files import read_text
+from holdgate.config._files import parse_toml, read_text
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import ConfigError, HoldgateError, WiringError
 from holdgate.core._text import quote, suggest
@@ -20,7 +20,7 @@ from holdgate.policy._rules._agent_tools import KINDS
 
 if TYPE_CHECKING:
     from holdgate.core._decide import Kind
-    from holdgate.hooks._sandbox import Confinement, HostSandbox
+    from holdgate.hooks._sandbox import Sandbox
     from holdgate.hooks._settings import SettingsFiles
 
 Moment = Literal["start", "prompt", "before", "permission", "after", "stop", "end"]
@@ -139,8 +139,8 @@ class Host:
         """What keeps its sandbox from starting on this machine, with the cure."""
         raise NotImplementedError
 
-    def sandbox(self, files: "SettingsFiles", wanted: "Confinement", checkout: str | None) -> list["HostSandbox"]:
-        """The settings that turn its sandbox on, file by file, in a checkout or else for the user."""
+    def plan_sandbox(self, files: "SettingsFiles", sandbox: "Sandbox", checkout: str | None) -> None:
+        """Note in `sandbox` the settings that turn it on, in a checkout or else for the user."""
         raise NotImplementedError
 
     def mcp_servers(self, project: str) -> Iterator[tuple[Json, bool]]:
@@ -186,8 +186,21 @@ class Host:
         return event
 
     def write(self, raw: Json, moment: Moment, answer: HostAnswer) -> Json:
-        """The host's JSON for an answer. If it is empty, nothing is printed."""
-        raise NotImplementedError
+        """The host's JSON for an answer, in the shape that Claude Code defined. If it is empty, nothing is printed."""
+        output: Json = {}
+        if moment == "permission" and answer.word:
+            refusal = {"message": answer.reason} if answer.word == "deny" else {}
+            output = {"decision": {"behavior": answer.word, **refusal}}
+        elif moment == "before":
+            if answer.word:
+                output = {"permissionDecision": answer.word, "permissionDecisionReason": answer.reason}
+            if answer.command:
+                output["updatedInput"] = {**raw["tool_input"], "command": answer.command}
+        if answer.for_model and moment in ("before", "prompt"):
+            output["additionalContext"] = answer.for_model
+        name = raw.get("hook_event_name", "PreToolUse")
+        specific = {"hookSpecificOutput": {"hookEventName": name, **output}} if output else {}
+        return {"systemMessage": answer.warning, **specific} if answer.warning else specific
 
 
 def named_host(name: str) -> Host:
@@ -244,36 +257,20 @@ def renamed(call: ToolCall, name: str, arguments: Mapping[str, str]) -> ToolCall
     return ToolCall(name, args | {new: call.args[old] for old, new in arguments.items() if old in call.args}, call.id)
 
 
-def specific_output(raw: Json, moment: Moment, answer: HostAnswer) -> Json:
-    """An answer in the shape that Claude Code defined."""
-    output: Json = {}
-    if moment == "permission" and answer.word:
-        refusal = {"message": answer.reason} if answer.word == "deny" else {}
-        output = {"decision": {"behavior": answer.word, **refusal}}
-    elif moment == "before":
-        if answer.word:
-            output = {"permissionDecision": answer.word, "permissionDecisionReason": answer.reason}
-        if answer.command:
-            output["updatedInput"] = {**raw["tool_input"], "command": answer.command}
-    if answer.for_model and moment in ("before", "prompt"):
-        output["additionalContext"] = answer.for_model
-    name = raw.get("hook_event_name", "PreToolUse")
-    return warning_output(answer) | ({"hookSpecificOutput": {"hookEventName": name, **output}} if output else {})
+def from_home(path: str) -> str:
+    home = os.path.expanduser("~").rstrip("/")
+    return f"~{path[len(home) :]}" if path.startswith(f"{home}/") else path
 
 
-def warning_output(answer: HostAnswer) -> Json:
-    return {"systemMessage": answer.warning} if answer.warning else {}
-
-
-def json_table(path: str, *keys: str, has_comments: bool = False) -> Json:
-    """A table in one of the host's files. Where there is none, or the file cannot be read, it is empty."""
+def table_in(path: str, *keys: str, has_comments: bool = False) -> Json:
+    """A table in one of the host's JSON or TOML files. Where there is none, or it cannot be read, it is empty."""
     try:
         content = read_text(path)
         if has_comments:
             from holdgate.config._json_text import without_comments
 
             content = without_comments(content)
-        table = json.loads(content)
+        table = parse_toml(content, path) if path.endswith(".toml") else json.loads(content)
         for key in keys:
             table = table[key]
         return dict(table)

@@ -10,6 +10,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import starmap
 from typing import Any
 
 from holdgate.config._load import load_config
@@ -17,17 +18,17 @@ from holdgate.config._trust import is_trusted
 from holdgate.core._text import visible
 from holdgate.hooks._background import warm_in_background
 from holdgate.hooks._deadline import JUDGING_SECONDS, RECORDING_SECONDS
-from holdgate.hooks._git_excludes import exclude_file, git_paths, set_excludes
+from holdgate.hooks._git_excludes import keep_out_of_git
 from holdgate.hooks._host import Host, Json, Moment, named_host
 from holdgate.hooks._installed import faults_of, installed, only_below, scope_of
 from holdgate.hooks._options import HookOptions, hook_command
-from holdgate.hooks._sandbox import HostSandbox, confinement, make_caches
+from holdgate.hooks._sandbox import Sandbox
 from holdgate.hooks._settings import MadeSettings, SettingsFiles, exact_text
 from holdgate.policy._files._git import checkouts, repository_root
-from holdgate.policy._rules._paths import inside
 
 _HOOKS: Any = [{"*": object, "hooks": [{"*": object}]}]
 _ABOUT_A_CALL = ("before", "permission", "after")
+_RESTORED = "The settings of the sandbox are as they were before the hook's installation."
 _QUICK_SECONDS = 3  # Hosts do not wait long for a hook as they exit.
 
 
@@ -55,16 +56,16 @@ class _Setup:
         host, options = self.host, self.options
         notes = list(self._choose_means()) if options.consents else []
         had_ours = self._set_hooks()
-        sandboxes = self._set_sandbox() if options.sandbox else []
+        sandbox = self._set_sandbox() if options.sandbox else None
         is_changed = self._save(is_first=not (had_ours or self.earlier))
         warm_in_background(os.getcwd())
-        if sandboxes:
-            notes += _described(sandboxes)
+        if sandbox:
+            notes += sandbox.described()
         elif self.earlier:
-            notes.append("The settings of the sandbox are as they were before the hook's installation.")
+            notes.append(_RESTORED)
         if host.reads_only_where_started and host.user_settings() not in self.hook_files:
             notes.append(self._about_subfolders())
-        notes += self._keep_out_of_git(sandboxes)
+        notes += self._keep_out_of_git(sandbox)
         faults = list(faults_of(host, os.getcwd()))
         notes += [f"Warning: {'; '.join(filter(None, (fault.finding, fault.cure)))}." for fault in faults]
         if not is_changed:
@@ -80,12 +81,12 @@ class _Setup:
         self._save()
         lines = [f"Removed the hook from {self._where}." if had_ours else f"The hook is not in {self._where}."]
         if self.earlier:
-            lines.append("The settings of the sandbox are as they were before the hook's installation.")
+            lines.append(_RESTORED)
         elif had_ours and had_sandbox:
             lines.append("No settings of the sandbox are recorded as made for this folder, so they stay as they are.")
         for other in dict.fromkeys(each.host for each in installed(os.getcwd()) if each.host is not self.host):
             lines.append(f"{other.title} still calls it; `holdgate hook --uninstall --agent {other.name}` ends that.")
-        return [*lines, *self._keep_out_of_git([])]
+        return [*lines, *self._keep_out_of_git()]
 
     @property
     def _where(self) -> str:
@@ -156,14 +157,13 @@ class _Setup:
                 del file.values["hooks"]
         return had_ours
 
-    def _set_sandbox(self) -> list[HostSandbox]:
-        make_caches()
-        wanted = confinement(self.checkouts and checkouts(self.project))
-        tops: list[str | None] = [None] if self.options.user else [*self.checkouts]
-        sandboxes = [each for top in tops for each in self.host.sandbox(self.files, wanted, top)]
-        for sandbox in sandboxes:
-            self.made.settings += filter(None, map(self.files[sandbox.path].make, sandbox.settings))
-        return sandboxes
+    def _set_sandbox(self) -> Sandbox:
+        sandbox = Sandbox(self.checkouts and checkouts(self.project))
+        for checkout in self.checkouts or (None,):
+            self.host.plan_sandbox(self.files, sandbox, checkout)
+        for path, settings in sandbox.settings.items():
+            self.made.settings += filter(None, starmap(self.files[path].make, settings.items()))
+        return sandbox
 
     def _save(self, *, is_first: bool = False) -> bool:
         changed = self.files.changed()
@@ -176,7 +176,7 @@ class _Setup:
             if is_first and os.path.exists(file.path):
                 self.made.texts[file.path] = [exact_text(file.path)]
             file.save()
-            if file.path in self.made.created and file.is_empty:
+            if file.path in self.made.created and file.text.strip() in ("", "{}"):
                 os.remove(file.path)
                 with suppress(OSError):
                     os.rmdir(os.path.dirname(file.path))
@@ -188,53 +188,11 @@ class _Setup:
         self.made.save()
         return bool(changed)
 
-    def _keep_out_of_git(self, sandboxes: list[HostSandbox]) -> Iterator[str]:
-        """The files name paths of this machine, so they are excluded where only this clone sees it."""
-        checkout = None if self.options.user else self.project
-        if (exclude := exclude_file(checkout)) is None:
-            return
-        names, placeholders = [], []
-        if checkout and self.options.install:
-            paths = [*self.hook_files, *(each.path for each in sandboxes if not each.path.endswith("ignore"))]
-            names = [os.path.relpath(path, checkout) for path in dict.fromkeys(paths) if self._top(path) == checkout]
-        for name in filter(lambda name: git_paths(self.project, "ls-files", "--", name), names):
-            cure = "leave this change out of your commits, or move the hook to your own settings with --user"
-            yield f"Warning: git tracks {name}, which now names a path on this machine; {cure}."
-        for path in (path for sandbox in sandboxes for path in sandbox.placeholders):
-            top = self._top(path) if os.path.isabs(path) else None
-            placeholders += [os.path.relpath(path, top)] if top else [] if os.path.isabs(path) else [path]
-        placeholders = [name for name in placeholders if name not in names]
-        try:
-            is_new = set_excludes(exclude, checkout, f"{self.host.name} in {self.owner}", names, placeholders)
-        except OSError as error:
-            yield f"Warning: {visible(exclude)} cannot be written ({error.strerror}); look before you run `git add -A`."
-            return
-        if is_new and names:
-            yield "The settings name a path on this machine, so git now ignores them in this clone."
-        if placeholders:
-            listed = visible(" ".join(dict.fromkeys(placeholders)))
-            yield f"So that `git add -A` works in the sandbox, {visible(exclude)} lists: {listed}"
-            yield "To commit a real file of such a name, use `git add -f`."
-
-    def _top(self, path: str) -> str | None:
-        """The checkout that holds a path."""
-        holders = [top for top in checkouts(self.project) if inside(path, top)]
-        return max(holders, key=len, default=None)
-
-
-def _described(sandboxes: list[HostSandbox]) -> Iterator[str]:
-    for sandbox in sandboxes:
-        yield f"Set in {visible(sandbox.path)}:"
-        lines: dict[str, list[str]] = {}
-        for keys, value in sandbox.settings:
-            if "/" in keys[-1]:  # A table of paths reads better by what each is set to.
-                keys, value = (*keys[:-1], value), [keys[-1]]
-            items = value if isinstance(value, list) else [str(value).lower() if isinstance(value, bool) else value]
-            lines.setdefault(".".join(keys), []).extend(
-                each["name"] if isinstance(each, dict) else each for each in items
-            )
-        yield from (visible(f"  {name}: {', '.join(items)}") for name, items in lines.items() if items)
-    yield from dict.fromkeys(remark for sandbox in sandboxes for remark in sandbox.remarks)
+    def _keep_out_of_git(self, sandbox: Sandbox | None = None) -> Iterator[str]:
+        paths = [*self.hook_files, *(sandbox.settings if sandbox else ())] if self.options.install else []
+        own = [path for path in paths if not (self.options.user or path.endswith("ignore"))]
+        title, placeholders = f"{self.host.name} in {self.owner}", sandbox.placeholders if sandbox else []
+        return keep_out_of_git(self.project, title, own, placeholders, for_user=self.options.user)
 
 
 def _with_ours(hooks: Json, host: Host, options: HookOptions, scope: str) -> Json:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from holdgate.core._errors import ConfigError
 from holdgate.core._text import visible
-from holdgate.hooks._host import Fault, Host, Json, Moment, installable_hosts, json_table
+from holdgate.hooks._host import Fault, Host, Json, Moment, installable_hosts, table_in
 from holdgate.hooks._options import HookOptions
 from holdgate.policy._files._git import main_checkout, repository_root
 from holdgate.policy._rules._paths import inside, upwards
@@ -118,7 +118,7 @@ def _commands(host: Host, path: str, moment: Moment) -> list[tuple[str, str]]:
     """Our commands among those that a settings file lists for a moment, each after its scope."""
     name = next(name for name, each in host.events.items() if each == moment)
     try:
-        entries = json_table(path, "hooks", has_comments=host.settings_have_comments).get(name, ())
+        entries = table_in(path, "hooks", has_comments=host.settings_have_comments).get(name, ())
         hooks = [hook for entry in entries for hook in entry.get("hooks", ())]
         return [(scope, hook["command"]) for hook in hooks if (scope := scope_of(hook)) is not None]
     except (TypeError, AttributeError, ValueError):  # The file is of another shape.

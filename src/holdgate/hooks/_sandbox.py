@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any
 
 import holdgate
 from holdgate.config._load import Config, load_config
@@ -16,7 +16,6 @@ from holdgate.config._project import FILE_NAME
 from holdgate.core._decide import Scope
 from holdgate.core._text import visible
 from holdgate.hooks._git_excludes import git_paths
-from holdgate.hooks._settings import Setting
 from holdgate.policy._files._places import cache_folders, gate_files, hidden_stores
 from holdgate.policy._files._secret_values import secret_files
 from holdgate.policy._files._secrets import is_secret_name
@@ -31,54 +30,55 @@ _USUAL_VARIABLES = """ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN OPENAI_API_KEY GEMI
 """The agent may be started with more variables than the installation sees."""
 
 
-class Confinement(NamedTuple):
-    """Every path is absolute, since a host takes a relative one from wherever it is started."""
+class Sandbox:
+    """What a sandbox is to confine in some checkouts, or without any for every project, and what a host makes of that.
 
-    checkouts: Sequence[str]
-    """The project's folders. There are none in the user's own settings, which serve every project."""
-    writable: Sequence[str]
-    hidden: Sequence[str]
-    read_only: Sequence[str]
-    hidden_variables: Sequence[str]
+    Every path is absolute, since a host takes a relative one from wherever it is started.
+    """
+
+    def __init__(self, checkouts: Sequence[str]) -> None:
+        self.checkouts, self.writable = checkouts, _caches()
+        hidden = [*hidden_stores(), *_ledger_files(None)]
+        # The hook runs unconfined, and its Python may lie in a cache or in the project.
+        own = [os.path.realpath(sys.prefix), os.path.realpath(os.path.dirname(holdgate.__file__))]
+        tops = [*map(os.path.realpath, (*self.writable, *checkouts))]
+        read_only = [path for path in own if any(inside(path, top) for top in tops)]
+        for checkout in checkouts:
+            config = load_config(checkout)
+            hidden += [*_ledger_files(config.ledger), *_private_files(checkout, config)]
+            read_only += [f"{checkout}/{name}" for name in (FILE_NAME, *_HOSTS_FOLDERS)]
+            named = [f"{checkout}/.github/hooks", *(gate_files(config) if config.path else ())]
+            read_only += [path for path in named if os.path.exists(path) and path not in hidden]
+        self.hidden, self.read_only = sorted(outermost(hidden)), sorted(outermost(read_only))
+        self.hidden_variables = sorted({*_USUAL_VARIABLES.split(), *filter(is_secret_name, os.environ)})
+
+        self.settings: dict[str, dict[tuple[str, ...], Any]] = {}
+        """For each of the host's files, the values to set, by their keys."""
+        self.placeholders: list[str] = []
+        """The paths at which the sandbox puts a file that git would trip over, absolute or from each checkout."""
+        self.remarks: list[str] = []
+        """What the user must know, such as what this host does not heed."""
+
+    def described(self) -> Iterator[str]:
+        for path, settings in self.settings.items():
+            yield f"Set in {visible(path)}:"
+            lines: dict[str, list[str]] = {}
+            for keys, value in settings.items():
+                if "/" in keys[-1]:  # A table of paths reads better by what each is set to.
+                    keys, value = (*keys[:-1], value), [keys[-1]]
+                items = value if isinstance(value, list) else [str(value).lower() if isinstance(value, bool) else value]
+                names = [each["name"] if isinstance(each, dict) else each for each in items]
+                lines.setdefault(".".join(keys), []).extend(names)
+            yield from (visible(f"  {name}: {', '.join(items)}") for name, items in lines.items() if items)
+        yield from dict.fromkeys(self.remarks)
 
 
-class HostSandbox(NamedTuple):
-    """What a host makes of a `Confinement`."""
-
-    path: str
-    settings: Sequence[Setting]
-    placeholders: Sequence[str]
-    """The paths at which the sandbox puts a file that git would trip over, absolute or from each checkout."""
-    remarks: Sequence[str]
-    """What the user must know, such as what this host does not heed."""
-
-
-def confinement(checkouts: Sequence[str]) -> Confinement:
-    writable = [path for path in cache_folders() if os.path.isdir(path)]
-    hidden = [*hidden_stores(), *_ledger_files(None)]
-    # The hook runs unconfined, and its Python may lie in a cache or in the project.
-    own = [os.path.realpath(sys.prefix), os.path.realpath(os.path.dirname(holdgate.__file__))]
-    read_only = [path for path in own if any(inside(path, os.path.realpath(top)) for top in (*writable, *checkouts))]
-    for checkout in checkouts:
-        config = load_config(checkout)
-        hidden += [*_ledger_files(config.ledger), *_private_files(checkout, config)]
-        read_only += [f"{checkout}/{name}" for name in (FILE_NAME, *_HOSTS_FOLDERS)]
-        named = [f"{checkout}/.github/hooks", *(gate_files(config) if config.path else ())]
-        read_only += [path for path in named if os.path.exists(path) and path not in hidden]
-    variables = sorted({*_USUAL_VARIABLES.split(), *filter(is_secret_name, os.environ)})
-    return Confinement(checkouts, writable, sorted(outermost(hidden)), sorted(outermost(read_only)), variables)
-
-
-def make_caches() -> None:
+def _caches() -> list[str]:
     for name, program in _MADE_FOR.items():
         if shutil.which(program):
             with suppress(OSError):  # Then the program cannot make it outside the sandbox either.
                 os.makedirs(os.path.expanduser(f"~/{name}"), exist_ok=True)
-
-
-def from_home(path: str) -> str:
-    home = os.path.expanduser("~").rstrip("/")
-    return f"~{path[len(home) :]}" if path.startswith(f"{home}/") else path
+    return [path for path in cache_folders() if os.path.isdir(path)]
 
 
 def why_no_sandbox(programs: Sequence[str], flags: str = "", socket: str = "") -> str:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 from holdgate.config._files import parse_toml, read_text, write_whole
 from holdgate.config._json_text import with_values, without_comments
@@ -16,13 +16,6 @@ from holdgate.core._errors import ConfigError
 from holdgate.policy._settings._claude import parse_settings
 
 Json = dict[str, Any]
-
-
-class Setting(NamedTuple):
-    """A value under some keys. The items of a list are added to those that are there."""
-
-    keys: tuple[str, ...]
-    value: Any
 
 
 class SettingsFile:
@@ -37,7 +30,7 @@ class SettingsFile:
             self.values = {"hidden": self.text.splitlines()} if self.text else {}
         else:
             self.values = parse_settings(Document(path, without_comments(self.text) if has_comments else self.text))
-        self._saved = copy.deepcopy(self.values)
+        self.as_read = copy.deepcopy(self.values)
 
     def get(self, *keys: str) -> Any:
         value: Any = self.values
@@ -48,9 +41,8 @@ class SettingsFile:
     def check(self, shape: Shape) -> None:
         Document(self.path, self.text).check(self.values, shape)
 
-    def make(self, setting: Setting) -> Json | None:
-        """Make a setting, and return the note by which `take_back` reverses it. None means that it was so already."""
-        keys, value = setting
+    def make(self, keys: tuple[str, ...], value: Any) -> Json | None:
+        """Set a value, or add a list's items. Returns the note by which `take_back` reverses that, if it is new."""
         was = self.get(*keys)
         shape: Shape = [object] if isinstance(value, list) else type(value)
         self.check(reduce(lambda inner, key: {"*": object, key: inner}, reversed(keys), shape))
@@ -73,14 +65,6 @@ class SettingsFile:
         for count in range(len(keys), note["present"], -1):
             if self.get(*keys[:count]) in ([], {}):
                 del self.get(*keys[: count - 1])[keys[count - 1]]
-
-    @property
-    def is_changed(self) -> bool:
-        return self.values != self._saved
-
-    @property
-    def is_empty(self) -> bool:
-        return self.text.strip() in ("", "{}")
 
     def save(self) -> None:
         if self.path.endswith("ignore"):
@@ -107,7 +91,7 @@ class SettingsFiles:
         return next(((value, path) for path in paths if (value := self[path].get(*keys)) is not None), (None, ""))
 
     def changed(self) -> list[SettingsFile]:
-        return [file for file in self._files.values() if file.is_changed]
+        return [file for file in self._files.values() if file.values != file.as_read]
 
 
 class MadeSettings:

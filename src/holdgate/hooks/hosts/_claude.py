@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from holdgate.core._call import ToolCall
-from holdgate.hooks._host import Fault, Host, HostAnswer, HostEvent, Json, Moment, json_table, specific_output, text
+from holdgate.hooks._host import Fault, Host, HostEvent, Json, Moment, from_home, table_in, text
 
 if TYPE_CHECKING:
-    from holdgate.hooks._sandbox import Confinement, HostSandbox
+    from holdgate.hooks._sandbox import Sandbox
     from holdgate.hooks._settings import SettingsFiles
 
 _PLACEHOLDERS = """.bash_profile .bashrc .gitconfig .gitmodules .idea .mcp.json .profile .ripgreprc .vscode .zprofile
@@ -97,40 +97,37 @@ class ClaudeCode(Host):
         flags = "--unshare-user" if is_weaker else "--unshare-user --proc /proc"
         return why_no_sandbox(["bwrap", "socat"], flags, "claude-http-0123456789abcdef.sock")
 
-    def sandbox(self, files: "SettingsFiles", wanted: "Confinement", checkout: str | None) -> list["HostSandbox"]:
-        from holdgate.hooks._sandbox import HostSandbox, from_home
-        from holdgate.hooks._settings import Setting
-
+    def plan_sandbox(self, files: "SettingsFiles", sandbox: "Sandbox", checkout: str | None) -> None:
         path = os.path.join(checkout, self.project_settings) if checkout else self.user_settings()
         files[path].check(_SETTINGS)
-        # It protects its own settings, and keeps worktrees beside them.
-        read_only = [place for place in wanted.read_only if os.path.basename(place) != ".claude"]
-        lists = {"allowWrite": wanted.writable, "denyRead": wanted.hidden, "denyWrite": read_only}
-        known = {each.get("name") for each in files[path].get("sandbox", "credentials", "envVars") or ()}
-        variables = [{"name": name, "mode": "deny"} for name in wanted.hidden_variables if name not in known]
-        settings, remarks = [Setting(("sandbox", "enabled"), True)], []
-        unasked = ("sandbox", "autoAllowBashIfSandboxed")
-        said, where = files.strongest(self.hook_files(checkout) if checkout else [path], *unasked)
+        settings = sandbox.settings[path] = {("sandbox", "enabled"): True}
+        switch = "autoAllowBashIfSandboxed"
+        said, where = files.strongest(self.hook_files(checkout) if checkout else [path], "sandbox", switch)
         if said is False:
-            remarks.append(f"Claude Code still asks about other programs, since {unasked[1]} is false in {where}.")
+            sandbox.remarks.append(f"Claude Code still asks about other programs, since {switch} is false in {where}.")
         else:
-            settings.append(Setting(unasked, True))
-        settings += [Setting(("sandbox", "filesystem", key), [*map(from_home, each)]) for key, each in lists.items()]
-        settings.append(Setting(("sandbox", "credentials", "envVars"), variables))
-        own = [os.path.join(top, name) for top in wanted.checkouts for name in _PLACEHOLDERS.split()]
+            settings["sandbox", switch] = True
+        # It protects its own settings, and keeps worktrees beside them.
+        read_only = [place for place in sandbox.read_only if os.path.basename(place) != ".claude"]
+        for key, places in (("allowWrite", sandbox.writable), ("denyRead", sandbox.hidden), ("denyWrite", read_only)):
+            settings["sandbox", "filesystem", key] = [*map(from_home, places)]
+        variables = ("sandbox", "credentials", "envVars")
+        known = {each.get("name") for each in files[path].get(*variables) or ()}
+        settings[variables] = [{"name": name, "mode": "deny"} for name in sandbox.hidden_variables if name not in known]
+        own = [os.path.join(top, name) for top in sandbox.checkouts for name in _PLACEHOLDERS.split()]
         absent = [place for place in (*own, *read_only) if not os.path.lexists(place)]
-        return [HostSandbox(path, settings, [*absent, *wanted.hidden] if checkout else _PLACEHOLDERS.split(), remarks)]
+        sandbox.placeholders += [*absent, *sandbox.hidden] if checkout else _PLACEHOLDERS.split()
 
     def mcp_servers(self, project: str) -> Iterator[tuple[Json, bool]]:
         from holdgate.policy._files._git import main_checkout, repository_root
         from holdgate.policy._rules._paths import upwards
 
         own = os.path.join(os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~"), ".claude.json")
-        yield json_table(own, "mcpServers"), False
+        yield table_in(own, "mcpServers"), False
         for folder in {project, main_checkout(repository_root(project) or project)}:
-            yield json_table(own, "projects", folder, "mcpServers"), False
+            yield table_in(own, "projects", folder, "mcpServers"), False
         for folder in upwards(project):
-            yield json_table(f"{folder}/.mcp.json", "mcpServers"), True
+            yield table_in(f"{folder}/.mcp.json", "mcpServers"), True
 
     def sent(self, raw: Json) -> bool:
         return "prompt_id" in raw
@@ -159,9 +156,6 @@ class ClaudeCode(Host):
 
             event.ended_in_background = ended_in_background(event.prompt)
         return event
-
-    def write(self, raw: Json, moment: Moment, answer: HostAnswer) -> Json:
-        return specific_output(raw, moment, answer)
 
 
 HOST = ClaudeCode()

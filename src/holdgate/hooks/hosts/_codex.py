@@ -6,19 +6,19 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from holdgate.config._files import parse_toml, read_text
 from holdgate.config._locations import state_folder
 from holdgate.core._call import ToolCall
-from holdgate.core._errors import ConfigError
-from holdgate.hooks._host import Fault, Host, HostAnswer, HostEvent, Json, Moment, specific_output, text
-from holdgate.hooks._patches import parts_of_patch, patched_files
+from holdgate.core._errors import HoldgateError
+from holdgate.hooks._host import Fault, Host, HostAnswer, HostEvent, Json, Moment, from_home, table_in, text
 from holdgate.policy._files._git import checkouts, git_folders, main_checkout, repository_root
 from holdgate.policy._rules._paths import inside, upwards
 
 if TYPE_CHECKING:
-    from holdgate.hooks._sandbox import Confinement, HostSandbox
+    from holdgate.hooks._sandbox import Sandbox
     from holdgate.hooks._settings import SettingsFiles
 
+_HEADERS = {"Add File": "Write", "Update File": "Edit", "Delete File": "Edit", "Move to": "Write"}
+"""Those of the patches that OpenAI's models write for `apply_patch`, each with the tool that it amounts to."""
 _PROFILE = "holdgate"
 _SWITCHES = {
     "network_access": (("network", "enabled"), True),
@@ -114,28 +114,23 @@ class Codex(Host):
                 return str(files[path].get("default_permissions") or f":{mode}").removesuffix("-write")
         return ":workspace"
 
-    def sandbox(self, files: "SettingsFiles", wanted: "Confinement", checkout: str | None) -> list["HostSandbox"]:
-        from holdgate.hooks._sandbox import HostSandbox, from_home
-        from holdgate.hooks._settings import Setting
-
+    def plan_sandbox(self, files: "SettingsFiles", sandbox: "Sandbox", checkout: str | None) -> None:
         path = os.path.join(f"{checkout}/.codex" if checkout else self.user_folder(), "config.toml")
         profile, base = ("permissions", _PROFILE), self._chosen(files, checkout)
-        settings = [Setting(("default_permissions",), _PROFILE)]
+        settings = sandbox.settings[path] = {("default_permissions",): _PROFILE}
         if base != _PROFILE:
-            settings.append(Setting((*profile, "extends"), ":workspace" if base == ":danger-full-access" else base))
+            settings[*profile, "extends"] = ":workspace" if base == ":danger-full-access" else base
 
         def older(key: str) -> Any:
             """One of the older settings, for which a profile stands in."""
             return files.strongest(self._configs(checkout), "sandbox_workspace_write", key)[0]
 
-        settings += [
-            Setting((*profile, *keys), value) for key, (keys, value) in _SWITCHES.items() if older(key) is True
-        ]
+        settings |= {(*profile, *keys): value for key, (keys, value) in _SWITCHES.items() if older(key) is True}
         roots = older("writable_roots") or ()
         gits = git_folders(checkout) if checkout else []
         runs_programs = [f"{git}/{name}" for git in gits for name in ("config", "config.worktree", "hooks", "modules")]
-        writable = [] if base == ":read-only" else [*map(str, roots), *wanted.writable, *gits]
-        hidden = [place for place in wanted.hidden if from_home(place).removeprefix("~/") not in _SIGN_INS]
+        writable = [] if base == ":read-only" else [*map(str, roots), *sandbox.writable, *gits]
+        hidden = [place for place in sandbox.hidden if from_home(place).removeprefix("~/") not in _SIGN_INS]
         remark = "The sign-ins of git and gh stay readable, since Codex would hide them from an approved push too."
         own_network = files.strongest(self._configs(checkout), "permissions", base, "network", "enabled")[0]
         if True not in (older("network_access"), own_network):
@@ -145,27 +140,24 @@ class Codex(Host):
                 "an approved push or install off the network. They are hidden if its sandbox has network_access. "
                 "The hook asks if a command's text would print one."
             )
-        others = [top for top in wanted.checkouts if checkout and not inside(checkout, top)]
+        others = [top for top in sandbox.checkouts if checkout and not inside(checkout, top)]
 
         def is_listed(place: str) -> bool:
             """Codex may fail to start if a listed path's folder is missing, as that of another checkout soon is."""
             stands = os.path.lexists(place) or os.path.dirname(place) == checkout or place == state_folder()
             return stands and (place in runs_programs or not any(inside(place, top) for top in others))
 
-        hidden, read_only = [*filter(is_listed, hidden)], [*filter(is_listed, [*wanted.read_only, *runs_programs])]
+        hidden, read_only = [*filter(is_listed, hidden)], [*filter(is_listed, [*sandbox.read_only, *runs_programs])]
         for access, places in (("write", writable), ("read", read_only), ("deny", hidden)):
-            settings += [Setting((*profile, "filesystem", from_home(place)), access) for place in places]
-        settings.append(Setting(("shell_environment_policy", "exclude"), list(wanted.hidden_variables)))
+            settings |= {(*profile, "filesystem", from_home(place)): access for place in places}
+        settings["shell_environment_policy", "exclude"] = sandbox.hidden_variables
         absent = [place for place in read_only if not os.path.lexists(place) and os.path.basename(place) != ".codex"]
-        return [HostSandbox(path, settings, [*absent, *hidden] if checkout else [], [remark])]
+        sandbox.placeholders += [*absent, *hidden] if checkout else []
+        sandbox.remarks.append(remark)
 
     def mcp_servers(self, project: str) -> Iterator[tuple[Json, bool]]:
-        for folder, in_project in ((self.user_folder(), False), (f"{project}/.codex", True)):
-            try:
-                servers = parse_toml(read_text(f"{folder}/config.toml"), folder).get("mcp_servers")
-            except ConfigError:
-                continue
-            yield servers if isinstance(servers, dict) else {}, in_project
+        yield table_in(f"{self.user_folder()}/config.toml", "mcp_servers"), False
+        yield table_in(f"{project}/.codex/config.toml", "mcp_servers"), True
 
     def sent(self, raw: Json) -> bool:
         return "turn_id" in raw
@@ -190,7 +182,7 @@ class Codex(Host):
     def write(self, raw: Json, moment: Moment, answer: HostAnswer) -> Json:
         if moment == "before" and answer.word == "allow":
             answer.word = None
-        return specific_output(raw, moment, answer)
+        return super().write(raw, moment, answer)
 
 
 def _project_folders(start: str) -> list[str]:
@@ -199,12 +191,30 @@ def _project_folders(start: str) -> list[str]:
     return [path for folder in upwards(start) if inside(folder, root) and os.path.isdir(path := f"{folder}/.codex")]
 
 
+def _patched_files(patch: str, folder: str) -> list[ToolCall]:
+    """A call for each file that a patch may touch. Any line that looks like a header counts, wherever it stands."""
+    calls: dict[tuple[str, str], ToolCall] = {}
+    for line in patch.split("\n"):
+        header, _, path = line.lstrip().partition(": ")
+        if header.startswith("*** ") and (name := _HEADERS.get(header[4:])):
+            for spelling in filter(None, (path.rstrip(), path.strip())):
+                calls[name, spelling] = ToolCall(name, {"file_path": os.path.join(folder, spelling)})
+    return list(calls.values())
+
+
+def parts_of_patch(patch: str, folder: str) -> list[ToolCall]:
+    """The same for the patch of a tool that does nothing else, which must name a file."""
+    if not (parts := _patched_files(patch, folder)):
+        raise HoldgateError("the patch names no file; start each with a line such as '*** Update File: PATH'")
+    return parts
+
+
 def _patched_by(command: str, cwd: str) -> list[ToolCall]:
     """Codex puts `apply_patch` on its shell's path too."""
     if "*** Begin Patch" not in command or not (program := re.search(r"\bapply_?patch\b", command)):
         return []
     moves = re.findall(r"""\bcd\s+(?:'([^']*)'|"([^"]*)"|([^\s;&|]+))""", command[: program.start()])
-    return patched_files(command, os.path.join(cwd, *map("".join, moves)))
+    return _patched_files(command, os.path.join(cwd, *map("".join, moves)))
 
 
 HOST = Codex()

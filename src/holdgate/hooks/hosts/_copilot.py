@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import HoldgateError
-from holdgate.hooks._host import Host, HostAnswer, HostEvent, Json, Moment, renamed, specific_output, text
-from holdgate.hooks._patches import parts_of_patch
+from holdgate.hooks._host import Host, HostAnswer, HostEvent, Json, Moment, renamed, text
+from holdgate.hooks.hosts._codex import parts_of_patch
 
 _FILE_TOOLS = {"view": "Read", "read": "Read", "create": "Write", "write": "Write", "edit": "Edit"}
 _SEARCHES = {"grep": "Grep", "rg": "Grep", "glob": "Glob"}
@@ -60,7 +60,7 @@ class CopilotCli(Host):
         if answer.word in (None, "allow"):  # Its own prompts stay its own.
             return {}
         own = {"permissionDecision": answer.word, "permissionDecisionReason": answer.reason}
-        return own | specific_output(raw, moment, answer)
+        return own | super().write(raw, moment, answer)
 
 
 def _searches(call: ToolCall) -> list[ToolCall]:

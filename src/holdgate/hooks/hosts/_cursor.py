@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 
 from holdgate.config._load import load_config
-from holdgate.hooks._host import Host, HostAnswer, HostEvent, Json, Moment, json_table, renamed, text
+from holdgate.hooks._host import Host, HostAnswer, HostEvent, Json, Moment, renamed, table_in, text
 from holdgate.policy._rules._rule import server_of
 from holdgate.policy._settings._gather import gather
 
@@ -56,7 +56,7 @@ def _servers_for(tool: str, project: str) -> list[str]:
     of it, or if a rule restricts all of it and the files list no server.
     """
     files = (f"{folder}/.cursor/mcp.json" for folder in (project, os.path.expanduser("~")))
-    listed = [name for file in files for name in json_table(file, "mcpServers", has_comments=True)]
+    listed = [name for file in files for name in table_in(file, "mcpServers", has_comments=True)]
     ruled = [
         server.removeprefix("mcp__")
         for rule in gather(load_config(project), project).rules

@@ -9,23 +9,11 @@ from typing import TYPE_CHECKING, Any
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import HoldgateError
 from holdgate.core._text import quote
-from holdgate.hooks._host import (
-    Fault,
-    Host,
-    HostAnswer,
-    HostEvent,
-    Json,
-    Moment,
-    json_table,
-    renamed,
-    specific_output,
-    text,
-    warning_output,
-)
+from holdgate.hooks._host import Fault, Host, HostAnswer, HostEvent, Json, Moment, renamed, table_in, text
 from holdgate.policy._rules._paths import inside
 
 if TYPE_CHECKING:
-    from holdgate.hooks._sandbox import Confinement, HostSandbox
+    from holdgate.hooks._sandbox import Sandbox
     from holdgate.hooks._settings import SettingsFiles
 
 _SEARCH = {"dir_path": "path", "include_pattern": "glob"}
@@ -101,36 +89,33 @@ class GeminiCli(Host):
 
         return why_no_sandbox(["bwrap"], "--proc /proc")
 
-    def sandbox(self, files: "SettingsFiles", wanted: "Confinement", checkout: str | None) -> list["HostSandbox"]:
+    def plan_sandbox(self, files: "SettingsFiles", sandbox: "Sandbox", checkout: str | None) -> None:
         from holdgate.hooks._git_excludes import ignore_pattern
-        from holdgate.hooks._sandbox import HostSandbox
-        from holdgate.hooks._settings import Setting
 
-        path = os.path.join(checkout, self.project_settings) if checkout else self.user_settings()
-        remarks = [
+        sandbox.remarks.append(
             "Gemini CLI's sandbox hides nothing outside the project, and takes no list of paths to open or to protect. "
             "So in it, a program can read secrets at home and holdgate's state, can write holdgate.toml and hooks, and "
-            "cannot write caches. The hook asks if a command's text would print a secret or write those files.",
-            *(["The sandbox is on only if you start Gemini CLI in that folder."] if checkout else []),
-        ]
+            "cannot write caches. The hook asks if a command's text would print a secret or write those files."
+        )
         variables = ("security", "environmentVariableRedaction")
-        settings = [
-            Setting(("security", "toolSandboxing"), True),
-            Setting((*variables, "enabled"), True),
-            Setting((*variables, "blocked"), list(wanted.hidden_variables)),
-            Setting((*variables, "allowed"), ["HOLDGATE_LEDGER"]),  # It hides the same from the hook.
-        ]
+        sandbox.settings[os.path.join(checkout, self.project_settings) if checkout else self.user_settings()] = {
+            ("security", "toolSandboxing"): True,
+            (*variables, "enabled"): True,
+            (*variables, "blocked"): sandbox.hidden_variables,
+            (*variables, "allowed"): ["HOLDGATE_LEDGER"],  # It hides the same from the hook.
+        }
         if checkout is None:
-            return [HostSandbox(path, settings, [_IGNORE_FILE], remarks)]
+            sandbox.placeholders.append(_IGNORE_FILE)
+            return
+        sandbox.remarks.append("The sandbox is on only if you start Gemini CLI in that folder.")
         # Its sandbox hides what that file lists, and makes the file if there is none.
-        listing, hidden = f"{checkout}/{_IGNORE_FILE}", [place for place in wanted.hidden if inside(place, checkout)]
-        lines = Setting(("hidden",), [ignore_pattern(os.path.relpath(place, checkout)) for place in hidden])
-        made = [] if files[listing].get("hidden") else [listing]
-        return [HostSandbox(path, settings, [], remarks), HostSandbox(listing, [lines], [*made, *hidden], [])]
+        listing, hidden = f"{checkout}/{_IGNORE_FILE}", [each for each in sandbox.hidden if inside(each, checkout)]
+        sandbox.settings[listing] = {("hidden",): [ignore_pattern(os.path.relpath(each, checkout)) for each in hidden]}
+        sandbox.placeholders += hidden if files[listing].get("hidden") else [listing, *hidden]
 
     def mcp_servers(self, project: str) -> Iterator[tuple[Json, bool]]:
-        yield json_table(self.user_settings(), "mcpServers", has_comments=True), False
-        yield json_table(os.path.join(project, self.project_settings), "mcpServers", has_comments=True), True
+        yield table_in(self.user_settings(), "mcpServers", has_comments=True), False
+        yield table_in(os.path.join(project, self.project_settings), "mcpServers", has_comments=True), True
 
     def sent(self, raw: Json) -> bool:
         return raw.get("hook_event_name") in ("BeforeTool", "AfterTool", "BeforeAgent")
@@ -180,10 +165,11 @@ class GeminiCli(Host):
 
     def write(self, raw: Json, moment: Moment, answer: HostAnswer) -> Json:
         if moment == "prompt":
-            return specific_output(raw, moment, answer)
+            return super().write(raw, moment, answer)
         if answer.word == "ask":
             return {"decision": "ask", "reason": answer.reason, "systemMessage": answer.reason}
-        return warning_output(answer) | ({"decision": answer.word, "reason": answer.reason} if answer.word else {})
+        decision = {"decision": answer.word, "reason": answer.reason} if answer.word else {}
+        return {"systemMessage": answer.warning, **decision} if answer.warning else decision
 
 
 def _parts(call: ToolCall, cwd: str) -> list[ToolCall]:
