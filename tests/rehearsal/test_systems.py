@@ -97,10 +97,9 @@ def test_where_namespaces_are_refused_the_commands_name_the_cause_and_the_cure_a
 def test_doctor_knows_a_container_whose_seccomp_profile_refuses_namespaces():
     code = """
 import ctypes, os, struct, sys
-from holdgate.process._bpf import call_numbers, failing, for_call, program, this_machine
+from holdgate.process._bpf import failing, program, this_machine
 from holdgate.process._libc import libc
-unshare = call_numbers(this_machine())["unshare"]
-steps = ctypes.create_string_buffer(program(this_machine(), for_call(unshare, failing(1))))
+steps = ctypes.create_string_buffer(program(this_machine(), {"unshare": [failing(1)]}))
 libc("prctl", 38, 1, 0, 0, 0)
 libc("prctl", 22, 2, struct.pack("HP", len(steps) // 8, ctypes.addressof(steps)))
 os.execv(sys.argv[1], sys.argv[1:])

@@ -12,11 +12,11 @@ import pytest
 
 from holdgate.process import _sandbox
 from holdgate.process._bpf import call_numbers
-from holdgate.rehearsal import _seccomp
 from holdgate.rehearsal._hidden import Covers
 from holdgate.rehearsal._inside._calls import FOREIGN, REFUSALS
+from holdgate.rehearsal._inside._watching import WATCHED, WATCHED_WITH
 from holdgate.rehearsal._needs import Needs
-from holdgate.rehearsal._view import Places, ViewedCommand
+from holdgate.rehearsal._view import ViewedCommand
 from tests.builtin.support import bash
 from tests.policy.support import write
 from tests.rehearsal.support import need, rehearsing_gate, script, sh, snapshot
@@ -31,8 +31,8 @@ def viewed(tmp_path):
 
     def run(command):
         (layers := tmp_path / "state" / str(len(os.listdir("state")))).mkdir()
-        places = Places([str(tmp_path / "project")], Covers([str(tmp_path / "state")]), str(layers))
-        with closing(ViewedCommand(command, str(tmp_path), os.environ, 60, places)) as started:
+        places = [str(tmp_path / "project")], Covers([str(tmp_path / "state")]), str(layers)
+        with closing(ViewedCommand(command, str(tmp_path), os.environ, 60, *places)) as started:
             seen = started.wait()
         assert seen.complete, seen
         return seen
@@ -126,9 +126,9 @@ def test_the_command_has_no_power_over_mounts_devices_or_the_kernel(viewed):
 
 
 def test_every_call_that_a_filter_names_has_a_number():
-    named = [*_seccomp._WATCHED, *_seccomp._WATCHED_WITH, *_sandbox._REFUSED, *_sandbox._NARROWED, "socket"]
+    named = [*WATCHED, *WATCHED_WITH, *REFUSALS.keys() - {FOREIGN}, *_sandbox._REFUSED, *_sandbox._NARROWED]
 
-    assert set(REFUSALS) - {FOREIGN} <= set(named) <= call_numbers("x86_64").keys()
+    assert set(named) <= call_numbers("x86_64").keys()
 
 
 def test_its_own_layers_cannot_be_reached_by_path(viewed):

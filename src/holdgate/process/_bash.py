@@ -14,10 +14,11 @@ from operator import call
 from typing import NamedTuple
 
 from holdgate.core._result import Report
-from holdgate.process._runner import UNHEARD, Finished, Hearing, Output, Process, Spawner
+from holdgate.process._runner import Finished, Hearing, Output, Process, Spawner
 
 MOST_OUTPUT = 30_000
-_TAIL = MOST_OUTPUT // 3
+start = partial(Process, limit=MOST_OUTPUT, tail=MOST_OUTPUT // 3)
+"""Starts a process of whose output as much is kept as a report can show."""
 
 STARTUP, PLACE = ".holdgate-startup", ".holdgate-cwd"
 
@@ -95,25 +96,8 @@ class ShellStart:
 class Started:
     """A command that has been started. Closing it ends whatever is left."""
 
-    confined = False
-    process: Process
-
-    def __init__(self, timeout: float | None) -> None:
-        self.timeout = timeout
-
-    def launch(
-        self, argv: list[str], cwd: str, env: dict[str, str], through: Spawner = call, hearing: Hearing = UNHEARD
-    ) -> None:
-        self.process = Process(
-            argv,
-            cwd=cwd,
-            env=env,
-            timeout=self.timeout,
-            limit=MOST_OUTPUT,
-            tail=_TAIL,
-            through=through,
-            hearing=hearing,
-        )
+    def __init__(self, process: Process, *, confined: bool) -> None:
+        self.process, self.confined = process, confined
 
     def close(self) -> None:
         self.process.stop()
@@ -122,7 +106,7 @@ class Started:
         if end.spawn_error:
             return f"could not be started: {end.spawn_error}"
         if end.timed_out:
-            return f"timed out after {self.timeout:g} s, and was stopped"
+            return f"timed out after {self.process.timeout:g} s, and was stopped"
         if end.stopped:
             return "was stopped"
         if end.signal:
@@ -155,8 +139,6 @@ class Command(Started):
     ) -> None:
         import tempfile
 
-        super().__init__(timeout)
-        self.confined = confine
         self._follower: threading.Thread | None = None
         self._scratch = os.path.realpath(tempfile.mkdtemp(prefix="holdgate-"))
         self._remove_scratch = weakref.finalize(self, _remove, self._scratch, os.getpid())
@@ -169,7 +151,8 @@ class Command(Started):
 
             through = partial(confined, self._scratch)
             bash.env |= {"TMPDIR": self._scratch, "GIT_OPTIONAL_LOCKS": "0"}
-        self.launch(bash.argv, cwd, bash.env, through, hearing)
+        process = start(bash.argv, cwd=cwd, env=bash.env, timeout=timeout, through=through, hearing=hearing)
+        super().__init__(process, confined=confine)
 
     def last_folder(self) -> str | None:
         """Where the shell was when it ended, if it could say."""

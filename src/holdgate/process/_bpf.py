@@ -19,8 +19,8 @@ _CALLS = """add_key:248:217 bind:49:200 chmod:90: chown:92: chroot:161:51 clock_
     utimes:235:""".split()
 """Each system call that a filter names, with its number on each of these machines that has it."""
 
-LOAD, IF_EQUAL, _IF_AT_LEAST, RETURN = 0x20, 0x15, 0x35, 0x06
-_NUMBER, _ARCHITECTURE, ARGUMENTS = 0, 4, 16
+_LOAD, IF_EQUAL, _IF_AT_LEAST, IF_ANY_BIT, AND, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x54, 0x06
+_NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
 _X32 = 1 << 30
 
 
@@ -39,19 +39,31 @@ def step(code: int, value: int, skip_if_so: int = 0, skip_if_not: int = 0) -> by
 
 
 def failing(number: int) -> bytes:
-    return step(RETURN, 0x00050000 | number)
+    return step(_RETURN, 0x00050000 | number)
 
 
-ALLOW, REFUSE = step(RETURN, 0x7FFF0000), failing(errno.EACCES)
+ALLOW, REPORT, REFUSE = step(_RETURN, 0x7FFF0000), step(_RETURN, 0x7FC00000), failing(errno.EACCES)
 
 
-def for_call(number: int | None, *steps: bytes) -> list[bytes]:
-    """Steps that apply to one system call, if the machine has it. They must end by returning."""
-    return [] if number is None else [step(IF_EQUAL, number, skip_if_not=len(steps)), *steps]
+def load(argument: int, *, high: bool = False) -> bytes:
+    """The step that loads the low half of a call's argument, or else the high one."""
+    return step(_LOAD, _ARGUMENTS + 8 * argument + 4 * high)
 
 
-def program(machine: str, steps: list[bytes], foreign: bytes = REFUSE) -> bytes:
-    """A filter that allows what `steps` do not decide. `foreign` meets every call of another architecture."""
-    start = [step(LOAD, _ARCHITECTURE), step(IF_EQUAL, MACHINES[machine], skip_if_so=1), foreign]
-    start += [step(LOAD, _NUMBER), step(_IF_AT_LEAST, _X32, skip_if_not=1), foreign]
-    return b"".join([*start, *steps, ALLOW])
+def allowing(*values: int) -> list[bytes]:
+    """Steps that allow the call if what is loaded is one of these values."""
+    return [each for value in values for each in (step(IF_EQUAL, value, skip_if_not=1), ALLOW)]
+
+
+def program(machine: str, calls: dict[str, list[bytes]], foreign: bytes = REFUSE) -> bytes:
+    """A filter that takes each named call through its steps, which must end by returning, and allows the others.
+
+    `foreign` meets every call of another architecture.
+    """
+    steps = [step(_LOAD, _ARCHITECTURE), step(IF_EQUAL, MACHINES[machine], skip_if_so=1), foreign]
+    steps += [step(_LOAD, _NUMBER), step(_IF_AT_LEAST, _X32, skip_if_not=1), foreign]
+    numbers = call_numbers(machine)
+    for name, own in calls.items():
+        if name in numbers:
+            steps += [step(IF_EQUAL, numbers[name], skip_if_not=len(own)), *own]
+    return b"".join([*steps, ALLOW])

@@ -131,6 +131,7 @@ class Process:
     ) -> None:
         self.pid: int | None = None
         """Also the id of the process group. None if the child could not be spawned."""
+        self.timeout = timeout
         self._deadline = float("inf") if timeout is None else time.monotonic() + timeout
         self._buffers = (_Buffer(limit, tail, 1, hearing), _Buffer(limit, tail, 2, hearing))
         self._end = Finished()

@@ -14,19 +14,7 @@ from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
-from holdgate.process._bpf import (
-    ALLOW,
-    ARGUMENTS,
-    IF_EQUAL,
-    LOAD,
-    MACHINES,
-    REFUSE,
-    call_numbers,
-    for_call,
-    program,
-    step,
-    this_machine,
-)
+from holdgate.process import _bpf as bpf
 from holdgate.process._libc import libc
 
 T = TypeVar("T")
@@ -67,7 +55,6 @@ _NARROWED = {
 
 # A pair of datagram sockets can still send to any named socket, so only the connected kinds are allowed.
 _KIND_BITS, _STREAM, _SEQUENCED = 0xF, 1, 5
-_AND = 0x54
 
 
 @cache
@@ -119,27 +106,25 @@ def _confine_this_thread(scratch: str) -> None:
     finally:
         os.close(ruleset)
     _drop_capabilities()
-    if bpf := _seccomp_filter(this_machine()):
-        buffer = ctypes.create_string_buffer(bpf)
-        libc("prctl", _SET_SECCOMP, _SECCOMP_FILTER, struct.pack("HP", len(bpf) // 8, ctypes.addressof(buffer)))
+    if program := _seccomp_filter(bpf.this_machine()):
+        buffer = ctypes.create_string_buffer(program)
+        libc("prctl", _SET_SECCOMP, _SECCOMP_FILTER, struct.pack("HP", len(program) // 8, ctypes.addressof(buffer)))
 
 
 @cache
 def _seccomp_filter(machine: str) -> bytes:
     """The filter as classic BPF. It is empty for a machine whose call numbers are not listed."""
-    if machine not in MACHINES:
+    if machine not in bpf.MACHINES:
         return b""
-    number = call_numbers(machine).get
-    steps = [each for name in _REFUSED for each in for_call(number(name), REFUSE)]
+    calls = {name: [bpf.REFUSE] for name in _REFUSED}
     for name, values in _NARROWED.items():
         checks = []
         for index, value in values.items():
-            for offset, half in ((0, value), (4, 0)):
-                checks += [step(LOAD, ARGUMENTS + 8 * index + offset), step(IF_EQUAL, half, skip_if_so=1), REFUSE]
-        steps += for_call(number(name), *checks, ALLOW)
-    kind = [step(LOAD, ARGUMENTS + 8), step(_AND, _KIND_BITS)]
-    connected = [step(IF_EQUAL, _STREAM, skip_if_so=2), step(IF_EQUAL, _SEQUENCED, skip_if_so=1), REFUSE, ALLOW]
-    return program(machine, [*steps, *for_call(number("socketpair"), *kind, *connected)])
+            for high, half in ((False, value), (True, 0)):
+                checks += [bpf.load(index, high=high), bpf.step(bpf.IF_EQUAL, half, skip_if_so=1), bpf.REFUSE]
+        calls[name] = [*checks, bpf.ALLOW]
+    calls["socketpair"] = [bpf.load(1), bpf.step(bpf.AND, _KIND_BITS), *bpf.allowing(_STREAM, _SEQUENCED), bpf.REFUSE]
+    return bpf.program(machine, calls)
 
 
 def _allow(ruleset: int, path: str, rights: int) -> None:

@@ -29,7 +29,7 @@ from holdgate.process._runner import Echo, Hearing
 from holdgate.rehearsal._fallback import Fallback, foreseen, not_rehearsed
 from holdgate.rehearsal._hidden import Covers, covers_for
 from holdgate.rehearsal._obstacles import Obstacle, unfit_system
-from holdgate.rehearsal._view import Places, ViewedCommand
+from holdgate.rehearsal._view import ViewedCommand
 
 if TYPE_CHECKING:
     from holdgate.rehearsal._outcome import Rehearsal
@@ -76,14 +76,12 @@ def rehearse(
             covers = covers_for(rulebook, scope, ledger)
             lines = islice(covers.tracked_lines(), _MOST_MASKED_LINES)
             mask = mask_for([*scope.folders, scope.cwd], {**os.environ, **env}, lines)
-            places = Places(writable_folders(rulebook, scope), covers, work.folder)
-            viewed = ViewedCommand(
-                command, scope.cwd, env, timeout, places, Hearing(echo, partial(MaskedStream, mask)), shell
-            )
+            writable, hearing = writable_folders(rulebook, scope), Hearing(echo, partial(MaskedStream, mask))
+            viewed = ViewedCommand(command, scope.cwd, env, timeout, writable, covers, work.folder, hearing, shell)
             with closing(viewed), watch(viewed):
                 from holdgate.rehearsal._review import Review  # A cold process loads this while the view is built.
 
-                review = Review(viewed, work, covers, env, rulebook, scope)
+                review = Review(viewed, work, rulebook, scope)
                 seen = review.wait(patience)
             rehearsal = review.outcome(seen)
             if rehearsal.changes is not None:
@@ -114,16 +112,13 @@ def why_no_rehearsal() -> Obstacle | None:
 @cache
 def _trial(store: str) -> Obstacle | None:
     try:
-        with plain_errors("prepare a view"):
+        with plain_errors("prepare a view"), ExitStack() as afterwards:
             work = Workspace()
-            try:
-                os.mkdir(folder := os.path.join(work.folder, "trial"))
-                places = Places([folder], Covers(), work.folder)
-                trial = ViewedCommand(": >tried", folder, command_env(), _TRIAL_SECONDS, places)
-                with closing(trial):
-                    seen = trial.wait()
-            finally:
-                work.discard()
+            afterwards.callback(work.discard)
+            os.mkdir(folder := os.path.join(work.folder, "trial"))
+            trial = ViewedCommand(": >tried", folder, command_env(), _TRIAL_SECONDS, [folder], Covers(), work.folder)
+            afterwards.callback(trial.close)
+            seen = trial.wait()
     except ChangesError as error:
         return Obstacle(str(error), f"make {store} writable, or point XDG_STATE_HOME at a folder that is")
     if seen.obstacle or seen.end.exit_code == 0:

@@ -12,7 +12,6 @@ from holdgate.core._tiers import Tier
 from holdgate.policy._files._zones import Zone, Zones
 from holdgate.policy._rulebook import Rulebook
 from holdgate.rehearsal._fallback import Fallback, not_rehearsed
-from holdgate.rehearsal._hidden import Covers
 from holdgate.rehearsal._inside._notes import IN_PLACE, OBSTACLE, OWN_INDEX, Notes
 from holdgate.rehearsal._layers import read_layers
 from holdgate.rehearsal._needs import Needs
@@ -23,11 +22,8 @@ from holdgate.rehearsal._view import Seen, ViewedCommand
 class Review:
     """Takes the driver's steps after the first, for a command that has been started."""
 
-    def __init__(
-        self, viewed: ViewedCommand, work: Workspace, covers: Covers, env: dict[str, str], rules: Rulebook, scope: Scope
-    ) -> None:
-        self._viewed, self._work, self._covers = viewed, work, covers
-        self._env, self._rulebook, self._scope = env, rules, scope
+    def __init__(self, viewed: ViewedCommand, work: Workspace, rulebook: Rulebook, scope: Scope) -> None:
+        self._viewed, self._work, self._rulebook, self._scope = viewed, work, rulebook, scope
         self._was_stuck = False
 
     def wait(self, patience: float | None) -> Seen:
@@ -73,8 +69,8 @@ class Review:
         return rehearsal
 
     def _needs(self, notes: Notes, *, failed: bool, output: str = "") -> Needs:
-        needs = Needs(notes, self._covers, self._scope.cwd, failed=failed, output=output)
-        needs.look_outside(self._env, self._rulebook)
+        needs = Needs(notes, self._viewed.covers, self._scope.cwd, failed=failed, output=output)
+        needs.look_outside(self._viewed.env, self._rulebook)
         return needs
 
     def _changes(self, seen: Seen, needs: Needs) -> StoredChanges:

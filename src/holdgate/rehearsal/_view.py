@@ -11,14 +11,12 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from holdgate.process._bash import BASH, STARTUP, Shell, ShellStart, Started
-from holdgate.process._bpf import MACHINES, call_numbers, this_machine
+from holdgate.process._bash import BASH, STARTUP, Shell, ShellStart, Started, start
 from holdgate.process._runner import GRACE, UNHEARD, Finished, Hearing
 from holdgate.rehearsal._hidden import Covers
 from holdgate.rehearsal._inside._notes import DISK_FULL, ENDED, OBSTACLE, SCRATCH, Notes, read_notes
 from holdgate.rehearsal._mount_plan import MountPlan
 from holdgate.rehearsal._obstacles import Obstacle, kernel_setting, obstacle_at, view_program
-from holdgate.rehearsal._seccomp import view_filter
 
 # What root keeps in the view: CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID and NET_BIND_SERVICE.
 _HARMLESS_CAPABILITIES = 0b100_1111_1011
@@ -60,19 +58,8 @@ class Seen(NamedTuple):
     last_folder: bytes = b""
 
 
-class Places(NamedTuple):
-    """Real paths."""
-
-    writable: Iterable[str]
-    covers: Covers
-    folder: str
-    """A private folder for the layers, which `covers` must hide."""
-
-
 class ViewedCommand(Started):
-    """A command that has been started in a view."""
-
-    confined = True
+    """A command that has been started in a view. `folder` is a private one for the layers, which `covers` must hide."""
 
     def __init__(
         self,
@@ -80,16 +67,17 @@ class ViewedCommand(Started):
         cwd: str,
         env: Mapping[str, str],
         timeout: float | None,
-        places: Places,
+        writable: Iterable[str],
+        covers: Covers,
+        folder: str,
         hearing: Hearing = UNHEARD,
         shell: Shell = BASH,
     ) -> None:
-        super().__init__(timeout)
+        self.env, self.covers, self._folder = env, covers, folder
         capabilities = _capabilities() if os.geteuid() == 0 else 0
         everyone = capabilities & _MAPPING_CAPABILITIES == _MAPPING_CAPABILITIES
-        mounts = MountPlan(places.writable, places.folder, everyone=everyone)
+        mounts = MountPlan(writable, folder, everyone=everyone)
         self._layers = {real: (upper, _traits(upper)) for real, upper in mounts.layers.items()}
-        self._folder = folder = places.folder
         bash = ShellStart(text, cwd, {**env, **_OFFLINE}, os.fsdecode(SCRATCH), shell)
         known = range(int(kernel_setting("kernel.cap_last_cap") or 63) + 1)
         plan = {
@@ -98,17 +86,17 @@ class ViewedCommand(Started):
             "env": {os.fsencode(name): os.fsencode(value) for name, value in bash.env.items()},
             "startup": (SCRATCH + b"/" + os.fsencode(STARTUP), bash.startup),
             "mounts": mounts.steps,
-            "hidden": {os.fsencode(path): text for path, text in places.covers.texts.items()},
-            "tracked": list(places.covers.tracked(text)),
+            "hidden": {os.fsencode(path): text for path, text in covers.texts.items()},
+            "tracked": list(covers.tracked(text)),
             "everyone": everyone,
             "dropped": [number for number in known if not capabilities & _HARMLESS_CAPABILITIES & 1 << number],
-            "filter": (view_filter(machine := this_machine()), MACHINES[machine], call_numbers(machine)),
             "grace": GRACE,
         }
         os.mkdir(f"{folder}/root")
         with open(f"{folder}/plan", "wb") as file:
             marshal.dump(plan, file)
-        self.launch([*view_program(), folder], "/", dict(env), hearing=hearing)
+        process = start([*view_program(), folder], cwd="/", env=env, timeout=timeout, hearing=hearing)
+        super().__init__(process, confined=True)
 
     def used_layers(self) -> dict[str, str]:
         """The upper folder of each real folder that the command changed. What became of the others is no matter."""

@@ -15,6 +15,7 @@ import select
 import struct
 import time
 
+from holdgate.process import _bpf as bpf
 from holdgate.process._libc import libc
 
 TYPE_CHECKING = False
@@ -40,14 +41,23 @@ REFUSALS = {
     **dict.fromkeys(["add_key", "request_key", "keyctl"], (errno.ENOSYS, "the kernel's keyrings")),
 }
 """The reported calls that never run, since namespaces do not contain them, each with its error and its words."""
+# Unix, IPv4, IPv6 and netlink. Others, such as a virtual machine's line to its host, ignore network namespaces.
+_FAMILIES = (1, 2, 10, 16)
 
 
 class Calls:
-    """`program` is the filter, and `numbers` gives each system call's number on this `architecture` by name."""
+    """The filter reports the refused calls, the `watched` ones, and those whose argument has one of the given bits."""
 
-    def __init__(self, program: bytes, architecture: int, numbers: dict[str, int]) -> None:
-        self._program, self._architecture, self._numbers = program, architecture, numbers
-        self._names = {number: name for name, number in numbers.items()}
+    def __init__(self, watched: list[str], watched_with: dict[str, tuple[int, int]]) -> None:
+        calls = {
+            name: [bpf.load(argument), bpf.step(bpf.IF_ANY_BIT, bits, skip_if_not=1), bpf.REPORT, bpf.ALLOW]
+            for name, (argument, bits) in watched_with.items()
+        }
+        calls["socket"] = [bpf.load(0), *bpf.allowing(*_FAMILIES), bpf.REPORT]
+        calls |= {name: [bpf.REPORT] for name in (*watched, *REFUSALS) if name not in calls}
+        self._program = bpf.program(machine := bpf.this_machine(), calls, foreign=bpf.REPORT)
+        self._architecture, self._numbers = bpf.MACHINES[machine], bpf.call_numbers(machine)
+        self._names = {number: name for name, number in self._numbers.items()}
         self._children = libc("signalfd", -1, struct.pack("=Q120x", 1 << (signal.SIGCHLD - 1)), os.O_CLOEXEC)
         self._poller = select.poll()
         self._poller.register(self._children, select.POLLIN)

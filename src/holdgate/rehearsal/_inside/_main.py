@@ -25,7 +25,7 @@ from holdgate.rehearsal._inside._hiding import HiddenFiles, HiddenProcesses
 from holdgate.rehearsal._inside._mounts import build, refresh
 from holdgate.rehearsal._inside._notes import DISK_FULL, PROCESSES, Notebook
 from holdgate.rehearsal._inside._tracked import TrackedFiles
-from holdgate.rehearsal._inside._watching import Watcher, arguments_of
+from holdgate.rehearsal._inside._watching import WATCHED, WATCHED_WITH, Watcher, arguments_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def main(folder: bytes) -> None:
         processes = HiddenProcesses(notes, last=outer_pid)
         layers = build(folder + b"/root", plan["mounts"])
         hidden = _confine(plan)
-        calls = Calls(*plan["filter"])
+        calls = Calls(WATCHED, WATCHED_WITH)
         watcher = Watcher(notes, processes, plan["argv"][1:3], everyone=plan["everyone"])
         tracked = [TrackedFiles(calls, plan["env"], *each) for each in plan["tracked"]]
         hidden.start_watching()

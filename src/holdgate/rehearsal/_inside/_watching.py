@@ -52,6 +52,19 @@ _NETWORKS_STATE = "the list of this machine's sockets or addresses"
 # libuv asks for io_uring at every start, and does the same work without it. These show in the memory of its users.
 _WITH_LIBUV = (b"/libuv", b"/node", b"/uvloop/", b"/cmake", b"/ctest")
 
+_OTHERS = "bind connect execve exit_group flock fsetxattr kill link linkat openat2 pidfd_open rename renameat renameat2"
+WATCHED = [*_ON_A_PATH, *_GROUP_ARGUMENT, *_PRIVILEGES, *_BY_ROOT, *_OTHERS.split()]
+_NEW_NAMESPACE = 0x7E020000
+WATCHED_WITH = {
+    "open": (1, _WRITING | os.O_DIRECTORY),
+    "openat": (2, _WRITING | os.O_DIRECTORY),
+    "sendto": (5, 0xFFFFFFFF),  # It names an address.
+    "clone": (0, _NEW_NAMESPACE),
+    "unshare": (0, _NEW_NAMESPACE),
+    "setpriority": (2, 0x80000000),  # It asks for more than its share.
+}
+"""Calls that are watched only if this argument has one of these bits. So a plain read costs nothing."""
+
 
 class Watcher:
     """`flags` are the shell's first two arguments, and `everyone` says whether other users' ids exist in the view."""
