@@ -31,6 +31,7 @@ from holdgate.core._result import ON_ITS_WAY, Status, unrun
 from holdgate.core._sync_async import BLOCKING, finish
 from holdgate.core._text import visible
 from holdgate.core._tiers import Tier
+from holdgate.hooks._background import renew_in_background
 from holdgate.hooks._deadline import JUDGING_SECONDS, RECORDING_SECONDS, Overdue, deadline
 from holdgate.hooks._host import HostAnswer, kind_of, target_of
 from holdgate.hooks._keep_codes import CODE
@@ -108,6 +109,8 @@ class BeforeCall:
                     if ruling.word == "ask":
                         found.reason = question(self.rules, ruling, point)
                     record = self._begin_new(ruling, found.reason)
+                if point and self.host.tells_start and not self._has_no_dialog(ruling):
+                    renew_in_background(point.id, self.host.name, self.event.transcript, str(record.call.id))
                 found.command = self._stand_in(record, ruling)
         except PauseError:
             raise

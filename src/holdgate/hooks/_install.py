@@ -9,7 +9,6 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import starmap
 from typing import Any
 
@@ -23,7 +22,7 @@ from holdgate.hooks._host import Host, Json, Moment, named_host
 from holdgate.hooks._installed import faults_of, installed, only_below, scope_of
 from holdgate.hooks._options import HookOptions, hook_command
 from holdgate.hooks._sandbox import Sandbox
-from holdgate.hooks._settings import MadeSettings, SettingsFiles, exact_text
+from holdgate.hooks._settings import MadeSettings, SettingsFiles
 from holdgate.policy._files._git import checkouts, repository_root
 
 _HOOKS: Any = [{"*": object, "hooks": [{"*": object}]}]
@@ -47,21 +46,18 @@ class _Setup:
         self.owner = self.checkouts[0] if self.checkouts else host.user_settings()
         """What the installation is recorded under."""
         self.files = SettingsFiles(have_comments=host.settings_have_comments)
-        self.made = MadeSettings(host.name, self.owner)
-        self.earlier, self.made.settings = self.made.settings, []
-        for note in reversed(self.earlier):
-            self.files[note["path"]].take_back(note)
+        self.made = MadeSettings(host.name, self.owner, self.files)
 
     def install(self) -> list[str]:
         host, options = self.host, self.options
         notes = list(self._choose_means()) if options.consents else []
         had_ours = self._set_hooks()
         sandbox = self._set_sandbox() if options.sandbox else None
-        is_changed = self._save(is_first=not (had_ours or self.earlier))
+        is_changed = self.made.save(is_first=not (had_ours or self.made.earlier))
         warm_in_background(os.getcwd())
         if sandbox:
             notes += sandbox.described()
-        elif self.earlier:
+        elif self.made.earlier:
             notes.append(_RESTORED)
         if host.reads_only_where_started and host.user_settings() not in self.hook_files:
             notes.append(self._about_subfolders())
@@ -78,9 +74,9 @@ class _Setup:
     def uninstall(self) -> list[str]:
         had_sandbox = any("--sandbox" in self.files[path].text for path in self.hook_files)
         had_ours = self._set_hooks()
-        self._save()
+        self.made.save(is_last=True)
         lines = [f"Removed the hook from {self._where}." if had_ours else f"The hook is not in {self._where}."]
-        if self.earlier:
+        if self.made.earlier:
             lines.append(_RESTORED)
         elif had_ours and had_sandbox:
             lines.append("No settings of the sandbox are recorded as made for this folder, so they stay as they are.")
@@ -164,29 +160,6 @@ class _Setup:
         for path, settings in sandbox.settings.items():
             self.made.settings += filter(None, starmap(self.files[path].make, settings.items()))
         return sandbox
-
-    def _save(self, *, is_first: bool = False) -> bool:
-        changed = self.files.changed()
-        self.made.created += [file.path for file in changed if not os.path.lexists(file.path)]
-        now = self.made.settings
-        if changed:  # If a file cannot be written, the record must cover both what was set and what was to be.
-            self.made.settings = [*self.earlier, *now]
-            self.made.save()
-        for file in changed:
-            if is_first and os.path.exists(file.path):
-                self.made.texts[file.path] = [exact_text(file.path)]
-            file.save()
-            if file.path in self.made.created and file.text.strip() in ("", "{}"):
-                os.remove(file.path)
-                with suppress(OSError):
-                    os.rmdir(os.path.dirname(file.path))
-        if self.options.uninstall:
-            self.made.restore_texts()
-        self.made.texts = {path: [texts[0], exact_text(path)] for path, texts in self.made.texts.items()}
-        self.made.settings = now
-        self.made.created = [path for path in self.made.created if self.options.install and os.path.lexists(path)]
-        self.made.save()
-        return bool(changed)
 
     def _keep_out_of_git(self, sandbox: Sandbox | None = None) -> Iterator[str]:
         paths = [*self.hook_files, *(sandbox.settings if sandbox else ())] if self.options.install else []

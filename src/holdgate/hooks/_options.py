@@ -29,30 +29,23 @@ Options:
 
 class HookOptions:
     def __init__(self, argv: list[str]) -> None:
-        self.agent = DEFAULT
-        self.wait: int | None = None
-        self.run = ""
-        """The code of a rehearsal, in the command that the host runs in its place."""
-        self.below = ""
-        """The project for whose subfolders this entry of the user's own settings is."""
-        switches = set()
-        words = iter(argv)
+        switches, values, words = set(), {}, iter(argv)
         for word in words:
             flag, equals, value = word.partition("=")
             if word in ("--install", "--uninstall", "--user", *_CONSENTS, "--help", "-h"):
                 switches.add(word)
             elif flag not in ("--agent", "--wait", "--below", "--run"):
                 raise WiringError(f"hook cannot take {word!a}; see `holdgate hook --help`")
-            elif not (value := value if equals else next(words, "")):
-                raise WiringError(f"{flag} needs a value; see `holdgate hook --help`")
-            elif flag == "--wait":
-                self.wait = _seconds(value)
-            elif flag == "--below":
-                self.below = value
-            elif flag == "--agent":
-                self.agent = value
+            elif value := value if equals else next(words, ""):
+                values[flag] = value
             else:
-                self.run = value
+                raise WiringError(f"{flag} needs a value; see `holdgate hook --help`")
+        self.agent = values.get("--agent", DEFAULT)
+        self.wait = _seconds(values["--wait"]) if "--wait" in values else None
+        self.run = values.get("--run", "")
+        """The code of a rehearsal, in the command that the host runs in its place."""
+        self.below = values.get("--below", "")
+        """The project for whose subfolders this entry of the user's own settings is."""
         self.install, self.uninstall = "--install" in switches, "--uninstall" in switches
         self.user, self.rehearse = "--user" in switches, "--rehearse" in switches
         self.sandbox = "--sandbox" in switches

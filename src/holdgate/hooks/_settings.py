@@ -71,7 +71,7 @@ class SettingsFile:
             self.text = "".join(f"{line}\n" for line in self.values.get("hidden", ()))
         else:
             self.text = (_toml_with_values if self.path.endswith(".toml") else with_values)(self.text, self.values)
-        replace_text(self.path, self.text, mode=0o600)
+        _replace_text(self.path, self.text)
 
 
 class SettingsFiles:
@@ -95,53 +95,75 @@ class SettingsFiles:
 
 
 class MadeSettings:
-    """The record of what one installation has set and created. It lies in the state folder, out of an agent's reach."""
+    """The record of what one installation has set and created. It lies in the state folder, out of an agent's reach.
 
-    def __init__(self, host: str, folder: str) -> None:
+    What an earlier installation has set is taken back in `files` at once, so that only the user's own settings count.
+    """
+
+    def __init__(self, host: str, folder: str, files: SettingsFiles) -> None:
         self._path = os.path.join(state_folder(), "installed", os.path.realpath(folder).lstrip("/"), f".{host}.json")
         try:
             record = json.loads(read_text(self._path)) if os.path.exists(self._path) else {}
         except ValueError:
             raise ConfigError(f"{self._path}: the record of what was set is damaged; remove the file") from None
-        self.settings: list[Json] = record.get("settings", [])
-        self.created: list[str] = record.get("created", [])
-        self.texts: dict[str, list[str]] = record.get("texts", {})
+        self._files, self._created = files, record.get("created", [])
+        self._texts = {path: texts for path, texts in record.get("texts", {}).items() if _exact_text(path) == texts[1]}
         """Each file as it was before the first installation, and as the latest left it, unless others changed it."""
-        self.texts = {path: texts for path, texts in self.texts.items() if exact_text(path) == texts[1]}
+        self.earlier: list[Json] = record.get("settings", [])
+        self.settings: list[Json] = []
+        for note in reversed(self.earlier):
+            files[note["path"]].take_back(note)
 
-    def save(self) -> None:
-        if not (self.settings or self.created or self.texts):
+    def save(self, *, is_first: bool = False, is_last: bool = False) -> bool:
+        """Write the record and the files, and tell whether any file has changed."""
+        changed = self._files.changed()
+        self._created += [file.path for file in changed if not os.path.lexists(file.path)]
+        if changed:  # If a file cannot be written, the record must cover both what was set and what was to be.
+            self._write([*self.earlier, *self.settings])
+        for file in changed:
+            if is_first and os.path.exists(file.path):
+                self._texts[file.path] = [_exact_text(file.path)]
+            file.save()
+            if file.path in self._created and file.text.strip() in ("", "{}"):
+                os.remove(file.path)
+                with suppress(OSError):
+                    os.rmdir(os.path.dirname(file.path))
+        if is_last:  # The files get their very bytes back, with any byte order mark, empty table or odd line end.
+            for path, (original, _) in self._texts.items():
+                with suppress(OSError):  # Its values are right already.
+                    write_whole(os.path.realpath(path), original.encode("latin-1"))
+            self._texts, self._created = {}, []
+        self._texts = {path: [texts[0], _exact_text(path)] for path, texts in self._texts.items()}
+        self._created = [*filter(os.path.lexists, self._created)]
+        self._write(self.settings)
+        return bool(changed)
+
+    def _write(self, settings: list[Json]) -> None:
+        record = {"settings": settings, "created": self._created, "texts": self._texts}
+        if any(record.values()):
+            with suppress(OSError):  # The next line names the fault.
+                os.makedirs(state_folder(), mode=0o700, exist_ok=True)
+            _replace_text(self._path, json.dumps(record))
+        else:
             with suppress(FileNotFoundError):
                 os.remove(self._path)
-            return
-        with suppress(OSError):  # The next line names the fault.
-            os.makedirs(state_folder(), mode=0o700, exist_ok=True)
-        record = {"settings": self.settings, "created": self.created, "texts": self.texts}
-        replace_text(self._path, json.dumps(record), mode=0o600)
-
-    def restore_texts(self) -> None:
-        """Give the files their very bytes back, with any byte order mark, empty table or odd line end."""
-        for path, (original, _) in self.texts.items():
-            with suppress(OSError):  # Its values are right already.
-                write_whole(os.path.realpath(path), original.encode("latin-1"))
-        self.texts = {}
 
 
-def exact_text(path: str) -> str:
+def _exact_text(path: str) -> str:
     """A file's bytes, in a form that JSON can hold."""
     with suppress(OSError), open(path, encoding="latin-1", newline="") as file:
         return file.read()
     return ""
 
 
-def replace_text(path: str, text: str, *, mode: int) -> None:
+def _replace_text(path: str, text: str) -> None:
     """Write a file through any link to it, with the line ends that it has."""
     real = os.path.realpath(path)
     try:
         with suppress(FileNotFoundError), open(real, "rb") as file:
             text = text.replace("\n", "\r\n") if file.readline().endswith(b"\r\n") else text
         os.makedirs(os.path.dirname(real), exist_ok=True)
-        write_whole(real, text.encode(errors="backslashreplace"), mode=mode)
+        write_whole(real, text.encode(errors="backslashreplace"), mode=0o600)
     except OSError as error:
         raise ConfigError(f"{path}: cannot write the file: {error.strerror}; check its folder's rights") from None
 

@@ -102,8 +102,8 @@ def hidden_paths(rulebook: Rulebook, scope: Scope, ledger: str | None = None) ->
             for place in _places_to_search(pattern, files.folders):
                 searches.setdefault(place, []).append(pattern)
     for (folder, depth), patterns in searches.items():
-        names, folders = _walk(folder, depth)
-        paths += [path for pattern in patterns for path in pattern.among(names)]
+        entries, folders = walk(folder, depth)
+        paths += [path for pattern in patterns for path in pattern.among(entry.path for entry in entries)]
         paths += filter(_is_shut, folders)
     real = (_in_sight(os.path.realpath(path)) for path in outermost(paths) if not _is_absent(path))
     return outermost(filter(None, real))
@@ -184,13 +184,13 @@ def _places_to_search(pattern: PathPattern, working: Sequence[str]) -> Iterable[
             yield start, None
 
 
-def _walk(top: str, depth: int | None) -> tuple[list[str], list[str]]:
+def walk(top: str, depth: int | None = None) -> tuple[list[os.DirEntry[str]], list[str]]:
     """All that lies up to `depth` levels below `top`, and the folders that were to be listed. No link is followed."""
-    names, folders = [], [(top, 1)]
+    found, folders = [], [(top, 1)]
     for folder, level in folders:
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
-                names.append(entry.path)
+                found.append(entry)
                 if level != depth and entry.is_dir(follow_symlinks=False):
                     folders.append((entry.path, level + 1))
-    return names, [folder for folder, _ in folders]
+    return found, [folder for folder, _ in folders]

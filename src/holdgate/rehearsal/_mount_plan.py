@@ -82,10 +82,7 @@ class MountPlan:
                 self.steps.append(("dead_socket", path))
 
     def _add_layer(self, path: bytes, entries: dict[bytes, str] | None) -> None:
-        upper, work = (
-            b"%s/upper-%d" % (self._folder, len(self.layers)),
-            b"%s/work-%d" % (self._folder, len(self.layers)),
-        )
+        upper, work = (b"%s/%s-%d" % (self._folder, name, len(self.layers)) for name in (b"upper", b"work"))
         status = os.stat(path)
         os.mkdir(upper)
         os.mkdir(work)

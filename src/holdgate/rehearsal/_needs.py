@@ -21,7 +21,7 @@ from holdgate.changes._store_folder import store_folder
 from holdgate.core._text import listing, shorten, visible
 from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._rules._paths import upwards
-from holdgate.rehearsal._hidden import Covers
+from holdgate.rehearsal._hidden import Covers, walk
 from holdgate.rehearsal._inside import _notes as kinds
 from holdgate.rehearsal._inside._notes import Notes
 from holdgate.rehearsal._reach import Outside
@@ -204,13 +204,6 @@ def _locked(paths: Collection[str]) -> list[str]:
 def _with_other_names(paths: Iterable[str]) -> list[str]:
     """Those of the files that have another hard link, apart from the ones by which the store holds them."""
     linked = {path: status for path in paths if (status := status_of(path)) and status.st_nlink > 1}
-    folders, ours = [store_folder()] if linked else [], Counter[int]()
-    for folder in folders:
-        with suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
-                else:
-                    ours[entry.inode()] += 1
+    ours = Counter(entry.inode() for entry in (walk(store_folder())[0] if linked else ()))
     device = os.stat(store_folder()).st_dev
     return [path for path, it in linked.items() if it.st_nlink > 1 + (ours[it.st_ino] if it.st_dev == device else 0)]
