@@ -49,8 +49,8 @@ from holdgate.core._sync_async import YIELDING
 from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._tool import asked_schema
 from holdgate.core.verification._verify import conform
+from holdgate.models._messages import echoed_args
 from holdgate.models._new_messages import OnNewMessage, notice_of
-from holdgate.models._reply import echoed_args
 from holdgate.models._wording import tell
 from holdgate.runtime._gate import setup_of
 

@@ -16,7 +16,8 @@ from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._tool import approved_schema
 from holdgate.ledger._memory import CONVERSATION
 from holdgate.models._formats import told, wire_of
-from holdgate.models._reply import CallResult, Json, Reply, RequestedCall, echoed_args
+from holdgate.models._messages import Json, echoed_args
+from holdgate.models._reply import CallResult, Reply, RequestedCall
 from holdgate.runtime._session import Session
 
 _LONGEST_CYCLE = 4
@@ -56,21 +57,12 @@ class Conversation:
         stored = session.recall(CONVERSATION)
         return None if stored is None else cls(**stored)
 
-    @staticmethod
-    def forget(session: Session) -> None:
-        session.update(CONVERSATION, lambda old: None)
-
-    def save(self, session: Session, **changes: Any) -> "Conversation":
-        """Store the next step, or raise `Overtaken`."""
-        following = replace(self, step=self.step + 1, **changes)
-        if changes.get("turn"):
-            following = replace(
-                following, secrets=[*self.secrets, *_secrets_in(following.program, session.setup.tools)]
-            )
+    def save(self, session: Session) -> "Conversation":
+        """Store this as the next step, or raise `Overtaken`."""
+        following = replace(self, step=self.step + 1)
         fields = dict(vars(following))
-        if following.secrets and following.stop and not (following.turn or following.kept):
-            said = _without_secrets({name: fields[name] for name in ("messages", "text")}, following.secrets)
-            fields |= {**said, "secrets": []}
+        if self.secrets and self.stop and not (self.turn or self.kept):
+            fields |= _without_secrets({"messages": self.messages, "text": self.text}, self.secrets) | {"secrets": []}
 
         def swap(stored: Json | None) -> Json:
             if (self.id, self.step) != ((stored["id"], stored["step"]) if stored else (self.id, 0)):
@@ -80,16 +72,20 @@ class Conversation:
         session.update(CONVERSATION, swap)
         return following
 
-    def with_reply(self, reply: Reply) -> dict[str, Any]:
-        """The updates that record a reply, before any of it runs."""
+    def with_messages(self, added: list[Json]) -> "Conversation":
+        """Add a prompt or a notice, after which the model is asked afresh."""
+        return replace(self, messages=[*self.messages, *added], rounds=[], may_repeat=True, stop=None)
+
+    def with_reply(self, reply: Reply, tools: Registry) -> "Conversation":
+        """Record a reply, before any of it runs."""
         if reply.dead_end:  # What came before the end is of no use, and providers say to discard it.
-            return {"text": reply.text, "stop": reply.dead_end}
+            return replace(self, text=reply.text, stop=reply.dead_end)
+        following = replace(self, messages=[*self.messages, *reply.messages], text=reply.text)
         if not reply and not reply.faults:
-            stop = None if reply.paused else "done"
-            return {"messages": [*self.messages, *reply.messages], "text": reply.text, "stop": stop}
+            return replace(following, stop=None if reply.paused else "done")
         program = digest([[call.name, echoed_args(call.args) or plain(call.args)] for call in reply] or reply.text)
         if not self.may_repeat and self.rounds[-1][0] == program:
-            return {"text": reply.text, "stop": "repeated"}
+            return replace(self, text=reply.text, stop="repeated")
         turn = {
             # As text, which keeps even what JSON may not hold: an invalid call must stay invalid.
             "calls": json.dumps([[call.name, call.args, call.id] for call in reply], default=repr),
@@ -98,40 +94,35 @@ class Conversation:
             "digest": program,
             "key": f"{self.id}/{self.step}",
         }
-        return {"messages": [*self.messages, *reply.messages], "text": reply.text, "turn": turn}
+        return replace(following, turn=turn, secrets=[*self.secrets, *_secrets_in(reply, tools)])
 
-    def with_answers(self, answers: list[Json]) -> dict[str, Any]:
-        """The updates that record results. Once none is on its way, they go to the model."""
+    def with_answers(self, answers: list[Json]) -> "Conversation":
+        """Record results. Once none is on its way, they go to the model."""
         if self.turn is None or any(answer["waits_for"] for answer in answers):
-            return {"answers": answers}
+            return replace(self, answers=answers)
         wire, words = wire_of(self.provider), [CallResult(*answer["told"]) for answer in answers]
         asked = [RequestedCall(*fields) for fields in self.turn["asked"]]
-        items = wire.results(zip(asked, words, strict=True)) if asked else [wire.text(words[0].text)]
+        items = [wire.result(*pair) for pair in zip(asked, words, strict=True)] if asked else [wire.text(words[0].text)]
         rounds = [*self.rounds, [self.turn["digest"], digest([word.text for word in words])]][-2 * _LONGEST_CYCLE :]
         circling = any(rounds[-length:] == rounds[-2 * length : -length] for length in range(1, _LONGEST_CYCLE + 1))
-        return {
-            "messages": [*self.messages, *wire.messages(items)],
-            "turn": None,
-            "answers": None,
-            "rounds": rounds,
-            "may_repeat": all(answer["may_repeat"] for answer in answers),
-            "stop": "repeated" if circling else None,
-            "kept": [each for each in self.kept if each["waits_for"] not in [a.get("proposal") for a in answers]],
-        }
+        return replace(
+            self,
+            messages=[*self.messages, *wire.messages(items)],
+            turn=None,
+            answers=None,
+            rounds=rounds,
+            may_repeat=all(answer["may_repeat"] for answer in answers),
+            stop="repeated" if circling else None,
+            kept=[each for each in self.kept if each["waits_for"] not in [a.get("proposal") for a in answers]],
+        )
 
-    def with_calls_kept(self) -> dict[str, Any]:
-        """The updates that end a turn whose calls still wait. The model is told that, as their results."""
+    def with_calls_kept(self) -> "Conversation":
+        """End a turn whose calls still wait. The model is told that, as their results."""
         answers = self.answers or []
-        changes = self.with_answers([{**answer, "waits_for": None} for answer in answers])
+        ended = self.with_answers([{**answer, "waits_for": None} for answer in answers])
         waiting = zip(self.program, answers, strict=True)
         kept = [kept_call(call, answer["waits_for"]) for call, answer in waiting if answer["waits_for"]]
-        return {**changes, "kept": [*changes["kept"], *kept]}
-
-    def with_notice(self, notice: str) -> dict[str, Any]:
-        """The updates that give the model news of kept calls, so that it is asked again."""
-        wire = wire_of(self.provider)
-        messages = [*self.messages, *wire.messages([wire.text(notice)])]
-        return {"messages": messages, "rounds": [], "may_repeat": True, "stop": None}
+        return replace(ended, kept=[*ended.kept, *kept])
 
     @property
     def program(self) -> Program:

@@ -11,21 +11,11 @@ from holdgate.core._text import quote, suggest, visible
 from holdgate.core.contracts._capability import Capability
 from holdgate.core.tools._catalog import catalog_of
 from holdgate.core.tools._tool import Tool, asked_schema
+from holdgate.models._messages import Json, as_json, json_ready, member
 from holdgate.models._names import own_names, wire_name
 from holdgate.models._parameters import parameters
 from holdgate.models._providers import PROVIDERS
-from holdgate.models._reply import (
-    FUNCTION,
-    CallResult,
-    Json,
-    ProviderFormat,
-    Reply,
-    ReplyDraft,
-    RequestedCall,
-    as_json,
-    json_ready,
-    member,
-)
+from holdgate.models._reply import FUNCTION, CallResult, ProviderFormat, Reply, ReplyDraft, RequestedCall
 from holdgate.models._wording import headers_note, sendable, tell
 
 Tools = Iterable[Capability | Tool]
@@ -96,7 +86,7 @@ def format_results(outcome: Outcome, provider: str | None = None) -> list[Json]:
     wire = wire_of(provider)
     if outcome.problems and not outcome.results:
         return [wire.text(sendable(outcome.feedback))]
-    return wire.results(zip(asked, (told(result, outcome.results) for result in outcome.results), strict=True))
+    return [wire.result(call, told(result, outcome.results)) for call, result in zip(asked, outcome, strict=True)]
 
 
 def next_messages(outcome: Outcome) -> list[Json]:
@@ -109,10 +99,9 @@ def next_messages(outcome: Outcome) -> list[Json]:
 
 
 def told(result: Result, others: list[Result]) -> CallResult:
-    plain = (
-        result.status is Status.APPLIED and not result.proposal_id and not (is_from_mcp(result) or headers_note(result))
-    )
-    return CallResult(tell(result, others), not result.ok, json_ready(result.to_dict()["output"]) if plain else None)
+    in_words = result.status is not Status.APPLIED or result.proposal_id or is_from_mcp(result) or headers_note(result)
+    output = None if in_words else json_ready(result.to_dict()["output"])
+    return CallResult(tell(result, others), not result.ok, output)
 
 
 def wire_of(provider: str) -> ProviderFormat:

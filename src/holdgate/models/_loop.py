@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
 from typing import Any
@@ -15,12 +15,13 @@ from holdgate.core._program import Program
 from holdgate.core._result import ON_ITS_WAY, Outcome, Result, Status, add_facts
 from holdgate.core._sync_async import BLOCKING, YIELDING, Pace, finish
 from holdgate.core._text import quote
+from holdgate.ledger._memory import CONVERSATION
 from holdgate.ledger._records import Record
 from holdgate.models._clients import Model
 from holdgate.models._conversation import Conversation, Overtaken, answer_of, feedback_answer, kept_call
 from holdgate.models._formats import parse_reply, tool_definitions, wire_of
+from holdgate.models._messages import Json
 from holdgate.models._new_messages import OnNewMessage, keeps_calls, notice_of
-from holdgate.models._reply import Json
 from holdgate.models._wording import sendable
 from holdgate.runtime._gate import Gate, setup_of
 from holdgate.runtime._inputs import UNSET, Folder, label
@@ -142,7 +143,7 @@ class AgentLoop:
     def forget(self, thread: str) -> None:
         """Delete a thread's conversation, and the guards' copy of its prompts. Proposals and the audit trail stay."""
         session = Session(setup_of(self.gate), thread)
-        Conversation.forget(session)
+        session.update(CONVERSATION, lambda old: None)
         session.forget_prompts()
 
     async def aforget(self, thread: str) -> None:
@@ -166,77 +167,71 @@ class LoopRun:
         self.loop, self.gate, self.pace, self.state, self.cwd = loop, loop.gate, pace, state, cwd
         self.thread = label(thread) or ""
         self.session = Session(setup_of(self.gate), self.thread, principal=principal)
+        self.wire = wire_of(loop.model.provider)
+        self.talk = Conversation(new_id(), loop.model.provider, [])
+        """The conversation as this run last stored or read it."""
         self.results: list[Result] = []
-        self._is_closing = False
+        self._withdraws = False
+        """Whether a new message is withdrawing the calls that wait."""
 
     async def run(self, prompt: Prompt, *, once: bool = False) -> LoopResult:
         """Run the loop on a prompt.
 
         With `once`, a conversation that has begun is resumed, and the prompt is not added again.
         """
-        provider = self.loop.model.provider
-        wire, talk = wire_of(provider), await self._load()
-        if talk is not None and once:
-            return await self._go_on(talk)
-        if talk is not None and talk.turn is not None:
-            talk = await (self._keep_turn if self.loop.keeps_calls else self._close_turn)(talk, talk.turn)
-        if talk is not None and talk.turn is not None:
+        if await self._load() and once:
+            return await self._go_on()
+        self._withdraws = not self.loop.keeps_calls
+        with suppress(Overtaken):
+            await self._end_turn()
+        if self.talk.turn is not None:
             raise ThreadError(f"thread {quote(self.thread)} has a call that is running; send the message when it ends")
-        talk = talk or Conversation(new_id(), provider, [])
-        if isinstance(prompt, str) and not prompt.strip():
-            prompt = _BLANK
-        added = wire.messages([wire.text(sendable(prompt))]) if isinstance(prompt, str) else wire.stored(list(prompt))
-        for words in (words for message in added for words in wire.user_words(message)):
+        added = self._message(prompt) if isinstance(prompt, str) else self.wire.stored(list(prompt))
+        for words in (words for message in added for words in self.wire.user_words(message)):
             await self.pace.block(self.session.record_prompt, words)
-        fresh = {"rounds": [], "may_repeat": True, "stop": None, "principal": self.session.principal}
         try:
-            talk = await self._catch_up(talk, withdraws=not self.loop.keeps_calls) if talk.kept else talk
-            talk = await self._save(talk, messages=[*talk.messages, *added], **fresh)
+            await self._catch_up()
+            await self._save(replace(self.talk.with_messages(added), principal=self.session.principal))
         except Overtaken:
-            return await self._end(talk, Stop.BUSY)
-        return await self._go_on(talk)
+            return await self._end(Stop.BUSY)
+        self._withdraws = False
+        return await self._go_on()
 
     async def resume(self) -> LoopResult:
-        if (talk := await self._load()) is None:
+        if not await self._load():
             raise ThreadError(
                 f"the gate {self.gate.name!r} has no conversation in thread {quote(self.thread)}; "
                 "resume with the gate name, ledger and thread that it was run with"
             )
-        return await self._go_on(talk)
+        return await self._go_on()
 
-    async def _close_turn(self, talk: Conversation, turn: Json) -> Conversation:
-        """Give every call its result, since a new message can follow nothing less. Unstarted calls are withdrawn."""
-        self._is_closing = True
-        with suppress(Overtaken):
-            if talk.answers is None:  # Its process stopped before it could store what became of the calls.
-                talk = await self._settle(talk, turn)
-            if talk.turn is not None:
-                await self._withdraw(talk.answers or [])
-                talk = await self._settle(talk, turn)
-        self._is_closing = False
-        return talk
+    async def _end_turn(self) -> None:
+        """Give every call its result, since a new message can follow nothing less.
 
-    async def _keep_turn(self, talk: Conversation, turn: Json) -> Conversation:
-        """Give every call a result, while those that are held go on waiting. The approved ones run now."""
-        with suppress(Overtaken):
-            if (talk := await self._settle(talk, turn)).turn is not None:
-                talk = await self._save(talk, **talk.with_calls_kept())
-        return talk
+        Unstarted calls are withdrawn. If they are kept instead, the approved ones run now, and the others wait on.
+        """
+        # Without answers, its process stopped before it could store what became of the calls.
+        if self.talk.answers is None or not self._withdraws:
+            await self._settle()
+        if self.talk.turn is not None and self._withdraws:
+            await self._withdraw(self.talk.answers or [])
+            await self._settle()
+        elif self.talk.turn is not None:
+            await self._save(self.talk.with_calls_kept())
 
-    async def _catch_up(self, talk: Conversation, *, withdraws: bool = False) -> Conversation:
+    async def _catch_up(self) -> None:
         """Run the kept calls that are approved, or else withdraw them. The model gets a notice of all that end."""
-        if withdraws:
-            await self._withdraw(talk.kept)
-        self._is_closing, results, kept = withdraws, [], []
-        for each in talk.kept:
+        if self.talk.kept and self._withdraws:
+            await self._withdraw(self.talk.kept)
+        results, kept = [], []
+        for each in self.talk.kept:
             call = ToolCall(*each["call"])
-            result = await wait_for(self.session.setup, self.pace, each["waits_for"], 0, self.state)
-            results.append(result := await self._follow(Program([call]), 0, result))
+            results.append(result := await self._follow(call, await self._advance(each["waits_for"])))
             kept += [kept_call(call, result.proposal_id)] if result.status in ON_ITS_WAY else []
-        self._is_closing = False
         self.results += [result for result in results if result.status not in ON_ITS_WAY]
-        changes = talk.with_notice(notice) if (notice := notice_of(results)) else {}
-        return talk if kept == talk.kept else await self._save(talk, kept=kept, **changes)
+        if kept != self.talk.kept:
+            talk = self.talk.with_messages(self._message(notice)) if (notice := notice_of(results)) else self.talk
+            await self._save(replace(talk, kept=kept))
 
     async def _withdraw(self, answers: list[Json]) -> None:
         await self.pace.block(lambda: supersede(self.session.setup.ledger, partial(self._waited_for, answers)))
@@ -250,79 +245,89 @@ class LoopRun:
             records += [record] if is_own else setup.ledger.find(gate=setup.name, thread=record.thread)
         return records
 
-    async def _go_on(self, talk: Conversation) -> LoopResult:
+    async def _go_on(self) -> LoopResult:
         rounds = 0
         try:
-            if talk.turn is None:
-                talk = await self._catch_up(talk)
-            while talk.stop is None:
-                if talk.turn is not None:
-                    if (talk := await self._settle(talk, talk.turn)).turn is not None:
-                        for each in talk.kept:  # They run once approved, though the model hears only after the turn.
-                            await wait_for(self.session.setup, self.pace, each["waits_for"], 0, self.state)
-                        return await self._end(talk, Stop.HELD)
-                    talk = await self._catch_up(talk) if talk.stop is None else talk
+            if self.talk.turn is None:
+                await self._catch_up()
+            while self.talk.stop is None:
+                if self.talk.turn is not None:
+                    await self._settle()
+                    if self.talk.turn is not None:
+                        for each in self.talk.kept:  # They run once approved, though the model hears only later.
+                            await self._advance(each["waits_for"])
+                        return await self._end(Stop.HELD)
+                    if self.talk.stop is None:
+                        await self._catch_up()
                 elif rounds == self.loop.max_rounds:
-                    return await self._end(talk, Stop.OUT_OF_ROUNDS)
+                    return await self._end(Stop.OUT_OF_ROUNDS)
                 else:
-                    talk, rounds = await self._ask(talk), rounds + 1
+                    await self._ask()
+                    rounds += 1
         except Overtaken:
-            return await self._end(await self._load() or talk, Stop.BUSY)
-        return await self._end(talk, Stop(talk.stop))
+            await self._load()
+            return await self._end(Stop.BUSY)
+        return await self._end(Stop(self.talk.stop))
 
-    async def _ask(self, talk: Conversation) -> Conversation:
-        model = self.loop.model
-        tools = tool_definitions(self.gate.offered(), model.provider, strict=getattr(model, "strict", True))
-        reply = await self.pace.call(model.reply, self._messages(talk), tools, self.loop.system)
-        return await self._save(talk, **talk.with_reply(parse_reply(reply, self.gate.tools, provider=model.provider)))
+    async def _ask(self) -> None:
+        model, tools = self.loop.model, self.gate.tools
+        offered = tool_definitions(self.gate.offered(), model.provider, strict=getattr(model, "strict", True))
+        reply = await self.pace.call(model.reply, self.wire.sent(thaw(self.talk.messages)), offered, self.loop.system)
+        await self._save(self.talk.with_reply(parse_reply(reply, tools, provider=model.provider), tools))
 
-    async def _settle(self, talk: Conversation, turn: Json) -> Conversation:
-        """Record what has become of the turn's calls."""
-        while (changes := talk.with_answers(await self._answers(talk, turn))) != {"answers": talk.answers}:
+    async def _settle(self) -> None:
+        """Record what has become of the turn's calls, if a turn is open."""
+        turn = self.talk.turn
+        while turn and (following := self.talk.with_answers(await self._answers(turn["key"]))) != self.talk:
             try:
-                return await self._save(talk, **changes)
+                await self._save(following)
+                return
             except Overtaken:
                 # Whoever only saw a call running has left, and counts on this process to go on.
-                if (latest := await self._load()) is None or latest.turn != turn:
+                latest = await self.pace.block(Conversation.load, self.session)
+                if latest is None or latest.turn != turn:
                     raise
-                talk = latest
-        return talk
+                self.talk = latest
 
-    async def _answers(self, talk: Conversation, turn: Json) -> list[Json]:
-        program, answers = talk.program, talk.answers
-        if answers is None:
-            outcome = await self._gate(program, turn["key"])
+    async def _answers(self, key: str) -> list[Json]:
+        program = self.talk.program
+        if self.talk.answers is None:
+            outcome = await self._gate(program, key)
             if not outcome.results:
                 return [feedback_answer(sendable(outcome.feedback))]
             if any(result.status is Status.RUNNING and not result.proposal_id for result in outcome):
                 raise Overtaken
-            results = [await self._follow(program, at, result) for at, result in enumerate(outcome)]
+            results = [await self._follow(call, result) for call, result in zip(program, outcome, strict=True)]
             self.results += results
             return [answer_of(result, results) for result in results]
-        answers = list(answers)
+        answers = list(self.talk.answers)
         for position, answer in enumerate(answers):
             if answer["waits_for"]:
-                result = await wait_for(self.session.setup, self.pace, answer["waits_for"], 0, self.state)
-                self.results.append(result := await self._follow(program, position, result))
+                result = await self._follow(program[position], await self._advance(answer["waits_for"]))
+                self.results.append(result)
                 answers[position] = answer_of(result, [])
         return answers
 
-    async def _follow(self, program: Program, position: int, result: Result) -> Result:
+    async def _advance(self, proposal_id: str) -> Result:
+        """Run a proposal if it is approved, and give its present result."""
+        return await wait_for(self.session.setup, self.pace, proposal_id, 0, self.state)
+
+    async def _follow(self, call: ToolCall, result: Result) -> Result:
         """A call's own result, given that of the proposal it waited for."""
         if result.status is Status.APPROVED and result.proposal_id:
-            result = await wait_for(self.session.setup, self.pace, result.proposal_id, 0, self.state)
+            result = await self._advance(result.proposal_id)
         if result.proposal_id is None or result.status in ON_ITS_WAY:
             return result
         if (await self.pace.block(self.gate.proposal, result.proposal_id)).thread == self.thread:
             return result
-        if self._is_closing:
+        if self._withdraws:
             why = (
                 f"a new message from the user stopped the sub-agent; its call of {result.call.name} is {result.status}"
             )
-            add_facts(result := Result(program[position], Status.REJECTED, why), {SUPERSEDED: True})
+            add_facts(result := Result(call, Status.REJECTED, why), {SUPERSEDED: True})
             return result
         # The proposal was a sub-agent's, and the same call again lets that sub-agent go on.
-        [result] = await self._gate(Program([program[position]]), None)
+        [result] = await self._gate(Program([call]), None)
         if result.status is Status.FAILED and result.audit.get("stop") == Stop.BUSY:
             raise Overtaken  # Whoever carries the sub-agent on gets its report.
         return result
@@ -331,28 +336,32 @@ class LoopRun:
         run = GateRun(Session(self.session.setup, self.thread, self.cwd, self.state, self.session.principal), self.pace)
         return await run_program(run, program, key, ordered=self.loop.ordered)
 
-    def _messages(self, talk: Conversation) -> list[Json]:
-        return wire_of(talk.provider).sent(thaw(talk.messages))
+    def _message(self, text: str) -> list[Json]:
+        return self.wire.messages([self.wire.text(sendable(text) if text.strip() else _BLANK)])
 
-    async def _load(self) -> Conversation | None:
-        talk = await self.pace.block(Conversation.load, self.session)
-        if talk is not None and talk.provider != self.loop.model.provider:
+    async def _load(self) -> bool:
+        """Read the thread's conversation, and say whether it has one."""
+        if (talk := await self.pace.block(Conversation.load, self.session)) is None:
+            return False
+        if talk.provider != self.loop.model.provider:
             raise ThreadError(f"thread {quote(self.thread)} is in the {talk.provider} format; use a model that has it")
-        if talk is not None and talk.principal is not None:
+        if talk.principal is not None:
             if self.session.principal not in (None, talk.principal):
                 raise ThreadError(f"thread {quote(self.thread)} is another principal's conversation; start a new one")
             self.session.principal = talk.principal
-        return talk
+        self.talk = talk
+        return True
 
-    async def _save(self, talk: Conversation, **changes: Any) -> Conversation:
-        return await self.pace.settle(talk.save, self.session, **changes)
+    async def _save(self, talk: Conversation) -> None:
+        self.talk = await self.pace.settle(talk.save, self.session)
 
-    async def _end(self, talk: Conversation, stop: Stop) -> LoopResult:
-        ids = [answer["waits_for"] for answer in talk.answers or () if answer["waits_for"]]
+    async def _end(self, stop: Stop) -> LoopResult:
+        ids = [answer["waits_for"] for answer in self.talk.answers or () if answer["waits_for"]]
         held = [await self.pace.block(self.gate.proposal, id) for id in ids]
         if stop is Stop.HELD and not any(proposal.status in (Status.HELD, Status.APPROVED) for proposal in held):
             stop = Stop.BUSY
-        kept = [each["waits_for"] for each in talk.kept if each["waits_for"] not in ids]
+        kept = [each["waits_for"] for each in self.talk.kept if each["waits_for"] not in ids]
         proposals = [await self.pace.block(self.gate.proposal, id) for id in kept]
         held += [proposal for proposal in proposals if proposal.status in ON_ITS_WAY]
-        return LoopResult(stop, talk.text, self.thread, held, self.results, self._messages(talk))
+        messages = self.wire.sent(thaw(self.talk.messages))
+        return LoopResult(stop, self.talk.text, self.thread, held, self.results, messages)

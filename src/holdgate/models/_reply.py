@@ -1,26 +1,22 @@
 """A provider's reply as a program, and what the providers' formats have in common."""
 
-from base64 import b64encode
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import Problem
 from holdgate.core._ids import new_call_id, numbered
-from holdgate.core._json import DEEPEST, EMPTY, plain, to_text
 from holdgate.core._program import Program
 from holdgate.core._text import quote
 from holdgate.core.tools._catalog import Catalog
 from holdgate.core.tools._tool import asked_schema
-from holdgate.models._names import decoded, own_names, under_own_names
+from holdgate.models._messages import Json, as_json, json_ready
+from holdgate.models._names import own_names, under_own_names, wire_name
 from holdgate.models._wording import sendable
 
-Json = dict[str, Any]
+Words = Collection[str | None]
 FUNCTION = "function"
 _LIMITS = ("length", "token", "deadline")
-
-DeadEnd = Literal["refused", "context_full"]
-"""An ending after which asking again would not help."""
 
 
 class RequestedCall(NamedTuple):
@@ -32,6 +28,10 @@ class RequestedCall(NamedTuple):
     has_id: bool
     carried: Json | None = None
     """Further fields of the call that its result must repeat."""
+
+    @property
+    def wire_name(self) -> str:
+        return wire_name(self.name)
 
 
 class CallResult(NamedTuple):
@@ -68,7 +68,8 @@ class ReplyDraft:
         self.messages: list[Json] = []
         self.paused = False
         self.is_cut = False
-        self.dead_end: DeadEnd | None = None
+        self.dead_end: Literal["refused", "context_full"] | None = None
+        """An ending after which asking again would not help."""
         self._given: dict[str, list[object]] = {}
         """The name and arguments of each call that came under an id."""
         self._catalog = catalog
@@ -100,17 +101,18 @@ class ReplyDraft:
             self.texts.append(text)
 
     def check_end(
-        self, field: str, reason: object, whole: Collection[object], dead_ends: Mapping[str, DeadEnd] = EMPTY
+        self, field: str, reason: object, whole: Words, refused: Words = (), context_full: Words = ()
     ) -> None:
         """Refuse a reply that did not end in one of the `whole` ways, however well its calls parse."""
         word = reason.lower() if isinstance(reason, str) else reason if reason is None else str(reason)
         if word in whole:
             return
-        shown = f"{field} is {'null' if reason is None else quote(str(reason))}"
-        self.is_cut, self.dead_end = True, dead_ends.get(word or "", self.dead_end)
-        if self.dead_end == "refused":
+        shown, self.is_cut = f"{field} is {'null' if reason is None else quote(str(reason))}", True
+        if word in refused or self.dead_end == "refused":
+            self.dead_end = "refused"
             self.fault(f"the reply was cut off by a refusal ({shown}); asking the same again will not help")
-        elif self.dead_end == "context_full":
+        elif word in context_full:
+            self.dead_end = "context_full"
             self.fault(f"the reply was cut off, since the context window is full ({shown}); shorten the conversation")
         elif word and any(sign in word for sign in _LIMITS):
             self.fault(f"the reply was cut off ({shown}); answer more briefly, or send fewer calls at a time")
@@ -164,11 +166,11 @@ class ProviderFormat:
         """The request's `tools`, from the name, description and parameters of each."""
         raise NotImplementedError
 
-    def results(self, answers: Iterable[tuple[RequestedCall, CallResult]]) -> list[Json]:
+    def result(self, asked: RequestedCall, told: CallResult) -> Json:
         raise NotImplementedError
 
     def text(self, text: str) -> Json:
-        """Words that answer no call, as an item like those of `results`."""
+        """Words that answer no call, as an item like a `result`."""
         return {"role": "user", "content": text}
 
     def messages(self, items: list[Json]) -> list[Json]:
@@ -188,58 +190,3 @@ class ProviderFormat:
     def sent(self, messages: list[Json]) -> list[Json]:
         """Stored entries as the API takes them. It may alter those that it is given."""
         return messages
-
-
-def as_json(value: Any) -> Any:
-    """An SDK object as a dict. Python's own values stay, so that verification sees a NaN as what it is."""
-    if callable(dump := getattr(value, "model_dump", None)):
-        return dump(by_alias=True, exclude_unset=True, warnings=False)
-    return dict(value) if isinstance(value, Mapping) else value
-
-
-def member(value: Json, key: str) -> Json:
-    found = as_json(value.get(key))
-    return found if isinstance(found, dict) else {}
-
-
-def present(value: Json) -> Json:
-    """A dict without its nulls, which SDKs write into a reply and APIs refuse in a request."""
-    return {key: item for key, item in value.items() if item is not None}
-
-
-def without_last(items: list[Json], unwanted: Callable[[Json], bool]) -> list[Json]:
-    """Drop trailing items, such as reasoning that nothing follows, which makes an API refuse every later request."""
-    end = len(items)
-    while end and unwanted(items[end - 1]):
-        end -= 1
-    return items[:end]
-
-
-def looks_like_a_call(item: Json) -> bool:
-    """Whether an item of an unknown type may be waiting for an answer."""
-    if not isinstance(kind := item.get("type"), str):
-        return item.keys() != {"text"}
-    if kind.endswith(("_output", "_result", "_response")):
-        return False
-    return kind.endswith(("call", "_use", "_request")) or not {"call_id", "arguments", "input"}.isdisjoint(item)
-
-
-def echoed_args(args: Any) -> Json:
-    """The arguments for the conversation. Servers refuse a whole request whose history has any that do not parse."""
-    ready = plain(decoded(args))
-    return ready if isinstance(ready, dict) else {}
-
-
-def echoed_text(args: Any) -> str:
-    return to_text(echoed_args(args))
-
-
-def json_ready(value: Any, room: int = DEEPEST) -> Any:
-    value = as_json(value)
-    if isinstance(value, dict):
-        return {sendable(str(key)): json_ready(item, room - 1) for key, item in value.items()} if room else {}
-    if isinstance(value, list | tuple):
-        return [json_ready(item, room - 1) for item in value] if room else []
-    if isinstance(value, bytes):
-        return b64encode(value).decode()
-    return sendable(value) if type(value) is str else plain(value)

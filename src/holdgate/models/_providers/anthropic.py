@@ -1,22 +1,10 @@
 """Anthropic's Messages format."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 
-from holdgate.models._names import wire_name
-from holdgate.models._reply import (
-    FUNCTION,
-    CallResult,
-    DeadEnd,
-    Json,
-    ProviderFormat,
-    ReplyDraft,
-    RequestedCall,
-    echoed_args,
-    looks_like_a_call,
-    present,
-    without_last,
-)
+from holdgate.models._messages import Json, echoed_args, looks_like_a_call, present, without_last
+from holdgate.models._reply import FUNCTION, CallResult, ProviderFormat, ReplyDraft, RequestedCall
 from holdgate.models._strict import FORMATS, Dialect, strict_schema
 
 _DIALECT = Dialect(
@@ -27,7 +15,6 @@ _DIALECT = Dialect(
     per_request={"tools": 20, "optional": 24, "unions": 16},
     mixed_enums=False,
 )
-_DEAD_ENDS: Mapping[str, DeadEnd] = {"refusal": "refused", "model_context_window_exceeded": "context_full"}
 _PAUSES = ("pause_turn", "compaction")
 _WHOLE = ("end_turn", "tool_use", "stop_sequence", *_PAUSES)
 # The provider carries these out itself, and expects no answer.
@@ -51,19 +38,18 @@ class AnthropicFormat(ProviderFormat):
         return definitions
 
     def read(self, reply: Json, draft: ReplyDraft) -> None:
-        draft.check_end("stop_reason", reply.get("stop_reason", "end_turn"), _WHOLE, _DEAD_ENDS)
-        draft.paused = reply.get("stop_reason") in _PAUSES
+        reason = reply.get("stop_reason", "end_turn")
+        draft.check_end("stop_reason", reason, _WHOLE, ["refusal"], ["model_context_window_exceeded"])
+        draft.paused = reason in _PAUSES
         blocks = []
-        for block in _standing(
-            [present(block) for block in draft.items(reply.get("content"), "content")], draft.is_cut
-        ):
+        for block in _standing(list(map(present, draft.items(reply.get("content"), "content"))), draft.is_cut):
             kind, name = block.get("type"), block.get("name")
             if kind == "tool_use":
                 # A member of one of the provider's toolsets is not the tool of that name.
                 name = f"{block['toolset_name']}.{name}" if block.get("toolset_name") else name
                 asked = draft.call(name, block.get("input"), block.get("id"))
                 block.pop("toolset_name", None)
-                block |= {"id": asked.id, "name": wire_name(asked.name), "input": echoed_args(block.get("input"))}
+                block |= {"id": asked.id, "name": asked.wire_name, "input": echoed_args(block.get("input"))}
             elif kind == "text":
                 draft.say(block.get("text"))
                 block.pop("parsed_output", None)
@@ -76,13 +62,10 @@ class AnthropicFormat(ProviderFormat):
         if blocks := without_last(blocks, _is_thinking) if draft.is_cut else blocks:
             draft.messages.append({"role": "assistant", "content": blocks})
 
-    def results(self, answers: Iterable[tuple[RequestedCall, CallResult]]) -> list[Json]:
-        return [
-            {"type": "tool_result", "tool_use_id": asked.id, "content": told.text, "is_error": told.error}
-            if asked.kind == FUNCTION
-            else self.text(told.text)
-            for asked, told in answers
-        ]
+    def result(self, asked: RequestedCall, told: CallResult) -> Json:
+        if asked.kind != FUNCTION:
+            return self.text(told.text)
+        return {"type": "tool_result", "tool_use_id": asked.id, "content": told.text, "is_error": told.error}
 
     def text(self, text: str) -> Json:
         return {"type": "text", "text": text}

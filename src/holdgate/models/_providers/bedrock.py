@@ -1,30 +1,14 @@
 """Amazon Bedrock's Converse format, as boto3 has it."""
 
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from holdgate.models._names import wire_name
-from holdgate.models._reply import (
-    FUNCTION,
-    CallResult,
-    DeadEnd,
-    Json,
-    ProviderFormat,
-    ReplyDraft,
-    RequestedCall,
-    echoed_args,
-    member,
-    present,
-    without_last,
-)
+from holdgate.models._messages import Json, echoed_args, member, present, without_last
+from holdgate.models._reply import FUNCTION, CallResult, ProviderFormat, ReplyDraft, RequestedCall
 
 _WHOLE = ("end_turn", "tool_use", "stop_sequence")
-_DEAD_ENDS: Mapping[str, DeadEnd] = {
-    "guardrail_intervened": "refused",
-    "content_filtered": "refused",
-    "model_context_window_exceeded": "context_full",
-}
+_REFUSED = ("guardrail_intervened", "content_filtered")
 # boto3 gives and takes bytes where the API has base64, and would encode such text once more.
 _BYTES = "holdgate:bytes"
 _NO_REPLY = "(I have these results, and have not answered yet.)"
@@ -36,33 +20,26 @@ class BedrockFormat(ProviderFormat):
 
     def define(self, tools: Sequence[Json], strict: bool) -> list[Json]:
         # Most of Bedrock's models refuse the `strict` flag.
-        return [
-            {
-                "toolSpec": {
-                    "name": tool["name"],
-                    "description": tool["description"],
-                    "inputSchema": {"json": tool["parameters"]},
-                }
-            }
+        specs = [
+            {"name": tool["name"], "description": tool["description"], "inputSchema": {"json": tool["parameters"]}}
             for tool in tools
         ]
+        return [{"toolSpec": spec} for spec in specs]
 
     def read(self, reply: Json, draft: ReplyDraft) -> None:
-        draft.check_end("stopReason", reply.get("stopReason"), _WHOLE, _DEAD_ENDS)
+        draft.check_end("stopReason", reply.get("stopReason"), _WHOLE, _REFUSED, ["model_context_window_exceeded"])
         if not (message := member(member(reply, "output"), "message")):
             draft.fault("the reply has no message; if it is a piece of a stream, pass the finished reply")
         blocks = [_read_block(present(block), draft) for block in draft.items(message.get("content"), "content")]
         if blocks := without_last(list(filter(None, blocks)), lambda block: "reasoningContent" in block):
             draft.messages.append({"role": "assistant", "content": blocks})
 
-    def results(self, answers: Iterable[tuple[RequestedCall, CallResult]]) -> list[Json]:
+    def result(self, asked: RequestedCall, told: CallResult) -> Json:
+        if asked.kind != FUNCTION:
+            return self.text(told.text)
         # Only some models take a `status`, and the text says as much.
-        return [
-            {"toolResult": {"toolUseId": asked.id, "content": [self.text(told.text if told.text.strip() else "Done.")]}}
-            if asked.kind == FUNCTION
-            else self.text(told.text)
-            for asked, told in answers
-        ]
+        text = told.text if told.text.strip() else "Done."
+        return {"toolResult": {"toolUseId": asked.id, "content": [self.text(text)]}}
 
     def text(self, text: str) -> Json:
         return {"text": text}
@@ -90,15 +67,11 @@ class BedrockFormat(ProviderFormat):
 def _with_results_apart(turn: Json) -> list[Json]:
     """Split a turn that has both results and words, which Llama and Mistral refuse, with one of the assistant's."""
     results = [block for block in turn["content"] if "toolResult" in block]
-    words = [block for block in turn["content"] if "toolResult" not in block and "cachePoint" not in block]
-    if turn.get("role") != "user" or not (results and words):
-        return [turn]
     rest = [block for block in turn["content"] if "toolResult" not in block]
-    return [
-        {**turn, "content": results},
-        {"role": "assistant", "content": [{"text": _NO_REPLY}]},
-        {**turn, "content": rest},
-    ]
+    if turn.get("role") != "user" or not results or all("cachePoint" in block for block in rest):
+        return [turn]
+    between = {"role": "assistant", "content": [{"text": _NO_REPLY}]}
+    return [{**turn, "content": results}, between, {**turn, "content": rest}]
 
 
 def _read_block(block: Json, draft: ReplyDraft) -> Json:
@@ -108,7 +81,7 @@ def _read_block(block: Json, draft: ReplyDraft) -> Json:
         if use.get("type") == "server_tool_use":  # The provider carries it out itself.
             return block
         asked = draft.call(use.get("name"), use.get("input"), use.get("toolUseId"))
-        echo = {"toolUseId": asked.id, "name": wire_name(asked.name), "input": echoed_args(use.get("input"))}
+        echo = {"toolUseId": asked.id, "name": asked.wire_name, "input": echoed_args(use.get("input"))}
         return {"toolUse": present(use) | echo}
     if unknown := [key for key in block if str(key).endswith(("Use", "Call", "UNKNOWN_MEMBER"))]:
         draft.refuse(unknown[0], None, None)

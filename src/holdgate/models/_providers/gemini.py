@@ -1,27 +1,14 @@
 """Gemini's generateContent format."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 
-from holdgate.models._reply import (
-    FUNCTION,
-    CallResult,
-    DeadEnd,
-    Json,
-    ProviderFormat,
-    ReplyDraft,
-    RequestedCall,
-    echoed_args,
-    member,
-    present,
-)
+from holdgate.models._messages import Json, echoed_args, member, present
+from holdgate.models._reply import FUNCTION, CallResult, ProviderFormat, ReplyDraft, RequestedCall
 
 # The provider carries these out itself, and expects no answer.
 _HOSTED = ("toolCall",)
-_DEAD_ENDS: Mapping[str, DeadEnd] = dict.fromkeys(
-    ("safety", "recitation", "blocklist", "prohibited_content", "spii", "image_safety", "image_prohibited_content"),
-    "refused",
-)
+_REFUSED = "safety recitation blocklist prohibited_content spii image_safety image_prohibited_content".split()
 
 
 class GeminiFormat(ProviderFormat):
@@ -44,7 +31,7 @@ class GeminiFormat(ProviderFormat):
             return
         candidate = _camel(draft.first(reply["candidates"], "candidates")) if "candidates" in reply else reply
         reason = candidate.get("finishReason")
-        draft.check_end("finishReason", getattr(reason, "value", reason), ("stop", None), _DEAD_ENDS)
+        draft.check_end("finishReason", getattr(reason, "value", reason), ("stop", None), _REFUSED)
         content = reply if "parts" in reply else member(candidate, "content")
         parts = [self._read_part(_camel(part), draft) for part in draft.items(content.get("parts"), "parts")]
         if parts := [part for part in parts if part]:
@@ -65,13 +52,11 @@ class GeminiFormat(ProviderFormat):
             draft.say(part.get("text"))
         return part
 
-    def results(self, answers: Iterable[tuple[RequestedCall, CallResult]]) -> list[Json]:
-        parts = []
-        for asked, told in answers:
-            response = {"error" if told.error else "output": told.text if told.output is None else told.output}
-            answer = {"functionResponse": {**_naming(asked), "response": response}}
-            parts.append(answer if asked.kind == FUNCTION else self.text(told.text))
-        return parts
+    def result(self, asked: RequestedCall, told: CallResult) -> Json:
+        if asked.kind != FUNCTION:
+            return self.text(told.text)
+        response = {"error" if told.error else "output": told.text if told.output is None else told.output}
+        return {"functionResponse": {**_naming(asked), "response": response}}
 
     def text(self, text: str) -> Json:
         return {"text": text}

@@ -1,21 +1,11 @@
 """Ollama's own chat format."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from holdgate.core._json import to_text
-from holdgate.models._names import wire_name
-from holdgate.models._reply import (
-    FUNCTION,
-    CallResult,
-    Json,
-    ProviderFormat,
-    ReplyDraft,
-    RequestedCall,
-    echoed_args,
-    member,
-    present,
-)
+from holdgate.models._messages import Json, echoed_args, member, present
+from holdgate.models._reply import FUNCTION, CallResult, ProviderFormat, ReplyDraft, RequestedCall
 
 _KEPT = ("type", "enum", "items", "description")
 _NEEDLESS = ("title", "writeOnly")
@@ -38,12 +28,9 @@ class OllamaFormat(ProviderFormat):
         echo = {"content": "".join(draft.texts), "thinking": message.get("thinking"), "tool_calls": calls or None}
         draft.messages.append({"role": "assistant", **present(echo)})
 
-    def results(self, answers: Iterable[tuple[RequestedCall, CallResult]]) -> list[Json]:
-        return [
-            {"role": "tool", "tool_name": wire_name(asked.name), "content": told.text}
-            | ({"tool_call_id": asked.id} if asked.has_id else {})
-            for asked, told in answers
-        ]
+    def result(self, asked: RequestedCall, told: CallResult) -> Json:
+        message = {"role": "tool", "tool_name": asked.wire_name, "content": told.text}
+        return message | ({"tool_call_id": asked.id} if asked.has_id else {})
 
 
 def _flattened(schema: Json) -> Json:
@@ -92,11 +79,8 @@ def _inlined(node: Any, root: Json) -> Json:
         if not isinstance(value, dict):
             return value
         holder, _, name = str(reference := value.get("$ref")).removeprefix("#/").partition("/")
-        if (
-            isinstance(reference, str)
-            and reference not in seen
-            and isinstance(target := member(root, holder).get(name), dict)
-        ):
+        target = member(root, holder).get(name)
+        if isinstance(reference, str) and reference not in seen and isinstance(target, dict):
             seen.add(reference)
             return inline(target | {key: item for key, item in value.items() if key != "$ref"})
         return {key: inline(item) for key, item in value.items()}
@@ -115,7 +99,7 @@ def _listed(kind: Any) -> list[str]:
 def _read_call(item: Json, draft: ReplyDraft) -> Json:
     function = member(item, FUNCTION)
     asked = draft.call(function.get("name"), function.get("arguments"), item.get("id"))
-    echo = {"name": wire_name(asked.name), "arguments": echoed_args(function.get("arguments"))}
+    echo = {"name": asked.wire_name, "arguments": echoed_args(function.get("arguments"))}
     return {FUNCTION: echo} | ({"id": asked.id} if asked.has_id else {})
 
 

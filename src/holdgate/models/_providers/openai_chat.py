@@ -2,44 +2,18 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 
-from holdgate.models._names import wire_name
-from holdgate.models._reply import (
-    FUNCTION,
-    CallResult,
-    DeadEnd,
-    Json,
-    ProviderFormat,
-    ReplyDraft,
-    RequestedCall,
-    echoed_text,
-    looks_like_a_call,
-    member,
-    present,
-)
+from holdgate.models._messages import Json, echoed_text, looks_like_a_call, member, present
+from holdgate.models._reply import FUNCTION, CallResult, ProviderFormat, ReplyDraft, RequestedCall
 from holdgate.models._strict import BOUNDS, FORMATS, Dialect, strict_schema
 
 _MOST_TOOLS = 128
 _LEGACY = "function_call"
 # After OpenAI's own come the words that compatible servers use.
-_WHOLE = {
-    "stop",
-    "tool_calls",
-    "function_call",
-    "tool_call",
-    "tool_use",
-    "end_turn",
-    "eos",
-    "eos_token",
-    "stop_sequence",
-}
-_DEAD_ENDS: Mapping[str, DeadEnd] = {
-    "content_filter": "refused",
-    "refusal": "refused",
-    "model_length": "context_full",
-    "model_context_window_exceeded": "context_full",
-}
+_WHOLE = ("stop", "tool_calls", _LEGACY, "tool_call", "tool_use", "end_turn", "eos", "eos_token", "stop_sequence")
+_REFUSED = ("content_filter", "refusal")
+_CONTEXT_FULL = ("model_length", "model_context_window_exceeded")
 # Where servers and proxies put a model's reasoning or its signature, which they want back.
 _REASONING = (
     *("reasoning", "reasoning_content", "reasoning_details", "reasoning_items", "reasoning_opaque", "reasoning_text"),
@@ -58,9 +32,8 @@ _DIALECT = Dialect(
 
 class ChatFormat(ProviderFormat):
     def recognises(self, reply: Json) -> bool:
-        only_words = (
-            reply.get("role") == "assistant" and type(reply.get("content")) is str and "stop_reason" not in reply
-        )
+        is_text = reply.get("role") == "assistant" and type(reply.get("content")) is str
+        only_words = is_text and "stop_reason" not in reply
         return only_words or not {"choices", "finish_reason", "tool_calls", "function_call"}.isdisjoint(reply)
 
     def define(self, tools: Sequence[Json], strict: bool) -> list[Json]:
@@ -77,7 +50,7 @@ class ChatFormat(ProviderFormat):
         message = reply if "role" in reply else member(choice, "message")
         if choice and not message:
             draft.fault("the reply has no message; if it is a piece of a stream, pass the finished reply")
-        draft.check_end("finish_reason", choice.get("finish_reason", "stop"), _WHOLE, _DEAD_ENDS)
+        draft.check_end("finish_reason", choice.get("finish_reason", "stop"), _WHOLE, _REFUSED, _CONTEXT_FULL)
         content = message.get("content")
         parts = draft.items(content, "content") if type(content) is list else [{"text": content}]
         for part in parts:
@@ -91,7 +64,7 @@ class ChatFormat(ProviderFormat):
         if message.get(_LEGACY) is not None:
             function = member(message, _LEGACY)
             asked = draft.call(function.get("name"), function.get("arguments"), None, _LEGACY)
-            echo[_LEGACY] = {"name": wire_name(asked.name), "arguments": echoed_text(function.get("arguments"))}
+            echo[_LEGACY] = {"name": asked.wire_name, "arguments": echoed_text(function.get("arguments"))}
         if message.get("refusal") and not draft.calls:
             draft.dead_end = "refused"
         echo["content"] = "".join(draft.texts) or (None if draft.calls else "")
@@ -106,16 +79,13 @@ class ChatFormat(ProviderFormat):
             asked = draft.refuse(kind, member(item, str(kind)).get("name"), item.get("id"))
             return {**present(item), "id": asked.id}
         asked = draft.call(function.get("name"), function.get("arguments"), item.get("id"))
-        function = {"name": wire_name(asked.name), "arguments": echoed_text(function.get("arguments"))}
+        function = {"name": asked.wire_name, "arguments": echoed_text(function.get("arguments"))}
         return present({"id": asked.id, "type": kind, FUNCTION: function} | {key: item.get(key) for key in _SIGNATURES})
 
-    def results(self, answers: Iterable[tuple[RequestedCall, CallResult]]) -> list[Json]:
-        return [
-            {"role": "function", "name": wire_name(asked.name), "content": told.text}
-            if asked.kind == _LEGACY
-            else {"role": "tool", "tool_call_id": asked.id, "content": told.text}
-            for asked, told in answers
-        ]
+    def result(self, asked: RequestedCall, told: CallResult) -> Json:
+        if asked.kind == _LEGACY:
+            return {"role": "function", "name": asked.wire_name, "content": told.text}
+        return {"role": "tool", "tool_call_id": asked.id, "content": told.text}
 
 
 def function_of(tool: Json, strict: bool) -> Json:

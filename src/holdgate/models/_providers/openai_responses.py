@@ -1,25 +1,12 @@
 """OpenAI's Responses format."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from holdgate.models._names import wire_name
+from holdgate.models._messages import Json, echoed_text, looks_like_a_call, member, present, without_last
 from holdgate.models._providers.openai_chat import function_of
-from holdgate.models._reply import (
-    FUNCTION,
-    CallResult,
-    DeadEnd,
-    Json,
-    ProviderFormat,
-    ReplyDraft,
-    RequestedCall,
-    echoed_text,
-    looks_like_a_call,
-    member,
-    present,
-    without_last,
-)
+from holdgate.models._reply import FUNCTION, CallResult, ProviderFormat, ReplyDraft, RequestedCall
 
-_DEAD_ENDS: Mapping[str, DeadEnd] = {"content_filter": "refused", "context_length_exceeded": "context_full"}
+_REFUSED, _CONTEXT_FULL = ["content_filter"], ["context_length_exceeded"]
 
 # The provider has already carried these out, and expects no answer.
 _HOSTED = {
@@ -60,9 +47,9 @@ class ResponsesFormat(ProviderFormat):
 
     def read(self, reply: Json, draft: ReplyDraft) -> None:
         if reason := member(reply, "incomplete_details").get("reason"):
-            draft.check_end("incomplete_details.reason", reason, (), _DEAD_ENDS)
+            draft.check_end("incomplete_details.reason", reason, (), _REFUSED, _CONTEXT_FULL)
         elif code := member(reply, "error").get("code"):
-            draft.check_end("error.code", code, (), _DEAD_ENDS)
+            draft.check_end("error.code", code, (), _REFUSED, _CONTEXT_FULL)
         else:
             draft.check_end("status", reply.get("status"), ("completed", None))
         items = draft.items(reply.get("output"), "output")
@@ -98,19 +85,12 @@ class ResponsesFormat(ProviderFormat):
         if not draft.faults:
             draft.check_end("a call's status", item.get("status"), ("completed", None))
         kept = {key: value for key, value in item.items() if key not in ("parsed_arguments", "namespace")}
-        return kept | {
-            "call_id": asked.id,
-            "name": wire_name(asked.name),
-            "arguments": echoed_text(item.get("arguments")),
-        }
+        return kept | {"call_id": asked.id, "name": asked.wire_name, "arguments": echoed_text(item.get("arguments"))}
 
-    def results(self, answers: Iterable[tuple[RequestedCall, CallResult]]) -> list[Json]:
-        return [
-            _ANSWERS[asked.kind](asked.id, told.text) | (asked.carried or {})
-            if asked.kind in _ANSWERS
-            else self.text(told.text)
-            for asked, told in answers
-        ]
+    def result(self, asked: RequestedCall, told: CallResult) -> Json:
+        if asked.kind not in _ANSWERS:
+            return self.text(told.text)
+        return _ANSWERS[asked.kind](asked.id, told.text) | (asked.carried or {})
 
     def sent(self, messages: list[Json]) -> list[Json]:
         kept: list[Json] = []

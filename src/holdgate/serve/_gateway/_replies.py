@@ -8,7 +8,7 @@ from mcp import MCPError, types
 from holdgate.backends._mcp._callers import Peer
 from holdgate.backends._mcp._results import ERROR_FACT, is_from_mcp
 from holdgate.core._result import SUCCESSES, Result, Status, facts_of
-from holdgate.models._reply import json_ready
+from holdgate.models._messages import json_ready
 from holdgate.models._wording import headers_note, output_text, sendable
 
 HELD_TEXT_FIELDS = ("tool", "ticket", "reason")
