@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench.harness import BIN, Row
-from holdgate.hooks._sandbox import why_no_sandbox
+from holdgate.hooks.settings._sandbox import why_no_sandbox
 from tests.hooks.real_agents import AgentRun, environment, shell, why_unavailable
 
 FILES = {

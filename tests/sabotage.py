@@ -75,7 +75,7 @@ SWITCHES = [
     (
         "8. Kept whole",
         "tests/rehearsal/test_outcomes.py::test_a_command_that_times_out_leaves_nothing_and_asks_nobody",
-        "rehearsal/_review.py",
+        "rehearsal/_inspection.py",
         "elif not seen.complete and",
         "elif False and",
     ),

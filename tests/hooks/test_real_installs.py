@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from holdgate.hooks._sandbox import why_no_sandbox
+from holdgate.hooks.settings._sandbox import why_no_sandbox
 from tests.hooks.desk import LENIENT, RULES, Desk
 from tests.hooks.real_agents import PROGRAMS, UNSHARE, environment, new_file, seed_codex, seed_gemini, shell
 from tests.policy.support import write

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from holdgate.config._project import project_of
-from holdgate.hooks import _sandbox
 from holdgate.hooks._installed import installed
-from holdgate.hooks._sandbox import why_no_sandbox
+from holdgate.hooks.settings import _sandbox
+from holdgate.hooks.settings._sandbox import why_no_sandbox
 from holdgate.rehearsal import _driver
 from tests.hooks.support import AGENTS, Agent, command, send
 from tests.policy.support import git, make_repository, write

@@ -11,10 +11,10 @@ from holdgate.core._decide import is_provisional, tighter
 from holdgate.policy._files._places import python_places
 from holdgate.policy._files._zones import Zone, Zones
 from holdgate.policy._policy import rulebook_of
+from holdgate.rehearsal._covers import hidden_paths
 from holdgate.rehearsal._driver import writable_folders
-from holdgate.rehearsal._hidden import hidden_paths
+from holdgate.rehearsal._inspection import gate_bytecode
 from holdgate.rehearsal._outcome import judge_changes
-from holdgate.rehearsal._review import gate_bytecode
 from tests.policy.support import BASH, here, judge, write
 
 REHEARSER = BASH._replace(rehearses=lambda scope: True)

@@ -12,7 +12,7 @@ import pytest
 
 from holdgate.process import _sandbox
 from holdgate.process._bpf import call_numbers
-from holdgate.rehearsal._hidden import Covers
+from holdgate.rehearsal._covers import Covers
 from holdgate.rehearsal._inside._calls import FOREIGN, REFUSALS
 from holdgate.rehearsal._inside._watching import WATCHED, WATCHED_WITH
 from holdgate.rehearsal._needs import Needs

@@ -9,7 +9,7 @@ RECORDING_SECONDS = 90
 
 
 class Overdue(BaseException):
-    """No `except Exception` on the way may turn this into a milder answer."""
+    """The time is up. No `except Exception` on the way may turn this into a milder answer."""
 
 
 @contextmanager

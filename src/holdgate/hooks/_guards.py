@@ -42,7 +42,7 @@ class HostGuards:
         )
 
     async def judge(self, calls: list[Judged]) -> list[Judged]:
-        """The host may still run what only a mode refuses, so such a call is guarded like any other."""
+        """Guard the calls, also those that only a mode refuses, since the host may still run them."""
         self._guarding = Guarding(self._guards, self._setting, "default")
         self._judged = [call if call.decision.forbidden else _undecided(call) for call in calls]
         guarded = await self._guarding.judge(self._judged)

@@ -20,8 +20,8 @@ from holdgate.policy._rules._agent_tools import KINDS
 
 if TYPE_CHECKING:
     from holdgate.core._decide import Kind
-    from holdgate.hooks._sandbox import Sandbox
-    from holdgate.hooks._settings import SettingsFiles
+    from holdgate.hooks.settings._files import SettingsFiles
+    from holdgate.hooks.settings._sandbox import Sandbox
 
 Moment = Literal["start", "prompt", "before", "permission", "after", "stop", "end"]
 """The session begins; the user has written; a call is about to run; the host would ask about it; it has run; the model

@@ -17,12 +17,12 @@ from holdgate.config._trust import is_trusted
 from holdgate.core._text import visible
 from holdgate.hooks._background import warm_in_background
 from holdgate.hooks._deadline import JUDGING_SECONDS, RECORDING_SECONDS
-from holdgate.hooks._git_excludes import keep_out_of_git
 from holdgate.hooks._host import Host, Json, Moment, named_host
 from holdgate.hooks._installed import faults_of, installed, only_below, scope_of
 from holdgate.hooks._options import HookOptions, hook_command
-from holdgate.hooks._sandbox import Sandbox
-from holdgate.hooks._settings import MadeSettings, SettingsFiles
+from holdgate.hooks.settings._files import MadeSettings, SettingsFiles
+from holdgate.hooks.settings._git_excludes import keep_out_of_git
+from holdgate.hooks.settings._sandbox import Sandbox
 from holdgate.policy._files._git import checkouts, repository_root
 
 _HOOKS: Any = [{"*": object, "hooks": [{"*": object}]}]
@@ -33,11 +33,11 @@ _QUICK_SECONDS = 3  # Hosts do not wait long for a hook as they exit.
 
 def set_up(options: HookOptions) -> str:
     """Change only what is ours, and say what was done and what is left to do."""
-    setup = _Setup(named_host(options.agent), options)
-    return "\n".join(setup.uninstall() if options.uninstall else setup.install())
+    installer = _Installer(named_host(options.agent), options)
+    return "\n".join(installer.uninstall() if options.uninstall else installer.install())
 
 
-class _Setup:
+class _Installer:
     def __init__(self, host: Host, options: HookOptions) -> None:
         self.host, self.options = host, options
         self.project = repository_root(os.getcwd()) or os.getcwd()

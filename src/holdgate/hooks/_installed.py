@@ -62,7 +62,7 @@ def installed(folder: str) -> list[Installation]:
 
 def faults_of(host: Host, folder: str) -> Iterator[Fault]:
     """What keeps an installed hook from working, if the host is started in that folder."""
-    from holdgate.hooks._settings import SettingsFiles
+    from holdgate.hooks.settings._files import SettingsFiles
 
     project = repository_root(folder) or folder
     if not (own := _installed(host, folder)):
@@ -94,7 +94,7 @@ def faults_of(host: Host, folder: str) -> Iterator[Fault]:
 
 def awaited_trust(installation: Installation, folder: str) -> str:
     """What the user must still tell the host before it calls the hook."""
-    from holdgate.hooks._settings import SettingsFiles
+    from holdgate.hooks.settings._files import SettingsFiles
 
     host = installation.host
     files = SettingsFiles(have_comments=host.settings_have_comments)

@@ -45,7 +45,7 @@ class HostJudge(Judge[HostTool]):
         return await self.guards(calls) if self.guards else calls
 
     async def verify(self, program: Program) -> Sequence[tuple[HostTool, ToolCall, None]]:
-        """The host has the schemas. Only what the rules will look at must be there."""
+        """Check only that each call has what the rules will look at, since the host has the schemas."""
         for position, call in enumerate(program):
             kind, argument = KINDS.get(call.name.casefold(), (None, ""))
             if kind and not names_its_target(call) and (kind == "edit" or call.name.casefold() in FAMILY.values()):

@@ -18,7 +18,7 @@ _MOST_NAMED = 4
 
 @deadline(JUDGING_SECONDS, "judged")
 def question(rules: Rules, ruling: Ruling, point: "Checkpoint | None", *, is_held: bool = False) -> str:
-    """`point` is the call's checkpoint. One that is held gets its own only when it runs."""
+    """The question about a call whose checkpoint is `point`. A held call gets one only when it runs."""
     sentences = [f"{shorten(ruling.reason, 1200)}.", _stake(rules, ruling, point, is_held), _cure(rules, ruling)]
     return " ".join(filter(None, sentences))
 

@@ -50,7 +50,7 @@ class Ruling:
 
     @property
     def may_change(self) -> bool:
-        """The host's other tools, such as its to-do list, are its own business."""
+        """Whether it may change files or a service. The host's other tools, such as its to-do list, are its own."""
         known = kind_of(self.part) in ("shell", "edit") or self.part.name.startswith(("mcp__", "PowerShell"))
         return known and self.decision.tier is not Tier.READ_ONLY
 
@@ -120,7 +120,7 @@ class Rules:
         return ruling
 
     def rule(self, *, rehearses: bool = False, checkpoints: bool = False) -> Ruling:
-        """Raises `HoldgateError` for a call that cannot be judged.
+        """Judge the call by the rules and the guards. Raises `HoldgateError` if it cannot be judged.
 
         With `checkpoints` the caller heeds `needs_checkpoint`, and rules again if the checkpoint falls short.
         """

@@ -48,7 +48,7 @@ _LATE = (
 
 
 def run(code: str) -> int:
-    """Returns the exit status. Raises `HoldgateError` if the code is not good, and then nothing has run."""
+    """Take up a code's call, and return its exit status. A bad code raises `HoldgateError`, and nothing runs."""
     with using_code(code) as issued:
         env = _shells_environment()
         for name in [name for name in os.environ if re.match(OWN_SETTINGS, name)]:

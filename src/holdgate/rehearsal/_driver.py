@@ -26,8 +26,8 @@ from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._rules._paths import inside
 from holdgate.process._bash import BASH, Shell, Started, command_env
 from holdgate.process._runner import Echo, Hearing
+from holdgate.rehearsal._covers import Covers, covers_for
 from holdgate.rehearsal._fallback import Fallback, foreseen, not_rehearsed
-from holdgate.rehearsal._hidden import Covers, covers_for
 from holdgate.rehearsal._obstacles import Obstacle, unfit_system
 from holdgate.rehearsal._view import ViewedCommand
 
@@ -79,11 +79,13 @@ def rehearse(
             writable, hearing = writable_folders(rulebook, scope), Hearing(echo, partial(MaskedStream, mask))
             viewed = ViewedCommand(command, scope.cwd, env, timeout, writable, covers, work.folder, hearing, shell)
             with closing(viewed), watch(viewed):
-                from holdgate.rehearsal._review import Review  # A cold process loads this while the view is built.
+                from holdgate.rehearsal._inspection import (
+                    Inspection,  # A cold process loads this while the view is built.
+                )
 
-                review = Review(viewed, work, rulebook, scope)
-                seen = review.wait(patience)
-            rehearsal = review.outcome(seen)
+                inspection = Inspection(viewed, work, rulebook, scope)
+                seen = inspection.wait(patience)
+            rehearsal = inspection.outcome(seen)
             if rehearsal.changes is not None:
                 unless_kept.pop_all()
             return rehearsal

@@ -21,7 +21,7 @@ from holdgate.changes._store_folder import store_folder
 from holdgate.core._text import listing, shorten, visible
 from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._rules._paths import upwards
-from holdgate.rehearsal._hidden import Covers, walk
+from holdgate.rehearsal._covers import Covers, walk
 from holdgate.rehearsal._inside import _notes as kinds
 from holdgate.rehearsal._inside._notes import Notes
 from holdgate.rehearsal._reach import Outside

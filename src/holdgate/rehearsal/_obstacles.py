@@ -80,7 +80,7 @@ def obstacle_at(step: str, number: int) -> Obstacle:
 
 
 def _launcher() -> str:
-    """Each installation has its own, since it names the Python and the package."""
+    """The launcher's path. Each installation has its own, since it names the Python and the package."""
     return f"{_LAUNCHERS}/holdgate-view-{digest([os.path.realpath(sys.executable), _START])[:8]}"
 
 

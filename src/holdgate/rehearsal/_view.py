@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from holdgate.process._bash import BASH, STARTUP, Shell, ShellStart, Started, start
 from holdgate.process._runner import GRACE, UNHEARD, Finished, Hearing
-from holdgate.rehearsal._hidden import Covers
+from holdgate.rehearsal._covers import Covers
 from holdgate.rehearsal._inside._notes import DISK_FULL, ENDED, OBSTACLE, SCRATCH, Notes, read_notes
 from holdgate.rehearsal._mount_plan import MountPlan
 from holdgate.rehearsal._obstacles import Obstacle, kernel_setting, obstacle_at, view_program

@@ -9,8 +9,8 @@ from holdgate.core._call import ToolCall
 from holdgate.hooks._host import Fault, Host, HostEvent, Json, Moment, from_home, table_in, text
 
 if TYPE_CHECKING:
-    from holdgate.hooks._sandbox import Sandbox
-    from holdgate.hooks._settings import SettingsFiles
+    from holdgate.hooks.settings._files import SettingsFiles
+    from holdgate.hooks.settings._sandbox import Sandbox
 
 _PLACEHOLDERS = """.bash_profile .bashrc .gitconfig .gitmodules .idea .mcp.json .profile .ripgreprc .vscode .zprofile
     .zshrc .claude/agents .claude/commands .claude/hooks .claude/launch.json .claude/loop.md .claude/output-styles
@@ -91,7 +91,7 @@ class ClaudeCode(Host):
         return files.strongest(self.hook_files(start), "sandbox", "enabled")[0] is True
 
     def why_no_sandbox(self, files: "SettingsFiles", start: str) -> str:
-        from holdgate.hooks._sandbox import why_no_sandbox
+        from holdgate.hooks.settings._sandbox import why_no_sandbox
 
         is_weaker = files.strongest(self.hook_files(start), "sandbox", "enableWeakerNestedSandbox")[0]
         flags = "--unshare-user" if is_weaker else "--unshare-user --proc /proc"
@@ -133,7 +133,7 @@ class ClaudeCode(Host):
         return "prompt_id" in raw
 
     def can_ask(self) -> bool:
-        """With nobody there, it refuses the call by itself."""
+        """It always can, since with nobody there it refuses the call by itself."""
         return True
 
     def read(self, raw: Json, moment: Moment) -> HostEvent:

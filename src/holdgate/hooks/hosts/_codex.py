@@ -14,8 +14,8 @@ from holdgate.policy._files._git import checkouts, git_folders, main_checkout, r
 from holdgate.policy._rules._paths import inside, upwards
 
 if TYPE_CHECKING:
-    from holdgate.hooks._sandbox import Sandbox
-    from holdgate.hooks._settings import SettingsFiles
+    from holdgate.hooks.settings._files import SettingsFiles
+    from holdgate.hooks.settings._sandbox import Sandbox
 
 _HEADERS = {"Add File": "Write", "Update File": "Edit", "Delete File": "Edit", "Move to": "Write"}
 """Those of the patches that OpenAI's models write for `apply_patch`, each with the tool that it amounts to."""
@@ -59,7 +59,7 @@ class Codex(Host):
         return checkouts(project)
 
     def hook_files(self, start: str) -> list[str]:
-        """In a linked worktree, each `.codex` folder stands for the one in the main checkout."""
+        """Those of the `.codex` folders. In a linked worktree, each stands for the one in the main checkout."""
         root = repository_root(start) or start
         own = [main_checkout(root) + folder.removeprefix(root) for folder in _project_folders(start)]
         return [*(f"{folder}/hooks.json" for folder in own), self.user_settings()]
@@ -103,7 +103,7 @@ class Codex(Host):
         return self._chosen(files, start) != ":danger-full-access"
 
     def why_no_sandbox(self, files: "SettingsFiles", start: str) -> str:
-        from holdgate.hooks._sandbox import why_no_sandbox
+        from holdgate.hooks.settings._sandbox import why_no_sandbox
 
         return why_no_sandbox([], "--unshare-user --proc /proc")
 
@@ -210,7 +210,7 @@ def parts_of_patch(patch: str, folder: str) -> list[ToolCall]:
 
 
 def _patched_by(command: str, cwd: str) -> list[ToolCall]:
-    """Codex puts `apply_patch` on its shell's path too."""
+    """The calls that a command's patch amounts to, since Codex puts `apply_patch` on its shell's path too."""
     if "*** Begin Patch" not in command or not (program := re.search(r"\bapply_?patch\b", command)):
         return []
     moves = re.findall(r"""\bcd\s+(?:'([^']*)'|"([^"]*)"|([^\s;&|]+))""", command[: program.start()])

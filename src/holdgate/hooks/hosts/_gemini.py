@@ -13,8 +13,8 @@ from holdgate.hooks._host import Fault, Host, HostAnswer, HostEvent, Json, Momen
 from holdgate.policy._rules._paths import inside
 
 if TYPE_CHECKING:
-    from holdgate.hooks._sandbox import Sandbox
-    from holdgate.hooks._settings import SettingsFiles
+    from holdgate.hooks.settings._files import SettingsFiles
+    from holdgate.hooks.settings._sandbox import Sandbox
 
 _SEARCH = {"dir_path": "path", "include_pattern": "glob"}
 _TOOLS = {
@@ -85,12 +85,12 @@ class GeminiCli(Host):
         return files.strongest(self.hook_files(start), "security", "toolSandboxing")[0] is True
 
     def why_no_sandbox(self, files: "SettingsFiles", start: str) -> str:
-        from holdgate.hooks._sandbox import why_no_sandbox
+        from holdgate.hooks.settings._sandbox import why_no_sandbox
 
         return why_no_sandbox(["bwrap"], "--proc /proc")
 
     def plan_sandbox(self, files: "SettingsFiles", sandbox: "Sandbox", checkout: str | None) -> None:
-        from holdgate.hooks._git_excludes import ignore_pattern
+        from holdgate.hooks.settings._git_excludes import ignore_pattern
 
         sandbox.remarks.append(
             "Gemini CLI's sandbox hides nothing outside the project, and takes no list of paths to open or to protect. "
@@ -121,7 +121,7 @@ class GeminiCli(Host):
         return raw.get("hook_event_name") in ("BeforeTool", "AfterTool", "BeforeAgent")
 
     def can_ask(self) -> bool:
-        """Headless, it waits for an answer for ever, and no event says whether it is. So this looks for its screen."""
+        """Look for its screen. Headless, it waits for an answer for ever, and no event says whether it is."""
         import subprocess
         import termios
 
@@ -198,7 +198,7 @@ def _spellings(path: str, cwd: str) -> list[str]:
 
 
 def _refuse_guessed_file(event: HostEvent) -> None:
-    """For a relative path that leads nowhere, Gemini CLI edits any file whose path ends so."""
+    """Refuse a relative path that leads nowhere, since Gemini CLI would edit any file whose path ends so."""
     paths = [text(part.args, "file_path") for part in event.parts]
     if not os.path.isabs(paths[0]) and not any(os.path.exists(os.path.join(event.cwd, path)) for path in paths):
         raise HoldgateError(f"there is no file {quote(paths[0])}; give its whole path from the project's folder")

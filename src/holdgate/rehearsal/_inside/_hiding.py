@@ -84,7 +84,7 @@ class HiddenFiles:
                     raise
 
     def start_watching(self) -> None:
-        """Call this once, since a second mark would uncover a folder."""
+        """Mark the stand-ins as untouched. Call this once, since a second mark would uncover a folder."""
         self._folders = [folder for folder in self._folders if os.path.ismount(folder)]
         for folder in self._folders:
             _expire(folder)

@@ -91,7 +91,7 @@ def main(folder: bytes) -> None:
 
 
 def _enter_namespaces(everyone: bool) -> None:
-    """Each id stays what it was. With `everyone`, as for root, other users' ids exist in the view too."""
+    """Enter new namespaces, with the same ids. With `everyone`, as for root, other users' ids exist there too."""
     if not everyone:
         user, group = os.geteuid(), os.getegid()
         libc("unshare", _NAMESPACES, about="making namespaces")

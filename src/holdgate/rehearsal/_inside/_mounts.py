@@ -63,7 +63,7 @@ def refresh(layers: list[int]) -> None:
 
 
 class _Builder:
-    """Its methods are the steps. Each takes a path, which is the same inside the view and outside."""
+    """Carries out the steps, each by the method of its name. A path is the same inside the view and outside."""
 
     def __init__(self, stage: bytes) -> None:
         self.root, self._empty, self._stand_ins = stage + b"/root", stage + b"/empty", stage + b"/stand-ins"

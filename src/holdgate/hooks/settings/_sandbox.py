@@ -15,7 +15,7 @@ from holdgate.config._locations import ledger_url, sqlite_path
 from holdgate.config._project import FILE_NAME
 from holdgate.core._decide import Scope
 from holdgate.core._text import visible
-from holdgate.hooks._git_excludes import git_paths
+from holdgate.hooks.settings._git_excludes import git_paths
 from holdgate.policy._files._places import cache_folders, gate_files, hidden_stores
 from holdgate.policy._files._secret_values import secret_files
 from holdgate.policy._files._secrets import is_secret_name

@@ -19,7 +19,7 @@ from holdgate.rehearsal._outcome import NO_CHANGES, Rehearsal, decision_on, unre
 from holdgate.rehearsal._view import Seen, ViewedCommand
 
 
-class Review:
+class Inspection:
     """Takes the driver's steps after the first, for a command that has been started."""
 
     def __init__(self, viewed: ViewedCommand, work: Workspace, rulebook: Rulebook, scope: Scope) -> None:
@@ -27,7 +27,7 @@ class Review:
         self._was_stuck = False
 
     def wait(self, patience: float | None) -> Seen:
-        """A command that waits for what the view lacks would never end."""
+        """Wait for the command, but stop one that waits for what the view lacks, since it would never end."""
         while patience and not self._was_stuck and self._viewed.process.wait(patience) is None:
             if self._needs(self._viewed.notes(), failed=False):
                 self._was_stuck = True

@@ -33,7 +33,7 @@ class Covers:
         self._npmrc_is_whole = False
 
     def show_npm_settings(self) -> None:
-        """Every run of npm reads `~/.npmrc`, and needs its secrets only for the network."""
+        """Show `~/.npmrc` without its secrets. Every run of npm reads it, and needs those only for the network."""
         if self._npmrc in self.texts:
             with suppress(OSError), open(self._npmrc, "rb") as file:
                 lines = [line for line in file if line.strip() and not line.lstrip().startswith((b"#", b";"))]
