@@ -180,6 +180,16 @@ def test_a_run_is_approved_as_one(cli, outbox):
     assert (cli("approve", "--run", run).code, len(outbox())) == (0, 2)
 
 
+@pytest.mark.parametrize("flags", [[], ["--run"]])
+def test_an_empty_id_approves_nothing(flags, cli, outbox):
+    id = hold(cli)
+
+    done = cli("approve", "", *flags)
+
+    assert (done.code, "holdgate pending" in done.err, outbox()) == (1, True, [])
+    assert id in cli("pending").out
+
+
 def test_always_grants_a_narrow_rule_to_the_thread_but_never_for_the_irreversible(cli, outbox):
     def close(ticket):
         return json.dumps([{"name": "close_ticket", "args": {"ticket_id": ticket}}])

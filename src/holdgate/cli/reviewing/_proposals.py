@@ -114,12 +114,13 @@ def approve(
         raise typer.BadParameter("--run approves the calls as they are; to change one, approve it by its own id")
     with _desk_for(options, id, run=run) as desk:
         approvals = desk.approvals
-        first = approvals.proposals(run=id, limit=1)[0] if run else approvals.proposal(id)
+        record = _first_record(storage_of(approvals), id, run=run)
+        first = approvals.proposal(record.id)
         if always and not (first.thread and first.suggested_rule):
             why = "no allow rule can lift this call" if first.thread else "it belongs to no thread"
             raise ProposalError(f"--always does not apply to {first.id}: {why}; approve it without the flag")
         who = desk.decider(options.by, approvals.proposals([Status.HELD], run=id) if run else [first])
-        with desk.gate_for(record := desk.record(first.id)) as gate:
+        with desk.gate_for(record) as gate:
             if gate is None:
                 decided = approvals.approve_run(id, **who) if run else [approvals.approve(id, args=args, **who)]
                 results = desk.results(decided)
@@ -273,7 +274,7 @@ def _desk_for(options: ReportOptions, id: str | None, *, run: bool = False) -> I
 
     def find(storage: Storage) -> Record | None:
         with suppress(UnknownId):
-            return storage.ledger.find(run_id=find_run(storage, id), limit=1)[0] if run else find_record(storage, id)
+            return _first_record(storage, id or "", run=run)
         return None
 
     settings = options.settings if id is None else settings_for_call(options.settings, options.ledger, find)
@@ -284,6 +285,10 @@ def _desk_for(options: ReportOptions, id: str | None, *, run: bool = False) -> I
                 with opened_gate(settings) as gate:
                     approvals = gate.approvals
         yield _Desk(approvals, settings, options.as_json)
+
+
+def _first_record(storage: Storage, id: str, *, run: bool) -> Record:
+    return storage.ledger.find(run_id=find_run(storage, id), limit=1)[0] if run else find_record(storage, id)
 
 
 def _edits(pairs: list[str], removed: list[str]) -> dict[str, Any]:
