@@ -1,7 +1,7 @@
 """`Budget` and `Rate`: limits on a sum or a count, over a sliding window or for ever."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from functools import cached_property
@@ -9,14 +9,13 @@ from typing import Any
 
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
-from holdgate.core._decide import Subject
 from holdgate.core._errors import WiringError
 from holdgate.core._json import digest
 from holdgate.core._text import plural
 from holdgate.guards._durations import Time, in_words, rounded_up, to_seconds
 from holdgate.guards._guard import Approvers, Examination, Guard, Otherwise, denies
 from holdgate.guards._guarded_call import GuardedCall, MissingInput, Setting, argument, as_key, items_of
-from holdgate.guards._matching import Matcher, Rules
+from holdgate.guards._matching import Rules
 from holdgate.guards._objections import Deny, Hold
 from holdgate.ledger._records import Charge
 
@@ -39,7 +38,7 @@ class Budget(Guard):
             Without it, the whole gate shares one count.
     """
 
-    _refundable = True
+    _refundable, _unrecorded = True, ""
 
     def __init__(
         self,
@@ -65,6 +64,9 @@ class Budget(Guard):
         self._identity: list[Any] = [self._refundable, sorted(self._tools.texts), self._seconds, *sources]
         if "function" in sources:
             self._identity.append(name or [getattr(source, "__name__", None) for source in (amount, key)])
+        self._key = [self._identity, str(self._limit)]
+        arguments = [text for text in sources if text and text.startswith("args.")]
+        self._named = [(self._tools, [text.removeprefix("args.") for text in arguments])]
 
     async def _examine(self, case: GuardedCall) -> Examination:
         setting = case.setting
@@ -149,16 +151,6 @@ class Budget(Guard):
         if isinstance(source, str):
             return MissingInput(f"`{source.removeprefix('args.')}` {fault}; {cure}")
         return MissingInput(f"the call's {role} {fault}; tell the user")
-
-    def _key(self, answer: Hold | Deny) -> Any:
-        return [self._identity, str(self._limit)]
-
-    def _unrecorded(self, changes: Collection[Subject]) -> str:
-        return ""
-
-    def _named(self) -> Iterable[tuple[Matcher, Iterable[str]]]:
-        texts = [source for source in (self._amount, self._by) if isinstance(source, str)]
-        return [(self._tools, [text.removeprefix("args.") for text in texts if text.startswith("args.")])]
 
 
 class Rate(Budget):

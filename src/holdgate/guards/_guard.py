@@ -1,12 +1,12 @@
 """`Guard`, and what each kind of guard supplies.
 
 A kind of guard is a subclass. It overrides `_examine` to judge the calls that its rules match. If it depends on earlier
-calls, it also overrides `_at_start` or `_when_applied` to have them counted. Once `__init__.py` exports it, it is a
-`kind` of `[[guards]]` too; a keyword that no other kind has also goes into `config/_keys.py`.
+calls, it also overrides `_count` to have them counted. Once `__init__.py` exports it, it is a `kind` of `[[guards]]`
+too; a keyword that no other kind has also goes into `config/_keys.py`.
 """
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
@@ -23,6 +23,8 @@ from holdgate.ledger._records import Charge, OverLimit
 
 Otherwise = Literal["hold", "deny"]
 Approvers = Mapping[str, int] | None
+Moment = Literal["held", "started", "applied"]
+"""When a call is counted. A held one counts only for the later calls of its program that are held too."""
 
 
 class Examination(NamedTuple):
@@ -49,6 +51,12 @@ class Guard:
     _reads_prompts = _in_file = False
     _asks_the_principal = False
     """Its hold asks whether the principal meant the call, so they may lift it themselves."""
+    _key: Any = None
+    """What tells its objection from any other, if it has only one. Otherwise each reason is another objection."""
+    _unrecorded = "it is written in Python, and may look at a state that has passed"
+    """What it judges by that the ledger does not keep, if anything."""
+    _earlier_rules: Sequence[str] = ()
+    """The earlier calls that it judges by, if they could be reads."""
 
     def __init__(
         self,
@@ -74,6 +82,8 @@ class Guard:
         if otherwise not in ("hold", "deny"):
             raise WiringError(f'otherwise is {otherwise!r}; write "hold" or "deny"')
         self._tools, self._otherwise = Matcher(tools), otherwise
+        self._named: list[tuple[Matcher, Iterable[str]]] = [(self._tools, ())]
+        """The tools that it names, each with the arguments that it expects of them."""
         self.name = visible(str(name or f"{type(self).__name__}({', '.join(self._tools.texts)})"))
         self.enforce, self._needs = bool(enforce), None if needs is None else checked_needs(needs)
         if needs and otherwise == "deny":
@@ -93,62 +103,31 @@ class Guard:
         """The objection to a charge that would pass its limit. Only a kind whose charges have limits supplies it."""
         raise NotImplementedError
 
-    def _key(self, answer: Hold | Deny) -> Any:
-        """What tells this objection from others of this guard."""
-        return answer.reason
-
-    def _at_start(self, case: GuardedCall) -> Iterable[Charge]:
-        """What any call, whether or not `tools` matches it, adds to this guard's counters as it starts."""
+    def _count(self, case: GuardedCall, moment: Moment) -> Iterable[Charge]:
+        """What any call, whether or not `tools` matches it, adds to this guard's counters at this moment."""
         return ()
 
-    def _when_applied(self, case: GuardedCall, output: Any) -> Iterable[Charge]:
-        """What a call adds to this guard's counters once it has been applied.
 
-        `output` is `NOT_RUN` while a whole program is being judged.
-        """
-        return ()
-
-    def _when_held(self, case: GuardedCall) -> Iterable[Charge]:
-        """What a held call counts as, for a later one of its program that is held too."""
-        return ()
-
-    def _named(self) -> Iterable[tuple[Matcher, Iterable[str]]]:
-        """The tools that the guard names, each with the arguments that it expects of them."""
-        return [(self._tools, ())]
-
-    def _unrecorded(self, changes: Collection[Subject]) -> str:
-        """What it judges by that the ledger does not keep, given the tools that have made changes."""
-        return "it is written in Python, and may look at a state that has passed"
-
-
-NOT_RUN: Any = object()
-
-
-class Examined(NamedTuple):
-    objection: Objection | None = None
-    charge: Charge | None = None
-    remark: str = ""
-
-
-async def examine(guard: Guard, case: GuardedCall) -> Examined:
+async def examine(guard: Guard, case: GuardedCall) -> Examination:
     """One guard's say on a call. A guard that cannot judge denies."""
     try:
         if not case.matches(guard._tools):
-            return Examined()
-        answer, charge, remark = await guard._examine(case)
-        if isinstance(answer, Hold) and PRINCIPAL in (answer.needs or guard._needs or ()):
+            return Examination()
+        found = await guard._examine(case)
+        if isinstance(found.answer, Hold) and PRINCIPAL in (found.answer.needs or guard._needs or ()):
             case.principal()  # Without one, nobody could ever approve the call.
     except MissingInput as error:
-        answer, charge, remark = Deny(str(error)), None, ""
+        return Examination(Deny(str(error)))
     except (LedgerError, StateMissing):
         raise  # The call does not run, and its result gives the true cause.
     except Exception:
         logging.getLogger("holdgate").exception("the guard %s failed on a call of %s", guard.name, case.call.name)
-        answer, charge, remark = Deny("the guard failed, so the call cannot be judged; tell the user"), None, ""
-    if charge is not None and not guard.enforce:
-        charge = charge._replace(limit=None)
-    objection = None if answer is None else objection_of(guard, case.setting, answer)
-    return Examined(objection, charge, remark and f"{remark} (guard {guard.name})")
+        return Examination(Deny("the guard failed, so the call cannot be judged; tell the user"))
+    return found._replace(charge=found.charge._replace(limit=None)) if found.charge and not guard.enforce else found
+
+
+def counted(guards: Iterable[Guard], case: GuardedCall, moment: Moment) -> list[Charge]:
+    return [charge for guard in guards for charge in guard._count(case, moment)]
 
 
 def objection_of(guard: Guard, setting: Setting, answer: Hold | Deny) -> Objection:
@@ -160,7 +139,7 @@ def objection_of(guard: Guard, setting: Setting, answer: Hold | Deny) -> Objecti
 
 
 def key_of(guard: Guard, answer: Hold | Deny) -> str:
-    return digest([guard.name, guard._otherwise, isinstance(answer, Hold), guard._key(answer)])
+    return digest([guard.name, guard._otherwise, isinstance(answer, Hold), guard._key or answer.reason])
 
 
 async def lost_race(guard: Guard, setting: Setting, over: OverLimit) -> Objection:
@@ -187,26 +166,16 @@ def denies(guard: Guard) -> bool:
     return guard._otherwise == "deny"
 
 
-def charges_at_start(guards: Iterable[Guard], case: GuardedCall) -> list[Charge]:
-    return [charge for guard in guards for charge in guard._at_start(case)]
-
-
-def charges_when_applied(guards: Iterable[Guard], case: GuardedCall, output: Any = NOT_RUN) -> list[Charge]:
-    return [charge for guard in guards for charge in guard._when_applied(case, output)]
-
-
-def charges_when_held(guards: Iterable[Guard], case: GuardedCall) -> list[Charge]:
-    return [charge for guard in guards for charge in guard._when_held(case)]
-
-
 def reaches(guard: Guard, subject: Subject) -> bool:
     """Whether a guard could judge or count any call of a tool."""
-    return any(matcher.reaches(subject) for matcher, _ in guard._named())
+    return any(matcher.reaches(subject) for matcher, _ in guard._named)
 
 
 def why_not_replayable(guard: Guard, changes: Collection[Subject]) -> str:
-    return guard._unrecorded(changes)
+    """What a guard judges by that the ledger does not keep, given the tools that have made changes."""
+    unseen = [text for text in guard._earlier_rules if not any(map(Matcher(text).reaches, changes))]
+    return f"{unseen[0]} has made no recorded change, and reads are not kept" if unseen else guard._unrecorded
 
 
 def named_by(guard: Guard) -> Iterable[tuple[Matcher, Iterable[str]]]:
-    return guard._named()
+    return guard._named

@@ -12,10 +12,13 @@ from holdgate.core._context import Context
 from holdgate.core._decide import Scope, Subject
 from holdgate.core._json import plain
 from holdgate.core._sync_async import Pace
+from holdgate.core._text import visible
 from holdgate.guards._matching import Matcher
 
 if TYPE_CHECKING:
     from holdgate.ledger._ledger import Ledger
+
+NOT_RUN: Any = object()
 
 
 class Setting(NamedTuple):
@@ -40,6 +43,10 @@ class Setting(NamedTuple):
         """The gate's present name, and then those. It blocks."""
         return [self.gate, *self.former_gates()]
 
+    @property
+    def recorded_principal(self) -> str | None:
+        return self.principal and visible(self.principal)
+
 
 class MissingInput(Exception):
     """A guard cannot judge without something, and so denies. The model may be told the message."""
@@ -53,6 +60,7 @@ class GuardedCall(NamedTuple):
     """What the program's earlier calls, which have not run yet, would add to each counter."""
     earlier: Sequence[ToolCall] = ()
     """Those calls."""
+    output: Any = NOT_RUN
 
     def matches(self, matcher: Matcher) -> bool:
         return matcher.matches(self.subject, self.call.args, self.setting.scope())

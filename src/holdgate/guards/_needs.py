@@ -1,8 +1,7 @@
 """`Needs`: calls that take approvals from several people, or from people of a certain role."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
-from holdgate.core._decide import Subject
 from holdgate.guards._guard import Examination, Guard
 from holdgate.guards._guarded_call import GuardedCall
 from holdgate.guards._matching import Rules
@@ -12,6 +11,8 @@ from holdgate.guards._objections import Hold, checked_needs, needs_in_words
 class Needs(Guard):
     """Holds every call that `tools` matches until it has the approvals of `needs`, which maps roles to counts."""
 
+    _unrecorded = ""
+
     def __init__(
         self, tools: Rules, needs: Mapping[str, int], *, name: str | None = None, enforce: bool = True
     ) -> None:
@@ -20,6 +21,3 @@ class Needs(Guard):
 
     async def _examine(self, case: GuardedCall) -> Examination:
         return Examination(self._hold)
-
-    def _unrecorded(self, changes: Collection[Subject]) -> str:
-        return ""

@@ -1,15 +1,12 @@
 """`After` and `NotAfter`: calls that must, or must not, come after others in their thread."""
 
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Iterable
 
-from holdgate.core._decide import Subject
 from holdgate.core._json import digest
 from holdgate.guards._durations import Time, in_words, to_seconds
-from holdgate.guards._guard import NOT_RUN, Approvers, Examination, Guard, Otherwise
+from holdgate.guards._guard import Approvers, Examination, Guard, Moment, Otherwise
 from holdgate.guards._guarded_call import GuardedCall, argument, as_key
 from holdgate.guards._matching import Matcher, Rules, texts_of
-from holdgate.guards._objections import Deny, Hold
 from holdgate.ledger._records import Charge
 
 _ANY, _UNKNOWN = "any", "unknown"
@@ -18,6 +15,7 @@ _ANY, _UNKNOWN = "any", "unknown"
 
 class _Order(Guard):
     _narrow: bool
+    _unrecorded = ""
 
     def __init__(
         self,
@@ -35,14 +33,16 @@ class _Order(Guard):
         self._earlier = Matcher(earlier, narrow=self._narrow)
         self._same = sorted(texts_of(same, "argument's name", optional=True))
         self._seconds = None if within is None else to_seconds(within, f"{self.name}: within")
-        self._identity = [self._narrow, sorted(self._earlier.texts), self._same, self._seconds]
+        # It names the counters too.
+        self._key = [self._narrow, sorted(self._earlier.texts), self._same, self._seconds]
+        self._named, self._earlier_rules = [(self._tools, self._same), (self._earlier, self._same)], self._earlier.texts
 
     def _values(self, case: GuardedCall) -> list[str | None]:
         values = (argument(case.call.args, name) for name in self._same)
         return [None if value is None else as_key(value) for value in values]
 
     def _counter(self, case: GuardedCall, values: object, gate: str | None = None) -> str:
-        return digest([gate or case.setting.gate, self._identity, case.thread(), values])
+        return digest([gate or case.setting.gate, self._key, case.thread(), values])
 
     def _is_earlier(self, case: GuardedCall) -> bool:
         return case.setting.thread is not None and case.matches(self._earlier)
@@ -61,16 +61,6 @@ class _Order(Guard):
         when = f" in the last {in_words(self._seconds)}" if self._seconds else ""
         return " or ".join(self._earlier.texts), f"in this thread{same}{when}"
 
-    def _key(self, answer: Hold | Deny) -> Any:
-        return self._identity
-
-    def _unrecorded(self, changes: Collection[Subject]) -> str:
-        unseen = [text for text in self._earlier.texts if not any(map(Matcher(text).reaches, changes))]
-        return f"{unseen[0]} has made no recorded change, and reads are not kept" if unseen else ""
-
-    def _named(self) -> Iterable[tuple[Matcher, Iterable[str]]]:
-        return [(self._tools, self._same), (self._earlier, self._same)]
-
 
 class After(_Order):
     """Objects unless the thread has an applied call that matches `earlier`, with the same values for `same`.
@@ -87,13 +77,10 @@ class After(_Order):
         earlier, which = self._which()
         return Examination(self._object(f"{earlier} has not succeeded {which}", f"run {earlier} first"))
 
-    def _when_applied(self, case: GuardedCall, output: Any) -> Iterable[Charge]:
-        if self._is_earlier(case):
+    def _count(self, case: GuardedCall, moment: Moment) -> Iterable[Charge]:
+        if moment in ("held", "applied") and self._is_earlier(case):
             counter = self._counter(case, self._values(case))
             yield Charge(counter, self._seconds, refundable=True, prunable=self._seconds is None)
-
-    def _when_held(self, case: GuardedCall) -> Iterable[Charge]:
-        return self._when_applied(case, NOT_RUN)
 
 
 class NotAfter(_Order):
@@ -113,8 +100,8 @@ class NotAfter(_Order):
         earlier, which = self._which()
         return Examination(self._object(f"it comes after {earlier} {which}", "go on without it, and tell the user"))
 
-    def _at_start(self, case: GuardedCall) -> Iterable[Charge]:
-        if self._is_earlier(case):
+    def _count(self, case: GuardedCall, moment: Moment) -> Iterable[Charge]:
+        if moment == "started" and self._is_earlier(case):
             values = self._values(case)
             for each in [_UNKNOWN if None in values else values, _ANY] if values else [values]:
                 yield Charge(self._counter(case, each), self._seconds)

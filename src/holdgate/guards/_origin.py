@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 from holdgate.core._decide import Subject
 from holdgate.core._errors import WiringError
 from holdgate.core._json import digest, plain
-from holdgate.core._text import nearest, quote, visible
-from holdgate.guards._guard import NOT_RUN, Approvers, Examination, Guard, Otherwise
-from holdgate.guards._guarded_call import GuardedCall, argument, comparable, items_of
+from holdgate.core._text import nearest, quote
+from holdgate.guards._guard import Approvers, Examination, Guard, Moment, Otherwise
+from holdgate.guards._guarded_call import NOT_RUN, GuardedCall, argument, comparable, items_of
 from holdgate.guards._matching import Matcher, Rules, texts_of
-from holdgate.guards._objections import Deny, Hold
 from holdgate.guards._prompts import CLOSING, folded, is_enclosing, said_in
 from holdgate.ledger._records import Charge
 
@@ -35,6 +34,7 @@ class Origin(Guard):
     """
 
     _reads_prompts = _asks_the_principal = True
+    _unrecorded = "the ledger does not keep what had been said and read by the time of each call"
 
     def __init__(
         self,
@@ -52,6 +52,8 @@ class Origin(Guard):
         self._arguments = texts_of(arguments, "argument's name")
         self._sources = {text: _TrustedField.parse(text) for text in texts_of(sources, "source", optional=True)}
         self._pattern = None if pattern is None else _compiled(pattern, self.name)
+        self._key = [self._arguments, list(self._sources), self._pattern and self._pattern.pattern]
+        self._named = [(self._tools, self._arguments), *((source.tool, ()) for source in self._sources.values())]
 
     async def _examine(self, case: GuardedCall) -> Examination:
         case.thread()
@@ -105,21 +107,12 @@ class Origin(Guard):
         known = case.setting.ledger().counters.present([counter for each in unsaid.values() for counter in each])
         return [value for value, counters in unsaid.items() if known.isdisjoint(counters)]
 
-    def _key(self, answer: Hold | Deny) -> Any:
-        return [self._arguments, list(self._sources), self._pattern and self._pattern.pattern]
-
-    def _when_applied(self, case: GuardedCall, output: Any) -> Iterable[Charge]:
+    def _count(self, case: GuardedCall, moment: Moment) -> Iterable[Charge]:
+        output, whose = case.output, case.setting.recorded_principal
         for text, source in self._sources.items():
-            if case.setting.thread is not None and case.matches(source.tool):
+            if moment == "applied" and case.setting.thread is not None and case.matches(source.tool):
                 found = [None] if output is NOT_RUN else {_folded(comparable(v)) for v in source.values_in(output)}
-                whose = case.setting.principal and visible(case.setting.principal)
                 yield from (Charge(_counter(case, text, value), prunable=True, forgotten_with=whose) for value in found)
-
-    def _unrecorded(self, changes: Collection[Subject]) -> str:
-        return "the ledger does not keep what had been said and read by the time of each call"
-
-    def _named(self) -> Iterable[tuple[Matcher, Iterable[str]]]:
-        return [(self._tools, self._arguments), *((source.tool, ()) for source in self._sources.values())]
 
 
 class _TrustedField(NamedTuple):

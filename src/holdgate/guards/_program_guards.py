@@ -11,18 +11,7 @@ from holdgate.core._decide import Decision, Subject, Verdict
 from holdgate.core._errors import LedgerError, describe
 from holdgate.core._result import Result, without_secrets
 from holdgate.core._steps import JudgedCall, K
-from holdgate.core._text import visible
-from holdgate.guards._guard import (
-    Guard,
-    charges_at_start,
-    charges_when_applied,
-    charges_when_held,
-    denies,
-    examine,
-    is_waived,
-    lost_race,
-    reads_prompts,
-)
+from holdgate.guards._guard import Guard, counted, denies, examine, is_waived, lost_race, objection_of, reads_prompts
 from holdgate.guards._guarded_call import GuardedCall, Setting
 from holdgate.guards._objections import Deny, Objection, with_objections
 from holdgate.guards._prompts import erase_secrets, store_prompt
@@ -60,8 +49,8 @@ class Guarding:
             case = GuardedCall(self._setting, judged.entry.subject, judged.call, assumed, earlier)
             guarded.append(await self._guard(judged, case))
             if judged is not calls[-1] and (report := self.reports.get(judged.position)):
-                counted = [*charges_at_start(self._guards, case), *charges_when_applied(self._guards, case)]
-                _assume(assumed, [*report.charges, *counted])
+                as_done = [*counted(self._guards, case, "started"), *counted(self._guards, case, "applied")]
+                _assume(assumed, [*report.charges, *as_done])
                 earlier.append(judged.call)
         return guarded
 
@@ -71,7 +60,7 @@ class Guarding:
         """Guard a call by what has really happened. One that is about to be held may rely on `awaited` proposals."""
         assumed: dict[str, Fraction] = {}
         for held in awaited if judged.decision.verdict is Verdict.PROPOSE else ():
-            _assume(assumed, charges_when_held(self._guards, GuardedCall(self._setting, *held)))
+            _assume(assumed, counted(self._guards, GuardedCall(self._setting, *held), "held"))
         return await self._guard(judged, GuardedCall(self._setting, judged.entry.subject, judged.call, assumed))
 
     def unguarded(self, judged: JudgedCall[K]) -> Decision:
@@ -89,7 +78,7 @@ class Guarding:
             charge._replace(limit=None) if waived and is_waived(guard, waived) else charge
             for charge, guard in self.reports[judged.position].charges.items()
         ]
-        return [*own, *charges_at_start(self._guards, GuardedCall(self._setting, judged.entry.subject, judged.call))]
+        return [*own, *counted(self._guards, GuardedCall(self._setting, judged.entry.subject, judged.call), "started")]
 
     async def over_limit(self, judged: JudgedCall[K], over: OverLimit) -> JudgedCall[K]:
         """The call under the objection of a budget whose room another call took just before this one could start."""
@@ -99,9 +88,9 @@ class Guarding:
 
     async def applied(self, judged: JudgedCall[K], call_id: str, output: Any) -> None:
         """Count a call that has succeeded. If that fails, a guard is only stricter later."""
-        setting, case = self._setting, GuardedCall(self._setting, judged.entry.subject, judged.call)
+        setting, case = self._setting, GuardedCall(self._setting, judged.entry.subject, judged.call, output=output)
         try:
-            if charges := charges_when_applied(self._guards, case, output):
+            if charges := counted(self._guards, case, "applied"):
                 await setting.pace.settle(lambda: setting.ledger().counters.add(call_id, charges))
         except Exception as error:
             logging.getLogger("holdgate").warning("the guards could not note %s: %s", case.call.name, describe(error))
@@ -110,17 +99,14 @@ class Guarding:
         """Put every objection to a call into the audit trail, enforced or not. Those `known` are there already."""
         setting, call = self._setting, result.call
         about = {"run_id": run_id, "record_id": result.proposal_id, "gate": setting.gate, "thread": setting.thread}
-        about["principal"] = setting.principal and visible(setting.principal)
+        about["principal"] = setting.recorded_principal
 
         def note(objection: Objection) -> None:
             verdict = "deny" if isinstance(objection.answer, Deny) else "hold"
             detail = {"guard": objection.guard, "verdict": verdict, "enforced": objection.enforced}
-            said = {
-                "reason": without_secrets(result, objection.answer.reason),
-                "args": result.to_dict()["call"]["args"],
-            }
-            said["args"] = cut_arguments(said["args"])
-            setting.ledger().trail.note("objected", None, {**detail, **said}, tool=call.name, **about)
+            detail["reason"] = without_secrets(result, objection.answer.reason)
+            detail["args"] = cut_arguments(result.to_dict()["call"]["args"])
+            setting.ledger().trail.note("objected", None, detail, tool=call.name, **about)
 
         with suppress(LedgerError):
             for objection in self._unrecorded.pop(position, {}).values():
@@ -159,16 +145,16 @@ class Guarding:
     async def _examine(self, case: GuardedCall) -> GuardReport:
         found = GuardReport([], {}, [])
         for guard in self._guards:
-            objection, charge, remark = await examine(guard, case)
-            if objection is not None:
-                found.objections.append(objection)
+            answer, charge, remark = await examine(guard, case)
+            if answer is not None:
+                found.objections.append(objection_of(guard, self._setting, answer))
             # Of two budgets that differ only in what they then do, the one that denies must keep its limit.
             if charge is not None and not (charge in found.charges and denies(found.charges[charge])):
                 found.charges[charge] = guard
             if remark:
-                found.remarks.append(remark)
+                found.remarks.append(f"{remark} (guard {guard.name})")
             # A later guard may take for granted what this one has refused, and tell the model what it must not learn.
-            if objection is not None and objection.enforced and isinstance(objection.answer, Deny):
+            if guard.enforce and isinstance(answer, Deny):
                 break
         return found
 

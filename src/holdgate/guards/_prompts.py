@@ -11,7 +11,6 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
 from holdgate.core._json import digest
-from holdgate.core._text import visible
 from holdgate.core.contracts._secrets import secret_texts
 from holdgate.guards._guarded_call import Setting
 from holdgate.ledger._lifecycle import UNFINISHED
@@ -47,8 +46,7 @@ def store_prompt(setting: Setting, text: str) -> None:
     if setting.thread is not None and text.strip():
         stored = _stored(setting)
         if text not in stored and not _was_erased(setting, stored, folded(text.strip())):
-            whose = setting.principal and visible(setting.principal)
-            setting.ledger().memory.update(_key(setting, setting.gate), add, whose)
+            setting.ledger().memory.update(_key(setting, setting.gate), add, setting.recorded_principal)
             waiting = setting.ledger().find(statuses=UNFINISHED, gate=setting.gate, thread=setting.thread)
             if secrets := [
                 each

@@ -24,15 +24,7 @@ from holdgate.core._steps import Judge, JudgedCall, judge
 from holdgate.core._sync_async import BLOCKING, finish
 from holdgate.core._tiers import Tier
 from holdgate.guards._config import guards_from
-from holdgate.guards._guard import (
-    charges_at_start,
-    charges_when_applied,
-    denies,
-    examine,
-    key_of,
-    reaches,
-    why_not_replayable,
-)
+from holdgate.guards._guard import counted, denies, examine, key_of, reaches, why_not_replayable
 from holdgate.guards._guarded_call import GuardedCall, MissingInput, Setting
 from holdgate.guards._objections import A_GUARD, Deny, Hold
 from holdgate.guards._program_guards import Guarding
@@ -231,9 +223,9 @@ class _Past(Judge[_RecordedTool]):
         with suppress(MissingInput):
             if started:
                 own = [charge for guard in self.guards if (charge := (await examine(guard, case)).charge)]
-                self._counters.add(record.id, [*own, *charges_at_start(self.guards, case)])
+                self._counters.add(record.id, [*own, *counted(self.guards, case, "started")])
             if succeeded:
-                self._counters.add(record.id, charges_when_applied(self.guards, case))
+                self._counters.add(record.id, counted(self.guards, case, "applied"))
 
     def _setting(self) -> Setting:
         record = self._record
