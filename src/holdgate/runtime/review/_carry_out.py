@@ -301,13 +301,12 @@ async def wait_for(
     state: Any = UNSET,
     *,
     through: Collection[Status] = ON_ITS_WAY,
-    advance: Advance | None = None,
 ) -> Result:
     """Wait until a proposal's status is none of `through`, running it here if it is approved."""
 
     async def look() -> Result:
         record = await pace.block(find_record, setup.storage, id)
-        return (await (advance(record) if advance else carry_out(setup, pace, record, state))).result
+        return (await carry_out(setup, pace, record, state)).result
 
     return await life.wait(pace, look, lambda result: result.status not in through, timeout)
 

@@ -41,10 +41,10 @@ class Relay:
         """What answers each request, for all that an upstream offers, or may offer once it is up."""
         handlers: dict[str, Any] = {}
         if self.may_offer("prompts"):
-            handlers |= {"on_list_prompts": self._lister("prompts"), "on_get_prompt": self._get_prompt}
+            handlers |= {"on_list_prompts": partial(self._listed, "prompts"), "on_get_prompt": self._get_prompt}
         if self.may_offer("resources"):
-            handlers["on_list_resources"] = self._lister("resources")
-            handlers["on_list_resource_templates"] = self._lister("resourceTemplates")
+            handlers["on_list_resources"] = partial(self._listed, "resources")
+            handlers["on_list_resource_templates"] = partial(self._listed, "resourceTemplates")
             handlers["on_read_resource"] = self._read_resource
         if self.may_offer("completions"):
             handlers["on_completion"] = self._complete
@@ -78,11 +78,8 @@ class Relay:
     def _offering(self, capability: str) -> list[MCP]:
         return [source for source in self.prefixes if getattr(pool_of(source).shared.capabilities, capability)]
 
-    def _lister(self, kind: str) -> Callable[[Any], Awaitable[dict[str, Any]]]:
-        async def handler(params: Any) -> dict[str, Any]:
-            return {kind: await self._list(kind), **UNCACHED}
-
-        return handler
+    async def _listed(self, kind: str, params: Any) -> dict[str, Any]:
+        return {kind: await self._list(kind), **UNCACHED}
 
     async def _list(self, kind: str) -> list[dict[str, Any]]:
         capability, method, field = _LISTS[kind]

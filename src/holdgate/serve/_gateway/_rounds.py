@@ -6,8 +6,7 @@ the answers, is joined to that task. So a call of several rounds is decided once
 
 import asyncio
 import secrets
-from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from mcp import MCPError, types
@@ -18,32 +17,33 @@ from holdgate.core._json import digest
 from holdgate.serve._gateway._clients import Client, OpenRequest, RequestContext
 from holdgate.serve._gateway._principals import named_in
 
-Work = Callable[[OpenRequest], Coroutine[Any, Any, dict[str, Any]]]
+Work = Callable[[OpenRequest], Awaitable[dict[str, Any]]]
 
 _WAIT_FOR_A_REPEAT = 3600.0
 _MOST_WAITING = 1000
 
 
 class _RequestInRounds(OpenRequest):
-    task: asyncio.Task[dict[str, Any]]
     expiry: asyncio.TimerHandle
 
-    def __init__(self, client: Client, ctx: RequestContext) -> None:
+    answered: asyncio.Future[Answers]
+    """Takes the answers that the client's repeat will bring."""
+
+    def __init__(self, client: Client, ctx: RequestContext, work: Work) -> None:
         super().__init__(client, ctx)
-        self.asked: deque[tuple[Questions, asyncio.Future[Answers]]] = deque()
-        self.news = asyncio.Event()
+        self.asked: asyncio.Queue[tuple[Questions, asyncio.Future[Answers]] | None] = asyncio.Queue()
+        """Its questions, and None once its work has ended."""
+        self.task = asyncio.create_task(_do(work, self))
+        self.task.add_done_callback(lambda task: self.asked.put_nowait(None))
+        self.task.add_done_callback(lambda task: task.cancelled() or task.exception())  # Nobody may come for it.
 
     async def ask(self, questions: Questions) -> Answers:
         async def wait() -> Answers:
-            answers: asyncio.Future[Answers] = self.loop.create_future()
-            self.asked.append((questions, answers))
-            self.news.set()
-            return await answers
+            answered: asyncio.Future[Answers] = self.loop.create_future()
+            self.asked.put_nowait((questions, answered))
+            return await answered
 
         return await on_loop(self.loop, wait())
-
-    def stop(self) -> None:
-        self.task.cancel()
 
 
 class Rounds:
@@ -58,11 +58,7 @@ class Rounds:
             return await self._attend(self._resume(state, client, ctx))
         if client.handshake or not client.offers:
             return await _do(work, OpenRequest(client, ctx))
-        request = _RequestInRounds(client, ctx)
-        request.task = asyncio.create_task(_do(work, request))
-        request.task.add_done_callback(lambda task: request.news.set())
-        request.task.add_done_callback(lambda task: task.cancelled() or task.exception())  # Nobody may come for it.
-        return await self._attend(request)
+        return await self._attend(_RequestInRounds(client, ctx, work))
 
     async def close(self) -> None:
         tasks = [request.task for request in self._waiting.values()]
@@ -78,37 +74,33 @@ class Rounds:
             raise MCPError(types.INVALID_PARAMS, why)
         request.expiry.cancel()
         request.ctx = ctx
-        if not (answers := request.asked.popleft()[1]).done():
-            answers.set_result((ctx.params or {}).get("inputResponses") or {})
+        if not request.answered.done():
+            request.answered.set_result((ctx.params or {}).get("inputResponses") or {})
         return request
 
     async def _attend(self, request: _RequestInRounds) -> dict[str, Any]:
         try:
-            while True:
-                while request.asked and request.asked[0][1].done():  # Nobody waits for its answer any more.
-                    request.asked.popleft()
-                if request.asked:
-                    return self._put_off(request)
-                if request.task.done():
-                    return request.task.result()
-                request.news.clear()
-                await request.news.wait()
+            while asked := await request.asked.get():
+                questions, request.answered = asked
+                if not request.answered.done():  # Else nobody waits for its answer any more.
+                    return self._put_off(request, questions)
+            return request.task.result()
         except asyncio.CancelledError:
-            request.stop()
+            request.task.cancel()
             raise
 
-    def _put_off(self, request: _RequestInRounds) -> dict[str, Any]:
+    def _put_off(self, request: _RequestInRounds, questions: Questions) -> dict[str, Any]:
         if len(self._waiting) >= _MOST_WAITING:
             self._give_up(next(iter(self._waiting)))
         key = (secrets.token_urlsafe(24), request.peer.principal, _subject(request.ctx))
         self._waiting[key] = request
         request.expiry = request.loop.call_later(_WAIT_FOR_A_REPEAT, self._give_up, key)
-        return {"resultType": "input_required", "inputRequests": dict(request.asked[0][0]), "requestState": key[0]}
+        return {"resultType": "input_required", "inputRequests": dict(questions), "requestState": key[0]}
 
     def _give_up(self, key: tuple[str, str | None, str]) -> None:
         request = self._waiting.pop(key)
         request.expiry.cancel()
-        request.stop()
+        request.task.cancel()
 
 
 async def _do(work: Work, request: OpenRequest) -> dict[str, Any]:

@@ -130,13 +130,7 @@ class Gateway:
         self._tell(f"{source.name} is up, and its tools are served")
 
     def _relayed(self, answer: Callable[[Any], Awaitable[dict[str, Any]]]) -> Any:
-        async def handler(ctx: RequestContext, params: Any) -> Any:
-            async def work(request: OpenRequest) -> dict[str, Any]:
-                return await answer(params)
-
-            return await self._rounds.serve(self._clients.of(ctx), ctx, work)
-
-        return handler
+        return lambda ctx, params: self._rounds.serve(self._clients.of(ctx), ctx, lambda request: answer(params))
 
     async def _list_tools(self, ctx: RequestContext, params: Any) -> Any:
         client = self._clients.of(ctx)

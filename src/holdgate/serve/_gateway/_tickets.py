@@ -19,12 +19,13 @@ from holdgate.core._tiers import Tier
 from holdgate.core.contracts._capability import Arg, Capability
 from holdgate.core.tools._tool import Tool
 from holdgate.ledger._records import Record
+from holdgate.runtime import _life as life
 from holdgate.runtime._gate import Gate, setup_of
 from holdgate.runtime._inputs import label
 from holdgate.runtime._lookup import find_record
 from holdgate.runtime._proposal import result_of
 from holdgate.runtime._recorded_calls import stops
-from holdgate.runtime.review._carry_out import CarriedOut, carry_out, entry_for, wait_for
+from holdgate.runtime.review._carry_out import CarriedOut, carry_out, entry_for
 from holdgate.runtime.review._worker import Worker
 from holdgate.runtime.run._program import run_one
 from holdgate.serve._gateway._clients import Client, OpenRequest, hides_text
@@ -75,7 +76,6 @@ class Tickets:
     """
 
     def __init__(self, gate: Gate, holding: Holding, tell: Callable[[str], object], lone: Client | None) -> None:
-        self._gate = gate
         self._setup = setup_of(gate)
         self._holding = holding
         self._tell = tell
@@ -108,7 +108,7 @@ class Tickets:
         # Another principal's ticket is not even said to exist.
         if record is None or not record.proposal or record.principal != label(party.principal):
             return refusal(f"There is no ticket {quote(ticket)}. Give it whole, as the held call returned it.")
-        if record.gate != self._gate.name:
+        if record.gate != self._setup.name:
             return refusal(
                 f"Ticket {id} belongs to another gateway. Use the holdgate_status of the server that gave it. "
                 "If that is this one, its command or environment has changed since: tell the user."
@@ -153,7 +153,8 @@ class Tickets:
     async def _await_end(self, id: str, waiting: WaitingRequests, wait: float) -> Record:
         give_up = time.monotonic() + self._holding.wait
 
-        async def advance(record: Record) -> CarriedOut:
+        async def look() -> Record:
+            record = await YIELDING.block(find_record, self._setup.storage, id)
             if record.status in (Status.APPROVED, Status.RUNNING) and entry_for(self._setup, record) is not None:
                 self._adopt(record)
                 waiting.tried.clear()
@@ -165,10 +166,10 @@ class Tickets:
                         break
                     await _until(waiting.tried, _WHILE_IDLE)
                     record = await YIELDING.block(find_record, self._setup.storage, id)
-            return CarriedOut(result_of(record))
+            return record
 
-        await wait_for(self._setup, YIELDING, id, wait, advance=advance)
-        return await YIELDING.block(find_record, self._setup.storage, id)
+        await life.wait(YIELDING, look, lambda record: record.status not in ON_ITS_WAY, wait)
+        return await YIELDING.block(find_record, self._setup.storage, id)  # It may have ended during the last look.
 
     def _is_from_another_folder(self, record: Record) -> bool:
         return record.request.get("client_folder", self._folder) != self._folder

@@ -61,11 +61,11 @@ class FaultyEdit(ProposalError):
 
 def fields_of(proposal: Proposal, *, whole: bool = False) -> list[Field]:
     schema, args = Schema(proposal.schema), proposal.call.args
-    root, fields = View(schema.root), []
     if not isinstance(args, dict):
         return []
+    fields = []
     for index, name in enumerate(dict.fromkeys([*args, *schema.names])):
-        view, value = root.child(name), args.get(name)
+        view, value = schema.view.child(name), args.get(name)
         choices = _choices(view, value)
         kind = "too_long" if not whole and is_long(value) else _kind(view, value, bool(choices))
         required = name in schema.required or name == proposal.missing

@@ -77,7 +77,7 @@ def edits_between(old: Any, new: Any, schema: dict[str, Any]) -> list[EditedArgu
     names = [
         name for name in {**old, **new} if name not in old or name not in new or digest(old[name]) != digest(new[name])
     ]
-    root = View(Schema(schema).root)
+    root = Schema(schema).view
     return [
         EditedArgument(name, old.get(name), new.get(name), name not in new, default_of(root.child(name)))
         for name in names
