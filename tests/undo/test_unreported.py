@@ -23,16 +23,18 @@ TRANSCRIPTS = Path(__file__).parent / "transcripts"
 
 def recorded(host, id, text=""):
     trace = trace_of(host, str(TRANSCRIPTS / f"{host}.jsonl"), ToolCall("Bash", {"command": text}, id))
-    return trace.ran, trace.interrupted, trace.ended and round(trace.ended - trace.started, 1)
+    return trace.ran, trace.interrupted, trace.started and round(trace.ended - trace.started, 1)
 
 
 def test_each_hosts_transcript_tells_what_became_of_a_call():
     assert recorded("claude", "toolu_main_0_0") == (True, False, 2.1)
     assert recorded("claude", "toolu_no_0_0") == (False, False, None)
     assert recorded("claude", "toolu_esc_0_0") == (True, True, 3.1)
-    assert recorded("codex", "toolu_main_0_0") == (True, False, 0.4)
+    assert recorded("codex", "toolu_main_0_0") == (True, False, None)  # It had no dialog.
     assert recorded("codex", "toolu_no_0_0") == (False, False, None)
-    assert recorded("codex", "toolu_esc_0_0") == (True, True, 20.2)
+    assert recorded("codex", "toolu_esc_0_0") == (True, True, None)
+    ended = trace_of("codex", str(TRANSCRIPTS / "codex.jsonl"), ToolCall("Bash", {}, "toolu_esc_0_0")).ended
+    assert round(ended) == 1798694005
     assert recorded("gemini", None, "rm README.md") == (False, False, None)
     assert recorded("gemini", None, "span b 20") == recorded("claude", "toolu_no") == (None, False, None)
 

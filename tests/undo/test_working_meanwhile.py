@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from holdgate.changes import _own_changes
+from holdgate.changes import _own_changes, _renewal
+from holdgate.changes._checkpoint import begin_checkpoint
 from holdgate.changes._renewal import renewal_of
-from holdgate.changes._store_folder import names_in
+from holdgate.changes._store_folder import names_in, store_folder
 from tests.builtin.support import gate_with
 from tests.changes.support import sh
 from tests.hooks.support import Agent, command, files
@@ -68,6 +69,8 @@ def renewers():
     (["mkdir notes; head -c 999 /dev/zero > notes/a"], "git clean -fdq -e x.sh"),
     (["echo mine > new.txt"], "mv new.txt src"),
     (["rm app.txt"], "git checkout app.txt"),
+    (["true"], "mv src lib"),
+    (["mkdir -p src/deep; echo mine > src/deep/a"], "mv src lib"),
     (["echo mine > app.txt; git commit -qam mine"], "git commit -q --allow-empty -m theirs"),
     (["echo mine > app.txt; git commit -qam mine"], "rm -rf .git"),
 ])  # fmt: skip
@@ -83,9 +86,11 @@ def test_an_undo_goes_back_to_what_the_user_left_in_the_dialog(agent, mine, scri
 
 @pytest.mark.slow
 def test_a_file_that_the_user_removed_in_the_dialog_is_named_and_can_be_had_back(agent):
-    in_dialog(agent, "touch made.txt", "rm app.txt")
+    in_dialog(agent, "touch made.txt", "rm app.txt; git commit -qam mine; git gc -q")
 
-    assert "app.txt (it changed before the command started)" in command("undo", "--last")
+    said = command("undo", "--last")
+    assert "app.txt (it changed before the command started)" in said
+    assert ("objects" in said, "EDITMSG" in said) == (False, False)
     command("undo", run_of("Do the good work."), "--only", "app.txt", "--force")
     assert text("app.txt") == "one\n"
 
@@ -108,16 +113,120 @@ def test_what_a_renewal_sees_after_the_start_is_the_commands_work(agent):
 
 
 @pytest.mark.slow
-def test_a_start_that_is_only_reckoned_from_a_late_event_hides_nothing(agent):
-    transcript = Transcript(agent, "sh x.sh")
+def test_a_start_that_is_only_reckoned_from_a_late_event_hides_nothing(agent, monkeypatch):
+    monkeypatch.setattr("holdgate.hooks._after_call._HOOKS_DELAY", 0)
+    transcript, began = Transcript(agent, "sh x.sh"), time.time()
     write("app.txt", "half\n")
     wait_for_a_look()
-    time.sleep(2.1)
+    time.sleep(0.5)
     write("app.txt", "whole\n")
-    agent.report({**transcript.call, "transcript_path": str(transcript.path), "duration_ms": 1})
+    lasted = time.time() - began
+    time.sleep(lasted - 0.25)
+    agent.report({**transcript.call, "transcript_path": str(transcript.path), "duration_ms": lasted * 1000})
+
+    command("undo", run_of("Do the good work."), "--only", "app.txt", "--force")
+    assert text("app.txt") == "one\n"
+
+
+@pytest.mark.slow
+def test_a_sub_agents_dialog_is_followed_although_only_the_commands_length_is_told(agent, monkeypatch):
+    monkeypatch.setattr("holdgate.hooks._after_call._HOOKS_DELAY", 0.5)
+    transcript = Transcript(agent, "sh x.sh")
+    sh("echo mine >> app.txt; rm -r src; git commit -qam mine; echo draft > draft.txt", ".")
+    start = state()
+    wait_for_a_look()
+    time.sleep(0.8)
+    began = time.time()
+    sh("echo theirs >> app.txt; rm draft.txt", ".")
+    lasted = time.time() - began
+    agent.report({**transcript.call, "transcript_path": str(transcript.path), "duration_ms": lasted * 1000})
+
+    command("undo", "--last")
+    assert state() == start
+
+
+def codex_ends(agent, call, item, began):
+    """Write the row with which Codex ends a call, and report that end."""
+    times = {"started_at_ms": began * 1000, "completed_at_ms": time.time() * 1000}
+    item |= {"id": call["tool_use_id"], "status": "completed"}
+    write(call["transcript_path"], json.dumps({"payload": {"item": item, **times}}))
+    agent.report(call)
+
+
+def codex_begins(make_call):
+    agent = Agent("codex")
+    agent.prompt()
+    write("~/rollout.jsonl", "")
+    call = {**make_call(agent), "transcript_path": str(Path.home() / "rollout.jsonl")}
+    agent.send("PreToolUse", **call)
+    return agent, call
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dialog", "lag"), [(True, 0.2), (False, 1)])
+def test_what_a_command_does_before_codex_starts_its_clock_is_its_own(dialog, lag):
+    agent, call = codex_begins(lambda agent: agent.shell_call("sh x.sh"))
+    asked = time.time()
+    time.sleep(dialog)
+    write("app.txt", "theirs\n")
+    time.sleep(lag)
+    item = {"type": "CommandExecution", "exit_code": 0, "duration": {"secs": 0, "nanos": 1}}
+    codex_ends(agent, call, item, asked if dialog else time.time())
 
     command("undo", "--last")
     assert text("app.txt") == "one\n"
+
+
+@pytest.mark.slow
+def test_a_save_in_the_dialog_of_codexs_patch_outlasts_its_undo():
+    agent, call = codex_begins(lambda agent: agent.write_call("app.txt", "theirs\n"))
+    asked = time.time()
+    write("app.txt", "mine\n")
+    wait_for_a_look()
+    time.sleep(1.2)
+    write("app.txt", "theirs\n")
+    codex_ends(agent, call, {"type": "FileChange"}, asked)
+
+    command("undo", "--last")
+    assert text("app.txt") == "mine\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", ["echo theirs >> app.txt", "git checkout app.txt"])
+def test_a_save_that_follows_an_undo_in_the_dialog_comes_back(agent, script):
+    agent.write("app.txt", "two\n")
+    agent.prompt()
+    in_dialog(agent, script, f"{sys.executable} -m holdgate undo {run_of('Do the good work.')}; echo mine >> app.txt")
+
+    command("undo", "--last")
+    assert text("app.txt") == "one\nmine\n"
+
+
+@pytest.mark.slow
+def test_a_large_file_from_the_dialog_is_not_taken_for_one_that_the_command_made(agent):
+    write("x.sh", "echo more >> big.bin; touch made.txt")
+    transcript = Transcript(agent, "sh x.sh")
+    sh("truncate -s 17M big.bin; mkdir -p node_modules/a", ".")
+    wait_for_a_look()
+    time.sleep(0.15)
+    transcript.add(type="call-started")
+    sh("sh x.sh; rm -r node_modules", ".")
+    reply = agent.send("PostToolUse", **transcript.call, transcript_path=str(transcript.path))
+
+    assert "cannot be wholly undone" in reply.warning
+    assert "big.bin (it is larger than 16 MiB, and it was changed)" in command("undo", "--last")
+    assert [os.path.exists(path) for path in ("big.bin", "made.txt", "node_modules")] == [True, False, False]
+
+
+@pytest.mark.parametrize("work", ["head -c 99999 /dev/zero > a", "touch a b c d e f g h i j k"])
+def test_renewing_stops_before_it_would_copy_too_much(monkeypatch, work):
+    monkeypatch.setattr(_renewal, "_MOST_BYTES", 40_000)
+    point = begin_checkpoint(["."])
+    sh(work, ".")
+
+    _renewal.renew(point.id, point.scope, point.before, iter([True, False]).__next__)
+
+    assert list(Path(store_folder()).glob("points/*.copies/*")) == []
 
 
 @pytest.mark.slow

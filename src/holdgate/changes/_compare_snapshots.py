@@ -54,10 +54,13 @@ class Comparison:
         """The files that are gone, and cannot be brought back."""
         self.missed, self._states = False, StateReader()
         self.differences = {path: (old, new) for path, old, new in differences(before, after)}
+        self.renewed: set[str] = set()
+        """The paths that changed before the start, and again after it."""
         for path, at_start in renewal.facts.items():
             new = self.differences[path][1] if path in self.differences else after.facts(path)
             if at_start != new:  # The command went on from what the user had left.
                 self.differences[path] = at_start, new
+                self.renewed.add(path)
         self.facts = {path: sides for path, sides in self.differences.items() if not is_same_folder(*sides)}
         self.git = GitFolders({path: (bool(old), bool(new)) for path, (old, new) in self.facts.items()})
         self._note_skipped()

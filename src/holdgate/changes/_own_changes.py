@@ -5,7 +5,7 @@ A change that is someone else's is spared: it is stored too, since the evidence 
 
 import os
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TypedDict
@@ -18,6 +18,7 @@ from holdgate.changes._file_state import (
     folded,
     status_of,
 )
+from holdgate.changes._git_state import HINT, OBJECT
 from holdgate.changes._model import (
     FILE,
     PathChange,
@@ -28,12 +29,13 @@ from holdgate.changes._model import (
     within,
     working_folder,
 )
-from holdgate.changes._renewal import renewal_of
+from holdgate.changes._renewal import Renewal, renewal_of
 from holdgate.changes._snapshot import (
     NOT_LOOKED_AT,
     Facts,
     Scope,
     Snapshot,
+    differences,
 )
 from holdgate.changes._store import StoredChanges, load
 from holdgate.changes._store_folder import Workspace, call_folder, stage_of
@@ -82,14 +84,13 @@ def store_changes(
         if stage_of(call_folder(id)):
             return load(id)
         let_go(id)
-    # A start that is only reckoned may lie after the true one, and a renewal would then hide the command's own work.
-    started = known.get("started") if known.get("lasted") is None else None
-    found = Comparison(scope, before, after, Copies(point_id), renewal_of(point_id, before.at, started or 0))
+    renewal = renewal_of(point_id, before.at, _surely_waiting_until(before, after, known))
+    found = Comparison(scope, before, after, Copies(point_id), renewal)
     found.drop_what_has_no_room()
     spared = (ownership := _Ownership(found, known)).of_others()
     own = in_order([entry for entry in found.entries if entry.path not in spared])
     others = in_order([entry for entry in found.entries if entry.path in spared])
-    work, following = Workspace(id), [entry.path for entry in own if entry.path in found.renewal.facts]
+    work, following = Workspace(id), [entry.path for entry in own if entry.path in found.renewed]
     for position, entry in enumerate([*own, *others]):
         target, held = slot(work.folder, position, "before"), found.held.get(entry.path, "")
         if position < len(own) and (theirs := ownership.after_others(entry)):
@@ -104,7 +105,7 @@ def store_changes(
         id,
         own,
         spared=others,
-        left=found.left | spared,
+        left=found.left | {path: why for path, why in spared.items() if found.git.role(path) not in (HINT, OBJECT)},
         unseen=[path for path, why in before.skipped.items() if why == NOT_LOOKED_AT and path not in found.left],
         missed=found.missed,
         partial=True,
@@ -123,6 +124,23 @@ def store_changes(
     return changes
 
 
+def _surely_waiting_until(before: Snapshot, after: Snapshot, known: Circumstances) -> float:
+    """A time before the command's start. A renewal from after it would hide the command's own work.
+
+    A start that is reckoned from a late event lies too late, so the time of the last change must bear it out.
+    """
+    started, lasted = known.get("started") or 0, known.get("lasted")
+    if lasted is None:
+        return started
+    last = max((new[4] for _, _, new in differences(before, after) if new), default=0) / 1e9
+    return min(started, last - lasted - _SLACK)
+
+
+def _precedes(changes: StoredChanges, renewal: Renewal) -> bool:
+    """Whether the renewal has seen these changes, and so whatever the user made of them."""
+    return bool(stage_of(call_folder(changes.id)).get("at", 0) * 1e9 < renewal.at)
+
+
 def _fill(target: str, held: str) -> None:
     try:
         os.link(held, target, follow_symlinks=False)
@@ -139,7 +157,8 @@ class _Ownership:
             entry.path: (entry.after, changes, why)
             for changes, why in known.get("others", ())
             for entry in (*changes.entries, *changes.refs)
-            if entry.path in found.facts or entry.path.startswith(tuple(found.git.whole))
+            if (entry.path in found.facts or entry.path.startswith(tuple(found.git.whole)))
+            and not (entry.path in found.renewed and _precedes(changes, found.renewal))
         }
         stored = {entry.path for entry in found.entries}
         # A path has no entry if it was moved away, and then made anew just as it had been.
@@ -216,7 +235,7 @@ class _Ownership:
             return "it was moved in from a place that is not covered"
         if entry.has_folder:
             return ""
-        if ended is not None and new[4] > ended * 1e9 and not self._is_linked_since(entry.path, new, ended):
+        if ended is not None and (changed or 0) > ended and not self._is_linked_since(entry.path, new, ended):
             return "it changed after the command ended"
         if old is None and found.lost and not entry.incidental and not found.git.folder_of(entry.path):
             return f"it may be all that is left of {shown_path(found.lost[0], working_folder())}"
@@ -251,8 +270,15 @@ class _Ownership:
     def _changed_at(self, entry: PathChange) -> float | None:
         """A removal leaves its time only on the folder, which may have changed again since."""
         new = self._found.facts[entry.path][1]
-        changed = new[4] if new else self._folder_time(entry.path)
+        changed = max([new[4], *self._times_of_moves(entry.path)]) if new else self._folder_time(entry.path)
         return changed and changed / 1e9
+
+    def _times_of_moves(self, path: str) -> Iterator[int]:
+        """The times of a path that was moved, and of the folders that it came with. Only the topmost gets a new one."""
+        old, new = self._found.differences.get(path, (None, None))
+        if new and new[2] in self._inodes and not (old and old[2] == new[2]):
+            yield new[4]
+            yield from self._times_of_moves(os.path.dirname(path))
 
     def _is_linked_since(self, path: str, facts: Facts, ended: float) -> bool:
         """Whether only a later checkpoint's hard link has renewed a file's time."""

@@ -11,14 +11,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from holdgate.changes._copies import Copies
+from holdgate.changes._copies import LARGE, Copies
 from holdgate.changes._snapshot import Facts, Scope, Snapshot, differences, is_unchanged, look, settles_at
-from holdgate.changes._store_folder import checkpoint_file, discard_checkpoint
+from holdgate.changes._store_folder import BLOCK, checkpoint_file, discard_checkpoint
 
 _PAUSE, _PAUSE_A_SECOND = 0.5, 20
 """The seconds between two looks: at least, and for each second that a look takes."""
 _LONGEST_IDLE, _MOST_BYTES = 3600, 256 << 20
-"""The first also ends the renewal of a call whose agent was killed."""
+"""These also end the renewal of a call whose agent was killed."""
 
 
 class Renewal(NamedTuple):
@@ -28,25 +28,31 @@ class Renewal(NamedTuple):
     """The paths that had changed by then."""
 
 
-def renew(id: str, scope: Scope, last: Snapshot, may_wait: Callable[[], bool]) -> None:
+def renew(id: str, scope: Scope, first: Snapshot, may_wait: Callable[[], bool]) -> None:
     """Go on until the checkpoint is used up, or its call is known to wait no longer."""
-    copies, until, size, unheld = Copies(id), time.monotonic() + _LONGEST_IDLE, 0, dict[str, Facts | None]()
+    copies, last, unheld = Copies(id), first, dict[str, Facts | None]()
+    until, room, worked = time.monotonic() + _LONGEST_IDLE, _MOST_BYTES, time.process_time()
     try:
-        while os.path.exists(checkpoint_file(id)) and may_wait() and time.monotonic() < until and size < _MOST_BYTES:
-            began, now = time.process_time(), look(scope, last, alike=True)
+        while os.path.exists(checkpoint_file(id)) and may_wait() and time.monotonic() < until:
+            now = look(scope, last, alike=True)
             unheld |= {p: new for p, old, new in differences(last, now) if p in unheld or not is_unchanged(old, new)}
-            held = {
+            unheld = {path: facts for path, facts in unheld.items() if path not in now.skipped}
+            if _room_for(unheld) > room:
+                return
+            seen = {
                 path: facts
                 for path, facts in unheld.items()
-                if facts is None or (settles_at(facts) < now.at and copies.hold_one(path, facts))
+                if facts is None
+                or (facts[1] > LARGE and not first.facts(path))  # It gets no copy, but is known to be the user's.
+                or (settles_at(facts) < now.at and copies.hold_one(path, facts))
             }
             os.makedirs(os.path.dirname(_looks_file(id)), 0o700, exist_ok=True)
             with open(_looks_file(id), "ab") as file:
-                marshal.dump((time.time(), now.at, held), file)
-            last, unheld = now, {path: facts for path, facts in unheld.items() if path not in held}
-            until = time.monotonic() + _LONGEST_IDLE if held else until
-            size += sum(facts[1] for facts in held.values() if facts)
-            time.sleep(max(_PAUSE, _PAUSE_A_SECOND * (time.process_time() - began)))
+                marshal.dump((time.time(), now.at, seen), file)
+            last, unheld = now, {path: facts for path, facts in unheld.items() if path not in seen}
+            until, room = time.monotonic() + _LONGEST_IDLE if seen else until, room - _room_for(seen)
+            time.sleep(max(_PAUSE, _PAUSE_A_SECOND * (time.process_time() - worked)))
+            worked = time.process_time()
     finally:
         if not os.path.exists(checkpoint_file(id)):  # It may have been used up in the middle of a look.
             discard_checkpoint(id)
@@ -60,6 +66,11 @@ def renewal_of(id: str, taken_at: int, started: float) -> Renewal:
             last_at = noted[1]
             facts.update(noted[2])
     return Renewal(last_at, facts)
+
+
+def _room_for(changed: dict[str, Facts | None]) -> int:
+    """Each path counts as a block at least, or a small file that is rewritten all the time would never use it up."""
+    return sum(BLOCK + (facts[1] if facts and facts[1] <= LARGE else 0) for facts in changed.values())
 
 
 def _looks_file(id: str) -> str:

@@ -16,6 +16,8 @@ from holdgate.core._call import ToolCall
 
 _TAIL = 8 << 20
 _NOTICE = "<task-notification>"
+_CODEX_LAG, _CODEX_PATCH = 0.5, 0.5
+"""Codex starts its clock once a command has run for 0.15 seconds, or later on a busy machine. A patch is not timed."""
 Row = dict[str, Any]
 
 
@@ -77,12 +79,11 @@ def _codex(transcript: str, call: ToolCall, since: float) -> Trace:
         item = payload.get("item", {})
         if item.get("id") == call.id and item.get("status") == "declined":
             return Trace(ran=False)
+        if item.get("id") == call.id and item.get("type") == "FileChange" and item.get("status") == "completed":
+            return Trace(ran=True, started=_codex_times(payload, _CODEX_PATCH)[0])
         if item.get("id") == call.id and item.get("type") == "CommandExecution":
-            started, ended = (payload.get(key, 0) / 1000 or None for key in ("started_at_ms", "completed_at_ms"))
-            if ended and (took := item.get("duration")):  # The item may have started with its dialog.
-                started = ended - took["secs"] - took["nanos"] / 1e9
-            if not all(math.isfinite(time or 0) for time in (started, ended)):
-                return Trace()
+            took = item.get("duration")
+            started, ended = _codex_times(payload, took["secs"] + took["nanos"] / 1e9 if took else math.inf)
             code = item["exit_code"] if type(item.get("exit_code")) is int else None
             return trace._replace(ran=True, started=started, ended=ended, exit_code=code)
         if payload.get("type") == "function_call_output" and payload.get("call_id") == call.id:
@@ -91,6 +92,15 @@ def _codex(transcript: str, call: ToolCall, since: float) -> Trace:
             if "aborted by user" in head or "Process running" in head:
                 trace = Trace(ran=True, interrupted="aborted" in head)
     return trace
+
+
+def _codex_times(payload: Row, took: float) -> tuple[float | None, float | None]:
+    """When an item's work started and ended. The item begins with its dialog, and only after one is the start told."""
+    began, ended = (payload.get(key, 0) / 1000 for key in ("started_at_ms", "completed_at_ms"))
+    if not math.isfinite(ended):
+        raise ValueError(ended)
+    started = ended - took - _CODEX_LAG
+    return started if started > began else None, ended or None
 
 
 def _gemini(transcript: str, call: ToolCall, since: float) -> Trace:
