@@ -3,14 +3,15 @@
 import os
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from itertools import islice
 
 from holdgate.policy._files._git import repository_root
-from holdgate.policy._rules._paths import Globs, escape, has_magic
+from holdgate.policy._rules._paths import escape, has_magic
 from holdgate.policy._shell._model import TOP, UNKNOWN, FileAccess, FolderMove, Word
 
-MOST_FILES = 2000
-"""How many paths one call may have judged. Past that, it asks."""
 _MOST_FOLDERS = 16
+_MOST_NAMES = 100_000
 _LONGEST_PATH = 4096
 _ESCAPED = r"\[([*?\[~])\]"
 
@@ -18,11 +19,14 @@ _ESCAPED = r"\[([*?\[~])\]"
 class PathFinder:
     """Turns the words of one command, which starts in `cwd`, into paths.
 
-    `recursive` and `hidden` are as for `Globs`. Unless it `trusts_moves`, any `cd` may have failed.
+    It expands globs as a shell does by default, and reads only so much of the file system for all of them. If they are
+    `recursive`, as in zsh, `**/` stands for any number of folders. With `hidden`, `*` also matches a leading dot.
+    Unless it `trusts_moves`, any `cd` may have failed.
     """
 
     def __init__(self, cwd: str, *, recursive: bool = False, hidden: bool = False, trusts_moves: bool = True) -> None:
-        self._globs, self._trusts_moves = Globs(recursive=recursive, hidden=hidden), trusts_moves
+        self._recursive, self._hidden, self._trusts_moves = recursive, hidden, trusts_moves
+        self._budget = _MOST_NAMES
         self._folders_after: dict[tuple[FolderMove, ...], list[str | None]] = {(): [cwd]}
 
     def entered(self, moves: tuple[FolderMove, ...]) -> list[str]:
@@ -39,7 +43,7 @@ class PathFinder:
         plain = re.sub(_ESCAPED, r"\1", pattern) if "[" in pattern else pattern
         if word.value is not None or not has_magic(re.sub(_ESCAPED, "", pattern)):
             return [plain] if len(plain) <= _LONGEST_PATH else []
-        found = self._globs.expand(pattern, folder) if len(pattern) <= _LONGEST_PATH else None
+        found = self._expand(pattern, folder) if len(pattern) <= _LONGEST_PATH else None
         return None if found is None else [*found, plain]
 
     def folders(self, moves: tuple[FolderMove, ...]) -> list[str | None]:
@@ -71,6 +75,43 @@ class PathFinder:
             if folder or word.shape.startswith(("/", "~")):
                 for path in self.paths(word, folder or "/") or ():
                     yield os.path.join(folder or "/", path)
+
+    def _expand(self, pattern: str, folder: str) -> list[str] | None:
+        """The paths that a glob matches, or None if finding them would take too long."""
+        found = [""]
+        for at, segment in enumerate(segments := pattern.split("/")):
+            if self._recursive and segment in ("**", "***") and at + 1 < len(segments):
+                found = self._below(folder, found, follows=segment == "***")
+            elif has_magic(segment):
+                found = [f"{head}{name}/" for head in found for name in self._names(folder, head, segment)]
+            else:
+                found = [f"{head}{segment}/" for head in found]
+            self._budget -= len(found)
+            if self._budget < 0:
+                return None
+        return [path[:-1] for path in found if os.path.lexists(os.path.join(folder, path[:-1]))]
+
+    def _below(self, folder: str, heads: list[str], follows: bool) -> list[str]:
+        """Some folders and all below them. A link to a folder is taken too, as bash takes it, and `follows` on."""
+        found, waiting = list(heads), list(heads)
+        for head in waiting:
+            for inner in (f"{head}{name}" for name in self._names(folder, head, "*")):
+                if os.path.isdir(path := os.path.join(folder, inner)):
+                    found.append(f"{inner}/")
+                    waiting += [f"{inner}/"] if follows or not os.path.islink(path) else []
+        return found
+
+    def _names(self, folder: str, head: str, segment: str) -> list[str]:
+        if self._budget < 0:
+            return []
+        try:
+            with os.scandir(os.path.join(folder, head)) as entries:
+                names = [entry.name for entry in islice(entries, self._budget + 1)]
+        except OSError:
+            names = []
+        self._budget -= 1 + len(names)
+        hidden = self._hidden or segment[0] == "."
+        return [name for name in names if (hidden or name[0] != ".") and fnmatchcase(name, segment)]
 
 
 def entry_of(path: str) -> str:

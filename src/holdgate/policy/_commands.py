@@ -8,9 +8,9 @@ from contextlib import suppress
 from holdgate.core._decide import Finding
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
-from holdgate.policy._command_paths import MOST_FILES, PathFinder
+from holdgate.policy._command_paths import PathFinder
 from holdgate.policy._files._git import has_branch
-from holdgate.policy._files._judge import CAUTIONS, WRITES, Files, by_rule, strongest
+from holdgate.policy._files._judge import CAUTIONS, WRITES, Files, by_rule, caution, strongest
 from holdgate.policy._files._places import cache_folders, in_temporary_folder, is_hidden_store
 from holdgate.policy._files._secrets import is_secret
 from holdgate.policy._leaks._commands import LeakReview
@@ -21,44 +21,52 @@ from holdgate.policy._shell._model import UNKNOWN, FileAccess, FolderMove, Invoc
 from holdgate.policy._shell._programs._spec import ProgramSpec
 from holdgate.policy._shell._special_programs import COPIERS
 
+_MOST_FILES = 2000
+"""How many paths one call may have judged. Past that, it asks."""
 _EDITS_RUN = ("tiered", "acceptEdits", "bypassPermissions")
 _TEMPORARY = r"\$(TMPDIR|\{TMPDIR(:-/tmp)?\})(/\w[\w.-]*)*/?"
 """A host's sandbox sets a TMPDIR of its own, and tells the model to use it."""
 
 
 class CommandReview:
-    """One call of a shell tool. `blanket` is the finding of a rule that allows the whole tool."""
+    """One call of a shell tool. `run` judges it, and the other methods say what consent makes of that finding."""
 
-    def __init__(self, rules: Sequence[Rule], files: Files, mode: str, blanket: Finding | None) -> None:
-        self._rules, self._files, self._mode, self._blanket = rules, files, mode, blanket
+    def __init__(
+        self, text: str, programs: Mapping[str, ProgramSpec], rules: Sequence[Rule], files: Files, mode: str
+    ) -> None:
+        self._text, self._files, self._mode = text, files, mode
         self._allows = [rule for rule in rules if rule.effect == "allow"]
-        self.rehearsable = False
-        """Whether, once `run` has judged the command, a rehearsal may decide in its stead."""
+        self._restrictions = [rule for rule in rules if rule.effect != "allow"]
+        self._commands = analyse(text, programs, zsh=files.zsh)
+        recursive = files.zsh or any(command.program in ("zsh", "shopt") for command in self._commands)
+        self._finder = PathFinder(files.cwd, recursive=recursive)
         self._pries = False
         """Whether the text names a secret, reads outside the working folders, or changes what a rehearsal hides."""
         self._own_output: set[str] = set()
         self._alone = False
         """Whether only one command changes anything, so that it meets the file system as it is now."""
-        self._finder = PathFinder(files.cwd, recursive=files.zsh)
-        self._commands: list[Invocation] = []
         self._objections: list[Finding] = []
         """What rules, places and secrets say against the command, whatever its tier."""
         self._doubts: list[Finding] = []
         """Those of them that only say that the text does not show what it changes."""
         self._judged: dict[tuple[str, str, str, bool], Finding] = {}
 
-    def run(self, text: str, programs: Mapping[str, ProgramSpec], unconfined: bool) -> Finding:
-        self._commands = commands = self._analyse(text, programs, unconfined)
+    def run(self, blanket: Finding | None, unconfined: bool) -> Finding:
+        """`blanket` is the finding of a rule that allows the whole tool."""
+        commands = self._commands
+        for command in commands:
+            self._add_what_the_text_hides(command, unconfined)
         leaks = LeakReview(self._files, self._finder, commands)
         self._alone = len([command for command in commands if command.tier is not Tier.READ_ONLY]) == 1
         tier, reason, part = classify(commands)
-        findings = [Finding(tier, None, reason, part=part), *self._restrictions(text, commands)]
-        whole = next((rule for rule in self._allows if rule.spells_out(text.strip())), None)
+        findings = [Finding(tier, None, reason, part=part), *self._first_restriction()]
+        whole = next((rule for rule in self._allows if rule.spells_out(self._text.strip())), None)
+        everything = bool(whole or blanket)
         permits: list[Finding] = []
         lacking = None
         for command in commands:
             rule = whole or self._allowing(command)
-            permit = by_rule(rule, tier, command.text) if rule else self._blanket
+            permit = by_rule(rule, tier, command.text) if rule else blanket
             exact = rule is not None and rule.exact
             permits += [permit] if permit else []
             if command.tier is not Tier.READ_ONLY and not permit and not command.covered:
@@ -71,7 +79,6 @@ class CommandReview:
             if not exact and (leak := leaks.of(command)):
                 findings.append(leak)
                 self._pries = True
-            everything = bool(whole or self._blanket)
             for access, found in self._places(command, everything, operands=bool(permit or command.covered)):
                 if found.effect == "allow":
                     permits.append(found)
@@ -87,11 +94,19 @@ class CommandReview:
         elif permits and not lacking:
             findings.append(permits[0]._replace(tier=tier))
         found = strongest(findings)
-        found = found._replace(reason=found.reason.replace(UNKNOWN, "…"))
-        self.rehearsable = self._may_rehearse(commands, found)
-        return found._replace(volatile=any(command.accesses or command.git_at is not None for command in commands))
+        volatile = any(command.accesses or command.git_at is not None for command in commands)
+        return found._replace(reason=found.reason.replace(UNKNOWN, "…"), volatile=volatile)
 
-    def with_checkpoint(self, text: str, found: Finding) -> Finding:
+    def may_rehearse(self, found: Finding) -> bool:
+        """Whether a rehearsal may decide in the stead of the finding of `run`."""
+        if found.tier is Tier.READ_ONLY or found.effect in ("deny", "ask", "allow"):
+            return False
+        if self._pries or self._files.hides_everything or any(command.needs for command in self._commands):
+            return False
+        # What cannot be seen may be just what a deny or ask rule is about.
+        return not (self._restrictions and any(command.opaque for command in self._commands))
+
+    def with_checkpoint(self, found: Finding) -> Finding:
         """What becomes of the finding of `run` if the user consents, and a checkpoint is taken.
 
         What the text proves is allowed. Where it only fails to show what is changed, the command is like any other
@@ -105,7 +120,7 @@ class CommandReview:
         from holdgate.policy._consent._found_files import guarded_write
         from holdgate.policy._consent._proof import prove
 
-        if self._doubts and (reason := guarded_write(text, self._commands, self._files, self._finder)):
+        if self._doubts and (reason := guarded_write(self._text, self._commands, self._files, self._finder)):
             return found._replace(reason=reason)
         if found.effect == "caution":
             found = found._replace(effect=None)
@@ -122,19 +137,18 @@ class CommandReview:
         reason = "its checkpoint holds what it destroys, but its text does not show all that it does"
         return Finding(Tier.EXTERNAL_REVERSIBLE, "checkpoint", reason, volatile=True, must_hold=proof.paths)
 
-    def _analyse(self, text: str, programs: Mapping[str, ProgramSpec], unconfined: bool) -> list[Invocation]:
-        """The commands, with what their text alone does not show."""
-        commands = analyse(text, programs, zsh=self._files.zsh)
-        if any(command.program in ("zsh", "shopt") for command in commands):
-            self._finder = PathFinder(self._files.cwd, recursive=True)
-        for command in commands:
-            if self._files.consented and command.git_at is not None and self._in_scratch_repository(command.git_at):
-                command.changes("git obeys the settings of a repository in a temporary folder or a cache")
-            if unconfined:
-                command.changes("it asks to run outside the sandbox")
-            if command.discards and (path := next(self._discarded(command), None)):
-                command.destroys(f"git checkout discards the changes to {quote(path)} that are not committed")
-        return commands
+    def _add_what_the_text_hides(self, command: Invocation, unconfined: bool) -> None:
+        if self._files.consented and command.git_at is not None and self._in_scratch_repository(command.git_at):
+            command.changes("git obeys the settings of a repository in a temporary folder or a cache")
+        if unconfined:
+            command.changes("it asks to run outside the sandbox")
+        # git takes a name for a branch if there is one, and otherwise for a path.
+        for word, _, moves, *_ in command.discards:
+            for folder in filter(None, self._finder.folders(moves)):
+                for path in self._finder.paths(word, folder) or ():
+                    if os.path.lexists(os.path.join(folder, path)) and not has_branch(folder, path):
+                        command.destroys(f"git checkout discards the changes to {quote(path)} that are not committed")
+                        return
 
     def _in_scratch_repository(self, moves: tuple[FolderMove, ...]) -> bool:
         """Whether git works where a command may have laid out a repository unasked, with settings that run programs."""
@@ -144,17 +158,9 @@ class CommandReview:
             in_temporary_folder(folder) or any(inside(folder, top) for top in cache_folders()) for folder in away
         )
 
-    def _may_rehearse(self, commands: Sequence[Invocation], found: Finding) -> bool:
-        if found.tier is Tier.READ_ONLY or found.effect in ("deny", "ask", "allow"):
-            return False
-        if self._pries or self._files.hides_everything or any(command.needs for command in commands):
-            return False
-        # What cannot be seen may be just what a deny or ask rule is about.
-        return len(self._allows) == len(self._rules) or not any(command.opaque for command in commands)
-
     def _may_evade_a_rule(self, command: Invocation) -> bool:
         """Whether a computed word, other than a name that was found, may be just what a deny or ask rule is about."""
-        ruled = any(rule.effect != "allow" and rule.pattern.startswith(command.program) for rule in self._rules)
+        ruled = any(rule.pattern.startswith(command.program) for rule in self._restrictions)
         return ruled and any(word.value is None and not word.listed for word in command.words or ())
 
     def _note_prying(self, command: Invocation, access: FileAccess, path: str, found: Finding) -> None:
@@ -170,17 +176,6 @@ class CommandReview:
         elif found.effect in CAUTIONS and not found.rule and not command.text.startswith("cd "):
             self._pries = self._pries or path not in self._own_output
 
-    def _discarded(self, command: Invocation) -> Iterator[str]:
-        """Find what a git command would discard.
-
-        git takes a name for a branch if there is one, and otherwise for a path.
-        """
-        for word, _, moves, *_ in command.discards:
-            for folder in filter(None, self._finder.folders(moves)):
-                for path in self._finder.paths(word, folder) or ():
-                    if os.path.lexists(os.path.join(folder, path)) and not has_branch(folder, path):
-                        yield path
-
     def _planted_repositories(self, text: str, moves: tuple[FolderMove, ...]) -> Iterator[Finding]:
         """Object to git in a folder that may be a bare repository.
 
@@ -190,21 +185,17 @@ class CommandReview:
             while folder and folder != "/" and not os.path.lexists(f"{folder}/.git") and self._files.holds(folder):
                 if not folder.endswith("/.git") and os.path.isfile(f"{folder}/HEAD"):
                     reason = f"git could take {quote(folder)} for a bare repository, whose settings can run commands"
-                    yield Finding(Tier.READ_ONLY, "caution", reason, part=text)
+                    yield caution(reason, text)
                 folder = os.path.dirname(folder)
 
     def _edit_runs(self, found: Finding) -> bool:
         return found.tier is Tier.READ_ONLY or (found.tier is Tier.REVERSIBLE and self._mode in _EDITS_RUN)
 
-    def _restrictions(self, text: str, commands: Sequence[Invocation]) -> Iterator[Finding]:
+    def _first_restriction(self) -> Iterator[Finding]:
         """The first deny or ask rule that matches any part, in any of its spellings."""
-        if len(self._allows) == len(self._rules):
-            return
-        spellings = {spelling.strip(): command.text for command in commands for spelling in command.denied_as()}
-        spellings.setdefault(text.strip(), text)
-        for rule in self._rules:
-            if rule.effect == "allow":
-                return
+        spellings = {spelling.strip(): command.text for command in self._commands for spelling in command.denied_as()}
+        spellings.setdefault(self._text.strip(), self._text)
+        for rule in self._restrictions:
             if part := next((part for spelling, part in spellings.items() if rule.fits(spelling)), None):
                 yield by_rule(rule, Tier.READ_ONLY, part.strip())
                 return
@@ -214,7 +205,7 @@ class CommandReview:
             rule
             for rule in self._allows
             for spelling, least in command.allowed_as()
-            if len(rule.spellings[0][0]) >= least and rule.fits(spelling.strip())
+            if rule.fits(spelling.strip()) and len(rule.head) >= least
         ]
         return max(fitting, key=lambda rule: rule.exact, default=None)
 
@@ -234,10 +225,10 @@ class CommandReview:
                     return
                 for path in paths:
                     key = (path, use, folder or self._files.cwd, roams)
-                    if key not in self._judged and len(self._judged) >= MOST_FILES:
-                        yield access, _doubt(word, "names too many files to check")
-                        return
                     if key not in self._judged:
+                        if len(self._judged) >= _MOST_FILES:
+                            yield access, _doubt(word, "names too many files to check")
+                            return
                         self._judged[key] = self._files.judge(*key)
                     self._note_prying(command, access, os.path.join(key[2], path), self._judged[key])
                     if not vague or self._judged[key].effect != "allow":
@@ -270,9 +261,4 @@ def _ruled_out(access: FileAccess, folder: str) -> bool:
 
 def _doubt(word: Word, what: str) -> Finding:
     subject = quote(word.text) if word.text else "a name from its input"
-    return Finding(Tier.READ_ONLY, "caution", f"{subject} {what}", part=word.text or None)
-
-
-def rule_prefixes(text: str, programs: Mapping[str, ProgramSpec]) -> list[str]:
-    """Starts of commands, such as `git commit`, that would make a narrow rule."""
-    return [command.prefix for command in analyse(text, programs) if command.prefix and command.tier > Tier.READ_ONLY]
+    return caution(f"{subject} {what}", word.text or None)

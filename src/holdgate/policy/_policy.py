@@ -37,17 +37,9 @@ class Policy:
     def mode(self) -> str:
         return self._rulebook.mode
 
-    @mode.setter
-    def mode(self, mode: str) -> None:
-        self._rulebook.mode = mode
-
     @property
     def additional_directories(self) -> tuple[str, ...]:
         return self._rulebook.directories
-
-    @additional_directories.setter
-    def additional_directories(self, folders: Iterable[str]) -> None:
-        self._rulebook.directories = tuple(folders)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> Self:

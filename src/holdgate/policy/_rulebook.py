@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from holdgate.core._decide import GRANTED, MODES, Finding, Kind, Scope, Subject, Verdict, weigh
@@ -18,6 +18,7 @@ from holdgate.policy._rules._rule import EFFECTS, Rule, RuleOrigin, parse_rule, 
 if TYPE_CHECKING:
     from holdgate.policy._shell._programs._spec import ProgramSpec
 
+_MOST_REACHES = 50_000
 _GRANTED = RuleOrigin(GRANTED)
 _EDITOR = Subject(("Edit",), Tier.REVERSIBLE, "edit")
 _PROVISIONAL = Finding(Tier.REVERSIBLE, "rehearse", "its rehearsal will decide", volatile=True)
@@ -32,23 +33,13 @@ class ToolRules:
         """Those on its name and arguments."""
         self.patterns = [rule for rule in own if rule.kind in ("shell", "fetch")]
         """Those on its commands or domains."""
-        self.fixed: dict[Tier, Finding] | None = None
-        """The finding for each tier, if no argument can change it."""
-        if kind is None and self.calls and self.calls[0].bare:
-            self.fixed = {tier: by_rule(self.calls[0], tier, None) for tier in Tier}
-        self._worded: dict[tuple[int, Tier, str], Finding] = {}
 
     def first_match(self, subject: Subject, args: Mapping[str, Any], tier: Tier) -> Finding | None:
         restricts = self.calls and self.calls[0].effect != "allow"
         filled = subject.with_defaults(args) if restricts and subject.with_defaults else args
         for rule in self.calls:
-            if (part := rule.part_of(args if rule.effect == "allow" else filled)) is None:
-                continue
-            if rule.pattern:  # Its part may be any name that a call holds, so it is not kept.
+            if (part := rule.part_of(args if rule.effect == "allow" else filled)) is not None:
                 return by_rule(rule, tier, part)
-            if (found := self._worded.get(key := (id(rule), tier, part))) is None:
-                found = self._worded[key] = by_rule(rule, tier, part)
-            return found
         return None
 
 
@@ -93,95 +84,68 @@ class Rulebook:
         reach = self.reach(subject, scope.grants)
         if reach is None:
             return None
-        if reach.fixed is not None:
-            return reach.fixed[tier]
         found = reach.first_match(subject, args, tier)
-        if reach.kind is None:
+        target = args.get(reach.argument)
+        if subject.names[0].casefold() in SEARCHES:
+            target = target or "."
+        if reach.kind is None or (subject.kind is None and target is None):
             return found
-        placed = self._review_target(reach, subject, args, tier, scope, found)
-        if placed is None or placed is _PROVISIONAL:
-            return placed or found
+        if not isinstance(target, str):
+            raise WiringError(f"{reach.argument} must be a string")
+        is_allowed = found is not None and found.effect == "allow"
+        if reach.kind == "shell":
+            findings = [self._review_command(reach, subject, args, scope, found)]
+            if findings[0] is _PROVISIONAL:
+                return _PROVISIONAL
+        elif reach.kind == "fetch":
+            findings = _review_url(reach.patterns, target, tier)
+        else:
+            files = self.files(scope, subject)
+            findings = _review_path(files, reach.kind, subject.names[0].casefold(), target, args, is_allowed)
+        if not findings:
+            return found
+        # The review of a command has weighed a rule that allows the whole tool.
+        if found and not (is_allowed and reach.kind == "shell"):
+            findings.insert(0, found._replace(tier=Tier.READ_ONLY))
+        placed = strongest(findings)
         # A tool that only shares a built-in's name may do more than that name says.
         return placed if subject.kind else placed._replace(tier=max(tier, placed.tier))
 
-    def _review_target(
-        self,
-        reach: ToolRules,
-        subject: Subject,
-        args: Mapping[str, Any],
-        tier: Tier,
-        scope: Scope,
-        found: Finding | None,
-    ) -> Finding | None:
-        picker = SEARCHES.get(subject.names[0].casefold())
-        target = args.get(reach.argument) or "." if picker else args.get(reach.argument)
-        if not isinstance(target, str):
-            if subject.kind is None and target is None:
-                return None
-            raise WiringError(f"{reach.argument} must be a string")
-        allowed = found if found and found.effect == "allow" else None
-        if reach.kind == "fetch":
-            findings = _review_url(reach.patterns, target, tier)
-        elif reach.kind == "shell":
-            from holdgate.policy._commands import CommandReview
+    def _review_command(
+        self, reach: ToolRules, subject: Subject, args: Mapping[str, Any], scope: Scope, found: Finding | None
+    ) -> Finding:
+        from holdgate.policy._commands import CommandReview
 
-            review = CommandReview(reach.patterns, self._files(reach, scope, subject), self.mode, allowed)
-            findings = [review.run(target, self.programs, bool(args.get(UNCONFINED)))]
-            unrestricted = found is allowed
-            if unrestricted and review.rehearsable and self._rehearses(subject, args, scope):
-                return _PROVISIONAL
-            if unrestricted and subject.checkpoints and self._lets_undoable_run(args):
-                findings = [review.with_checkpoint(target, findings[0])]
-            allowed = None
-        else:
-            files = self._files(reach, scope, subject)
-            paths = {target, os.path.expanduser(target)}
-            if picker and isinstance(args.get(picker), str):
-                paths.add(os.path.join(target, os.path.expanduser(args[picker])))
-            lists = subject.names[0].casefold() in ("glob", "ls")
-            judged = [files.judge(p, "written" if reach.kind == "edit" else "name" if lists else "file") for p in paths]
-            findings = [each for each in judged if each.effect != "allow"] or judged
-            if allowed:
-                findings = [each._replace(effect=None) if each.effect in CAUTIONS else each for each in findings]
-            if picker and not lists:
-                from holdgate.policy._leaks._searched_files import leak_by_tool
-
-                findings += filter(None, [leak_by_tool(files, target, args)])
-        if found and findings and (allowed or found.effect != "allow"):
-            findings.insert(0, found._replace(tier=Tier.READ_ONLY))
-        return strongest(findings) if findings else None
-
-    def _rehearses(self, subject: Subject, args: Mapping[str, Any], scope: Scope) -> bool:
-        return subject.rehearses is not None and self._lets_undoable_run(args) and subject.rehearses(scope)
-
-    def _lets_undoable_run(self, args: Mapping[str, Any]) -> bool:
-        """A mode that refuses what is reversible would refuse whatever a rehearsal or a proof finds."""
+        blanket = found if found and found.effect == "allow" else None
+        text, files = args[reach.argument], self.files(scope, subject)
+        review = CommandReview(text, self.programs, reach.patterns, files, self.mode)
+        judged = review.run(blanket, bool(args.get(UNCONFINED)))
+        # A mode that refuses what is reversible would refuse whatever a rehearsal or a proof finds.
         refused = weigh(_PROVISIONAL, self.mode).verdict is Verdict.DENY
-        return not (refused or args.get(UNCONFINED) or args.get(IN_BACKGROUND))
+        if refused or found is not blanket or args.get(UNCONFINED) or args.get(IN_BACKGROUND):
+            return judged
+        if subject.rehearses and review.may_rehearse(judged) and subject.rehearses(scope):
+            return _PROVISIONAL
+        return review.with_checkpoint(judged) if subject.checkpoints else judged
 
-    def files(self, scope: Scope) -> Files:
-        """The file system under every rule on paths, for changes that no one call names."""
-        reach = self.reach(_EDITOR, scope.grants)
-        return Files(reach.paths if reach else (), scope, self.directories, self.protected)
-
-    def _files(self, reach: ToolRules, scope: Scope, subject: Subject) -> Files:
-        files = Files(reach.paths, scope, self.directories, self.protected)
-        files.consented = subject.consented
-        return files
+    def files(self, scope: Scope, subject: Subject = _EDITOR) -> Files:
+        """The file system under every rule on paths, as a tool meets it, or else a change that no one call names."""
+        reach = self.reach(subject, scope.grants)
+        return Files(reach.paths if reach else (), scope, self.directories, self.protected, subject.consented)
 
     def reach(self, subject: Subject, grants: tuple[str, ...] = ()) -> ToolRules | None:
-        key = (subject.names, subject.kind, grants)
-        try:
-            return self._reaches[key]
-        except KeyError:
-            if len(self._reaches) > 50_000:
-                self._reaches = {}
-            reach = self._reaches[key] = self._find_reach(subject, [_parse_grant(text) for text in grants])
-            return reach
+        key, reaches = (subject.names, subject.kind, grants), self._reaches  # Another thread may start a new table.
+        if key in reaches:
+            return reaches[key]
+        if len(reaches) > _MOST_REACHES:
+            self._reaches = {}
+        reach = self._reaches[key] = self._find_reach(subject, [parse_rule(text, "allow", _GRANTED) for text in grants])
+        return reach
 
     def _find_reach(self, subject: Subject, grants: list[Rule]) -> ToolRules | None:
         names = {name.casefold() for name in subject.names}
-        kind, argument = (subject.kind, MAIN_ARGUMENT[subject.kind]) if subject.kind else _kind_by_name(subject)
+        by_name = next((KINDS[name] for name in map(str.casefold, subject.names) if name in KINDS), (None, ""))
+        kind, argument = (subject.kind, MAIN_ARGUMENT[subject.kind]) if subject.kind else by_name
         if "agent" in names or "task" in names:
             names |= {"agent", "task"}
         if kind:
@@ -204,8 +168,21 @@ class Rulebook:
         return reach is not None and any(rule.effect == "deny" and rule.bare for rule in reach.calls)
 
 
-def _kind_by_name(subject: Subject) -> tuple[Kind | None, str]:
-    return next((KINDS[name] for name in map(str.casefold, subject.names) if name in KINDS), (None, ""))
+def _review_path(
+    files: Files, kind: Kind, tool: str, target: str, args: Mapping[str, Any], is_allowed: bool
+) -> list[Finding]:
+    paths, lists = {target, os.path.expanduser(target)}, tool in ("glob", "ls")
+    if tool in SEARCHES and isinstance(picked := args.get(SEARCHES[tool]), str):
+        paths.add(os.path.join(target, os.path.expanduser(picked)))
+    judged = [files.judge(path, "written" if kind == "edit" else "name" if lists else "file") for path in paths]
+    findings = [each for each in judged if each.effect != "allow"] or judged
+    if is_allowed:
+        findings = [each._replace(effect=None) if each.effect in CAUTIONS else each for each in findings]
+    if tool == "grep":
+        from holdgate.policy._leaks._searched_files import leak_by_tool
+
+        findings += filter(None, [leak_by_tool(files, target, args)])
+    return findings
 
 
 def _review_url(rules: Sequence[Rule], url: str, tier: Tier) -> list[Finding]:
@@ -219,8 +196,3 @@ def _review_url(rules: Sequence[Rule], url: str, tier: Tier) -> list[Finding]:
 
 def _by_strength(rules: Iterable[Rule]) -> list[Rule]:
     return sorted(rules, key=lambda rule: EFFECTS.index(rule.effect))
-
-
-@lru_cache(maxsize=4096)
-def _parse_grant(text: str) -> Rule:
-    return parse_rule(text, "allow", _GRANTED)

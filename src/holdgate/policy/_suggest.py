@@ -65,15 +65,15 @@ def _candidates(rulebook: Rulebook, subject: Subject, args: Mapping[str, Any], s
     if reach and reach.kind and isinstance(picked, str):
         # The rule must cover both the folder that is searched and the files that are picked in it.
         fixed = re.sub(r"[^/]*[*?\[{].*", "", os.path.expanduser(picked))
-        target = os.path.join(str(target or "."), fixed)
-        yield from _by_path("Read", target, scope)
-        target = args.get(reach.argument) or "."
+        target = target or "."
+        yield from _by_path("Read", os.path.join(str(target), fixed), scope)
     if reach is None or not isinstance(target, str):
         yield from _by_arguments(subject, args)
     elif reach.kind == "shell":
-        from holdgate.policy._commands import rule_prefixes
+        from holdgate.policy._shell._classify import analyse
 
-        yield from (f"Bash({prefix} *)" for prefix in rule_prefixes(target, rulebook.programs))
+        commands = analyse(target, rulebook.programs)
+        yield from (f"Bash({each.prefix} *)" for each in commands if each.prefix and each.tier > Tier.READ_ONLY)
         yield f"Bash({_literal(target.strip())})"
     elif reach.kind == "fetch":
         if (host := host_of(target)) and "*" not in host:

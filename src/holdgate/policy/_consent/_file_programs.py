@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from holdgate.core._text import quote
 from holdgate.policy._command_paths import PathFinder, entry_of
 from holdgate.policy._consent._effects import Effects, Unproven, paths_of, sort_arguments, tree_of, values
-from holdgate.policy._files._places import SINKS
 from holdgate.policy._shell._model import Word
 
 
@@ -18,9 +17,8 @@ class FileProof:
         self.effects, self._finder, self._folder = effects, finder, folder
 
     def write(self, word: Word) -> None:
-        if word.value not in SINKS:
-            for path in self._paths([word]):
-                self._write(path)
+        for path in self._paths([word]):
+            self._write(path)
 
     def rm(self, words: Sequence[Word]) -> None:
         found = sort_arguments("-rRfvd --recursive --force --verbose --dir", words)

@@ -10,7 +10,6 @@ from holdgate.policy._consent._effects import Effects, Unproven, expand, sort_ar
 from holdgate.policy._consent._file_programs import FileProof
 from holdgate.policy._consent._git_setup import OwnRepository
 from holdgate.policy._shell._model import Word
-from holdgate.policy._shell._programs._spec import SortedArguments
 
 _LINK, _SUBMODULE = "120000", "160000"
 _FIELDS_BEFORE_THE_PATH = {"1": 8, "u": 10}
@@ -104,7 +103,7 @@ class GitProof:
         if self._late or found.flags.count("-f") + found.flags.count("--force") > 1:
             raise Unproven
         left_out = [f"--exclude={pattern}" for pattern in values(found.values_of("-e --exclude"))]
-        self._cleaned([*_among(found, "-d -x -X"), *left_out, "--", *self._paths(found.operands)])
+        self._cleaned([*filter(found.has, ("-d", "-x", "-X")), *left_out, "--", *self._paths(found.operands)])
 
     def rm(self, words: Sequence[Word]) -> None:
         found = sort_arguments("-rfq --force --quiet --cached --ignore-unmatch", words)
@@ -177,10 +176,6 @@ class GitProof:
                 self._effects.removed.append(os.path.normpath(f"{self._git.folder}/{found[1]}"))
             elif not line.startswith(("Would skip", "Would refuse")):
                 raise Unproven
-
-
-def _among(found: SortedArguments, flags: str) -> list[str]:
-    return [flag for flag in flags.split() if flag in found.flags]
 
 
 SUBCOMMANDS: dict[str, Callable[[GitProof, Sequence[Word]], None]] = {

@@ -87,18 +87,13 @@ class _Script:
 
     def _effects(self, command: Invocation) -> Effects:
         construct = not command.read_as and command.tier is Tier.READ_ONLY
-        if (
-            (command.words is None and not construct)
-            or command.doubt
-            or command.opaque
-            or command.needs in _BEYOND_FILES
-        ):
+        is_vague = (command.words is None and not construct) or command.doubt or command.opaque
+        if is_vague or command.needs in _BEYOND_FILES:
             raise Unproven
         if command.given:
             raise Unproven(f"it may store or print {command.given}")
         effects, words = Effects(), command.words or ()
-        redirects = [access for access in command.changed_files if access.redirect]
-        for access in redirects:
+        for access in (each for each in command.changed_files if each.redirect):
             for folder in folders_of(self._finder, access.moves):
                 FileProof(effects, self._finder, folder).write(access.word)
         for folder in folders_of(self._finder, command.moves if command.git_at is None else command.git_at):
@@ -184,11 +179,8 @@ class _Script:
                 raise Unproven("it puts a link where another part may follow it")
             if effects.links and command.unordered:
                 raise Unproven
-            if (
-                made
-                and effects.runs != _SEARCH
-                and any(word.many for word in (*(command.words or ()), *(a.word for a in command.changed_files)))
-            ):
+            words = (*(command.words or ()), *(access.word for access in command.changed_files))
+            if made and effects.runs != _SEARCH and any(word.many for word in words):
                 raise Unproven("another part may change what its glob matches")
             for source in effects.sources:
                 for path, maker in made:
@@ -228,8 +220,7 @@ class _Script:
         """Under another name, a file would no longer be known as a secret, nor be under its rule."""
         paths = [path for path, _ in tree_of(source)]
         named = (path for path in paths if may_be_secret(os.path.basename(path)) or path == source)
-        found = [*filter(self._files.is_confidential, named), *self._files.under_read_rules(paths)]
-        if found:
+        if found := [*filter(self._files.is_confidential, named), *self._files.under_read_rules(paths)]:
             raise Unproven(f"it gives {quote(found[0])} another name")
 
 

@@ -86,27 +86,24 @@ def prove_gh_read(words: Sequence[Word], git: OwnRepository, files: Files) -> No
     name = " ".join(word.text for word in words[:count]).replace(" ls", " list")
     if name not in _GH or not git.subsections("remote", "url"):
         raise Unproven
-    found, forge = sort_arguments(_GH[name], words[count:]), _Forge(git)
+    found = sort_arguments(_GH[name], words[count:])
     named = [*values(found.values_of("-R --repo")), *filter(None, [os.environ.get("GH_REPO")])]
-    operands = values(found.operands)
+    operands, prints_files = values(found.operands), name == "pr diff"
     if name == "api":
         methods, headers = values(found.values_of("-X --method")), values(found.values_of("-H --header"))
         only_gets = {"GET"}.issuperset(map(str.upper, methods)) and all(re.fullmatch(_HEADER, h) for h in headers)
         if len(operands) != 1 or not only_gets:
             raise Unproven
         filters = values(found.values_of("-q --jq"))
-        named += _repository_of_endpoint(
-            operands[0], files, filtered=bool(filters) and all(map(_picks_fields, filters))
-        )
+        named += _repository_of_endpoint(operands[0], files, bool(filters) and all(map(_picks_fields, filters)))
+        prints_files = any(re.search(_PRINTS_FILES, text) for text in (*operands, *headers))
     else:
         named += [each for each in operands if name == "repo view" or "//" in each]
         # Any other operand with a slash is a branch or a file, unless it goes on to an issue's number.
         named += [each.partition("#")[0] for each in operands if re.fullmatch(r"[^:]+/.+#\d+", each)]
-    asked_for = (*operands, *values(found.values_of("-H --header"))) if name == "api" else ()
-    prints_files = name == "pr diff" or any(re.search(_PRINTS_FILES, text) for text in asked_for)
     if prints_files and not found.has("--name-only") and files.under_read_rules([path for *_, path in git.index]):
         raise Unproven("it may show a file that is under a Read rule")
-    if not all(map(forge.has, named)):
+    if not all(_is_own(each, git) for each in named):
         raise Unproven("it names a repository that is not the project's")
     texts = [value.text for flag, value, _ in found.values if flag not in ("-q", "--jq", "-t", "--template")]
     if any(re.search(r"(?i)\b(repo|org|user|owner):|\bOR\b", text) for text in texts):
@@ -115,17 +112,14 @@ def prove_gh_read(words: Sequence[Word], git: OwnRepository, files: Files) -> No
         raise Unproven("its filter reads the environment")
 
 
-class _Forge:
-    def __init__(self, git: OwnRepository) -> None:
-        addresses = (re.fullmatch(_ADDRESS, value) for key, value in git.settings if re.match(r"remote\..*\.url$", key))
-        self._own = {f"{found[1]}/{found[2]}".lower() for found in addresses if found}
-
-    def has(self, named: str) -> bool:
-        """Whether `OWNER/REPO`, `HOST/OWNER/REPO` or an address of a page names one of the remotes."""
-        if page := re.fullmatch(r"https://([\w.-]+/[\w.-]+/[\w.-]+)(/[\w/#-]*)?", named):
-            named = page[1]
-        host = os.environ.get("GH_HOST") or "github.com"
-        return (named if named.count("/") > 1 else f"{host}/{named}").lower() in self._own
+def _is_own(named: str, git: OwnRepository) -> bool:
+    """Whether `OWNER/REPO`, `HOST/OWNER/REPO` or an address of a page names one of the remotes."""
+    if page := re.fullmatch(r"https://([\w.-]+/[\w.-]+/[\w.-]+)(/[\w/#-]*)?", named):
+        named = page[1]
+    if named.count("/") < 2:
+        named = f"{os.environ.get('GH_HOST') or 'github.com'}/{named}"
+    addresses = (re.fullmatch(_ADDRESS, value) for key, value in git.settings if re.match(r"remote\..*\.url$", key))
+    return any(f"{found[1]}/{found[2]}".lower() == named.lower() for found in addresses if found)
 
 
 def _repository_of_endpoint(endpoint: str, files: Files, filtered: bool) -> list[str]:
@@ -154,10 +148,7 @@ def _spelled_out(word: Word) -> Word:
         return literal(word.value)
     # The `?` of a query is a glob to the shell, which leaves it alone if nothing matches.
     shape = word.shape.replace("[?]", "?")
-    if (
-        (UNKNOWN in shape and not (word.counted or word.revision))
-        or word.head == "/"
-        or re.search(r"[*\[]|(^|/)\.*\?", shape)
-    ):
+    is_any_text = UNKNOWN in shape and not (word.counted or word.revision)
+    if is_any_text or word.head == "/" or re.search(r"[*\[]|(^|/)\.*\?", shape):
         raise Unproven
     return literal(shape.replace(UNKNOWN, "1"))

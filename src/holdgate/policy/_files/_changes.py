@@ -23,11 +23,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from holdgate.core._decide import Finding
 from holdgate.core._text import listing, shorten, visible
 from holdgate.core._tiers import Tier
-from holdgate.policy._files._aliases import in_bare_repository
-from holdgate.policy._files._git import is_ordinary_work, repository_root
+from holdgate.policy._files._git import is_ordinary_work
 from holdgate.policy._files._git_chores import arms_a_repository, git_chores, in_inner_repository, names_a_program
 from holdgate.policy._files._judge import Files, by_rule
-from holdgate.policy._files._links import leads_into, links_in, other_names, steps_to
+from holdgate.policy._files._other_names import in_bare_repository, leads_into, links_in, other_names, steps_to
 from holdgate.policy._files._places import GIT, hidden_stores, may_be_protected, protected_name
 from holdgate.policy._files._zones import Zone, Zones
 from holdgate.policy._rules._paths import inside, outermost
@@ -59,8 +58,7 @@ class ChangesReview:
     ) -> None:
         self._contents, self._modes = contents or {}, modes or {}
         self._files, self._zones = files, Zones(files)
-        roots = list(filter(None, map(repository_root, files.folders)))
-        self._chores = set(git_chores(roots, set(written).difference(links), contents)) if contents else set()
+        self._chores = set(git_chores(files.roots, set(written).difference(links), contents)) if contents else set()
         self._paths, self._removed, self._links = [*written, *removed], set(removed), set(links)
         self._changed = set(self._paths)
         self._made: dict[str, bool] = {}

@@ -10,13 +10,21 @@ from holdgate.core._decide import Finding, Scope
 from holdgate.core._text import quote, shorten, visible
 from holdgate.core._tiers import Tier
 from holdgate.policy._files._git import is_copy, repository_root
-from holdgate.policy._files._places import OWN_PYTHON, SINKS, STREAMS, Protected, in_own_python, is_hidden_store
+from holdgate.policy._files._places import (
+    OWN_PYTHON,
+    SINKS,
+    STREAMS,
+    Protected,
+    in_own_python,
+    is_common,
+    is_hidden_store,
+)
 from holdgate.policy._files._secrets import has_password, is_secret
 from holdgate.policy._rules._paths import PathPattern, inside, spellings_of, upwards
 from holdgate.policy._rules._rule import Rule
 
 if TYPE_CHECKING:
-    from holdgate.policy._files._aliases import Aliases
+    from holdgate.policy._files._other_names import Aliases
 
 Use = Literal["name", "file", "written", "tree", "script", "other"]
 """Only its name and size are read; its content is read; it is written; it is moved or changed with all that it
@@ -43,6 +51,11 @@ def by_rule(rule: Rule, tier: Tier, part: str | None, volatile: bool = False) ->
     return Finding(tier, rule.effect, reason, rule.text, source, part or None, volatile)
 
 
+def caution(reason: str, part: str | None = None) -> Finding:
+    """An objection that asks only where the call would have run."""
+    return Finding(Tier.READ_ONLY, "caution", reason, part=part, volatile=True)
+
+
 def strongest(findings: Sequence[Finding]) -> Finding:
     """The finding with the strongest effect, at the highest tier of all."""
     ceiling = any(finding.tier is Tier.IRREVERSIBLE and finding.effect is None for finding in findings)
@@ -57,15 +70,22 @@ def strongest(findings: Sequence[Finding]) -> Finding:
 class Files:
     """The file system as one call meets it. Nothing in here outlives that call."""
 
-    def __init__(self, rules: Sequence[Rule], scope: Scope, extra: Sequence[str], protected: Sequence[str]) -> None:
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        scope: Scope,
+        extra: Sequence[str],
+        protected: Sequence[str],
+        consented: bool = False,
+    ) -> None:
         self.cwd = scope.cwd or os.getcwd()
         self.rules = rules
         """Those on paths, the strongest effect first."""
-        self.consented = False
+        self.consented = consented
         """Whether the user consents to fewer questions, so that more may be read."""
         self.zsh = scope.zsh
         self._scope = scope
-        self._roots = scope.folders or (self.cwd,)
+        self._own_folders = scope.folders or (self.cwd,)
         self._extra = extra
         self._gate_files = (*scope.protected, *protected)
         self._patterns: dict[tuple[int, tuple[str, str] | None], PathPattern] = {}
@@ -74,7 +94,10 @@ class Files:
     @cached_property
     def given(self) -> list[str]:
         """The working folders as they were given, with their links."""
-        return [*self._roots, *(os.path.join(self._roots[0], os.path.expanduser(folder)) for folder in self._extra)]
+        return [
+            *self._own_folders,
+            *(os.path.join(self._own_folders[0], os.path.expanduser(folder)) for folder in self._extra),
+        ]
 
     @cached_property
     def folders(self) -> list[str]:
@@ -82,15 +105,20 @@ class Files:
         return list(map(os.path.realpath, self.given))
 
     @cached_property
+    def roots(self) -> list[str]:
+        """The tops of the git work trees in which the working folders lie."""
+        return list(filter(None, map(repository_root, self.folders)))
+
+    @cached_property
     def protected(self) -> Protected:
-        return Protected(self._gate_files, self._roots)
+        return Protected(self._gate_files, self._own_folders)
 
     @cached_property
     def aliases(self) -> "Aliases":
         """The other names of protected files. Only a write needs them, so they are imported late."""
-        from holdgate.policy._files._aliases import Aliases
+        from holdgate.policy._files._other_names import Aliases
 
-        return Aliases(self.folders)
+        return Aliases(self.folders, self.roots)
 
     @property
     def read_rules(self) -> list[Rule]:
@@ -131,8 +159,6 @@ class Files:
         return usual
 
     def _with_consent(self, real_path: str, usual: Finding, away: Finding) -> Finding:
-        from holdgate.policy._files._common_places import is_common
-
         # The gate's own state holds copies of secret files, wherever it lies.
         if is_hidden_store(real_path) or any(inside(real_path, os.path.realpath(own)) for own in self._gate_files):
             return away
@@ -191,7 +217,7 @@ class Files:
     def pattern(self, rule: Rule, near: str = "/") -> PathPattern:
         """A rule's pattern. If the real path `near` is in a worktree or clone of the project, it holds there too."""
         if (key := (id(rule), self._copy_around(near))) not in self._patterns:
-            self._patterns[key] = PathPattern(rule, self._roots, self.cwd, key[1])
+            self._patterns[key] = PathPattern(rule, self._own_folders, self.cwd, key[1])
         return self._patterns[key]
 
     def _copy_around(self, path: str) -> tuple[str, str] | None:

@@ -1,4 +1,4 @@
-"""Places that an agent may not write unasked, and the temporary folders."""
+"""Places that an agent may not write unasked, and those outside the working folders that it may use."""
 
 import os
 import re
@@ -12,6 +12,7 @@ from holdgate.config._load import LOCK_NAME, Config, find_config, load_config
 from holdgate.config._locations import ledger_url, mark_folder, sqlite_path, state_folder
 from holdgate.config._project import FILE_NAME
 from holdgate.core._errors import ConfigError
+from holdgate.policy._files._git import git_folders, repository_root
 from holdgate.policy._files._secrets import SECRETS_AT_HOME
 from holdgate.policy._rules._paths import inside, spellings_of
 
@@ -53,16 +54,33 @@ _CACHES = """.cache .ccache .npm .node-gyp .pnpm-store .local/share/pnpm/store .
     Library/pnpm/store Library/Developer/Xcode/DerivedData Library/org.swift.swiftpm"""
 """What tools write at home in passing."""
 
+# What may be read outside the working folders, once the user consents to fewer questions.
+_OF_THE_SYSTEM = """/usr /opt /bin /sbin /lib /lib32 /lib64 /nix/store /snap /etc/os-release /etc/lsb-release
+    /etc/debian_version /etc/issue /etc/hosts /etc/hostname /etc/timezone /etc/localtime /etc/shells /etc/alternatives
+    /etc/ssl/certs /proc/cpuinfo /proc/meminfo /proc/version /proc/loadavg /proc/uptime /sys/devices/system/cpu
+    /System/Library /Applications /Library/Developer /Library/Frameworks /Library/Java
+    /home/linuxbrew/.linuxbrew""".split()
+_SETTINGS_AMONG_THEM = ("/etc/", "/var/")
+"""As in /usr/local/etc and /opt/homebrew/var, where services keep their passwords and their data."""
+_TOOLCHAINS = """.rustup/toolchains .pyenv/versions .nvm/versions .asdf/installs .local/share/mise/installs
+    .local/share/uv/python .sdkman/candidates""".split()
+_SHARED_CACHES = (".cache", "Library/Caches")
+"""Browsers and mail programs keep their caches here too, so only the folders of package managers count."""
+_PACKAGE_MANAGERS = """pip uv pypoetry pdm pipenv pre-commit go-build golangci-lint yarn pnpm node node-gyp deno bazel
+    composer coursier ms-playwright homebrew cocoapods typescript ccache sccache zig mise""".split()
+
 SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr")
 STREAMS = (*SINKS, "/dev/stdin", "/dev/zero", "/dev/random", "/dev/urandom")
-
-
-def _needles(names: str) -> list[str]:
-    return [f"\0{name}/" if name.startswith("/") else f"/{name}/" for name in names.split()]
-
-
-_PROTECTED_NEEDLES = [(needle, what) for what, names in _PROTECTED.items() for needle in _needles(names)]
+_PROTECTED_NEEDLES = [
+    (f"\0{name}/" if name.startswith("/") else f"/{name}/", what)
+    for what, names in _PROTECTED.items()
+    for name in names.split()
+]
 _FIRST_NAMES = frozenset(needle.split("/")[1] for needle, _ in _PROTECTED_NEEDLES)
+
+
+def real_home() -> str:
+    return os.path.realpath(os.path.expanduser("~"))
 
 
 def hidden_stores() -> list[str]:
@@ -78,7 +96,7 @@ def is_hidden_store(path: str) -> bool:
 
 def cache_folders() -> list[str]:
     """Where tools keep what they can fetch or build again. They need not exist."""
-    home, shared = os.path.realpath(os.path.expanduser("~")), os.environ.get("XDG_CACHE_HOME", "")
+    home, shared = real_home(), os.environ.get("XDG_CACHE_HOME", "")
     folders = [f"{home}/{name}" for name in _CACHES.split()]
     return [*folders, os.path.realpath(shared)] if shared.startswith("/") else folders
 
@@ -93,23 +111,49 @@ def temporary_folders() -> list[str]:
 
 def in_temporary_folder(path: str) -> bool:
     """Whether a path lies in a temporary folder. Home does not count, even where it lies in one."""
-    path, home = os.path.realpath(path), os.path.realpath(os.path.expanduser("~"))
+    path, home = os.path.realpath(path), real_home()
     holders = [folder for folder in temporary_folders() if inside(path, folder)]
     return any(not inside(path, home) or inside(folder, home) for folder in holders)
 
 
+def is_common(path: str) -> bool:
+    """Whether a real path holds nothing personal: it is temporary, installed, a package or somebody's repository."""
+    home = real_home()
+    if in_temporary_folder(path) or any(inside(path, folder) for folder in _packages(home)):
+        return True
+    for place in map(os.path.realpath, _OF_THE_SYSTEM):
+        if inside(path, place) and not inside(home, place):
+            return not any(name in f"{path[len(place) :]}/" for name in _SETTINGS_AMONG_THEM)
+    return any(inside(path.casefold(), place) for place in python_places()) or _in_work_tree(path, home)
+
+
+def _packages(home: str) -> list[str]:
+    shared = [f"{home}/{name}" for name in _SHARED_CACHES]
+    shared += [os.path.realpath(folder) for folder in [os.environ.get("XDG_CACHE_HOME", "")] if folder.startswith("/")]
+    # The rest of what tools write in passing is their histories and settings.
+    own = [folder for folder in cache_folders() if folder not in shared and os.path.isdir(folder)]
+    own = [folder for folder in own if not inside(folder, f"{home}/.config")]
+    managers = [f"{top}/{spelled}" for top in shared for name in _PACKAGE_MANAGERS for spelled in (name, name.title())]
+    return [*own, *managers, *(f"{home}/{name}" for name in _TOOLCHAINS)]
+
+
+def _in_work_tree(path: str, home: str) -> bool:
+    """Whether a path lies in a work tree that is neither home, nor around it, nor under one of its dot folders."""
+    root = repository_root(path)
+    if root is None or not git_folders(root):
+        return False
+    top, home = root.casefold(), home.casefold()
+    private = top.startswith((f"{home}/.", f"{home}/library/")) or inside(top, os.path.realpath("/etc"))
+    return not (private or inside(home, top))
+
+
 def host_work_folders() -> tuple[str, ...]:
-    """The folders that any of the coding agents tells its model to read."""
-    codex = os.environ.get("CODEX_HOME") or "~/.codex"
-    others = [f"{codex}/skills", f"{codex}/memories", "~/.agents/skills", "~/.gemini/skills", "~/.gemini/tmp"]
-    return (*claude_work_folders(), *map(os.path.expanduser, others))
-
-
-def claude_work_folders() -> tuple[str, ...]:
-    """Where Claude Code keeps what it tells the model to read: saved output, background tasks, memory and skills."""
+    """The folders that any of the coding agents tells its model to read: saved output, tasks, memory and skills."""
     tops = dict.fromkeys([os.environ.get("CLAUDE_CODE_TMPDIR") or "/tmp", os.environ.get("TMPDIR") or "/tmp"])
     scratch = [f"{top}/{name}" for top in tops for name in ("claude", f"claude-{os.getuid()}")]
-    return (*(f"{claude_folder()}/{name}" for name in _HOST_READS.split()), *scratch)
+    codex = os.environ.get("CODEX_HOME") or "~/.codex"
+    others = [f"{codex}/skills", f"{codex}/memories", "~/.agents/skills", "~/.gemini/skills", "~/.gemini/tmp"]
+    return (*(f"{claude_folder()}/{name}" for name in _HOST_READS.split()), *scratch, *map(os.path.expanduser, others))
 
 
 def claude_folder() -> str:

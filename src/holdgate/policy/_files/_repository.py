@@ -15,7 +15,7 @@ class NoAnswer(Exception):
 
 
 class Repository:
-    """The repository that git finds from `folder`. Whatever asks git raises `NoAnswer`."""
+    """The repository that git finds from `folder`. Whatever asks git raises `NoAnswer`, but `text` and `names`."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
@@ -48,11 +48,15 @@ class Repository:
         return self._run([*(word for setting in (*_INERT, *off) for word in ("-c", setting)), *arguments])
 
     def text(self, *arguments: str) -> str:
-        """What git prints, less the last line break. This alone raises nothing: without an answer, it is empty."""
+        """What git prints, less the last line break. Without an answer, it is empty."""
         try:
             return (self.ask(*arguments) or "").rstrip("\n")
         except NoAnswer:
             return ""
+
+    def names(self, subcommand: str, *arguments: str) -> list[str]:
+        """What a subcommand lists under `-z`. Without an answer, that is nothing."""
+        return self.text(subcommand, "-z", *arguments).split("\0")[:-1]
 
     def entries(self, subcommand: str, *arguments: str) -> list[str]:
         """What a subcommand lists under `-z`. If it fails there is no answer."""

@@ -3,12 +3,11 @@
 So a project inside home is the project, and a home inside /tmp is home.
 """
 
-import os
 from enum import Enum, auto
 
-from holdgate.policy._files._git import git_folders, repository_root
+from holdgate.policy._files._git import git_folders
 from holdgate.policy._files._judge import Files
-from holdgate.policy._files._places import cache_folders, temporary_folders
+from holdgate.policy._files._places import cache_folders, real_home, temporary_folders
 
 
 class Zone(Enum):
@@ -21,13 +20,12 @@ class Zone(Enum):
 
 class Zones:
     def __init__(self, files: Files) -> None:
-        self.home = os.path.realpath(os.path.expanduser("~"))
-        roots = filter(None, map(repository_root, files.folders))
+        self.home = real_home()
         self.tops = {
             **dict.fromkeys(temporary_folders(), Zone.TEMPORARY),
             **dict.fromkeys(cache_folders(), Zone.CACHE),
             self.home: Zone.ELSEWHERE,
-            **{folder: Zone.GIT for root in roots for folder in git_folders(root)},
+            **{folder: Zone.GIT for root in files.roots for folder in git_folders(root)},
             **dict.fromkeys(files.folders, Zone.WORKING),
         }
         """The folder at the top of each zone."""

@@ -3,28 +3,25 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from holdgate.core._decide import Finding
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.policy._command_paths import PathFinder
 from holdgate.policy._files._git import repository_root
-from holdgate.policy._files._judge import Files
+from holdgate.policy._files._judge import Files, caution
 from holdgate.policy._files._secrets import is_secret_setting
+from holdgate.policy._leaks._git_output import GitOutput, prints_files
 from holdgate.policy._leaks._patterns import may_match
 from holdgate.policy._leaks._searched_files import leak_by_file, leak_by_search
 from holdgate.policy._leaks._settings import printed_secret
 from holdgate.policy._shell._model import ENVIRONMENT, UNKNOWN, FileAccess, Invocation, Search, literal
 
-if TYPE_CHECKING:
-    from holdgate.policy._leaks._git_output import GitOutput
-
 _GIT_PRINTS_NO_FILE = (
     r"git( (branch|tag|remote.*|config.*|fetch|pull|push|merge|merge-base|rev-parse|rev-list|ls-files|ls-tree|ls-remote"
     r"|describe|switch|worktree.*|clone|init|mv|rm|clean|blame|shortlog|check-ignore|for-each-ref|show-ref))?"
 )
-"""The everyday subcommands, for which nothing more needs to be loaded."""
+"""The everyday subcommands, about which git need not be asked."""
 _GIT_RECORDS = r"git (add|stage|commit|stash.*)"
 _GIT_NAMES = r"git (branch|tag|push|config.*|remote.*)"
 _COPY_FOLDERS = ("cp", "rsync", "git clone", "git worktree add")
@@ -45,13 +42,13 @@ class LeakReview:
 
     def _findings(self, command: Invocation) -> Iterator[Finding | None]:
         if secret := self._revealed(command):
-            yield Finding(Tier.READ_ONLY, "caution", f"it prints {secret}, which looks secret", part=command.text)
+            yield caution(f"it prints {secret}, which looks secret", command.text)
         if not command.read_as or (command.search and not command.search.prints):
             return
         name, entered = command.read_as[-1][0], self._finder.folders(command.moves)
         folders = [each if each and os.path.isdir(each) else self._files.cwd for each in entered]
         for secret in filter(None, (printed_secret(command, folder) for folder in folders)):
-            yield Finding(Tier.READ_ONLY, "caution", f"it prints {secret}", part=command.text, volatile=True)
+            yield caution(f"it prints {secret}", command.text)
         if command.program == "git" and not re.fullmatch(_GIT_PRINTS_NO_FILE, name):
             for folder in folders:
                 yield from self._git(command, name, folder)
@@ -60,22 +57,14 @@ class LeakReview:
         handed = {access.word.shape for access in command.accesses if access.use == "file" and access.word.listed}
         for shape in handed if not command.program.endswith(("sum", "md5", "cmp")) else ():
             own = (command.search or Search((), deep=False))._replace(only=[shape.replace(UNKNOWN, "*")])
-            for lister in self._listers:
+            for lister in filter(_finds_names, self._commands):
                 listed = lister.search or (_EVERYTHING if "--show-toplevel" in lister.text else _TRACKED)
                 yield from self._search(lister, listed, own)
-
-    @property
-    def _listers(self) -> list[Invocation]:
-        """The commands that may have found the names which another is handed."""
-        feeding = (each for each in self._commands if each.feeds)
-        return [each for each in feeding if (not each.search.prints if each.search else each.program == "git")]
 
     def _search(self, command: Invocation, *searches: Search) -> Iterator[Finding | None]:
         for word in searches[0].roots:
             if UNKNOWN in word.shape and not word.listed and len(searches) > 1:
-                yield Finding(
-                    Tier.READ_ONLY, "caution", f"it reads what it finds in {quote(word.text)}, which may be any folder"
-                )
+                yield caution(f"it reads what it finds in {quote(word.text)}, which may be any folder")
             if word.value == ":/":
                 roots = [repository_root(folder) or folder for folder in self._finder.folders(command.moves) if folder]
             else:
@@ -87,9 +76,9 @@ class LeakReview:
                     yield leak_by_file(self._files, named, *searches) if len(searches) > 1 else None
                     continue
                 key = repr([root, *(search[1:] for search in searches)])
-                if key not in self._searched and len(self._searched) >= _MOST_SEARCHES * len(self._commands):
-                    yield Finding(Tier.READ_ONLY, "caution", "it searches too many folders to check for secrets")
                 if key not in self._searched:
+                    if len(self._searched) >= _MOST_SEARCHES * len(self._commands):
+                        yield caution("it searches too many folders to check for secrets")
                     self._searched[key] = leak_by_search(self._files, root, *searches)
                 yield self._searched[key]
 
@@ -103,8 +92,6 @@ class LeakReview:
                         yield leak_by_search(self._files, os.path.join(folder, word), first, *searches[1:])
 
     def _git(self, command: Invocation, name: str, folder: str) -> Iterator[Finding | None]:
-        from holdgate.policy._leaks._git_output import GitOutput, prints_files
-
         written, output = command.read_as[-1][1], GitOutput(self._files, folder)
         known = self._arguments(command, folder) if command.tier is Tier.READ_ONLY else None
         if command.search:
@@ -129,11 +116,9 @@ class LeakReview:
         yield from self._earlier_changes(command, output, known)
 
     def _earlier_changes(
-        self, command: Invocation, output: "GitOutput", known: list[str] | None
+        self, command: Invocation, output: GitOutput, known: list[str] | None
     ) -> Iterator[Finding | None]:
         """Judge what earlier parts add to a patch, as in `git add -A && git diff --cached`."""
-        from holdgate.policy._leaks._git_output import GitOutput
-
         earlier = self._commands if command.unordered else self._commands[: self._commands.index(command)]
         for each in (each for each in earlier if each.program == "git" and each.tier is not Tier.READ_ONLY):
             name, written = each.read_as[-1]
@@ -176,6 +161,11 @@ class LeakReview:
                 secrets = [name for name, line in lines.items() if may_match(search.patterns, line, fixed=search.fixed)]
             break
         return f"${min(secrets)}" if secrets else ""
+
+
+def _finds_names(command: Invocation) -> bool:
+    """Whether a command may have found the names which another is handed."""
+    return command.feeds and (not command.search.prints if command.search else command.program == "git")
 
 
 def _traces(command: Invocation) -> bool:

@@ -92,22 +92,22 @@ class GitOutput:
             elif path and not path.startswith(("./", "../")) and name != "git grep":
                 names.append(path.rpartition(":")[2])
             if path and goes_through and self._git.text("cat-file", "-t", word) == "tree":
-                names += self._list("ls-files", "--full-name", "--", path if path[0] == "." else f":/{path}")
+                names += self._git.names("ls-files", "--full-name", "--", path if path[0] == "." else f":/{path}")
         return self._leak(names, "it shows")
 
     def patch(self, name: str, arguments: Sequence[str] | None, written: Sequence[str] = ()) -> Finding | None:
         if arguments is None or any(word.startswith(_NOT_PASSED_ON) for word in arguments):
-            if name == "git commit":
-                amended = self._list("diff-tree", "-r", "--root", "--name-only", "HEAD") if "--amend" in written else []
-                return self.recorded(name, ["-a"]) or self._leak(amended, "it may show")
-            return self._leak([*self._tracked(), *self._removed(name)], "it may show")
+            if name != "git commit":
+                return self._leak([*self._tracked(), *self._removed(name)])
+            last = self._git.names("diff-tree", "-r", "--root", "--name-only", "HEAD") if "--amend" in written else []
+            return self.recorded(name, ["-a"]) or self._leak(last)
         paths = [os.path.realpath(os.path.join(self._folder, word)) for word in arguments if word[:1] != "-"]
         # git compares two folders by itself if it is told to, or if one of them is not in the repository.
         outside = len(paths) == 2 and not all(self._root and inside(path, self._root) for path in paths)
         if name == "git diff" and (outside or "--no-index" in arguments):
             return next(filter(None, (leak_by_search(self._files, path, Search(())) for path in paths)), None)
         if (names := self._in_patch(name, arguments)) is None:
-            return self._leak([*self._tracked(arguments), *self._removed(name, arguments)], "it may show")
+            return self._leak([*self._tracked(arguments), *self._removed(name, arguments)])
         top = self._folder if _has("--relative.*", arguments) else ""
         return self._leak((os.path.join(top, name) for name in names), "it shows changes to")
 
@@ -116,7 +116,7 @@ class GitOutput:
         try:
             printed = self._git.ask("grep", "-lz", "--full-name", *arguments) or ""
         except NoAnswer:
-            return self._leak(self._tracked(), "it may show")
+            return self._leak(self._tracked())
         found = printed.split("\0")[:-1]
         return self._leak({*found, *(name.partition(":")[2] for name in found)}, "it searches")
 
@@ -126,7 +126,7 @@ class GitOutput:
         Only rules count here, since many projects track a file such as `.npmrc`, which holds no secret there.
         """
         tracked = [f"{self._root}/{name}" for name in self._tracked(arguments)]
-        return self._leak(self._files.under_read_rules(tracked), "it may show")
+        return self._leak(self._files.under_read_rules(tracked))
 
     def recorded(self, name: str, arguments: Sequence[str] | None) -> Finding | None:
         """Object to printing what `add`, `commit` or `stash` has yet to put into the index or the history."""
@@ -134,14 +134,14 @@ class GitOutput:
         untracked = ["--others"] if _has(r"-[a-zA-Z]*f\w*|--force", words) else ["--others", "--exclude-standard"]
         if name in ("git add", "git stage"):
             paths = [word for word in words if word[:1] != "-"] or [":/"]
-            names = self._list("ls-files", "--full-name", "--modified", *untracked, "--", *paths)
+            names = self._git.names("ls-files", "--full-name", "--modified", *untracked, "--", *paths)
         else:
             named = any(os.path.lexists(os.path.join(self._folder, word)) for word in words)
             whole = name != "git commit" or named or _has(r"-[a-z]*a\w*|--all", words)
-            names = self._list("diff", "--name-only", "--no-renames", "HEAD" if whole else "--cached")
+            names = self._git.names("diff", "--name-only", "--no-renames", "HEAD" if whole else "--cached")
             if name != "git commit" and _has(r"-[a-z]*[ua]\w*|--include-untracked|--all", words):
-                names += self._list("ls-files", "--full-name", *untracked, ":/")
-        return self._leak(names, "it may show")
+                names += self._git.names("ls-files", "--full-name", *untracked, ":/")
+        return self._leak(names)
 
     def _in_patch(self, name: str, arguments: Sequence[str]) -> list[str] | None:
         if not re.fullmatch(_ASKED_FOR_NAMES, name):
@@ -169,27 +169,23 @@ class GitOutput:
         """The tracked files, or those of them that the paths after a `--` pick."""
         picks = arguments and "--" in arguments and not _has("--follow|--full-diff", arguments)
         paths = arguments[arguments.index("--") + 1 :] if arguments and picks else ()
-        return self._list("ls-files", "--full-name", "--", *(paths or [":/"]))
+        return self._git.names("ls-files", "--full-name", "--", *(paths or [":/"]))
 
     def _removed(self, name: str, arguments: Sequence[str] | None = None) -> list[str]:
         """The files of the latest commits, for a subcommand that prints from the history. Some may be gone since."""
         if name in _PRINT_THE_PRESENT or (arguments and "--" in arguments):
             return []
-        return self._list("log", "--all", "--format=", "--name-only", f"-{_MOST_COMMITS}")
+        return self._git.names("log", "--all", "--format=", "--name-only", f"-{_MOST_COMMITS}")
 
     def _names_of(self, blob: str) -> list[str]:
         """The paths of a blob. One that was never committed may be that of any secret file."""
-        listed = (entry.partition("\t") for entry in self._list("ls-files", "--stage", "--full-name", ":/"))
+        listed = (entry.partition("\t") for entry in self._git.names("ls-files", "--stage", "--full-name", ":/"))
         names = [name for facts, _, name in listed if facts[7:].startswith(blob.lower())]
-        names = names or self._list(
-            "log", "--all", "--reflog", "--format=", "--name-only", "-1", f"--find-object={blob}"
-        )
-        return names or [*self._tracked(), *self._list("ls-files", "--others", "--directory", "--full-name", ":/")]
+        in_history = ("--all", "--reflog", "--format=", "--name-only", "-1", f"--find-object={blob}")
+        names = names or self._git.names("log", *in_history)
+        return names or [*self._tracked(), *self._git.names("ls-files", "--others", "--directory", "--full-name", ":/")]
 
-    def _list(self, subcommand: str, *arguments: str) -> list[str]:
-        return self._git.text(subcommand, "-z", *arguments).split("\0")[:-1]
-
-    def _leak(self, names: Iterable[str], does: str) -> Finding | None:
+    def _leak(self, names: Iterable[str], does: str = "it may show") -> Finding | None:
         paths = [os.path.join(self._root, name.strip("\n")) for name in set(names) if name] if self._root else []
         suspects = sorted([*filter(is_secret, paths), *self._files.under_read_rules(paths)])
         return next(filter(None, (leak_of(self._files, path, does) for path in suspects)), None)

@@ -9,9 +9,9 @@ from typing import Any
 
 from holdgate.core._decide import Finding
 from holdgate.core._text import quote
-from holdgate.core._tiers import Tier
 from holdgate.policy._files._git import repository_root
-from holdgate.policy._files._judge import CAUTIONS, Files
+from holdgate.policy._files._judge import CAUTIONS, Files, caution
+from holdgate.policy._files._repository import Repository
 from holdgate.policy._files._secrets import SETTINGS_NAMES, is_secret, may_be_secret
 from holdgate.policy._leaks._patterns import may_match
 from holdgate.policy._rules._paths import MOST_READ, entries_of, start_of, upwards
@@ -43,8 +43,7 @@ def leak_by_search(files: Files, root: str, *searches: Search) -> Finding | None
             if all(_prints_from(search, path, steps) for search in searches):
                 return leak_of(files, path, "it searches")
     except TooManyFiles:
-        reason = f"it searches {quote(root)}, which holds too many files to check for secrets"
-        return Finding(Tier.READ_ONLY, "caution", reason, part=root, volatile=True)
+        return caution(f"it searches {quote(root)}, which holds too many files to check for secrets", root)
     return next((found for link in searched.exits if (found := files.judge(link, "file")).effect in CAUTIONS), None)
 
 
@@ -77,7 +76,7 @@ def leak_of(files: Files, path: str, does: str) -> Finding | None:
     if found.effect not in ("deny", "ask", "caution"):
         return None
     why = f"is under the {found.effect} rule {found.rule}" if found.rule else "may hold secrets"
-    return Finding(Tier.READ_ONLY, "caution", f"{does} {quote(shown)}, which {why}", part=shown, volatile=True)
+    return caution(f"{does} {quote(shown)}, which {why}", shown)
 
 
 class SearchedFolder:
@@ -159,10 +158,8 @@ class SearchedFolder:
         search = self._search
         if (search.ignored and search.untracked) or repository_root(self._root) is None:
             return set()
-        from holdgate.policy._files._repository import Repository
-
         ignored = ["--ignored", "--exclude-standard"] if search.untracked else []
-        names = Repository(self._root).text("ls-files", "-z", "--others", "--directory", *ignored).split("\0")[:-1]
+        names = Repository(self._root).names("ls-files", "--others", "--directory", *ignored)
         # A folder that is listed along with its files is not ignored itself.
         paths = {f"{self._root}/{name.rstrip('/')}" for name in names if name != "./"}
         paths -= {os.path.dirname(path) for path in paths}

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from holdgate.policy._files._repository import NoAnswer, Repository
 from holdgate.policy._files._secrets import PASSWORD
 from holdgate.policy._leaks._patterns import may_match
 from holdgate.policy._rules._paths import start_of, upwards
@@ -75,8 +76,6 @@ def _settings(variables: str, files: Sequence[str], folder: str) -> Iterator[str
 
 
 def shows_gits_password(folder: str, name: str, arguments: Sequence[str]) -> bool:
-    from holdgate.policy._files._repository import NoAnswer, Repository
-
     operands = [word for word in arguments if not word.startswith("-")]
     keys: list[str] | None
     if name == "git remote":

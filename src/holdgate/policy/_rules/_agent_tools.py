@@ -1,11 +1,6 @@
 """The tools that coding agents share, by their lower-case names."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from holdgate.core._decide import Kind
+from holdgate.core._decide import Kind
 
 MAIN_ARGUMENT: dict[Kind, str] = {"shell": "command", "read": "file_path", "edit": "file_path", "fetch": "url"}
 

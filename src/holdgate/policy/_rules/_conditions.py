@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from holdgate.policy._rules._wildcard import matches, split_stars
+from holdgate.policy._rules._wildcard import fits
 
 _CONDITION = r"(?s)\s*([A-Za-z_][\w.-]*)\s*(:|[<>!=]=|[<>=])\s*(.*)"
 _NEXT_CONDITION = r",(?=\s*[A-Za-z_][\w.-]*\s*(?:[:<>=]|!=))"
@@ -18,35 +18,27 @@ _COMPARE = {
 class Condition(NamedTuple):
     argument: str
     sign: str
-    pieces: tuple[str, ...] = ()
-    folded: tuple[str, ...] = ()
-    number: float = 0
+    wanted: str | float
+    """A pattern for text after `:`, and a number after any other sign."""
 
     def holds(self, args: Mapping[str, Any], strict: bool) -> bool:
         """Whether the arguments meet the condition.
 
         An allow rule is `strict`: every item must surely fit. For other rules, one that may fit is enough.
         """
-        value = args.get(self.argument)
-        if type(value) is int and self.sign != ":":
-            return bool(_COMPARE[self.sign](value, self.number))
-        if type(value) is str:
-            return self._fits(value, strict)
         values = _values(args, self.argument)
         if strict:
             return bool(values) and all(self._fits(value, strict) for value in values)
         return any(self._fits(value, strict) for value in values if value is not None)
 
     def _fits(self, value: object, strict: bool) -> bool:
-        if self.sign != ":":
+        if not isinstance(self.wanted, str):
             number = as_number(value)
-            return not strict if number is None else bool(_COMPARE[self.sign](number, self.number))
+            return not strict if number is None else bool(_COMPARE[self.sign](number, self.wanted))
         text = as_text(value)
         if text is None:
-            return not strict and self.pieces == ("", "")
-        if strict:
-            return matches(self.pieces, text)
-        return matches(self.folded, text.strip().casefold())
+            return not strict and self.wanted == "*"
+        return fits(self.wanted, text) if strict else fits(self.wanted.casefold(), text.strip().casefold())
 
 
 def parse_conditions(text: str) -> tuple[Condition, ...]:
@@ -57,14 +49,11 @@ def parse_conditions(text: str) -> tuple[Condition, ...]:
         if found is None:
             return ()
         argument, sign, value = found[1], found[2], found[3].rstrip()
-        if sign == ":" and value:
-            conditions.append(Condition(argument, sign, split_stars(value), split_stars(value.casefold())))
-        elif sign == ":":
+        if sign == ":" and not value:
             raise ValueError(f"no value follows '{argument}:'; write {argument}:* for any value")
-        elif (number := as_number(value)) is not None:
-            conditions.append(Condition(argument, sign, number=number))
-        else:
+        if (wanted := value if sign == ":" else as_number(value)) is None:
             raise ValueError(f"{sign} needs a number after it; to compare text, write {argument}:text")
+        conditions.append(Condition(argument, sign, wanted))
     return tuple(conditions)
 
 

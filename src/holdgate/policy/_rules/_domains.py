@@ -1,6 +1,6 @@
 """`WebFetch(domain:...)` patterns."""
 
-from holdgate.policy._rules._wildcard import matches, split_stars
+from holdgate.policy._rules._wildcard import fits
 
 
 def host_of(url: str) -> str | None:
@@ -28,4 +28,4 @@ def domain_matches(pattern: str, host: str) -> bool:
     wanted, labels = pattern.split("."), host.split(".")
     if wanted[0] == "*" and len(labels) > len(wanted):
         labels = labels[-len(wanted) :]
-    return len(wanted) == len(labels) and all(map(matches, map(split_stars, wanted), labels))
+    return len(wanted) == len(labels) and all(map(fits, wanted, labels))

@@ -5,11 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from itertools import islice
 
 from holdgate.policy._rules._rule import Rule
 
-_MOST_NAMES = 100_000
 MOST_READ = 1 << 20
 
 
@@ -74,54 +72,6 @@ def ignores_case(path: str) -> bool:
     return False
 
 
-class Globs:
-    """Expands globs as a shell does by default, and reads only so much of the file system for all of them.
-
-    If they are `recursive`, as in zsh, `**/` stands for any number of folders. With `hidden`, `*` also matches a
-    leading dot.
-    """
-
-    def __init__(self, *, recursive: bool = False, hidden: bool = False) -> None:
-        self._budget, self._recursive, self._hidden = _MOST_NAMES, recursive, hidden
-
-    def expand(self, pattern: str, folder: str) -> list[str] | None:
-        """The paths that a glob matches, or None if finding them would take too long."""
-        found = [""]
-        for at, segment in enumerate(segments := pattern.split("/")):
-            if self._recursive and segment in ("**", "***") and at + 1 < len(segments):
-                found = self._below(folder, found, follows=segment == "***")
-            elif has_magic(segment):
-                found = [f"{head}{name}/" for head in found for name in self._names(folder, head, segment)]
-            else:
-                found = [f"{head}{segment}/" for head in found]
-            self._budget -= len(found)
-            if self._budget < 0:
-                return None
-        return [path[:-1] for path in found if os.path.lexists(os.path.join(folder, path[:-1]))]
-
-    def _below(self, folder: str, heads: list[str], follows: bool) -> list[str]:
-        """Some folders and all below them. A link to a folder is taken too, as bash takes it, and `follows` on."""
-        found, waiting = list(heads), list(heads)
-        for head in waiting:
-            for inner in (f"{head}{name}" for name in self._names(folder, head, "*")):
-                if os.path.isdir(path := os.path.join(folder, inner)):
-                    found.append(f"{inner}/")
-                    waiting += [f"{inner}/"] if follows or not os.path.islink(path) else []
-        return found
-
-    def _names(self, folder: str, head: str, segment: str) -> list[str]:
-        if self._budget < 0:
-            return []
-        try:
-            with os.scandir(os.path.join(folder, head)) as entries:
-                names = [entry.name for entry in islice(entries, self._budget + 1)]
-        except OSError:
-            names = []
-        self._budget -= 1 + len(names)
-        hidden = self._hidden or segment[0] == "."
-        return [name for name in names if (hidden or name[0] != ".") and fnmatchcase(name, segment)]
-
-
 class PathPattern:
     """The pattern of one rule, tied to the folders at which it starts.
 
@@ -131,9 +81,7 @@ class PathPattern:
 
     def __init__(self, rule: Rule, folders: Sequence[str], cwd: str, copy: tuple[str, str] | None = None) -> None:
         self.wide = rule.effect != "allow"
-        pattern = (
-            re.sub(r"\\(.)", lambda found: escape(found[1]), rule.pattern) if "\\" in rule.pattern else rule.pattern
-        )
+        pattern = re.sub(r"\\(.)", lambda found: escape(found[1]), rule.pattern)
         roots, pattern, anywhere = self._anchor(rule, pattern, folders, cwd)
         segments = [segment for segment in pattern.split("/") if segment not in ("", ".")]
         # A pattern that names a folder covers what is in it.

@@ -10,7 +10,7 @@ from holdgate.core._text import nearest, quote
 from holdgate.policy._rules._agent_tools import FAMILY, KINDS, MAIN_ARGUMENT, SELECTORS, SIDE_ARGUMENTS
 from holdgate.policy._rules._conditions import Condition, parse_conditions
 from holdgate.policy._rules._domains import plain_host
-from holdgate.policy._rules._wildcard import matches, split_stars
+from holdgate.policy._rules._wildcard import fits, split_stars
 
 Effect = Literal["deny", "ask", "allow"]
 EFFECTS: tuple[Effect, ...] = ("deny", "ask", "allow")
@@ -35,11 +35,9 @@ class Rule(NamedTuple):
     kind: Kind | None = None
     """Set when `pattern` is a command, a path or a domain."""
     pattern: str = ""
-    spellings: tuple[tuple[str, ...], ...] = ()
+    spellings: tuple[str, ...] = ()
     """The wildcards that a command or a selector may fit."""
     conditions: tuple[Condition, ...] = ()
-    arguments: str = ""
-    """Those that the conditions name, as a decision lists them."""
     exceptions: tuple[str, ...] = ()
     """Paths that later `!` rules of the same list take out of this one."""
 
@@ -49,16 +47,24 @@ class Rule(NamedTuple):
 
     @property
     def exact(self) -> bool:
-        return len(self.spellings) == 1 and len(self.spellings[0]) == 1
+        return len(self.spellings) == 1 and len(split_stars(self.spellings[0])) == 1
+
+    @property
+    def head(self) -> str:
+        """What a command or a selector must start with."""
+        return split_stars(self.spellings[0])[0]
+
+    @property
+    def arguments(self) -> str:
+        """Those that the conditions name, as a decision lists them."""
+        return ", ".join(dict.fromkeys(condition.argument for condition in self.conditions))
 
     def names(self, name: str) -> bool:
         """Whether the rule is about the tool with this lower-case name."""
-        if "*" in self.tool:
-            return matches(split_stars(self.tool), name)
-        return name == self.tool or (self.tool.startswith("mcp__") and self.tool == server_of(name))
+        return fits(self.tool, name) or (self.tool.startswith("mcp__") and self.tool == server_of(name))
 
     def fits(self, text: str) -> bool:
-        return any(matches(pieces, text) for pieces in self.spellings)
+        return any(fits(spelling, text) for spelling in self.spellings)
 
     def spells_out(self, text: str) -> bool:
         """Whether the rule is exactly this command, with its runs of blanks as they are or as one."""
@@ -67,12 +73,11 @@ class Rule(NamedTuple):
     def part_of(self, args: Mapping[str, Any]) -> str | None:
         """The arguments that a rule without a kind matches: "" for the whole call, None for no match."""
         strict = self.effect == "allow"
-        for condition in self.conditions:
-            if not condition.holds(args, strict):
-                return self._selected(args, strict) if self.pattern else None
-        if self.conditions:
+        if self.conditions and all(condition.holds(args, strict) for condition in self.conditions):
             return self.arguments
-        return self._selected(args, strict) if self.pattern else ""
+        if self.pattern:
+            return self._selected(args, strict)
+        return None if self.conditions else ""
 
     def _selected(self, args: Mapping[str, Any], strict: bool) -> str | None:
         keys = [key for key in SELECTORS.get(self.tool, () if strict else args) if isinstance(args.get(key), str)]
@@ -127,8 +132,8 @@ def _parse(text: str, effect: Effect, origin: RuleOrigin) -> Rule:
         return _with_kind(rule, KINDS[tool][0], specifier)
     if tool in SELECTORS:
         return _with_selector(rule, specifier)
-    if (conditioned := _with_conditions(rule, specifier)).conditions:
-        return conditioned
+    if conditions := parse_conditions(specifier):
+        return rule._replace(conditions=conditions)
     if origin.foreign:
         return rule._replace(pattern=specifier, spellings=_spellings(specifier.casefold()))
     if near := nearest(name, ("Bash", "Read", "Edit", "Write", "WebFetch", "Agent")):
@@ -140,16 +145,13 @@ def too_broad(rule: Rule) -> str | None:
     """Why an allow rule permits far more than it seems to. Claude Code loads such a rule, and then ignores it."""
     if rule.effect != "allow":
         return None
-    if "*" in rule.tool and not _within_server(rule.tool):
+    within_server = rule.tool.startswith("mcp__") and rule.tool.count("__") > 1 and "*" not in server_of(rule.tool)
+    if "*" in rule.tool and not within_server:
         return "an allow rule takes a star in a name only after a server, as in mcp__github__get_*"
     if rule.conditions and rule.tool in KINDS:
         main = KINDS[rule.tool][1]
         return f"it would allow any {main} whose call sets {rule.arguments}; use ask or deny, or name the {main}"
     return None
-
-
-def _within_server(tool: str) -> bool:
-    return tool.startswith("mcp__") and tool.count("__") > 1 and "*" not in server_of(tool)
 
 
 def _is_side_argument(specifier: str, kind: Kind, name: str) -> bool:
@@ -159,23 +161,17 @@ def _is_side_argument(specifier: str, kind: Kind, name: str) -> bool:
     return found is not None and found[1] in SIDE_ARGUMENTS[kind]
 
 
-def _with_conditions(rule: Rule, specifier: str) -> Rule:
-    conditions = parse_conditions(specifier)
-    arguments = ", ".join(dict.fromkeys(condition.argument for condition in conditions))
-    return rule._replace(conditions=conditions, arguments=arguments)
-
-
 def _with_selector(rule: Rule, specifier: str) -> Rule:
     """Read `Agent(a:b)` both ways: as a condition on the argument a, and as the agent b of the plugin a."""
     try:
-        rule = _with_conditions(rule, specifier)
+        rule = rule._replace(conditions=parse_conditions(specifier))
     except ValueError:
         if not rule.origin.foreign:
             raise
     if any(condition.sign != ":" for condition in rule.conditions):
         return rule
     pattern = specifier.casefold().removeprefix("/" if rule.tool == "skill" else "")
-    plugin = (split_stars(pattern),) if pattern.endswith(":*") else ()
+    plugin = (pattern,) if pattern.endswith(":*") else ()
     return rule._replace(pattern=specifier, spellings=(*_spellings(pattern), *plugin))
 
 
@@ -193,10 +189,10 @@ def _with_kind(rule: Rule, kind: Kind, specifier: str) -> Rule:
     return rule
 
 
-def _spellings(pattern: str) -> tuple[tuple[str, ...], ...]:
+def _spellings(pattern: str) -> tuple[str, ...]:
     if pattern.endswith(":*"):
         pattern = pattern[:-2].rstrip() + " *"
     if "'" not in pattern and '"' not in pattern:
         pattern = re.sub(r"[^\S\n]+", " ", pattern)
     # `ls *` covers a bare `ls` too.
-    return (split_stars(pattern), split_stars(pattern[:-2])) if pattern.endswith(" *") else (split_stars(pattern),)
+    return (pattern, pattern[:-2]) if pattern.endswith(" *") else (pattern,)

@@ -6,7 +6,8 @@ def split_stars(pattern: str) -> tuple[str, ...]:
     return tuple(piece.replace("\0", "*") for piece in pattern.replace("\\*", "\0").split("*"))
 
 
-def matches(pieces: tuple[str, ...], text: str) -> bool:
+def fits(pattern: str, text: str) -> bool:
+    pieces = split_stars(pattern)
     if len(pieces) == 1:
         return text == pieces[0]
     start, end = len(pieces[0]), len(text) - len(pieces[-1])

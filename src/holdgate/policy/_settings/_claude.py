@@ -138,7 +138,7 @@ def allows_any_code(rule: Rule) -> bool:
         return False
     if rule.bare:
         return True
-    start = re.sub(r"^\S*/|(?<=^python3)\.\d+", "", rule.spellings[0][0])
+    start = re.sub(r"^\S*/|(?<=^python3)\.\d+", "", rule.head)
     return any(
         f"{runner} ".startswith(start) or re.fullmatch(re.escape(runner) + _CODE_FLAGS, start.rstrip())
         for runner in (name.replace("+", " ") for name in _RUNS_ANY_CODE.split())

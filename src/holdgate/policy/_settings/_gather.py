@@ -1,7 +1,7 @@
 """Gathering one policy from holdgate.toml and from Claude Code's settings files."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from holdgate.config._load import Config
@@ -16,6 +16,7 @@ from holdgate.policy._files._places import MANAGED_FOLDERS, claude_folder, gate_
 from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._rules._agent_tools import MAIN_ARGUMENT
 from holdgate.policy._rules._rule import EFFECTS, Effect, Rule, RuleOrigin, parse_rule
+from holdgate.policy._settings._claude import UnusableRule, add_host_rule, allows_any_code, read_settings
 
 _STRICTER_MODES = {"default": "default", "manual": "default", "plan": "plan", "dontAsk": "dontAsk"}
 """A mode chosen for a coding agent may tighten a gate in front of other tools, but never loosen it."""
@@ -52,8 +53,6 @@ class Gathered:
 
     def drop_broad_allows(self) -> None:
         """Leave out the rules that let any code run, as Claude Code does in its `auto` mode."""
-        from holdgate.policy._settings._claude import allows_any_code
-
         self.rules = [rule for rule in self.rules if not allows_any_code(rule)]
 
     def add(self, rules: list[Rule], directories: list[str], untrusted: str | None) -> None:
@@ -73,26 +72,25 @@ class Gathered:
 def gather(config: Config, start: str | None = None) -> Gathered:
     """Merge every scope. `start` is the folder in which the agent was started."""
     gathered = Gathered()
-    gathered.protected += gate_files(config) if config.document else []
     section = config.values.get("permissions", {})
-    trusted = config.trusted
     if config.document:
+        gathered.protected += gate_files(config)
         _add_own(gathered, config, config.document)
     named = [config.resolve(path) for path in section.get("settings", ())]
-    files = [_SettingsFile(path, os.path.dirname(path), None if trusted else config.folder) for path in named]
+    files = [_SettingsFile(path, os.path.dirname(path), None if config.trusted else config.folder) for path in named]
     found = [file for file in claude_files(config.folder, start or config.folder) if os.path.lexists(file.path)]
-    if trusted and not section.get("claude_settings", True):
-        found = [file for file in found if file.managed]
+    managed = [file for file in found if file.managed]
+    if not config.trusted or section.get("claude_settings", True):
+        files += [file for file in found if not file.managed]
     only_managed = False
-    for file in (*(file for file in found if file.managed), *files, *(file for file in found if not file.managed)):
+    for file in (*managed, *files):
         only_managed |= _add_claude(gathered, file) and file.managed
     if only_managed:
-        gathered.rules = [rule for rule in gathered.rules if rule.effect != "allow" or _is_managed(rule, found)]
+        paths = tuple(file.path for file in managed)
+        gathered.rules = [
+            rule for rule in gathered.rules if rule.effect != "allow" or (rule.origin.source or "").startswith(paths)
+        ]
     return gathered
-
-
-def _is_managed(rule: Rule, files: list[_SettingsFile]) -> bool:
-    return any(file.managed and (rule.origin.source or "").startswith(file.path) for file in files)
 
 
 def _add_own(gathered: Gathered, config: Config, document: Document) -> None:
@@ -102,13 +100,13 @@ def _add_own(gathered: Gathered, config: Config, document: Document) -> None:
         entries = [entry if isinstance(entry, dict) else {"rule": entry} for entry in section.get(effect, ())]
         if any("rule" not in entry for entry in entries):
             raise document.error(("permissions", effect), 'a table here needs a rule, as in { rule = "Bash(ls *)" }')
-        parsed = list(
-            _parse_all([entry["rule"] for entry in entries], effect, document, RuleOrigin(None, config.folder))
-        )
-        for rule, entry in zip(parsed, entries, strict=True):
-            if len(entry) > 1:
-                check_examples(rule, entry.get("match", ()), entry.get("not_match", ()), config.folder)
-        rules += parsed
+        located = _located([entry["rule"] for entry in entries], effect, document)
+        for entry, (text, where) in zip(entries, located, strict=True):
+            try:
+                rules.append(parse_rule(text, effect, RuleOrigin(where, config.folder)))
+            except WiringError as error:
+                raise ConfigError(f"{where}: {error}") from None
+            _check_examples(rules[-1], entry, config.folder)
     directories = [config.resolve(folder) for folder in section.get("additional_directories", ())]
     gathered.add(rules, directories, None if trusted else config.folder)
     if trusted:
@@ -131,8 +129,6 @@ def _add_own(gathered: Gathered, config: Config, document: Document) -> None:
 
 def _add_claude(gathered: Gathered, file: _SettingsFile) -> bool:
     """Add one settings file, and tell whether it wants to be the only one that allows."""
-    from holdgate.policy._settings._claude import UnusableRule, add_host_rule, read_settings
-
     document, settings = read_settings(file.path)
     section = settings.get("permissions", {})
     rules: list[Rule] = []
@@ -153,14 +149,6 @@ def _add_claude(gathered: Gathered, file: _SettingsFile) -> bool:
     if isinstance(sandbox := settings.get("sandbox"), dict) and sandbox.get("enabled") is True:
         gathered.host_sandbox = True
     return settings.get("allowManagedPermissionRulesOnly") is True
-
-
-def _parse_all(texts: list[str], effect: Effect, document: Document, origin: RuleOrigin) -> Iterator[Rule]:
-    for text, where in _located(texts, effect, document):
-        try:
-            yield parse_rule(text, effect, origin._replace(source=where))
-        except WiringError as error:
-            raise ConfigError(f"{where}: {error}") from None
 
 
 def _located(texts: list[str], effect: Effect, document: Document) -> Iterator[tuple[str, str]]:
@@ -198,19 +186,17 @@ def claude_files(project: str, start: str) -> Iterator[_SettingsFile]:
     yield _SettingsFile(user, claude_folder())
 
 
-def check_examples(rule: Rule, match: Iterable[object], not_match: Iterable[object], folder: str) -> None:
-    rulebook = Rulebook([rule], "default")
-    for wanted, examples in ((True, match), (False, not_match)):
-        for example in examples:
-            if _matches(rulebook, rule, example, folder) != wanted:
-                fault = "does not match" if wanted else "matches"
+def _check_examples(rule: Rule, entry: dict[str, Any], folder: str) -> None:
+    for key, fault in (("match", "does not match"), ("not_match", "matches")):
+        for example in entry.get(key, ()):
+            if _matches(rule, example, folder) != (key == "match"):
                 raise ConfigError(
                     f"{rule.origin.source}: the {rule.effect} rule {quote(rule.text)} {fault} {quote(str(example))}, "
-                    f"which is listed under {'match' if wanted else 'not_match'}; mend the rule or the example"
+                    f"which is listed under {key}; mend the rule or the example"
                 )
 
 
-def _matches(rulebook: Rulebook, rule: Rule, example: object, folder: str) -> bool:
+def _matches(rule: Rule, example: object, folder: str) -> bool:
     if isinstance(example, str) and rule.bare:
         return rule.names(example.casefold())
     if isinstance(example, str) and rule.kind:
@@ -221,5 +207,5 @@ def _matches(rulebook: Rulebook, rule: Rule, example: object, folder: str) -> bo
     if not rule.kind:
         return rule.part_of(example) is not None
     subject = Subject((rule.tool,), Tier.READ_ONLY, rule.kind)
-    finding = rulebook.review(subject, example, subject.tier, Scope(folder, (folder,)))
+    finding = Rulebook([rule], "default").review(subject, example, subject.tier, Scope(folder, (folder,)))
     return finding is not None and finding.rule == rule.text

@@ -9,7 +9,7 @@ from holdgate.core._tiers import Tier
 from holdgate.policy._files._judge import WRITES, Use
 from holdgate.policy._files._places import SINKS
 from holdgate.policy._files._secrets import is_secret_variable
-from holdgate.policy._rules._wildcard import matches, split_stars
+from holdgate.policy._rules._wildcard import fits
 from holdgate.policy._shell._model import ENVIRONMENT, UNKNOWN, Assignments, Invocation, Stdin, Word, literal
 from holdgate.policy._shell._programs._spec import SERVICE, UNPROVEN, ProgramSpec, SortedArguments
 from holdgate.policy._shell._state import Shell
@@ -150,4 +150,4 @@ Handler = Callable[[ProgramCall], None]
 
 
 def _any_fits(patterns: str, words: Sequence[str]) -> bool:
-    return any(matches(pieces, word) for pieces in map(split_stars, patterns.split()) for word in words)
+    return any(fits(pattern, word) for pattern in patterns.split() for word in words)
