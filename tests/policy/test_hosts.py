@@ -26,6 +26,7 @@ def git(*words):
 def test_auto_mode_drops_the_rules_that_let_any_code_run_and_no_others():
     broad = ["Bash", "Bash(*)", "Bash(python *)", "Bash(python3.12:*)", "Bash(py*)", "Bash(.venv/bin/python -c *)"]
     broad += ["Bash(npm run *)", "Bash(npx:*)", "Bash(uv run *)", "Bash(* x)", "Agent", "Agent(Explore)", "Monitor"]
+    broad += ["PowerShell(timeout>5)"]
     narrow = ["Bash(npm test)", "Bash(git commit *)", "Bash(python -m pytest *)", "Bash(npm run lint *)", "Edit(**)"]
     gathered = user_settings(allow=broad + narrow, deny=["Bash(python *)"])
 

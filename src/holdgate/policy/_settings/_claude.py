@@ -136,7 +136,7 @@ def allows_any_code(rule: Rule) -> bool:
         return True
     if rule.tool not in ("bash", "powershell") or rule.exact:
         return False
-    if rule.bare:
+    if not rule.pattern:
         return True
     start = re.sub(r"^\S*/|(?<=^python3)\.\d+", "", rule.head)
     return any(
