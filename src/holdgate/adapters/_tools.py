@@ -1,17 +1,17 @@
 """A framework's tools as holdgate's: the framework gives each contract, and the developer its tier."""
 
 import copy
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, NoReturn
 
 from holdgate.core._call import ToolCall
 from holdgate.core._context import Context
-from holdgate.core._errors import WiringError, describe
+from holdgate.core._errors import InvalidProgram, WiringError
 from holdgate.core._json import plain
-from holdgate.core._sync_async import Pace
+from holdgate.core._limits import Scan
 from holdgate.core._text import nearest, suggest
 from holdgate.core._tiers import Tier, as_tier
 from holdgate.core.contracts._capability import Capability, with_contract
@@ -19,12 +19,12 @@ from holdgate.core.contracts._rewriting import closed
 from holdgate.core.contracts._schema import Schema
 from holdgate.core.registries._registry import Registry
 from holdgate.core.tools._premises import AlwaysMints, Premise
-from holdgate.core.tools._tool import Ask, Handler, Tool, evolve, wiring_faults
+from holdgate.core.tools._tool import Ask, Handler, Tool, asked_schema, evolve, wiring_faults
+from holdgate.core.verification._verify import conform
 from holdgate.ledger._records import Door
-from holdgate.models._new_messages import NOTICE, OnNewMessage, keeps_calls
+from holdgate.models._new_messages import OnNewMessage, keeps_calls
 from holdgate.runtime._gate import Gate, gate_of, setup_of
-from holdgate.runtime._inputs import CHILD, UNSET, label, root_of
-from holdgate.runtime._session import Session
+from holdgate.runtime._inputs import CHILD, label, root_of
 from holdgate.runtime._setup import check_guards
 
 
@@ -44,23 +44,10 @@ class Mark:
 Tiers = Mapping[str, Tier | str | Mark]
 Principal = str | Callable[[Any], object] | None
 ASKS = "the tool is declared to need approval"
+_NO_THREAD = 'on_new_message="keep" finds the calls by their thread, and this run has none; give it one'
 
-
-_parent: ContextVar[Context[Any] | None] = ContextVar("parent", default=None)
-
-
-def parent_call() -> Context[Any] | None:
-    """The gated call inside whose tool this code runs, if any. An agent that starts there is its sub-agent."""
-    return _parent.get()
-
-
-@contextmanager
-def as_parent(ctx: Context[Any]) -> Iterator[None]:
-    token = _parent.set(ctx)
-    try:
-        yield
-    finally:
-        _parent.reset(token)
+PARENT: ContextVar[Context[Any] | None] = ContextVar("parent", default=None)
+"""The gated call inside whose tool this code runs, if any. An agent that starts there is its sub-agent."""
 
 
 class FrameworkTool(NamedTuple):
@@ -90,11 +77,11 @@ class Wiring:
             raise WiringError('no tiers are given; map each tool\'s name to one, as in {"send_email": "irreversible"}')
         if not (callable(principal) or isinstance(principal, str | None)):
             raise WiringError(f"principal is a {type(principal).__name__}; give a function of the run's context")
-        self._principal = principal
+        self.principal = principal
         self.keeps_calls = keeps_calls(on_new_message)
         self._marks = {name: mark if isinstance(mark, Mark) else Mark(mark) for name, mark in tiers.items()}
         self._known: dict[str, tuple[object, Tool]] = {}
-        self._has_state = options.get("state") is not None or options.get("load_state") is not None
+        self.has_state = options.get("state") is not None or options.get("load_state") is not None
         # Their arguments are not known yet, so no rule is warned of for naming one.
         stand_ins = [
             Capability(name, name, tier=as_tier(mark.tier, name), schema={"additionalProperties": True})
@@ -107,47 +94,37 @@ class Wiring:
         self.has_guards = bool(setup.options.guards)
         # Under a name of its own, the project's other gates never take up this one's proposals.
         name = setup.name if options.get("name") else f"{setup.name} ({framework})"
-        self.gate = gate_of(setup._replace(tools=self._tools, name=name, door=Door.AGENT))
+        self.setup = setup._replace(tools=self._tools, name=name, door=Door.AGENT)
+        self.gate = gate_of(self.setup)
         """Its tools have no handlers, so it records decisions and leaves the running to the agent."""
-
-    def state(self, context: Any) -> Any:
-        """What premise readers get: the gate's state if it was given one, else the framework's own context."""
-        return UNSET if self._has_state or context is None else context
-
-    def principal(self, context: Any) -> str | None:
-        """For whom a run acts. A sub-agent acts for the same person as its parent."""
-        if (parent := parent_call()) is not None and parent.principal is not None:
-            return parent.principal
-        try:
-            found = self._principal(context) if callable(self._principal) else self._principal
-        except Exception as error:
-            raise WiringError(
-                f"the principal cannot be found in the run's context, which is a {type(context).__name__} "
-                f"({describe(error)}); give every run its context, also one that resumes"
-            ) from error
-        return None if found is None else str(found) or None
 
     def thread(self, own: object) -> str | None:
         """The thread for a conversation of the framework. For guards, a sub-agent's lies within its parent's."""
-        thread, parent = label(own), parent_call()
+        thread, parent = label(own), PARENT.get()
         if parent is None or parent.thread is None or not self.has_guards:
             return thread
         root = root_of(parent.thread)
         return root if thread in (None, root) else f"{root}{CHILD}{thread}"
 
-    async def record_prompts(self, pace: Pace, thread: object, context: Any, texts: Iterable[str]) -> None:
-        """Tell the guards the user's words. A sub-agent's task is not among them, since a model wrote it."""
-        if self.has_guards and thread is not None and parent_call() is None:
-            session = Session(setup_of(self.gate), thread, principal=self.principal(context))
-            for text in (text for text in texts if not text.startswith(NOTICE)):
-                await pace.block(session.record_prompt, text)
+    def keeps_calls_in(self, thread: object) -> bool:
+        """Whether a run keeps its thread's calls. A sub-agent's task is no message of the user's."""
+        keeps = self.keeps_calls and PARENT.get() is None
+        if keeps and thread is None:
+            raise WiringError(_NO_THREAD)
+        return keeps
 
     def check_names(self, names: Collection[str]) -> None:
         """Given all of the agent's tools, refuse a tier that is meant for none of them."""
-        if stray := [name for name, mark in self._marks.items() if name not in names and not mark.optional]:
-            raise WiringError(
-                "\n".join(f"{name}: the agent has no such tool; {suggest(name, names)}" for name in stray)
-            )
+        stray = [name for name, mark in self._marks.items() if name not in names and not mark.optional]
+        if faults := [f"{name}: the agent has no such tool; {suggest(name, names)}" for name in stray]:
+            raise WiringError("\n".join(faults))
+
+    def normalised(self, call: ToolCall) -> Any:
+        """A call's arguments as verification leaves them, or None if it would refuse them."""
+        with suppress(InvalidProgram):
+            if tool := self._tools.get(call.name):
+                return conform(asked_schema(tool), call.args, Scan(self.setup.limits))
+        return None
 
     def only_reads(self, name: str) -> bool:
         mark = self._marks.get(name)
@@ -172,7 +149,7 @@ class Wiring:
         if is_new and self.has_guards:
             for tool in tools:
                 self._outline.register(tool, replace=True)
-            check_guards(setup_of(self.gate)._replace(tools=self._outline))
+            check_guards(self.setup._replace(tools=self._outline))
         return tools
 
     def _tool(self, declared: FrameworkTool) -> Tool:
@@ -183,18 +160,21 @@ class Wiring:
         description = (declared.description or "").strip() or name
         schema = Capability(name, description, tier=mark.tier, schema=closed(plain(declared.schema))).schema
         capability = with_contract(name, description, mark.tier, Schema(schema, from_function=True))
-        premise = mark.premise
         hold = ASKS if declared.asks else ""
-        tool = Tool(capability, premise=premise, ask=mark.ask, undo=mark.undo, tier_for=mark.tier_for, hold=hold)
+        tool = Tool(capability, premise=mark.premise, ask=mark.ask, undo=mark.undo, tier_for=mark.tier_for, hold=hold)
         tool = evolve(tool, derives_undo=False)  # That would call the tool outside a run of its agent.
         if faults := wiring_faults(evolve(tool, handler=_elsewhere)):
             raise WiringError("\n".join(faults))
         # Only an action may lack a handler.
-        self._tools.register(
-            evolve(tool, action=True, premise=premise or AlwaysMints(), check=_elsewhere), replace=True
-        )
+        action = evolve(tool, action=True, premise=mark.premise or AlwaysMints(), check=_elsewhere)
+        self._tools.register(action, replace=True)
         self._known[name] = (copy.deepcopy(contract), tool)
         return tool
+
+
+def refusals(errors: Any) -> str:
+    """The `errors()` of a pydantic `ValidationError`, in words that do not repeat the input."""
+    return "; ".join(f"{'.'.join(map(str, each['loc'])) or 'the call'} is refused: {each['msg']}" for each in errors)
 
 
 def _no_tier(name: str, near: str | None) -> str:

@@ -24,12 +24,12 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, ValidationError
 
-from holdgate.adapters._call import CUT_OFF, FrameworkApproval, FrameworkCall, Handled, own_ids, refusals
-from holdgate.adapters._new_message import KeptCalls, keeps_calls_of, move_on
-from holdgate.adapters._tools import FrameworkTool, Principal, Tiers, Wiring
-from holdgate.adapters._turn import RecentTurns, Turn
+from holdgate.adapters._agent_run import AgentRun, Handled, ToolRunner
+from holdgate.adapters._new_message import AgentThread
+from holdgate.adapters._tools import FrameworkTool, Principal, Tiers, Wiring, refusals
+from holdgate.adapters._turn import CUT_OFF, FrameworkApproval, RecentTurns, Turn, TurnCall, own_ids
 from holdgate.core._call import ToolCall
-from holdgate.core._errors import Problem, ProposalError, WiringError
+from holdgate.core._errors import Problem, WiringError
 from holdgate.core._json import thaw
 from holdgate.core._result import Report
 from holdgate.core._sync_async import BLOCKING, YIELDING, Pace, finish
@@ -44,6 +44,7 @@ _CUT_OFF = {"length", "max_tokens", "incomplete", "content_filter", "model_conte
 _ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _UNREAD = "its arguments could not be read; send them as one JSON object"
 _UNNAMED = 'a decision must name its call; resume with {interrupt.id: {"type": "approve"}}, or add its "proposal_id"'
+_UNKNOWN = "the decision's type must be approve, reject, respond or edit (with the same tool's edited_action)"
 
 
 class Holdgate(AgentMiddleware[Any, Any, Any]):
@@ -76,10 +77,10 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
         self.gate = self._wiring.gate
 
     def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return finish(self._begin(BLOCKING, state, runtime.context))
+        return finish(self._begin(self._run(BLOCKING, runtime), state))
 
     async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return await self._begin(YIELDING, state, runtime.context)
+        return await self._begin(self._run(YIELDING, runtime), state)
 
     def wrap_model_call(self, request: Any, handler: Any) -> Any:
         self._learn(request.tools)
@@ -91,11 +92,11 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
 
     @hook_config(can_jump_to=["model"])
     def after_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return finish(self._judge(BLOCKING, state, runtime.context))
+        return finish(self._judge(self._run(BLOCKING, runtime), state))
 
     @hook_config(can_jump_to=["model"])
     async def aafter_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return await self._judge(YIELDING, state, runtime.context)
+        return await self._judge(self._run(YIELDING, runtime), state)
 
     def wrap_tool_call(self, request: Any, handler: Any) -> Any:
         return finish(self._answer(BLOCKING, request, lambda args: _returned(handler(self._pinned(request, args)))))
@@ -127,33 +128,31 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
         tool = request.tool.model_copy(update={"invoke": pin.invoke, "ainvoke": pin.ainvoke})
         return request.override(tool_call=call, tool=tool)
 
-    def _tools(self) -> Registry:
-        return self._wiring.registry(each for _, each in self._declared.values())
+    def _run(self, pace: Pace, runtime: Any) -> AgentRun:
+        def tools() -> Registry:
+            return self._wiring.registry(each for _, each in self._declared.values())
 
-    async def _begin(self, pace: Pace, state: Any, context: Any) -> dict[str, Any] | None:
+        return AgentRun(self._wiring, pace, runtime.context, tools)
+
+    async def _begin(self, run: AgentRun, state: Any) -> dict[str, Any] | None:
         """Take note of the user's words, run the kept calls, and answer those that a new message leaves behind."""
-        messages, update = list(state["messages"]), dict[str, Any]()
-        await self._wiring.record_prompts(pace, _thread(), context, _new_words(messages))
-        unanswered, results = _unanswered(messages), []
+        messages, update, thread = list(state["messages"]), dict[str, Any](), AgentThread(run, _thread())
+        await thread.record_prompts(_new_words(messages))
+        await thread.heard(results := await thread.catch_up(partial(self._runner_outside, run.pace, state, update)))
+        unanswered = _unanswered(messages)
         calls = [call for left in unanswered.values() for call in left]
-        if keeps_calls_of(self._wiring, _thread()):
-            kept = KeptCalls(self._wiring, _thread())
-            results = await kept.catch_up(pace, context, partial(self._means_outside, pace, state, context, update))
-            await kept.heard(pace, results)
         if notice := notice_of(result for result in results if result.call.id not in [call.id for call in calls]):
             messages.insert(_start_of_new(messages), HumanMessage(notice, additional_kwargs={"lc_source": "holdgate"}))
         elif not calls:
             return None
-        texts = iter(await pace.block(move_on, self._wiring, _thread(), context, calls))
+        texts = iter(await run.pace.block(thread.move_on, calls))
         mended: list[Any] = [RemoveMessage(REMOVE_ALL_MESSAGES)]
         for at, message in enumerate(messages):
             mended += [message, *(_message(c.name, c.id, next(texts), ok=True) for c in unanswered.get(at, ()))]
         return {**update, "messages": mended}
 
-    def _means_outside(
-        self, pace: Pace, state: Any, context: Any, update: dict[str, Any], call: ToolCall
-    ) -> FrameworkCall:
-        """The means to run a call outside its turn. What its tool changes in the agent's state goes into `update`."""
+    def _runner_outside(self, pace: Pace, state: Any, update: dict[str, Any], call: ToolCall) -> ToolRunner:
+        """What runs a call outside its turn. What its tool changes in the agent's state goes into `update`."""
 
         def start(args: dict[str, Any]) -> Any:
             node = ToolNode([_keeping_reports(self._declared[call.name][0])], handle_tool_errors=False)
@@ -170,47 +169,26 @@ class Holdgate(AgentMiddleware[Any, Any, Any]):
                     update.update(command.update)
             return _report(value["messages"] if isinstance(value, dict) else value)
 
-        return FrameworkCall(self._tools, context, start if pace is BLOCKING else astart, report)
+        return ToolRunner(start if pace is BLOCKING else astart, report)
 
-    async def _judge(self, pace: Pace, state: Any, context: Any) -> dict[str, Any] | None:
+    async def _judge(self, run: AgentRun, state: Any) -> dict[str, Any] | None:
         turn = self._turn(state["messages"])
-        if not turn.program or not (refusal := (await turn.judge(pace, FrameworkCall(self._tools, context))).refusal):
+        if not turn.program or not (refusal := await turn.judge(run)):
             return None
         answers = [_message(result.call.name, result.call.id, tell(result), ok=False) for result in refusal]
         return {"messages": answers, "jump_to": "model"}
 
-    async def _answer(self, pace: Pace, request: Any, run: Callable[[dict[str, Any]], Any]) -> Any:
-        call, messages = _call(request.tool_call), request.state["messages"]
+    async def _answer(self, pace: Pace, request: Any, start: Callable[[dict[str, Any]], Any]) -> Any:
         self._learn(filter(None, [request.tool]))
-        turn = self._turn(messages)
-        if (position := turn.position(call.id)) is None or turn.program[position] != call:
+        asked, run = _call(request.tool_call), self._run(pace, request.runtime)
+        turn = self._turn(request.state["messages"])
+        if (call := turn.call(run, asked.id)) is None or call.asked != asked:
             # Other middleware has changed the call, so it is not the one that was verified.
-            turn, position = self._turns.get(turn.id, _thread(), [call]), 0
-        present = await turn.look(pace, position) if _resuming() else None
-        proposal = present.proposal_id if present else None
-        decision, problem = _decision(proposal) if proposal else ({}, "")
-        decided, kind, by = None, decision.get("type"), decision.get("by")
-        if kind == "approve":
-            decided = FrameworkApproval(by)
-        elif kind == "edit" and (args := _edited(decision, call.name)) is not None:
-            decided = FrameworkApproval(by, args)
-        elif kind == "reject":
-            await turn.decline(pace, position, decision.get("message", ""), by)
-        elif kind == "respond":
-            try:
-                await turn.redirect(pace, str(proposal), decision.get("message", ""), by)
-            except ProposalError as error:
-                problem = str(error)
-        elif decision:
-            problem = (
-                "the decision's type must be approve, reject, respond or edit (with the same tool's edited_action)"
-            )
-        invocation = FrameworkCall(self._tools, request.runtime.context, run, _report)
-        invocation.problem = problem
-        answer = await turn.answer(pace, position, invocation, decided)
+            call = TurnCall(self._turns.get(turn.id, _thread(), [asked]), 0, run)
+        answer = await call.answer(ToolRunner(start, _report), await _take_decision(call))
         if isinstance(answer.error, GraphInterrupt):
-            self._wiring.refuse_own_pause(call.name)
-        return _reply(call, answer)
+            self._wiring.refuse_own_pause(asked.name)
+        return _reply(asked, answer)
 
     def _turn(self, messages: Sequence[Any]) -> Turn:
         thread = _thread()
@@ -303,7 +281,7 @@ def _with_own_ids(response: Any, history: list[Any]) -> Any:
         return response
 
     def renamed(items: list[Any]) -> list[Any]:
-        """Some providers' calls also stand in the content, and the agent has answered a structured response."""
+        """Copies with the new ids. They also stand in some providers' content, and in a structured response."""
         left, items = [(call["name"], call["id"], id) for call, id in zip(calls, ids, strict=True)], deepcopy(items)
         for item in items:
             fields = item if isinstance(item, dict) else getattr(item, "__dict__", {})
@@ -349,32 +327,42 @@ def _unanswered(messages: list[Any]) -> dict[int, list[ToolCall]]:
     return dict(sorted(found.items()))
 
 
-def _resuming() -> bool:
-    """Whether this task may have an answer to take. Asking the ledger about every read would be slow."""
+async def _take_decision(call: TurnCall) -> FrameworkApproval | None:
+    """Record the decision with which the graph was resumed, if any. An approval is returned, to go with the call."""
     pad = get_config()["configurable"].get("__pregel_scratchpad")
-    return pad is None or bool(pad.resume) or pad.get_null_resume(False) is not None
+    answers = [*pad.resume, *filter(None, [pad.get_null_resume(False)])] if pad else []
+    # Asking the ledger about every read would be slow.
+    if not answers or (present := await call.look()) is None or present.proposal_id is None:
+        return None
+    decision, call.problem = _decision_in(answers[-1], present.proposal_id)
+    kind, by, message = decision.get("type"), decision.get("by"), decision.get("message", "")
+    if kind == "approve":
+        return FrameworkApproval(by)
+    if kind == "edit" and (args := _edited(decision, call.asked.name)) is not None:
+        return FrameworkApproval(by, args)
+    if kind == "reject":
+        await call.decline(message, by)
+    elif kind == "respond":
+        await call.redirect(present.proposal_id, message, by)
+    elif decision:
+        call.problem = _UNKNOWN
+    return None
 
 
-def _decision(proposal_id: str) -> tuple[dict[str, Any], str]:
-    """The decision that was just given about this very call, or why what was given is none.
+def _decision_in(answer: Any, proposal_id: str) -> tuple[dict[str, Any], str]:
+    """The decision that an answer gives about this very call, or why it gives none.
 
     LangGraph hands a resume that names no interrupt to whichever asks next, which may be a call that nobody has seen.
     """
     addressed = (get_config()["configurable"].get("__pregel_resume_map") or {}).values()
-    pad = get_config()["configurable"]["__pregel_scratchpad"]
-    answers = [*pad.resume, *filter(None, [pad.get_null_resume(False)])]
-    last = answers[-1] if answers else None
-    if isinstance(last, dict) and (
-        last.get("proposal_id") == proposal_id if "proposal_id" in last else any(last is one for one in addressed)
-    ):
-        if "decisions" not in last:
-            return last, ""
-        # LangChain's own middleware is answered so. Each of our interrupts is about one call.
-        match last["decisions"]:
-            case [dict() as only]:
-                return {**last, **only}, ""
-        return {}, "the interrupt is about one call; send exactly one decision"
-    return {}, _UNNAMED if last else ""
+    implied = proposal_id if any(answer is one for one in addressed) else None
+    if not isinstance(answer, dict) or answer.get("proposal_id", implied) != proposal_id:
+        return {}, _UNNAMED if answer else ""
+    # LangChain's own middleware is answered with a list. Each of our interrupts is about one call.
+    match answer.get("decisions", [answer]):
+        case [dict() as only]:
+            return {**answer, **only}, ""
+    return {}, "the interrupt is about one call; send exactly one decision"
 
 
 def _edited(decision: dict[str, Any], name: str) -> dict[str, Any] | None:
@@ -387,21 +375,12 @@ def _reply(call: ToolCall, answer: Handled) -> Any:
     if answer.error is not None:
         raise answer.error
     if (proposal := answer.waits_for) is not None:
-        shown = {
-            "tool_call_id": call.id,
-            "name": call.name,
-            "args": thaw(proposal.call.args),
-            "description": proposal.ask,
-        }
+        action = {"name": call.name, "args": thaw(proposal.call.args), "description": proposal.ask}
+        config = {"action_name": call.name, "allowed_decisions": ["approve", "edit", "reject", "respond"]}
         # Front ends read a call in either of the two forms that LangChain's own middleware has.
-        batched = {
-            "action_requests": [{key: shown[key] for key in ("name", "args", "description")}],
-            "review_configs": [
-                {"action_name": call.name, "allowed_decisions": ["approve", "edit", "reject", "respond"]}
-            ],
-        }
+        shown = {"tool_call_id": call.id, **action, "action_requests": [action], "review_configs": [config]}
         while True:  # Each earlier answer comes back once more, and then this raises.
-            interrupt({"type": "tool_approval", **shown, **batched, **answer.details})
+            interrupt({"type": "tool_approval", **shown, **answer.details})
     if not answer.ran:
         return _message(call.name, call.id, answer.text, ok=answer.result.ok)
     if answer.note:

@@ -7,7 +7,7 @@ require("openai-agents", "agents")
 
 import copy
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,22 +20,21 @@ from agents.tool import maybe_invoke_function_tool_failure_error_function, set_f
 from agents.tool_context import ToolContext
 from pydantic import ValidationError
 
-from holdgate.adapters._call import CUT_OFF, Condition, FrameworkCall, own_ids, refusals
+from holdgate.adapters._agent_run import AgentRun, Condition, ToolRunner
 from holdgate.adapters._chat_endings import ENDINGS, listen, was_cut_off
-from holdgate.adapters._new_message import KeptCalls, keeps_calls_of, move_on, move_on_unseen
-from holdgate.adapters._tools import FrameworkTool, Principal, Tiers, Wiring
-from holdgate.adapters._turn import RecentTurns, Turn
+from holdgate.adapters._new_message import AgentThread
+from holdgate.adapters._tools import FrameworkTool, Principal, Tiers, Wiring, refusals
+from holdgate.adapters._turn import CUT_OFF, FrameworkApproval, RecentTurns, Turn, TurnCall, own_ids
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Verdict
 from holdgate.core._errors import WiringError
 from holdgate.core._ids import new_id
 from holdgate.core._json import parse_json, thaw, to_text
-from holdgate.core._result import Result, Status
-from holdgate.core._steps import JudgedCall
+from holdgate.core._result import Status
 from holdgate.core._sync_async import YIELDING
 from holdgate.core._text import quote
+from holdgate.core.contracts._rewriting import rewritten
 from holdgate.core.registries._registry import Registry
-from holdgate.core.tools._catalog import Entry
 from holdgate.models._formats import wire_of
 from holdgate.models._new_messages import OnNewMessage
 from holdgate.models._wording import tell
@@ -78,7 +77,7 @@ class Holdgate:
         **options: Any,
     ) -> None:
         self._wiring = Wiring("openai-agents", tiers, principal, on_new_message, options)
-        keeps_calls_of(self._wiring, thread)
+        self._wiring.keeps_calls_in(thread)
         self._turns = RecentTurns(self._wiring)
         self._thread = thread
         self._offered: WeakKeyDictionary[Any, tuple[list[FunctionTool], list[FunctionTool]]] = WeakKeyDictionary()
@@ -102,11 +101,9 @@ class Holdgate:
         theirs = config.tool_error_formatter
 
         async def word(error: Any) -> str | None:
-            if error.kind != "tool_exception" and (place := self._place(error.run_context, error.call_id)):
-                turn, position = place
-                means = self._means(error.run_context, [])
-                if error.kind == "tool_not_found" and (refusal := (await turn.judge(YIELDING, means)).refusal):
-                    return tell(refusal[position])
+            call = self._turn_call(error.run_context, error.call_id) if error.kind == "tool_not_found" else None
+            if call is not None and (refusal := await call.refusal()):
+                return tell(refusal)
             return await YIELDING.call(theirs, error) if theirs else None
 
         return replace(config, tool_not_found_behavior="return_error_to_model", tool_error_formatter=word)
@@ -120,7 +117,8 @@ class Holdgate:
             owner, inner = state, item
             while nested := owner._find_nested_approval_state(inner):
                 owner, inner = nested
-            if owner._context is not None and await self._is_decided(owner._context, str(inner.call_id)):
+            call = self._turn_call(owner._context, str(inner.call_id)) if owner._context else None
+            if call is not None and await _is_decided(call):
                 state.approve(item)
         return state
 
@@ -167,30 +165,20 @@ class Holdgate:
         for position, item in enumerate(_noted(ctx)["items"]):
             if getattr(ctx._tool_invocations.get(id := item["call_id"]), "completed", True):
                 continue
-            pause = _pause(agent, item)
+            call, pause = TurnCall(turn, position, self._run(ctx, own)), _pause(agent, item)
             naming: Any = {"tool_namespace": pause.tool_namespace, "existing_pending": pause}
             if (approved := ctx.get_approval_status(item["name"], id, **naming)) is False:
-                why = ctx.get_rejection_message(item["name"], id, **naming) or ""
-                if (result := await turn.decline(YIELDING, position, why)) is None or result.status is Status.REJECTED:
-                    turn.passes(position)
+                result = await call.decline(ctx.get_rejection_message(item["name"], id, **naming) or "")
+                if result is None or result.status is Status.REJECTED:
+                    call.passes()
                     continue
             elif approved:
-                await turn.approve(YIELDING, position, self._means(ctx, own))
-            if await self._is_decided(ctx, id):
+                await call.approve(FrameworkApproval())
+            if await _is_decided(call):
                 ctx.approve_tool(pause)
-            elif await turn.look(YIELDING, position):  # It waits for more approvals, or for a pause to end.
+            elif await call.look():  # It waits for more approvals, or for a pause to end.
                 _take_approval_back(ctx, id)
-                turn.passes(position)
-
-    async def _is_decided(self, ctx: RunContextWrapper[Any], call_id: str) -> bool:
-        """Whether the ledger has decided a call, and no pause keeps it waiting.
-
-        Approving it in the SDK then only lets the gate give the call its result.
-        """
-        if (place := self._place(ctx, call_id)) is None:
-            return False
-        turn, position = place
-        return await turn.look(YIELDING, position) is not None and not await turn.must_wait(YIELDING, position)
+                call.passes()
 
     async def _begin(self, agent: Agent[Any], ctx: RunContextWrapper[Any], output: list[Any]) -> None:
         """Verify a turn, and note it where the run's saved state will carry it."""
@@ -207,36 +195,23 @@ class Holdgate:
         _note(ctx).rejection_messages["turn"] = json.dumps(noted, default=str)
         if not items or (turn := self._turn(ctx)) is None:
             return
-        steps, _ = await turn.judge(YIELDING, means := self._means(ctx, own))
-        unsure = {step.call.name for step in steps if _is_held(step) or turn.may_tighten(step, means)}
+        await turn.judge(run := self._run(ctx, own))
+        unsure = {step.call.name for step in turn.steps if run.may_hold(step)}
         for tool in gated:
             if tool.qualified_name not in unsure:
                 tool.needs_approval = False
         # For arguments that it cannot parse, the SDK pauses without calling `needs_approval`.
-        for item, step in zip(items, steps, strict=False):
+        for item, step in zip(items, turn.steps, strict=False):
             unparsed = step.call.name in unsure and not _is_object(item["arguments"])
-            if unparsed and not (_is_held(step) and await self._needs_approval(ctx, item["call_id"], own)):
+            is_held = step.decision.verdict is Verdict.PROPOSE
+            if unparsed and not (is_held and await TurnCall(turn, step.position, run).hold_early()):
                 ctx.approve_tool(_pause(agent, item))
 
     async def _before_reply(self, ctx: RunContextWrapper[Any], items: list[Any]) -> None:
         """Take note of the user's words, and answer the calls that a new message has left behind."""
-        thread, note = self._thread_of(ctx), _note(ctx).rejection_messages
+        note = _note(ctx).rejection_messages
         if "left" not in note:
-            given: list[Any] = ctx.turn_input
-            words = (text for item in given for text in wire_of("openai-responses").user_words(item))
-            await self._wiring.record_prompts(YIELDING, thread, ctx.context, words)
-            calls = [ToolCall(_name(item), item["arguments"], item["call_id"]) for item in _unanswered(given)]
-            told: list[tuple[ToolCall, str]] = []
-            if keeps_calls_of(self._wiring, thread):
-                others = [r for r in await self._catch_up(ctx, thread) if r.call.id not in [c.id for c in calls]]
-                told = [(ToolCall(r.call.name, r.to_dict()["call"]["args"], r.call.id), tell(r)) for r in others]
-            elif not calls and _continues(given):  # A session leaves out the calls that have no result.
-                told = await YIELDING.block(move_on_unseen, self._wiring, thread, ctx.context)
-            texts = await YIELDING.block(move_on, self._wiring, thread, ctx.context, calls) if calls else []
-            ids = own_ids([call for call, _ in told], (item.get("call_id") for item in given))
-            unseen = [item for id, (call, text) in zip(ids, told, strict=True) for item in _exchange(id, call, text)]
-            note["left"] = json.dumps({call.id: text for call, text in zip(calls, texts, strict=True)})
-            note["unseen"] = json.dumps(unseen)
+            note["left"], note["unseen"] = map(json.dumps, await self._take_new_input(ctx))
         if unseen := json.loads(note.get("unseen", "[]")):
             at = max((at for at, item in enumerate(items) if item.get("role") == "user"), default=0)
             items[at:at] = unseen
@@ -246,52 +221,52 @@ class Holdgate:
                 users = (at for at in range(items.index(item), len(items)) if items[at].get("role") == "user")
                 items.insert(next(users, len(items)), _output(id, results[id]))
 
-    async def _catch_up(self, ctx: RunContextWrapper[Any], thread: str | None) -> list[Result]:
-        """Run the kept calls that are approved. One may be of another agent of the team than this run's."""
+    async def _take_new_input(self, ctx: RunContextWrapper[Any]) -> tuple[dict[Any, str], list[Any]]:
+        """Deal with a run's input. Gives the results of its open calls by id, and the exchanges that it lacks."""
+        # A kept call may be of another agent of the team than this run's.
         tools = self._team_tools | {tool.qualified_name: tool for tool in self._offered.get(_note(ctx), [[]])[0]}
-
-        def means(call: ToolCall) -> FrameworkCall:
-            async def run(args: dict[str, Any]) -> Any:
-                text = to_text(args)
-                own = ToolContext.from_agent_context(ctx, str(call.id), tool_name=call.name, tool_arguments=text)
-                return await _bare(tools[call.name]).on_invoke_tool(own, text)
-
-            return self._means(ctx, list(tools.values()), run)
-
-        kept = KeptCalls(self._wiring, thread)
-        await kept.heard(YIELDING, results := await kept.catch_up(YIELDING, ctx.context, means))
-        return results
+        thread = AgentThread(self._run(ctx, list(tools.values())), self._thread_of(ctx))
+        given: list[Any] = ctx.turn_input
+        await thread.record_prompts(text for item in given for text in wire_of("openai-responses").user_words(item))
+        calls, told = list(map(_call, _unanswered(given))), list[tuple[ToolCall, str]]()
+        if thread.keeps_calls:
+            results = await thread.catch_up(lambda call: ToolRunner(partial(_run_outside, tools, ctx, call)))
+            await thread.heard(results)
+            others = [result for result in results if result.call.id not in [call.id for call in calls]]
+            told = [(ToolCall(r.call.name, r.to_dict()["call"]["args"], r.call.id), tell(r)) for r in others]
+        elif not calls and _continues(given):  # A session leaves out the calls that have no result.
+            told = await YIELDING.block(thread.move_on_unseen)
+        texts = await YIELDING.block(thread.move_on, calls) if calls else []
+        ids = own_ids([call for call, _ in told], (item.get("call_id") for item in given))
+        unseen = [item for id, (call, text) in zip(ids, told, strict=True) for item in _exchange(id, call, text)]
+        return {call.id: text for call, text in zip(calls, texts, strict=True)}, unseen
 
     def _thread_of(self, ctx: RunContextWrapper[Any]) -> str | None:
         return self._thread(ctx.context) if callable(self._thread) else self._thread
 
-    def _means(
-        self, ctx: RunContextWrapper[Any], own: list[FunctionTool], run: Callable[[dict[str, Any]], Any] | None = None
-    ) -> FrameworkCall:
+    def _run(self, ctx: RunContextWrapper[Any], own: Sequence[FunctionTool]) -> AgentRun:
         def conditions(call: ToolCall) -> list[Condition]:
-            conditional = (tool for tool in own if callable(tool.needs_approval))
-            return [
-                partial(_condition_holds, tool, ctx, call) for tool in conditional if tool.qualified_name == call.name
-            ]
+            conditional = (tool for tool in own if tool.qualified_name == call.name and callable(tool.needs_approval))
+            return [partial(_condition_holds, tool, ctx, call) for tool in conditional]
 
-        return FrameworkCall(lambda: self._registry(own), ctx.context, run, conditions=conditions)
+        return AgentRun(self._wiring, YIELDING, ctx.context, partial(self._registry, own), conditions)
 
     def _gated(self, tool: FunctionTool, own: list[FunctionTool]) -> FunctionTool:
         bare = _bare(tool)
 
         async def needs_approval(ctx: RunContextWrapper[Any], args: dict[str, Any], call_id: str) -> bool:
-            return await self._needs_approval(ctx, call_id, own)
+            return (call := self._turn_call(ctx, call_id, own)) is not None and await call.hold_early()
 
         async def invoke(ctx: ToolContext[Any], text: str) -> Any:
             async def run(args: dict[str, Any]) -> Any:
                 return await bare.on_invoke_tool(ctx, to_text(args))
 
-            place = self._place(ctx, ctx.tool_call_id)
-            if place is None or place[0].program[place[1]] != ToolCall(tool.qualified_name, text, ctx.tool_call_id):
+            call = self._turn_call(ctx, ctx.tool_call_id, own)
+            if call is None or call.asked != ToolCall(tool.qualified_name, text, ctx.tool_call_id):
                 return "Not run, because the gate has not verified the turn that this call is part of. Send it again."
-            answer = await place[0].answer(YIELDING, place[1], self._means(ctx, own, run))
+            answer = await call.answer(ToolRunner(run))
             if answer.waits_for is not None:
-                return _pause_again(ctx, gated, _noted(ctx)["items"][place[1]])
+                return _pause_again(ctx, gated, _noted(ctx)["items"][call.position])
             if answer.error is None:
                 return answer.value if answer.ran and not answer.note else answer.text
             worded = await maybe_invoke_function_tool_failure_error_function(
@@ -306,27 +281,15 @@ class Holdgate:
         setattr(gated, ENDINGS, ())
         return gated
 
-    async def _needs_approval(self, ctx: RunContextWrapper[Any], call_id: str, own: list[FunctionTool]) -> bool:
-        if (place := self._place(ctx, call_id)) is None:
-            return False
-        (turn, position), means = place, self._means(ctx, own)
-        if await turn.look(YIELDING, position) is None:
-            steps, _ = await turn.judge(YIELDING, means)
-            if not steps or not (_is_held(steps[position]) or turn.may_tighten(steps[position], means)):
-                return False
-        return await turn.hold_early(YIELDING, position, means)
-
     def _turn(self, ctx: RunContextWrapper[Any]) -> Turn | None:
         if (noted := _noted(ctx)) is None:
             return None
-        calls = [ToolCall(_name(item), item["arguments"], item["call_id"]) for item in noted["items"]]
-        return self._turns.get(noted["stamp"], noted["thread"], calls, noted["faults"])
+        return self._turns.get(noted["stamp"], noted["thread"], list(map(_call, noted["items"])), noted["faults"])
 
-    def _place(self, ctx: RunContextWrapper[Any], call_id: str) -> tuple[Turn, int] | None:
-        turn = self._turn(ctx)
-        return None if turn is None or (position := turn.position(call_id)) is None else (turn, position)
+    def _turn_call(self, ctx: RunContextWrapper[Any], id: str, own: Sequence[FunctionTool] = ()) -> TurnCall | None:
+        return None if (turn := self._turn(ctx)) is None else turn.call(self._run(ctx, own), id)
 
-    def _registry(self, tools: list[FunctionTool]) -> Registry:
+    def _registry(self, tools: Sequence[FunctionTool]) -> Registry:
         registry = self._wiring.registry(map(_declared, tools))
         for name in (tool.qualified_name for tool in tools if tool._agent_instance is not None):
             # It starts afresh after each pause of its agent, and any other call starts only once.
@@ -379,9 +342,8 @@ def _give_own_ids(ctx: RunContextWrapper[Any], calls: list[Any]) -> None:
         )
     history = [*ctx.turn_input, *json.loads(_note(ctx).rejection_messages.get("unseen", "[]"))]
     earlier: list[Any] = [*(item.get("call_id") for item in history), *(known.keys() - given)]
-    for item, id in zip(
-        calls, own_ids([ToolCall(c.name, c.arguments, c.call_id) for c in calls], earlier), strict=True
-    ):
+    ids = own_ids([ToolCall(item.name, item.arguments, item.call_id) for item in calls], earlier)
+    for item, id in zip(calls, ids, strict=True):
         if id != item.call_id:
             known.pop(item.call_id, None)
             item.call_id = id
@@ -390,6 +352,12 @@ def _give_own_ids(ctx: RunContextWrapper[Any], calls: list[Any]) -> None:
 def _bare(tool: FunctionTool) -> FunctionTool:
     """A tool whose failure the gate sees as one, since no handler of its own turns that into text."""
     return set_function_tool_failure_error_function(copy.copy(tool), None)
+
+
+async def _run_outside(tools: dict[str, FunctionTool], ctx: RunContextWrapper[Any], call: ToolCall, args: Any) -> Any:
+    """Run a tool outside the turn in which it was called."""
+    own = ToolContext.from_agent_context(ctx, str(call.id), tool_name=call.name, tool_arguments=to_text(args))
+    return await _bare(tools[call.name]).on_invoke_tool(own, to_text(args))
 
 
 def _pause(agent: Agent[Any], item: dict[str, Any]) -> ToolApprovalItem:
@@ -444,13 +412,18 @@ def _function_tools(tools: list[Any]) -> list[FunctionTool]:
     return [tool for tool in tools if isinstance(tool, FunctionTool)]
 
 
-def _name(item: Any) -> str:
+def _call(item: Any) -> ToolCall:
     name, namespace = str(item["name"]), item.get("namespace")
-    return name if namespace in (None, "", name) else f"{namespace}.{name}"
+    qualified = name if namespace in (None, "", name) else f"{namespace}.{name}"
+    return ToolCall(qualified, item["arguments"], item["call_id"])
 
 
-def _is_held(step: JudgedCall[Entry]) -> bool:
-    return step.decision.verdict is Verdict.PROPOSE
+async def _is_decided(call: TurnCall) -> bool:
+    """Whether the ledger has decided a call, and no pause keeps it waiting.
+
+    Approving it in the SDK then only lets the gate give the call its result.
+    """
+    return await call.look() is not None and not await call.must_wait()
 
 
 def _is_object(text: str) -> bool:
@@ -508,22 +481,16 @@ def _declared(tool: FunctionTool) -> FrameworkTool:
 
     schema, always = tool.params_json_schema, tool.needs_approval is not False and not callable(tool.needs_approval)
     if prepare is not None and tool.strict_json_schema:
-        schema = _with_defaults_optional(schema)
+        schema = rewritten(schema, _make_defaults_optional)
     return FrameworkTool(tool.qualified_name, tool.description, schema, check, always)
 
 
-def _with_defaults_optional(schema: Any) -> Any:
-    """A tool's schema in which parameters with defaults are optional.
+def _make_defaults_optional(schema: dict[str, Any]) -> None:
+    """Stop requiring the parameters that have defaults.
 
     Strict mode calls every property required, though the function has defaults. Its own validation knows which.
     """
-    if isinstance(schema, list):
-        return [_with_defaults_optional(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    relaxed = {key: _with_defaults_optional(value) for key, value in schema.items()}
     if schema.get("type") == "object" and isinstance(schema.get("required"), list):
         bodies = schema.get("properties", {})
         optional = {n for n, body in bodies.items() if "default" in body or {"type": "null"} in body.get("anyOf", ())}
-        relaxed["required"] = [name for name in schema["required"] if name not in optional]
-    return relaxed
+        schema["required"] = [name for name in schema["required"] if name not in optional]

@@ -7,7 +7,6 @@ require("pydantic-ai", "pydantic_ai")
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -36,23 +35,19 @@ from pydantic_ai import (
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelRequest, ModelResponse, ToolCallPart, ToolReturnPart, UserPromptPart
 
-from holdgate.adapters._call import CUT_OFF, Condition, FrameworkApproval, FrameworkCall, own_ids, refusals
-from holdgate.adapters._new_message import KeptCalls, keeps_calls_of, move_on
-from holdgate.adapters._tools import FrameworkTool, Principal, Tiers, Wiring
-from holdgate.adapters._turn import RecentTurns, Turn
+from holdgate.adapters._agent_run import AgentRun, Condition, ToolRunner
+from holdgate.adapters._new_message import AgentThread
+from holdgate.adapters._tools import FrameworkTool, Principal, Tiers, Wiring, refusals
+from holdgate.adapters._turn import CUT_OFF, FrameworkApproval, RecentTurns, Turn, TurnCall, own_ids
 from holdgate.core._call import ToolCall
-from holdgate.core._errors import InvalidProgram, WiringError
+from holdgate.core._errors import WiringError
 from holdgate.core._json import thaw, to_text
-from holdgate.core._limits import Scan
 from holdgate.core._result import Report, Result, Status
 from holdgate.core._sync_async import YIELDING
 from holdgate.core.registries._registry import Registry
-from holdgate.core.tools._tool import asked_schema
-from holdgate.core.verification._verify import conform
 from holdgate.models._messages import echoed_args
 from holdgate.models._new_messages import OnNewMessage, notice_of
 from holdgate.models._wording import tell
-from holdgate.runtime._gate import setup_of
 
 __all__ = ["Holdgate"]
 
@@ -108,13 +103,11 @@ class Holdgate(AbstractCapability[Any]):
 
     async def wrap_model_request(self, ctx: RunContext[Any], *, request_context: Any, handler: Any) -> Any:
         """Run the kept calls that are approved. Only now are the run's tools at hand."""
-        if not keeps_calls_of(self._wiring, ctx.conversation_id):
-            return await handler(request_context)
-        kept = KeptCalls(self._wiring, ctx.conversation_id)
-        results = await kept.catch_up(YIELDING, ctx.deps, lambda call: self._means(ctx, partial(_run, ctx, call)))
-        _add_outcomes([ctx.messages, request_context.messages], results)
+        thread = AgentThread(self._run(ctx), ctx.conversation_id)
+        if results := await thread.catch_up(lambda call: ToolRunner(partial(_run_outside, ctx, call), _report)):
+            _add_outcomes([ctx.messages, request_context.messages], results)
         response = await handler(request_context)
-        await kept.heard(YIELDING, results)
+        await thread.heard(results)
         return response
 
     async def after_model_request(
@@ -132,8 +125,7 @@ class Holdgate(AbstractCapability[Any]):
         if isinstance(node, UserPromptNode):
             await self._begin(ctx, node)
         if isinstance(node, CallToolsNode) and node.tool_call_results is None and node.model_response.tool_calls:
-            turn = self._turn(ctx, node.model_response)
-            _, refusal = await turn.judge(YIELDING, self._means(ctx))
+            refusal = await self._turn(ctx, node.model_response).judge(self._run(ctx))
             if refusal and len(refusal) == len({call.tool_call_id for call in node.model_response.tool_calls}):
                 # Answered here, an invented name uses up none of the agent's retries.
                 node.tool_call_results = {str(result.call.id): ToolFailed(tell(result)) for result in refusal}
@@ -145,43 +137,36 @@ class Holdgate(AbstractCapability[Any]):
         parts = result.request.parts if isinstance(result, ModelRequestNode) else ctx.messages[-1].parts
         for part in parts:
             if isinstance(part, ToolReturnPart) and part.outcome == "denied":
-                turn = self._turn(ctx, node.model_response)
-                if (position := turn.position(part.tool_call_id)) is not None:
-                    by = (node.tool_call_answered_by or {}).get(part.tool_call_id)
-                    if present := await turn.decline(YIELDING, position, str(part.content), by):
-                        part.content = tell(present)
-                        part.outcome = "success" if present.status is Status.APPLIED else part.outcome
+                call = self._turn(ctx, node.model_response).call(self._run(ctx), part.tool_call_id)
+                by = (node.tool_call_answered_by or {}).get(part.tool_call_id)
+                if call is not None and (present := await call.decline(str(part.content), by)):
+                    part.content = tell(present)
+                    part.outcome = "success" if present.status is Status.APPLIED else part.outcome
         return result
 
     async def before_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
     ) -> Any:
         """Hand the framework the model's arguments as the gate has normalised them. An edit is the gate's to check."""
-        turn, position = self._place(ctx, call)
-        if not ctx.tool_call_approved and (refusal := (await turn.judge(YIELDING, self._means(ctx))).refusal):
-            raise ToolFailed(tell(refusal[position]))
-        if tool := self.gate.tools.get(call.tool_name):
-            with suppress(InvalidProgram):
-                return thaw(conform(asked_schema(tool), turn.program[position].args, Scan(setup_of(self.gate).limits)))
-        return args
+        gated = self._turn_call(ctx, call)
+        if not ctx.tool_call_approved and (refusal := await gated.refusal()):
+            raise ToolFailed(tell(refusal))
+        return args if (normalised := self._wiring.normalised(gated.asked)) is None else thaw(normalised)
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
     ) -> Any:
-        turn, position = self._place(ctx, call)
-        asked = turn.program[position]
+        gated, approval = self._turn_call(ctx, call), None
 
         async def run(final: dict[str, Any]) -> Any:
-            unedited = final == await self.before_tool_validate(ctx, call=call, tool_def=tool_def, args=None)
+            unedited = final == self._wiring.normalised(gated.asked)
             return await handler(args if unedited else _validated(ctx, call.tool_name, final))
 
-        decided = None
-        if ctx.tool_call_approved and not (
-            isinstance(ctx.tool_call_metadata, dict) and _ONLY_LOOK in ctx.tool_call_metadata
-        ):
-            edited = (call.args or {}) != (asked.args or {})
-            decided = FrameworkApproval(getattr(ctx, "_answered_by", None), echoed_args(call.args) if edited else None)
-        answer = await turn.answer(YIELDING, position, self._means(ctx, run), decided)
+        only_looks = isinstance(ctx.tool_call_metadata, dict) and _ONLY_LOOK in ctx.tool_call_metadata
+        if ctx.tool_call_approved and not only_looks:
+            edited = (call.args or {}) != (gated.asked.args or {})
+            approval = FrameworkApproval(getattr(ctx, "_answered_by", None), echoed_args(call.args) if edited else None)
+        answer = await gated.answer(ToolRunner(run, _report), approval)
         if isinstance(answer.error, ApprovalRequired):
             self._wiring.refuse_own_pause(call.tool_name)
         if answer.error is not None:
@@ -199,9 +184,7 @@ class Holdgate(AbstractCapability[Any]):
         _refuse_temporal(None)
         prompts = [node.user_prompt] if node.user_prompt is not None else _trailing_prompts(ctx.messages)
         items = (item for prompt in prompts for item in ([prompt] if isinstance(prompt, str) else prompt))
-        await self._wiring.record_prompts(
-            YIELDING, ctx.conversation_id, ctx.deps, (t for t in items if isinstance(t, str))
-        )
+        await AgentThread(self._run(ctx), ctx.conversation_id).record_prompts(t for t in items if isinstance(t, str))
         at = max((at for at, each in enumerate(ctx.messages) if isinstance(each, ModelResponse)), default=None)
         if at is None or not prompts or not isinstance(response := ctx.messages[at], ModelResponse):
             return
@@ -209,27 +192,25 @@ class Holdgate(AbstractCapability[Any]):
         answered = {part.tool_call_id for part in parts if _is_result(part)}
         left = [_call(call) for call in response.tool_calls if call.tool_call_id not in answered]
         if left and node.deferred_tool_results is None:
-            thread = response.conversation_id or ctx.conversation_id
-            texts = await YIELDING.block(move_on, self._wiring, thread, ctx.deps, left)
-            if keeps_calls_of(self._wiring, thread):  # The framework would take a denial for a decision.
+            thread = AgentThread(self._run(ctx), name := response.conversation_id or ctx.conversation_id)
+            texts = await YIELDING.block(thread.move_on, left)
+            if thread.keeps_calls:  # The framework would take a denial for a decision.
                 results = [ToolReturnPart(c.name, text, str(c.id)) for c, text in zip(left, texts, strict=True)]
-                ctx.messages.insert(at + 1, ModelRequest(results, conversation_id=thread))
+                ctx.messages.insert(at + 1, ModelRequest(results, conversation_id=name))
             elif node.user_prompt is not None:  # Without one, the framework closes the calls by itself.
                 denials = {str(call.id): ToolDenied(text) for call, text in zip(left, texts, strict=True)}
                 node.deferred_tool_results = DeferredToolResults(approvals={**denials})
 
-    def _means(self, ctx: RunContext[Any], run: Callable[[dict[str, Any]], Any] | None = None) -> FrameworkCall:
-        return FrameworkCall(lambda: self._tools(ctx), ctx.deps, run, _report, lambda call: [*_conditions(ctx, call)])
+    def _run(self, ctx: RunContext[Any]) -> AgentRun:
+        return AgentRun(self._wiring, YIELDING, ctx.deps, partial(self._tools, ctx), lambda c: [*_conditions(ctx, c)])
 
-    def _place(self, ctx: RunContext[Any], call: ToolCallPart) -> tuple[Turn, int]:
+    def _turn_call(self, ctx: RunContext[Any], part: ToolCallPart) -> TurnCall:
         response = next((message for message in reversed(ctx.messages) if isinstance(message, ModelResponse)), None)
-        if response is not None:
-            turn = self._turn(ctx, response)
-            position = turn.position(call.tool_call_id)
-            if position is not None and turn.program[position].name == call.tool_name:
-                return turn, position
+        call = self._turn(ctx, response).call(self._run(ctx), part.tool_call_id) if response else None
+        if call is not None and call.asked.name == part.tool_name:
+            return call
         # A call that a tool makes of another is a program of its own.
-        return self._turns.get(ctx.run_id, ctx.conversation_id, [_call(call)]), 0
+        return TurnCall(self._turns.get(ctx.run_id, ctx.conversation_id, [_call(part)]), 0, self._run(ctx))
 
     def _turn(self, ctx: RunContext[Any], response: ModelResponse) -> Turn:
         known = (ctx.tool_manager and ctx.tool_manager.tools) or {}
@@ -284,10 +265,10 @@ def _conditions(ctx: RunContext[Any], call: ToolCall) -> Iterator[Condition]:
         own = replace(ctx, tool_name=definition.name, tool_call_id=call.id)
         return condition(own, definition, _validated(ctx, call.name, call.args))
 
-    while isinstance(toolset, WrapperToolset) or (
-        isinstance(toolset, CombinedToolset) and hasattr(tool, "source_tool")
-    ):
+    while isinstance(toolset, WrapperToolset | CombinedToolset):
         if isinstance(toolset, CombinedToolset):
+            if not hasattr(tool, "source_tool"):
+                return
             toolset, tool = tool.source_toolset, tool.source_tool
             continue
         if isinstance(toolset, ApprovalRequiredToolset):
@@ -325,7 +306,7 @@ def _validated(ctx: Any, name: str, args: Any) -> Any:
     return ctx.tool_manager.tools[name].args_validator.validate_json(to_text(args), context=ctx.validation_context)
 
 
-async def _run(ctx: Any, call: ToolCall, args: dict[str, Any]) -> Any:
+async def _run_outside(ctx: Any, call: ToolCall, args: dict[str, Any]) -> Any:
     """Run a tool outside the turn in which it was called."""
     manager, own = ctx.tool_manager, replace(ctx, tool_name=call.name, tool_call_id=call.id, tool_call_approved=True)
     return await manager.toolset.call_tool(call.name, _validated(ctx, call.name, args), own, manager.tools[call.name])
