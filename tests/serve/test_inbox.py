@@ -15,7 +15,7 @@ from starlette.routing import Mount
 from holdgate import Capability, Gate, Tier, ToolCall, ToolSet, WiringError
 from holdgate.policy import Policy
 from holdgate.serve import inbox_app
-from holdgate.serve._inbox import _reading
+from holdgate.serve._inbox import _reviewer_view
 from tests.serve.inbox_support import MARKUP, TOKENS, client, served, text_of, tools
 from tests.support import BIN, ROOT, eventually, holdgate
 
@@ -271,7 +271,7 @@ def test_a_secret_reaches_the_handler_and_no_screen(shop, http):
 
 
 def test_paging_cuts_no_run_and_skips_none(shop, http, monkeypatch):
-    monkeypatch.setattr(_reading, "PAGE", 3)
+    monkeypatch.setattr(_reviewer_view, "PAGE", 3)
     runs = [shop.emails("one", "two") for _ in range(4)]
     assert re.findall(r'id="call-(\w+)"', http.get("/").text) == [proposal.id for proposal in runs[0] + runs[1]]
     page = http.get("/api/proposals?limit=5").json()

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from holdgate.serve import inbox_app
-from holdgate.serve._inbox import _pages, _reading
+from holdgate.serve._inbox import _pages, _reviewer_view
 from tests.serve.inbox_support import TOKENS, Shop, client, ids_on, link_of, served, text_of
 
 
@@ -124,7 +124,7 @@ def test_counts_are_of_all_that_waits_and_an_emptied_page_leads_back(shop, http)
 @pytest.mark.slow
 @pytest.mark.parametrize("path", ["/", "/history"])
 def test_paging_either_way_shows_every_run_whole_and_once(shop, http, monkeypatch, path):
-    monkeypatch.setattr(_reading, "PAGE", 3)
+    monkeypatch.setattr(_reviewer_view, "PAGE", 3)
     runs = [shop.emails(*"x" * size) for size in (1, 1, 7, 1, 2, 1, 1, 4, 1)]
     if path == "/history":
         shop.gate.approvals.reject_all(gate="shop")
@@ -156,7 +156,7 @@ def test_the_api_pages_both_ways(shop, http):
 
 
 def test_an_undone_run_keeps_its_place_in_history(shop, http, monkeypatch):
-    monkeypatch.setattr(_reading, "PAGE", 1)
+    monkeypatch.setattr(_reviewer_view, "PAGE", 1)
     old, new = shop.restock(lamp=9), shop.restock(desk=9)
     shop.gate.undo(old)
 
@@ -201,7 +201,7 @@ def test_rejecting_many_spares_what_has_changed(shop, http):
 
 
 def test_rejecting_all_that_match_spares_the_others_and_what_came_later(shop, http, monkeypatch):
-    monkeypatch.setattr(_reading, "PAGE", 2)
+    monkeypatch.setattr(_reviewer_view, "PAGE", 2)
     for number in range(5):
         shop.email(f"spam {number}")
     wanted = shop.email("wanted")

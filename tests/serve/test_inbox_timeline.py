@@ -10,7 +10,7 @@ from holdgate import Gate, ToolCall
 from holdgate.builtin import builtin_registry
 from holdgate.policy import Policy
 from holdgate.serve import Reviewer, inbox_app
-from holdgate.serve._inbox import _reading
+from holdgate.serve._inbox import _reviewer_view
 from tests.hooks.support import command, files
 from tests.rehearsal.support import need_view, script
 from tests.serve.inbox_support import TOKENS, client, ids_on, link_of, served, text_of
@@ -86,7 +86,7 @@ def test_an_undo_from_here_needs_every_later_run_to_be_the_reviewers(shop, agent
 
 
 def test_history_pages_through_every_turn_once_whether_or_not_it_changed_anything(http, agent, ledger, monkeypatch):
-    monkeypatch.setattr(_reading, "PAGE", 2)
+    monkeypatch.setattr(_reviewer_view, "PAGE", 2)
     kinds = "rwrwwrrrrrwrwwr"
     for number, kind in enumerate(kinds):
         agent.prompt(f"Turn {number}")

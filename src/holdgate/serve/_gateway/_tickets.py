@@ -33,7 +33,7 @@ from holdgate.serve._gateway._consent import Consent
 from holdgate.serve._gateway._principals import Party
 from holdgate.serve._gateway._repeats import GatewayRun, mark_reported
 from holdgate.serve._gateway._replies import raise_if_for_the_client, refusal, reply
-from holdgate.serve._gateway._waiting import WaitingRequests
+from holdgate.serve._gateway._waiting_requests import WaitingRequests
 
 _WHILE_IDLE = 0.5
 _MOMENT = 5.0

@@ -17,10 +17,10 @@ from holdgate.runtime._proposal import Proposal, who_runs
 from holdgate.runtime.review._approvals import Approvals
 from holdgate.runtime.review._decisions import Resolution
 from holdgate.runtime.undo._choice import Choice
-from holdgate.serve._inbox._offers import offer_undo
-from holdgate.serve._inbox._reading import PAST, Page
 from holdgate.serve._inbox._requests import FILTERS, InboxRequest, get, number, post
 from holdgate.serve._inbox._responses import answer
+from holdgate.serve._inbox._reviewer_view import PAST, Page
+from holdgate.serve._inbox._undo_offers import offer_undo
 
 _STRICT = ConfigDict(strict=True, extra="forbid", defer_build=True)
 

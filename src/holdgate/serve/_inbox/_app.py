@@ -21,9 +21,9 @@ from holdgate.runtime.review._reviewers import Reviewer
 from holdgate.serve._access import CheckSite
 from holdgate.serve._inbox import _api, _forms, _pages
 from holdgate.serve._inbox._decisions import Inbox, LateGate, Visit
-from holdgate.serve._inbox._reading import ReviewerView
 from holdgate.serve._inbox._requests import VISIT, InboxRequest
 from holdgate.serve._inbox._responses import STATIC, TOLD, failed
+from holdgate.serve._inbox._reviewer_view import ReviewerView
 from holdgate.serve._inbox._sign_in import ApplicationSignIn, Authenticate, SignIn, TokenSignIn
 from holdgate.serve._tokens import Tokens
 

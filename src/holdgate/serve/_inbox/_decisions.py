@@ -26,9 +26,9 @@ from holdgate.runtime.review._reviewers import Reviewer
 from holdgate.runtime.undo._redo import redo
 from holdgate.runtime.undo._undo import How, needs_no_gate, undo, undo_without_gate
 from holdgate.runtime.undo._undone import Undone
-from holdgate.serve._inbox._items import ShownRun
-from holdgate.serve._inbox._offers import OutdatedOffer, UndoOffer, offer_redo
-from holdgate.serve._inbox._reading import ReviewerView
+from holdgate.serve._inbox._reviewer_view import ReviewerView
+from holdgate.serve._inbox._shown_calls import ShownRun
+from holdgate.serve._inbox._undo_offers import OutdatedOffer, UndoOffer, offer_redo
 
 T = TypeVar("T")
 _BATCH = 200

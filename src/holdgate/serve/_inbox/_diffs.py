@@ -14,7 +14,7 @@ from holdgate.ledger._records import Record
 from holdgate.runtime._changes import changes_of, hidden_from
 from holdgate.runtime._life import UNSTARTED
 from holdgate.runtime._storage import Storage
-from holdgate.serve._inbox._items import ShownCall
+from holdgate.serve._inbox._shown_calls import ShownCall
 
 _PART_FILES, _PART_CHARACTERS = 500, 1 << 20
 

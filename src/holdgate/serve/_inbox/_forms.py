@@ -19,9 +19,9 @@ from holdgate.runtime.review._approvals import Approvals
 from holdgate.runtime.review._decisions import Resolution, is_as_shown
 from holdgate.serve._inbox._decisions import Visit
 from holdgate.serve._inbox._fields import FaultyEdit, answer_from, edit_from, fields_at_fault
-from holdgate.serve._inbox._offers import OutdatedOffer, offer_undo
 from holdgate.serve._inbox._requests import InboxRequest, number, post, sequence_number
 from holdgate.serve._inbox._responses import go_to, render
+from holdgate.serve._inbox._undo_offers import OutdatedOffer, offer_undo
 
 
 async def _decide(request: InboxRequest) -> Response:

@@ -13,12 +13,11 @@ from holdgate.ledger._search import MARKS
 from holdgate.runtime._lookup import UnknownId
 from holdgate.runtime.undo._choice import Choice
 from holdgate.serve._inbox._diffs import whole_diff
-from holdgate.serve._inbox._items import TELLING_EVENTS
-from holdgate.serve._inbox._offers import UndoOffer, offer_redo, offer_undo
-from holdgate.serve._inbox._reading import PAST, WAITING
 from holdgate.serve._inbox._requests import InboxRequest, get, number, sequence_number
 from holdgate.serve._inbox._responses import render
-from holdgate.serve._inbox._trail import lines_of
+from holdgate.serve._inbox._reviewer_view import PAST, WAITING
+from holdgate.serve._inbox._shown_calls import TELLING_EVENTS, trail_lines
+from holdgate.serve._inbox._undo_offers import UndoOffer, offer_redo, offer_undo
 
 _MOST_WATCHED, _MOST_COUNTED = 300, 1000
 
@@ -86,7 +85,8 @@ def _run(request: InboxRequest) -> Response:
         except (ChangesError, ProposalError) as error:
             trouble = str(error)
         offers = {"offer": offer, "trouble": trouble, "redo": None if undoing else offer_redo(view, run)}
-        return {"run": run, **offers, "trail": lines_of(run, view.trail(run)), "undoing": undoing, "receipts": receipts}
+        trail = trail_lines(run, view.trail(run))
+        return {"run": run, **offers, "trail": trail, "undoing": undoing, "receipts": receipts}
 
     return _unless_known(request, "run.html", view.tag_of(hits, undoing, told), values)
 

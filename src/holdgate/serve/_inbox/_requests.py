@@ -19,8 +19,8 @@ from holdgate.ledger._search import MARKS, Search
 from holdgate.runtime.undo._choice import Choice
 from holdgate.serve._access import base_of
 from holdgate.serve._inbox._decisions import Visit
-from holdgate.serve._inbox._items import ShownRun
-from holdgate.serve._inbox._reading import Place, ReviewerView
+from holdgate.serve._inbox._reviewer_view import Place, ReviewerView
+from holdgate.serve._inbox._shown_calls import ShownRun
 
 VISIT = "holdgate.visit"
 _EXACT = ("tool", "gate", "thread", "principal")

@@ -27,10 +27,10 @@ from holdgate.runtime._lookup import UnknownId
 from holdgate.runtime.undo._choice import Choice
 from holdgate.serve._inbox._diffs import diff_lines, is_cut
 from holdgate.serve._inbox._fields import FaultyEdit, fields_of, questions_of
-from holdgate.serve._inbox._items import target_of
-from holdgate.serve._inbox._offers import UndoOffer
-from holdgate.serve._inbox._reading import short_gate_name
 from holdgate.serve._inbox._requests import FILTERS, VISIT, InboxRequest
+from holdgate.serve._inbox._reviewer_view import short_gate_name
+from holdgate.serve._inbox._shown_calls import target_of
+from holdgate.serve._inbox._undo_offers import UndoOffer
 from holdgate.serve._inbox._values import MOST_ARGUMENTS, ROOM, apart, excerpt, marked, one_line
 
 TOLD = (HTTPException, HoldgateError, ClientDisconnect)

@@ -102,5 +102,5 @@ def _short(text: str) -> str:
 
 
 def _size(text: str) -> int:
-    """At most what Slack counts: it stores each of &, < and > as an entity."""
+    """A text's length, never below Slack's own count. Slack stores each of &, < and > as an entity."""
     return len(escape(text, quote=False).encode("utf-16-le")) // 2

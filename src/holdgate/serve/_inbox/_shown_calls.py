@@ -1,11 +1,12 @@
-"""A call and a run as a page shows them: how each stands, in words that are true of it."""
+"""Calls, runs and their trails as a page shows them: how each stands, in words that are true of it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from holdgate.changes._model import tally
+from holdgate.core._call import ToolCall
 from holdgate.core._errors import ProposalError
 from holdgate.core._json import digest
 from holdgate.core._result import Status
@@ -294,3 +295,70 @@ def target_of(proposal: Proposal) -> str | None:
 
 def _kind_of(tool: str) -> tuple[str, str]:
     return KINDS.get(tool.casefold(), ("", ""))
+
+
+@dataclass
+class TrailLine:
+    """A line of a run's audit trail. It shows its call as that was at the time."""
+
+    event: Event
+    word: str
+    about: Proposal | None = None
+    edits: Sequence[EditedArgument] = ()
+    voids: list[str] = field(default_factory=list)
+    """Whose approvals an edit has voided."""
+    is_void: bool = False
+
+
+def trail_lines(run: ShownRun, events: Iterable[Event]) -> list[TrailLine]:
+    items = {item.record.id: item for item in run.items}
+    stories = {id: _Story(item) for id, item in items.items()}
+    lines: list[TrailLine] = []
+    for event in events:
+        if (item := items.get(event.record_id or "")) is None:
+            lines.append(TrailLine(event, event.event))
+        elif undone := items.get(item.record.undoes or ""):
+            lines.append(TrailLine(event, event.event, undone.proposal))
+        else:
+            lines += stories[item.record.id].tell(event)
+    return lines
+
+
+class _Story:
+    """Follows one call's arguments and approvals through its events."""
+
+    def __init__(self, item: ShownCall) -> None:
+        self._item, self._shown = item, item.proposal
+        self._args: Any = None
+        self._votes: list[TrailLine] = []
+
+    def tell(self, event: Event) -> list[TrailLine]:
+        old, lines, is_vote = self._args, [], event.event in (Step.VOTE, Step.APPROVE)
+        # Other events name arguments too, such as a guard's objection to an edit that was then refused.
+        if "args" in event.detail and (old is None or is_vote or event.event == Step.RETURN):
+            self._args = event.detail["args"]
+            self._shown = self._as_with(self._args, is_edit=is_vote)
+        elif event.detail.get("args", old) != old:
+            return [TrailLine(event, event.event, self._as_with(event.detail["args"], is_edit=True))]
+        if is_vote and "args" in event.detail:
+            edits, voided = edits_between(old, self._args, self._shown.schema), self._votes
+            lines.append(TrailLine(event, "edited", self._shown, edits, [str(vote.event.by) for vote in voided]))
+            for vote in voided:
+                vote.is_void = True
+            self._votes = []
+            if event.event == Step.VOTE and not event.detail.get("votes", True):
+                return lines  # It raised an objection that its author had not seen, so it is no approval.
+        lines.append(TrailLine(event, event.event, self._shown))
+        if is_vote:
+            self._votes.append(lines[-1])
+        elif event.event == Step.RETURN:
+            self._votes = []
+        return lines
+
+    def _as_with(self, args: Any, *, is_edit: bool) -> Proposal:
+        """The proposal as it was with these arguments. The question for an edit is kept only while that is the last."""
+        proposal, record = self._item.proposal, self._item.record
+        if args == proposal.call.args or not isinstance(args, dict):
+            return proposal
+        ask = "" if is_edit else record.scrub(record.request.get("ask", ""))
+        return replace(proposal, ask=ask, call=ToolCall(proposal.call.name, args))

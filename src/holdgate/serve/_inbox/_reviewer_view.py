@@ -28,7 +28,7 @@ from holdgate.runtime._proposal import proposal_of
 from holdgate.runtime.review._approvals import Approvals, hindrances, storage_of
 from holdgate.runtime.review._reviewers import Reviewer, has_gate
 from holdgate.runtime.undo._settling import trace_now
-from holdgate.serve._inbox._items import TELLING_EVENTS, ShownCall, ShownRun
+from holdgate.serve._inbox._shown_calls import TELLING_EVENTS, ShownCall, ShownRun
 
 PAGE = 50
 WAITING = (Status.HELD, Status.IN_DOUBT, Status.APPROVED, Status.RUNNING)
@@ -250,7 +250,7 @@ class ReviewerView:
     def _named(self, column: str, noun: str, prefix: str) -> list[Hit]:
         """The calls whose `id` or `run_id` starts so. One that is not theirs is as one that does not exist."""
         text = prefix.strip().lower()
-        ids = self._ledger.starting_with(column, text) if text.isascii() and text.isalnum() else []
+        ids = self._ledger.starting_with(column, text)
         if not (hits := self.searcher.among(column, ids, Search())):
             raise UnknownId(
                 f"there is no {noun} {quote(prefix)} here; it may be old and deleted, or for other reviewers"
@@ -267,5 +267,5 @@ def _audience(reviewer: Reviewer) -> Audience:
 
 
 def short_gate_name(gate: str) -> str:
-    """A gate's name is often a folder, of which the last part says enough."""
+    """A gate's name, with a folder in it cut down to its last part."""
     return re.sub(r"^(\w+:)?/.*/(?=.)", r"\1", gate)

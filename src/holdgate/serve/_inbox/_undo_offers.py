@@ -15,8 +15,8 @@ from holdgate.runtime.undo._history import PastUndo
 from holdgate.runtime.undo._preview import Preview, named_from
 from holdgate.runtime.undo._redo import redo, undos_of
 from holdgate.runtime.undo._undone import Undone
-from holdgate.serve._inbox._items import ShownRun
-from holdgate.serve._inbox._reading import ReviewerView
+from holdgate.serve._inbox._reviewer_view import ReviewerView
+from holdgate.serve._inbox._shown_calls import ShownRun
 
 _MOST_FILES = 50
 
