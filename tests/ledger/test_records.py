@@ -50,7 +50,7 @@ def test_a_call_with_a_fixed_lease_has_no_heartbeat_and_another_process_ends_it(
 
     def begin(id, seconds):
         if not held_first:
-            return first.add(record(id), lease=seconds)
+            return first.add(record(id), ttl=seconds)
         return first.advance(Transition(first.add(record(id, Status.APPROVED)), Step.START, ttl=seconds))
 
     begin("long", 3600)

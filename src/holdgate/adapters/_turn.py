@@ -37,7 +37,7 @@ from holdgate.runtime._proposal import result_of
 from holdgate.runtime._quorum import may_decline
 from holdgate.runtime._recorded_calls import stops
 from holdgate.runtime._session import Session
-from holdgate.runtime.review._approving import record_approval
+from holdgate.runtime.review._carry_out import record_approval
 from holdgate.runtime.run._keys import claim_key
 from holdgate.runtime.run._run import GateRun, only_reads
 

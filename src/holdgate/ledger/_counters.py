@@ -150,5 +150,5 @@ def _store(connection: Connection, counter: str, total: Fraction) -> None:
 
 
 def _sum(amounts: Sequence[str]) -> Fraction:
-    """Most amounts are whole, and `int` reads and adds those many times as fast."""
+    """Add amounts up exactly. Most are whole, and `int` reads and adds those many times as fast."""
     return Fraction(sum(Fraction(amount) if "/" in amount else int(amount) for amount in amounts))

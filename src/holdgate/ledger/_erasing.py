@@ -1,10 +1,9 @@
-"""Erasing values from records: a call's secrets once nothing can need them, and all that a forgotten person said."""
+"""Erasing values from the ledger, such as a call's secrets once nothing can need them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
-from holdgate.core._decide import GRANTED
 from holdgate.core._result import Status
 from holdgate.core.contracts._secrets import masked
 from holdgate.ledger._lifecycle import UNFINISHED
@@ -12,15 +11,8 @@ from holdgate.ledger._records import Ending, Record, Request
 from holdgate.ledger._search_words import words_of
 from holdgate.ledger.database._connection import Connection
 
-FORGOTTEN = "its details were erased"
-
 _READINGS = ("reading", "before", "observed")
 """The value that a secret replaces is a secret too."""
-_IMPERSONAL = {
-    *("call_id", "by", "contract", "schema", "schema_from", "thread", "principal", "cwd", "folders", "own_state"),
-    *("in_subagent", "objections", "needs", "same_as", "charged", "votes", "decided_at"),
-}
-"""The keys of a request or an ending that stay when a person is forgotten."""
 
 
 def has_needless_secrets(record: Record) -> bool:
@@ -48,20 +40,6 @@ def without_secrets(record: Record) -> Record:
     return record._replace(request=cast(Request, request), ending=cast(Ending, ending))
 
 
-def forgotten(record: Record) -> Record:
-    """The record with no more than that the call happened: who asked and decided, by which rule, and how it ended."""
-    request, ending = (
-        {key: value for key, value in part.items() if key in _IMPERSONAL} for part in (record.request, record.ending)
-    )
-    if decision := record.request.get("decision"):
-        rule = None if decision.get("source") == GRANTED else decision.get("rule")  # A grant repeats arguments.
-        request["decision"] = {**decision, "reason": FORGOTTEN, "part": None, "rule": rule}
-    judged_by = record.request.get("judged_by", {})
-    request["judged_by"] = {key: value for key, value in judged_by.items() if key not in ("tool", "grants")}
-    request |= {"args": {}, "undoable": False, "forgotten": True}
-    return record._replace(request=cast(Request, request), ending=cast(Ending, ending | {"reason": FORGOTTEN}))
-
-
 def overwrite(connection: Connection, record: Record) -> None:
     """Store what is left of a record that has ended."""
     update = "UPDATE holdgate_calls SET request = :request, ending = :ending, words = :words WHERE id = :id"
@@ -79,5 +57,5 @@ def altering_the_trail(connection: Connection) -> Iterator[None]:
 
 
 def _scrubbed(record: Record, values: dict[str, Any], *keys: str) -> dict[str, Any]:
-    """Only these keys are scrubbed, since a short secret could be part of one of holdgate's own words."""
+    """Mask the secrets under these keys alone, since a short secret could be part of one of holdgate's own words."""
     return values | {key: record.scrub(values[key]) for key in keys if key in values}

@@ -23,7 +23,7 @@ class FirstRun(NamedTuple):
 
 
 class RunKeys:
-    """Each key is a digest of the gate's name and the caller's key. Its run holds a lease on it while it lasts."""
+    """The keys that runs have taken, each as a digest with the gate's name. A run leases its key while it lasts."""
 
     def __init__(self, database: Database, lease: float) -> None:
         self._database = database

@@ -61,20 +61,20 @@ class Ledger(Reader):
         twin: str | None = None,
         taken: Collection[str] = (),
         charges: Collection[Charge] = (),
-        lease: float | None = None,
         stops: Stops | None = None,
     ) -> Record:
         """Store a new record, and return it; a running one is leased until `finish`.
 
-        With `lease`, it is leased for so many seconds and no heartbeat renews that, since another process will end it.
+        `ttl` is as in a `Transition`: how long a held one waits, or a fixed lease for a running one.
 
         If a record that is not among `taken` already stands for it, that one is returned instead: an undo of the same
         call, or an unfinished proposal of another run whose fingerprint is `twin`. A held one is refused with
         `LedgerError` if its gate already holds `HELD_CALLS`. If one of the `charges` would pass its limit,
         `OverLimit` is raised and nothing is stored. So is `Paused`, if there is a pause that `stops` it.
         """
+        is_kept_alive = record.status is Status.RUNNING and ttl is None
         if record.status is Status.RUNNING:
-            record, ttl = record._replace(attempt=record.id), self.leases.seconds if lease is None else lease
+            record, ttl = record._replace(attempt=record.id), ttl or self.leases.seconds
         ending: Ending = {**record.ending, "charged": True} if charges else record.ending
         record = record._replace(ending=record.storable(ending))
         full = record.status is Status.HELD and self._is_full(record.gate)
@@ -93,7 +93,7 @@ class Ledger(Reader):
                 from holdgate.ledger._counters import write_charges
 
                 write_charges(connection, record.id, charges)
-        if record.status is Status.RUNNING and lease is None:
+        if is_kept_alive:
             self.leases.hold(record.id)
         return record if ttl is None else record._replace(deadline=record.created_at + ttl)
 

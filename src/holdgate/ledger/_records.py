@@ -42,7 +42,7 @@ class Fate(StrEnum):
     """It may have been declined."""
 
 
-class Traits(TypedDict, total=False):
+class RecordedTool(TypedDict, total=False):
     """How rules saw a call's tool, so that a process without the tool can match rules against the call."""
 
     names: list[str]
@@ -58,7 +58,7 @@ class JudgedBy(TypedDict, total=False):
     mode: str
     guard: list[str]  # The names of the guards that objected.
     policy: str  # A digest of the policy.
-    tool: Traits
+    tool: RecordedTool
     grants: list[str]
     guard_in_code: list[str]  # Those of the guards that objected which no file describes.
     volatile: bool  # The decision rested on files.
@@ -184,7 +184,7 @@ class Record(NamedTuple):
         return bool(self.request.get("secrets") or self.request.get("asked_secrets"))
 
     def shown_args(self) -> Any:
-        """Only the marked arguments are masked: else a model could hide any other by repeating it as a secret."""
+        """The arguments, with only the marked ones masked: else a model could hide any by repeating it as a secret."""
         return masked(self.request["args"], self.request.get("secrets", ()))
 
     def scrub(self, value: Any) -> Any:

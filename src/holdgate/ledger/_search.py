@@ -82,7 +82,7 @@ class Hit(NamedTuple):
 
 
 class Searcher:
-    """Every method blocks. None applies deadlines, so sweep the ledger first."""
+    """Searches for one audience. Every method blocks. None applies deadlines, so sweep the ledger first."""
 
     def __init__(self, database: Database, audience: Audience) -> None:
         self._database, self._audience = database, audience

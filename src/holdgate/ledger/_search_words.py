@@ -63,7 +63,7 @@ def _numbers(text: str) -> Iterator[str]:
 
 
 def _in_ascii(text: str) -> str:
-    """Every database can hold ASCII, and compares it in the same way."""
+    """Escape text as ASCII, which every database can hold, and compares in the same way."""
     return "\t".join(value.encode("unicode_escape").decode() for value in text.split("\t"))
 
 

@@ -79,7 +79,7 @@ async def run_handler(tool: Tool, ctx: GateContext) -> Result:
 
 @lru_cache(maxsize=16)
 def _mask(folders: tuple[str, ...], environment: tuple[tuple[str, str], ...], period: int) -> SecretMask:
-    """Finding the secret files takes milliseconds, so one mask serves for a `period`."""
+    """The mask of these folders' secrets. Finding those takes milliseconds, so one serves for a `period`."""
     return mask_for(folders, dict(environment))
 
 

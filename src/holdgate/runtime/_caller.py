@@ -7,6 +7,7 @@ import traceback
 from contextlib import suppress
 from functools import cache
 
+from holdgate.changes._model import within
 from holdgate.config._load import find_config, load_config
 from holdgate.config._project import marked_project
 from holdgate.config._trust import note_own_ledger
@@ -35,12 +36,8 @@ def note_ledger_of(file: str, url: str) -> None:
     with suppress(ConfigError):
         config = load_config(os.path.dirname(file))
         whole = config.as_trusted()
-        if not config.trusted and (url == whole.ledger or any(_is_in(file, named) for named in whole.named_files())):
+        if not config.trusted and (url == whole.ledger or any(within(file, named) for named in whole.named_files())):
             note_own_ledger(config.folder, url)
-
-
-def _is_in(file: str, place: str) -> bool:
-    return file == place or file.startswith(place + os.sep)
 
 
 def _is_installed(file: str) -> bool:

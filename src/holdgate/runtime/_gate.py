@@ -37,8 +37,7 @@ from holdgate.runtime._setup import (
 from holdgate.runtime._storage import DEFAULT_LEASE
 from holdgate.runtime.events._notify import listen
 from holdgate.runtime.review._approvals import Approvals, approvals_over, async_twin
-from holdgate.runtime.review._approving import record_approval
-from holdgate.runtime.review._carry_out import carry_out, wait_for
+from holdgate.runtime.review._carry_out import carry_out, record_approval, wait_for
 from holdgate.runtime.review._decisions import Resolution, Roles, approve_run
 from holdgate.runtime.review._worker import Worker
 from holdgate.runtime.run._atomic import AtomicRun

@@ -223,7 +223,7 @@ def begin(
         ending["audit"] = dict(reading.audit)
     if record.status is not Status.APPROVED:
         record = record._replace(ending=record.ending | ending, changes_id=reading.changes_id)
-        return ledger.add(record, twin=twin, taken=taken, charges=charges, lease=lease, stops=stops)
+        return ledger.add(record, twin=twin, taken=taken, charges=charges, ttl=lease, stops=stops)
     start = Transition(record, Step.START, ending=ending, request=record.request, charges=charges, ttl=lease)
     start = start._replace(changes_id=reading.changes_id or "", only_if_unlocked=not waits)
     started = ledger.advance(start, stops=stops)

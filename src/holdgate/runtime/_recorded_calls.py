@@ -8,15 +8,15 @@ from holdgate.core._decide import Scope, Subject
 from holdgate.core._result import Status
 from holdgate.core._tiers import Tier
 from holdgate.ledger._pauses import Pause
-from holdgate.ledger._records import Record, Traits
+from holdgate.ledger._records import Record, RecordedTool
 
 if TYPE_CHECKING:
     from holdgate.guards._matching import Matcher
 
 
-def traits_for(subject: Subject, args: Mapping[str, Any]) -> Traits:
+def traits_for(subject: Subject, args: Mapping[str, Any]) -> RecordedTool:
     """What a record must keep of its tool for `recorded_subject`."""
-    traits: Traits = {"names": list(subject.names)}
+    traits: RecordedTool = {"names": list(subject.names)}
     if subject.kind:
         traits |= {"kind": subject.kind, "tier": subject.tier.value}
     if subject.hold:

@@ -89,7 +89,7 @@ class Session:
         self.load_grants()
 
     def load_grants(self) -> bool:
-        """Returns whether there are grants that earlier decisions did not know."""
+        """Take up the thread's grants. Returns whether there are any that earlier decisions did not know."""
         if self._has_grants:
             return False
         self._has_grants = True
@@ -110,7 +110,7 @@ class Session:
         return [decide(subject, call.args, self._rulebook, self.scope) for subject, call in calls]
 
     def decide_again(self, name: str, args: Mapping[str, Any]) -> Decision:
-        """For a handler that has found where its call really leads, such as a redirect or a symlink's target."""
+        """Decide a call whose handler has found where it really leads, such as a redirect or a symlink's target."""
         entry = catalog_of(self.setup.tools).find(name)
         if entry is None:
             raise ToolError(f"{name} is no longer one of this gate's tools")

@@ -144,7 +144,7 @@ def settings_aside() -> Iterator[None]:
 
 
 def warn_of_idle_rules(setup: Setup) -> None:
-    """A rule that names no known tool or argument protects nothing, so its author is told."""
+    """Warn of each rule that names no known tool or argument, since it protects nothing."""
     catalog = catalog_of(setup.tools)
     subjects = [entry.subject for entry in catalog.entries]
     for rule in unknown_rules(rulebook_of(setup.policy), subjects, catalog.arguments()):
@@ -152,7 +152,7 @@ def warn_of_idle_rules(setup: Setup) -> None:
 
 
 def check_guards(setup: Setup, *, tools_change: bool = False) -> None:
-    """A guard that names no known tool or argument is a mistake. Where tools come and go it may not be one."""
+    """Refuse a guard that names no known tool or argument. Where tools come and go, only warn of it."""
     if not (guards := setup.options.guards):
         return
     from holdgate.guards._budget import check_counters
@@ -170,7 +170,7 @@ def check_guards(setup: Setup, *, tools_change: bool = False) -> None:
 
 
 def warn_of_unused_settings(path: str, given: Options) -> None:
-    """The command would follow the file's settings, and the application silently would not."""
+    """Warn where the command would follow the file's settings, and the application silently would not."""
     try:
         values = {} if _aside.get() else load_config(path).values
     except ConfigError:

@@ -18,8 +18,7 @@ from holdgate.core._errors import HoldgateError
 from holdgate.core._sync_async import BLOCKING, finish
 from holdgate.policy._policy import rulebook_of
 from holdgate.runtime._gate import Gate, setup_of
-from holdgate.runtime.review._pool import CallPool
-from holdgate.runtime.review._worker import Worker
+from holdgate.runtime.review._worker import CallPool, Worker
 
 _RETRY_SECONDS = 30
 

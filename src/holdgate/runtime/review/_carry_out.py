@@ -1,10 +1,11 @@
 """Running an approved call: at most once, and only if it still is what the approver saw.
 
 It takes the two steps of `core/_steps.py` again, as a program of one call. The approval lifts every verdict except
-that of a deny rule.
+that of a deny rule. An approver's edit is tried in the same way, as far as its start, before it is recorded.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -29,19 +30,19 @@ from holdgate.ledger._records import Door, Ending, OverLimit, Record, Request, T
 from holdgate.runtime import _life as life
 from holdgate.runtime._attempt import attempt, claim
 from holdgate.runtime._contracts import announce_contracts, has_contract_of
-from holdgate.runtime._inputs import UNSET
+from holdgate.runtime._inputs import UNSET, Args
 from holdgate.runtime._lookup import find_record
 from holdgate.runtime._proposal import ProposalRef, result_of, with_review
-from holdgate.runtime._quorum import still_needed
+from holdgate.runtime._quorum import check_eligible, still_needed
 from holdgate.runtime._recorded_calls import stops
 from holdgate.runtime._session import GateContext, Session, behind_gate
 from holdgate.runtime._setup import Setup
 from holdgate.runtime.events._notify import notify
 from holdgate.runtime.events._telemetry import telemetry
-from holdgate.runtime.review._decisions import without_edit
+from holdgate.runtime.review._decisions import Edit, Roles, approval, decide_one, edit_of, refused_edit, without_edit
 from holdgate.runtime.run._run import ask_verifiers
 
-FAULTS_OF_AN_EDIT = (Status.INVALID, Status.DENIED, Status.FAILED)
+_FAULTS_OF_AN_EDIT = (Status.INVALID, Status.DENIED, Status.FAILED)
 
 
 class CarriedOut(NamedTuple):
@@ -152,7 +153,7 @@ class ApprovedRun(Run):
     async def end(self, result: Result) -> Result:
         """Record why the call did not start. If the approver's edit is the cause, they must decide again."""
         record, request = self.record, self.record.request
-        if record.is_edited and result.status in FAULTS_OF_AN_EDIT:
+        if record.is_edited and result.status in _FAULTS_OF_AN_EDIT:
             why = f"the edit by {record.decided_by} is refused, so it is held again: {record.scrub(result.reason)}"
             ending: Ending = {"reason": why, "votes": {}, "objections": request.get("objections", [])}
             return await self._hold_again(ending, without_edit(request), request.get("needs", {}))
@@ -230,7 +231,7 @@ class ApprovedRun(Run):
         return could_undo([(self.setup.tools.get(r.tool), r.call) for r in waiting], self.entry.tool, judged.call)
 
     async def obstacle(self, judged: JudgedCall[Entry], ctx: CallContext, reading: Reading) -> Result | None:
-        """A no-op is dropped rather than stale, and a stale call is stale rather than failed."""
+        """Recheck the approval. A no-op is dropped rather than stale, and a stale call is stale rather than failed."""
         result = await super().obstacle(judged, ctx, reading)
         if result is not None and result.status in (Status.DROPPED, Status.DENIED):
             return result
@@ -245,7 +246,7 @@ class ApprovedRun(Run):
     async def start(self, judged: JudgedCall[Entry], ctx: CallContext, reading: Reading) -> Result:
         setup, record = self.setup, self.record
         if record.is_edited:
-            request = await self.described(ctx, reading)
+            request = await self._described(ctx, reading)
             request["decision"] = {**request["decision"], "tier": judged.decision.tier.value}
             request["undoable"] = can_undo(self.entry.tool, judged.decision.tier)
             record = record._replace(request=request)
@@ -266,7 +267,7 @@ class ApprovedRun(Run):
             await self.guarding.applied(judged, record.id, result.output)
         return with_review(result, ours)
 
-    async def described(self, ctx: CallContext, reading: Reading) -> Request:
+    async def _described(self, ctx: CallContext, reading: Reading) -> Request:
         """The request, with the question and the reading for the approver's arguments."""
         edited: dict[str, Any] = {"ask": await word_question(self.entry.tool, ctx)}
         if reading.known:
@@ -352,3 +353,48 @@ def _explained(seen: Any, present: Any, target: dict[str, Any], earlier: list[Re
             elif isinstance(observed, dict) and isinstance(expected, dict):
                 expected = {key: observed.get(key, value) for key, value in expected.items()}
     return bool(expected == present)
+
+
+async def record_approval(
+    setup: Setup,
+    pace: Pace,
+    id: ProposalRef,
+    by: str | None,
+    args: Args,
+    state: Any,
+    version: int | None,
+    roles: Roles = (),
+) -> Record:
+    """Approve through a gate, which can try an edit first."""
+    record = await pace.block(find_record, setup.storage, id)
+    # Bringing the state that an approved call waits for is no second decision.
+    if record.status is Status.APPROVED and record.request.get("own_state") and state is not UNSET and not args:
+        return record
+    if (edit := await pace.block(edit_of, record, args, version)) is not None:
+        check_eligible(record, by, roles)
+        edit = await _try_edit(setup, pace, record._replace(request=edit.request), state)
+    change = partial(approval, by=by, roles=roles, edit=edit)
+    return await pace.block(decide_one, setup.storage, record, Step.APPROVE, version, change)
+
+
+async def _try_edit(setup: Setup, pace: Pace, edited: Record, state: Any) -> Edit:
+    """An edit with its description and the guards' say, if this gate can work those out. Raises `ProposalError`."""
+    if (entry := entry_for(setup, edited)) is None:
+        return Edit(edited.request)
+    trial = _EditTrial(setup, pace, entry, edited, state)
+    with suppress(StateMissing):  # The edit has been judged. Its premise is read once the state is at hand.
+        result = await trial.both_steps()
+        if result.status in _FAULTS_OF_AN_EDIT or trial.contract_change():
+            raise refused_edit(edited, [edited.scrub(result.reason)])
+    return Edit(trial.record.request, trial.objections)
+
+
+class _EditTrial(ApprovedRun):
+    """Takes an edited call as far as its start, and no further."""
+
+    def standing_objections(self) -> Sequence[Objection]:
+        return ()  # The edit takes them with it.
+
+    async def start(self, judged: JudgedCall[Entry], ctx: CallContext, reading: Reading) -> Result:
+        self.record = self.record._replace(request=await self._described(ctx, reading))
+        return Result(judged.call, Status.APPROVED)

@@ -92,7 +92,10 @@ def approve_run(
     *,
     hold_rest: bool = False,
 ) -> list[Record]:
-    """With `hold_rest`, the calls behind one that does not succeed are held again, where they would be skipped."""
+    """Approve a run's held proposals, each to follow the one before it.
+
+    With `hold_rest`, the calls behind one that does not succeed are held again, where they would be skipped.
+    """
     run = find_run(storage, run)
     waiting = [record for record in storage.ledger.program(run) if record.proposal and record.status in ON_ITS_WAY]
     held = [record for record in waiting if record.status is Status.HELD]

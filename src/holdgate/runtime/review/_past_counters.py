@@ -35,7 +35,7 @@ class PastCounters:
         return {counter for counter in counters if self._file.execute(query, (counter, self.now)).fetchall()}
 
     def seconds_until(self, counter: str, freed: Fraction) -> None:
-        """Nobody is there to wait."""
+        """Give no time, since nobody is there to wait."""
 
     def add(self, call_id: str, charges: Iterable[Charge]) -> None:
         for counter, charge in {charge.counter: charge for charge in charges}.items():

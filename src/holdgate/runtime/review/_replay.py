@@ -94,11 +94,11 @@ def replay(ledger: Ledger, config: Config, since: float | None, gate: str | None
     return past.found
 
 
-class _RecordedTool(NamedTuple):
+class _PastTool(NamedTuple):
     subject: Subject
 
 
-class _Past(Judge[_RecordedTool]):
+class _Past(Judge[_PastTool]):
     """Follows the trail, and is the judge of one recorded call at a time."""
 
     _record: Record
@@ -140,11 +140,11 @@ class _Past(Judge[_RecordedTool]):
                 self._counters.refund(record.id)
         await self._count(started, succeeded)
 
-    async def verify(self, program: Program) -> Sequence[tuple[_RecordedTool, ToolCall, None]]:
-        """It was verified when it was made."""
-        return [(_RecordedTool(self._subject), program[0], None)]
+    async def verify(self, program: Program) -> Sequence[tuple[_PastTool, ToolCall, None]]:
+        """Take the call as it is, since it was verified when it was made."""
+        return [(_PastTool(self._subject), program[0], None)]
 
-    async def guard(self, calls: list[JudgedCall[_RecordedTool]]) -> list[JudgedCall[_RecordedTool]]:
+    async def guard(self, calls: list[JudgedCall[_PastTool]]) -> list[JudgedCall[_PastTool]]:
         guarding = Guarding(self.guards, self._setting(), self._rulebook.mode)
         return [await guarding.judge_again(calls[0], self._held.get(self._record.run_id, ()))]
 

@@ -35,7 +35,7 @@ class Holds:
 
     @property
     def median_wait(self) -> float | None:
-        """In seconds until people decided, to two digits."""
+        """The median of the seconds until people decided, to two digits."""
         waits = sorted(self._waits)
         so_far = zip(waits, accumulate(self._waits[wait] for wait in waits), strict=True)
         return next((wait for wait, count in so_far if 2 * count >= self._waits.total()), None)

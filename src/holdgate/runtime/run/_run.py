@@ -258,7 +258,7 @@ class GateRun(Run):
     async def _read(
         self, judged: JudgedCall[Entry], ctx: GateContext, reading: Reading, charges: Sequence[Charge]
     ) -> Result:
-        """A read has no record. It enters the ledger only where a guard counts it."""
+        """Run a read. It has no record, and enters the ledger only where a guard counts it."""
         if charges:
             await self.pace.settle(lambda: self.setup.ledger.counters.add(ctx.idempotency_key, charges))
         result = add_note(await run_handler(judged.entry.tool, ctx), reading.note)

@@ -20,7 +20,7 @@ from holdgate.runtime._lookup import find_record
 from holdgate.runtime._proposal import Proposal
 from holdgate.runtime._quorum import may_decline
 from holdgate.runtime.review._approvals import Approvals
-from holdgate.runtime.review._approving import record_approval
+from holdgate.runtime.review._carry_out import record_approval
 from holdgate.runtime.review._decisions import Resolution, approve_run, rejection
 from holdgate.runtime.review._reviewers import Reviewer
 from holdgate.runtime.undo._redo import redo
