@@ -19,6 +19,7 @@ from holdgate.config._load import Config
 from holdgate.core._errors import WiringError, describe
 from holdgate.core._text import quote, suggest
 from holdgate.core.registries._registry import Registry
+from holdgate.policy._policy import listed
 
 ENTRY_POINTS = "holdgate.tools"
 
@@ -49,19 +50,19 @@ def builtin_registry(
         raise WiringError(f"confine: {quote(str(confine))} is not known; {suggest(str(confine), sorted(CONFINE))}")
     if not isinstance(rehearse, bool):
         raise WiringError(f"rehearse is {rehearse!r}; give True or False")
-    hidden_env = _listed(hidden_env, "hidden_env")
+    hidden_env = list(listed(hidden_env, "hidden_env"))
     if rehearse:
         from holdgate.builtin._bash_rehearsing import rehearsing_bash_tool
 
         bash = rehearsing_bash_tool(confine, hidden_env)
     else:
         bash = bash_tool(Bash(confine, hidden_env))
-    fetch = webfetch_tool(_listed(private_hosts, "private_hosts"))
-    skill = skill_tool(None if skill_folders is None else _listed(skill_folders, "skill_folders"))
+    fetch = webfetch_tool(listed(private_hosts, "private_hosts"))
+    skill = skill_tool(None if skill_folders is None else listed(skill_folders, "skill_folders"))
     registry = Registry([READ, EDIT, WRITE, bash, TASK_OUTPUT, TASK_STOP, fetch, *TASK_TOOLS, skill, ASK_USER_QUESTION])
     registry.alias("BashOutput", "TaskOutput")
     registry.alias("KillShell", "TaskStop")
-    wanted = None if tools is None else _listed(tools, "tools")
+    wanted = None if tools is None else list(listed(tools, "tools"))
     if wanted is None or not all(name in registry for name in wanted):
         registry = _with_plugins(registry)
     return registry if wanted is None else _keep(registry, wanted)
@@ -121,12 +122,6 @@ def _keep(registry: Registry, names: list[str]) -> Registry:
     for name in set(registry.names()) - kept:
         registry.unregister(name)
     return registry
-
-
-def _listed(items: Iterable[str | os.PathLike[str]], name: str) -> list[str]:
-    if isinstance(items, str | os.PathLike):
-        raise WiringError(f"{name} takes a list; write {name}=[{str(items)!r}]")
-    return [os.fspath(item) for item in items]
 
 
 def registry_from_config(config: Config) -> Registry:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -33,7 +33,7 @@ class _Skill(NamedTuple):
     for_models: bool
 
 
-def skill_tool(folders: Sequence[str] | None) -> Tool:
+def skill_tool(folders: Iterable[str | os.PathLike[str]] | None) -> Tool:
     places = None if folders is None else [os.path.abspath(os.path.expanduser(folder)) for folder in folders]
     return tool(
         "Skill",

@@ -55,7 +55,7 @@ def emit(document: Mapping[str, Any]) -> None:
     typer.echo(json.dumps({"schema_version": SCHEMA_VERSION, **document}, indent=2))
 
 
-def finish(ok: bool) -> None:
+def fail_unless(ok: bool) -> None:
     """Exit with 1 if something was refused or failed."""
     if not ok:
         raise typer.Exit(1)

@@ -29,8 +29,8 @@ class Policy:
         programs: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         given: dict[Effect, Iterable[str]] = {"deny": deny, "ask": ask, "allow": allow}
-        rules = (parse_rule(text, effect) for effect in EFFECTS for text in _listed(given[effect], effect))
-        directories = map(os.fspath, _listed(additional_directories, "additional_directories"))
+        rules = (parse_rule(text, effect) for effect in EFFECTS for text in listed(given[effect], effect))
+        directories = map(os.fspath, listed(additional_directories, "additional_directories"))
         self._rulebook = Rulebook(rules, mode, directories, programs)
 
     @property
@@ -75,7 +75,8 @@ def _following(policy: AnyPolicy, config: Config) -> AnyPolicy:
     return policy
 
 
-def _listed(items: Iterable[Any], name: str) -> Iterable[Any]:
+def listed(items: Iterable[Any], name: str) -> Iterable[Any]:
+    """A setting that takes a list. One text in its place is refused, since it would pass for its letters."""
     if isinstance(items, str | os.PathLike):
         raise WiringError(f"{name} takes a list; write {name}=[{str(items)!r}]")
     return items

@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
@@ -90,7 +90,7 @@ class _Fetched(NamedTuple):
     body: bytes
 
 
-def webfetch_tool(private_hosts: Sequence[str]) -> Tool:
+def webfetch_tool(private_hosts: Iterable[str]) -> Tool:
     return tool(
         "WebFetch",
         f"Fetch a web page or another text by its URL. HTML becomes Markdown. It gives up to {MOST_LINES} lines.",

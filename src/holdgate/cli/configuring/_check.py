@@ -9,7 +9,7 @@ import typer
 from holdgate.assemble._for_commands import default_gate_name
 from holdgate.cli._open_gate import ReportOptions, opened_ledger
 from holdgate.cli._options import PrincipalOption
-from holdgate.cli._output import Styled, complain, emit, finish, say
+from holdgate.cli._output import Styled, complain, emit, fail_unless, say
 from holdgate.cli._views import badge, call_text, suggest_flags
 from holdgate.config._files import read_stream
 from holdgate.config._load import load_config
@@ -19,8 +19,7 @@ from holdgate.core._errors import ConfigError, WiringError
 from holdgate.core._json import parse_json
 from holdgate.core._program import Program
 from holdgate.core._steps import Judge, judge
-from holdgate.core._sync_async import BLOCKING
-from holdgate.core._sync_async import finish as run_to_end
+from holdgate.core._sync_async import BLOCKING, finish
 from holdgate.core._text import nearest, quote
 from holdgate.hooks._answer import answer
 from holdgate.hooks._installed import installed
@@ -87,7 +86,7 @@ def check(
             by, call = GateRun(session, BLOCKING), ToolCall(tool, {**rest, **args})
         else:
             by, call = HostJudge(rulebook, scope), ToolCall(_host_name(tool, gate), args)
-        [(_, entry, call, _, decision)] = run_to_end(judge(by, Program([call]))).calls
+        [(_, entry, call, _, decision)] = finish(judge(by, Program([call]))).calls
         report = by.guarding.reports.get(0) if isinstance(by, GateRun) and by.has_guards else None
         objections, budgets = (report.objections, report.remarks) if report else ([], [])
         guarded = any(objection.enforced for objection in objections)
@@ -106,7 +105,7 @@ def check(
             if value:
                 say(Styled(f"  {label:<9}", dim=True), value)
     suggest_flags([decision.reason])
-    finish(decision.verdict is not Verdict.DENY)
+    fail_unless(decision.verdict is not Verdict.DENY)
 
 
 def _warn_of_slips(rulebook: Rulebook) -> None:
@@ -163,4 +162,4 @@ def _check_hook(tool: str, args: dict[str, Any], cwd: str, *, as_json: bool) -> 
         say(Styled(word or "silent", bold=True), ": ", why)
         if then := _SANDBOXED if word is None and options.sandbox else _THEN.get(word):
             say(Styled(then, dim=True))
-    finish(word != "deny")
+    fail_unless(word != "deny")

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from holdgate.changes._store_folder import AGE_VARIABLE, SIZE_VARIABLE, bound, room, store_folder, used
 from holdgate.cli._open_gate import GateOptions, ReportOptions
-from holdgate.cli._output import Styled, emit, finish, say
+from holdgate.cli._output import Styled, emit, fail_unless, say
 from holdgate.cli.configuring._trust import waiting_for_trust
 from holdgate.config._load import Config
 from holdgate.config._locations import ledger_url, shown_url, sqlite_path
@@ -51,7 +51,7 @@ def doctor(options: ReportOptions) -> None:
                 say(" " * 21, Styled(f"To cure it, {cure}.", "cyan"))
             for line in commands.splitlines():
                 say(line)
-    finish(all(check.state != "broken" for _, check in checks))
+    fail_unless(all(check.state != "broken" for _, check in checks))
 
 
 def _checks(options: GateOptions) -> Iterator[tuple[str, _Check]]:

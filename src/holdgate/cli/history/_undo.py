@@ -12,15 +12,14 @@ from holdgate.assemble._for_commands import approvals_from, default_gate_name, n
 from holdgate.changes._model import shown_path
 from holdgate.changes._progress import progress
 from holdgate.cli._open_gate import DecisionOptions, opened_gate
-from holdgate.cli._output import Styled, emit, finish, say
+from holdgate.cli._output import Styled, emit, fail_unless, say
 from holdgate.cli._views import INDENT, badge, show_diff, show_lines, show_listing, show_next, show_result
 from holdgate.cli.history._turns import OWN_DOORS, agent_call_text, show_heading, show_notes, show_passed
 from holdgate.config._project import project_of
 from holdgate.config._trust import own_ledger_files
 from holdgate.core._errors import ProposalError
 from holdgate.core._result import Result, Status
-from holdgate.core._sync_async import BLOCKING
-from holdgate.core._sync_async import finish as run_blocking
+from holdgate.core._sync_async import BLOCKING, finish
 from holdgate.core._text import listing, plural
 from holdgate.ledger._records import Door, Record
 from holdgate.runtime._gate import setup_of
@@ -74,7 +73,7 @@ def undo(
         choice = _ask_whose(storage, choice) if may_ask else choice
         with progress("Undoing") as hear:
             how = _undo.How(options.by, UNSET, retry, dry_run, hear)
-            return run_blocking(_undo.Undoing(storage, setup, BLOCKING, choice, how).take_back())
+            return finish(_undo.Undoing(storage, setup, BLOCKING, choice, how).take_back())
 
     settings = settings_for_call(options.settings, options.ledger, lambda at: _first(_find(at, given, folder, name)))
     with approvals_from(settings, options.ledger) as approvals:
@@ -94,7 +93,7 @@ def undo(
         if target.turn and (last or target.turn.prompt):
             show_heading(target.turn, onward=since is not None)
         _show(undone, "undo", dry_run=dry_run, force=force)
-    finish(undone.ok)
+    fail_unless(undone.ok)
 
 
 def redo(
@@ -126,7 +125,7 @@ def redo(
     else:
         show_heading(turn, onward=len({result.run_id for result in redone}) > 1)
         _show(redone, "redo", dry_run=dry_run, force=force)
-    finish(redone.ok)
+    fail_unless(redone.ok)
 
 
 def _find(storage: Storage, given: str | None, folder: str, gate: str) -> LastTurn:

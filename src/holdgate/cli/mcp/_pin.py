@@ -10,7 +10,7 @@ from holdgate.backends._mcp._server import MCP, list_for_every_client
 from holdgate.backends._pins import drift, read_lock, write_lock
 from holdgate.backends._source import published_by
 from holdgate.cli._options import Format, FormatOption
-from holdgate.cli._output import CHANGE_COLOURS, Styled, complain, emit, finish, say
+from holdgate.cli._output import CHANGE_COLOURS, Styled, complain, emit, fail_unless, say
 from holdgate.cli.mcp._upstreams import ServerOptions, names_sources
 from holdgate.config._project import FILE_NAME
 from holdgate.core._errors import ConfigError, ContractError
@@ -65,7 +65,7 @@ def pin(
             for detail in change.details:
                 say(f"  {detail}")
         say(_summary(os.path.relpath(settings.lock), plural(count, "tool"), len(changes), check, existed))
-    finish(ok)
+    fail_unless(ok)
 
 
 def _summary(lock: str, tools: str, drifted: int, check: bool, existed: bool) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from holdgate.cli._open_gate import DecisionOptions, GateOptions
-from holdgate.cli._output import Styled, complain, emit, finish, say
+from holdgate.cli._output import Styled, complain, emit, fail_unless, say
 from holdgate.config._locations import shown_url
 from holdgate.core._decide import Subject
 from holdgate.core._errors import ConfigError
@@ -61,7 +61,7 @@ def resume(
             say(Styled(f"Still in force: {each.text}", "yellow"))
         if not lifted:
             say("No pause names that. A plain `holdgate resume` ends them all." if left else "Nothing is paused.")
-    finish(bool(lifted or not left))
+    fail_unless(bool(lifted or not left))
 
 
 def forget(

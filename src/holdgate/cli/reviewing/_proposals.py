@@ -10,15 +10,14 @@ import typer
 
 from holdgate.assemble._for_commands import TOOL_KEYS, approvals_from, names_tools, settings_for_call
 from holdgate.cli._open_gate import DecisionOptions, ReportOptions, opened_gate, tell_what_is_left_out
-from holdgate.cli._output import Styled, emit, finish, say
+from holdgate.cli._output import Styled, emit, fail_unless, say
 from holdgate.cli._views import next_steps, show_next, show_result, show_summary, show_whole
 from holdgate.config._load import Config
 from holdgate.config._locations import shown_url
 from holdgate.core._errors import ProposalError
 from holdgate.core._ids import is_id
 from holdgate.core._result import ON_ITS_WAY, Result, Status
-from holdgate.core._sync_async import BLOCKING
-from holdgate.core._sync_async import finish as run_to_end
+from holdgate.core._sync_async import BLOCKING, finish
 from holdgate.core._text import plural
 from holdgate.guards._objections import ANYONE, needs_in_words
 from holdgate.ledger._records import Door, Record
@@ -133,7 +132,7 @@ def approve(
         desk.report(results, many=run)
     if always and not options.as_json:
         say(f"Thread {first.thread} may from now on run {first.suggested_rule}")
-    finish(all(result.ok for result in results))
+    fail_unless(all(result.ok for result in results))
 
 
 def reject(
@@ -174,7 +173,7 @@ def reject(
                 why = _WHY_LEFT.get(proposal.status) or f"it needs {needs_in_words(proposal.needs) or 'a decision'}"
                 say(f"  {proposal.id}  {proposal.call.name}: {why}")
             say("To keep every change from starting: holdgate pause")
-    finish(not left)
+    fail_unless(not left)
 
 
 def redirect(
@@ -206,7 +205,7 @@ def resolve(
         with desk.gate_for(record) if retry else nullcontext() as gate:
             result = gate.wait_for(record.id, 0) if gate else result_of(record)
         desk.report([result])
-    finish(result.ok or not retry)
+    fail_unless(result.ok or not retry)
 
 
 class _Desk(NamedTuple):
@@ -325,7 +324,7 @@ def _what_its_gateway_does(storage: Storage, id: str) -> str:
     async def look() -> Record:
         return find_record(storage, id)
 
-    record = run_to_end(wait(BLOCKING, look, lambda now: now.status not in ON_ITS_WAY, _WAIT_FOR_A_GATEWAY))
+    record = finish(wait(BLOCKING, look, lambda now: now.status not in ON_ITS_WAY, _WAIT_FOR_A_GATEWAY))
     if record.status is Status.RUNNING:
         return "Its gateway is running it now."
     if record.status is not Status.APPROVED:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from holdgate.cli._options import Format, FormatOption
-from holdgate.cli._output import Styled, complain, emit, finish, say
+from holdgate.cli._output import Styled, complain, emit, fail_unless, say
 from holdgate.core._errors import WiringError
 from holdgate.core._text import plural, visible
 from holdgate.core._tiers import Tier
@@ -43,7 +43,7 @@ def ask(
             emit(answer.to_dict())
         else:
             _show(loaded, answer)
-        finish(answer.ok)
+        fail_unless(answer.ok)
 
 
 def _show(profile: Profile, answer: Answer) -> None:

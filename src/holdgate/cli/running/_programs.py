@@ -9,7 +9,7 @@ import typer
 
 from holdgate.cli._open_gate import ReportOptions, opened_gate
 from holdgate.cli._options import ConfigOption, PrincipalOption
-from holdgate.cli._output import complain, emit, finish, say
+from holdgate.cli._output import complain, emit, fail_unless, say
 from holdgate.cli._views import badge, call_text, next_steps, show_lines, show_next, show_result, suggest_flags
 from holdgate.config._files import read_stream, read_text
 from holdgate.config._load import load_config
@@ -65,7 +65,7 @@ def run(
         flags = {"--config": options.config, "--ledger": shown_url(gate.approvals.url) if elsewhere else None}
         _show_outcome(outcome, held, [word for flag, value in flags.items() if value for word in (flag, value)])
     suggest_flags(result.reason for result in outcome.results)
-    finish(outcome.ok)
+    fail_unless(outcome.ok)
 
 
 def tools(
@@ -127,7 +127,7 @@ def _show_plan(plan: dict[str, Any], *, as_json: bool) -> None:
         say()
         say("Nothing was run." if plan["ok"] else "Nothing was run, and with a denied call nothing would be.")
     suggest_flags(line["reason"] for line in plan["calls"])
-    finish(plan["ok"])
+    fail_unless(plan["ok"])
 
 
 def _show_outcome(outcome: Outcome, held: list[Proposal], flags: list[str]) -> None:
