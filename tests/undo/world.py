@@ -87,8 +87,9 @@ class World:
     def undo(self):
         runs = [event["run_id"] for event in holdgate("log")["events"] if event["event"] == "started"]
         run = self.draw.choice(runs or ["0" * 16])
+        name = self.draw.choice(NAMES)
         which = self.draw.choice([["--last"], ["--last"], [run], ["--from", run]])
-        self._move("undo", *which, *self.draw.choice([[], [], [], ["--only", self.draw.choice(NAMES)]]))
+        self._move("undo", *which, *self.draw.choice([[], [], ["--leave", name], ["--only", name]]))
 
     def redo(self):
         self._move("redo")

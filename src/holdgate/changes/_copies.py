@@ -125,7 +125,7 @@ class Copies:
     def _hold_all(
         self, wanted: dict[str, Facts], snapshot: Snapshot, scope: Scope, fits: Callable[[int], bool], patience: float
     ) -> dict[str, Facts]:
-        """Returns the files that the next checkpoint must hold anew."""
+        """Hold the wanted files, and return those that the next checkpoint must hold anew."""
         kinds = {path: snapshot.kinds.get(path.rpartition("/")[0], "") for path in wanted}
         ordinary = {path: facts for path, facts in wanted.items() if not kinds[path] and facts[1] <= LARGE}
         for path, facts in list(ordinary.items()):

@@ -158,7 +158,7 @@ def settles_at(facts: Facts) -> int:
 
 
 def write_marshalled(path: str, snapshot: Snapshot, more: Any) -> None:
-    """The listings are written one by one, so that they are never in memory twice."""
+    """Write a snapshot to a file. Its listings go one by one, so that they are never in memory twice."""
     rest: Any = tuple(snapshot._replace(listings={})), more, len(snapshot.listings)
     write_whole(path, chain([marshal.dumps(rest)], map(marshal.dumps, snapshot.listings.items())))
 

@@ -110,7 +110,7 @@ class _Staging:
         """For the inode of each old side, its copy. Files that were hard links to one another become so again."""
 
     def stage(self) -> list[Set]:
-        """Returns the steps that set the times, modes and owners of what was not copied."""
+        """Fill the slots, and return the steps that set the times, modes and owners of what was not copied."""
         entries, steps, folders = list(self._done.entries), [], []
         chosen = BuildTimes(self._plan, self._done.sources)
         times, self._done.times = chosen.restored, {**self._done.times, **chosen.touched}
@@ -150,7 +150,7 @@ class _Staging:
         return steps
 
     def _stage_file(self, entry: PathChange, source: str, target: str, mtime: int | None) -> bool:
-        """Returns whether the file is a hard link to the store's, as it is if it is unreadable or too large to copy."""
+        """Copy a file into its slot. Returns True if it was linked instead, being unreadable or too large."""
         assert entry.after
         is_large = entry.after.room > LARGE and (entry.after.room > MOST_LARGE_BYTES or not disk_has(entry.after.room))
         if (inode := ((status := os.lstat(source)).st_dev, status.st_ino)) in self._staged:
@@ -169,7 +169,7 @@ class _Staging:
         return True
 
     def _take_over(self, entry: PathChange, target: str) -> None:
-        """An edit stores only content, so its file keeps the owner and attributes that it had afterwards."""
+        """Give an edited file the owner and attributes that it had afterwards, since an edit stores only content."""
         steps = self._plan.steps.get(entry.path, ())
         if steps and (first := steps[0].entry.before) and first.mode is None:
             later = [s.old_side for s in steps if (old := s.entry.before) and old.kind == FILE and old.mode is not None]

@@ -46,7 +46,7 @@ _SUBMODULE = (0o160000).to_bytes(4)
 
 
 class UndoPlan(Changes):
-    """Its `entries` and `refs` lead from what is there now to what is to be restored.
+    """What an undo would do. Its `entries` and `refs` lead from what is there now to what is to be restored.
 
     `left` has the paths that stay as they are, and `conflicts` those that refuse the undo, each with the reason.
     """

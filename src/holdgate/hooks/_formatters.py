@@ -33,7 +33,7 @@ def fold_changes(session: "AgentSession") -> None:
     for edit in edits:
         if _looks(list(edit["files"])) != edit["files"]:
             from holdgate.changes._edits import fold_later_change
-            from holdgate.runtime.undo._others import changed_since
+            from holdgate.runtime.undo._claims import changed_since
 
             storage = session.turns.storage
             if not changed_since(storage, storage.ledger.ends_in(edit["run"]).get(edit["id"], 0), edit["files"]):

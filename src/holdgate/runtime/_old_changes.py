@@ -21,7 +21,7 @@ from holdgate.runtime._storage import Storage
 
 
 def store_old_changes(storage: Storage, record: Record) -> None:
-    """Does nothing if that was done before, or the record holds no changes itself."""
+    """Move a record's changes into the store, unless that was done before or it holds none itself."""
     ending = record.ending
     found = ending.get("reading", {}).get("after") or ending.get("observed") or ending.get("before") or {}
     if not found.keys() & {"sha256", "missed"} or stage_of(call_folder(record.id)):

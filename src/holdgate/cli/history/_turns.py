@@ -72,7 +72,7 @@ def show_notes(notes: Sequence[str]) -> None:
 
 
 def agent_call_text(name: str, args: Mapping[str, Any], cwd: str) -> str:
-    """Only the command, or the file as it is named from `cwd`. A long path would be cut before its file's name."""
+    """Show a call by its command, or by its file as named from `cwd`, since a long path would be cut short."""
     kind, key = KINDS.get(name.casefold(), (None, ""))
     if not isinstance(target := args.get(key), str):
         return call_text(name, args)

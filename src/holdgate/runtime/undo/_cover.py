@@ -22,9 +22,9 @@ def cover_command(
     id: str | None = None,
     must_hold: Sequence[str] = (),
 ) -> Checkpoint:
-    """Raises `ChangesError` if there can be none, or if it would lack any of the paths in `must_hold`.
+    """Take a command's checkpoint. With no `text`, it is for a tool of which nothing is known.
 
-    With no `text`, it is for a tool of which nothing is known.
+    Raises `ChangesError` if there can be none, or if it would lack any of the paths in `must_hold`.
     """
     named = named_changes(text, cwd, rulebook.programs) if text else NamedChanges()
     rebuildable = [path for path in named.handed if os.path.isdir(path) and is_rebuildable(path, os.listdir(path))]

@@ -19,8 +19,8 @@ from holdgate.runtime._changes import hidden_from
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.undo._calls import Call, name_of, not_looked_at
 from holdgate.runtime.undo._choice import Choice, choose, gateway_changes, real_paths
+from holdgate.runtime.undo._claims import claimed_paths
 from holdgate.runtime.undo._listing import plan_listing
-from holdgate.runtime.undo._others import claimed_paths
 from holdgate.runtime.undo._turns import MOVE_BACK, projects_of, turn_of
 
 _PLURAL_VERBS = {"has": "have", "is": "are", "needs": "need", "shows": "show"}
@@ -230,10 +230,12 @@ def staying(reasons: Mapping[str, str], project: str) -> list[str]:
 
 def sentences(reasons: Mapping[str, str], project: str) -> list[str]:
     several = Counter(reasons.values())
-    return [f"{names} {_plural(why) if several[why] > 1 else why}" for names, why in _by_reason(reasons, project)]
+    return [
+        f"{names} {_said_of_several(why) if several[why] > 1 else why}" for names, why in _by_reason(reasons, project)
+    ]
 
 
-def _plural(predicate: str) -> str:
+def _said_of_several(predicate: str) -> str:
     verb, _, rest = predicate.partition(" ")
     return f"{_PLURAL_VERBS.get(verb, verb)} {rest}"
 

@@ -16,9 +16,9 @@ from holdgate.runtime._inputs import person
 from holdgate.runtime._proposal import RunRef, run_id_of
 from holdgate.runtime._storage import Storage
 from holdgate.runtime.undo._choice import find_run_or_call
+from holdgate.runtime.undo._claims import changed_since
 from holdgate.runtime.undo._history import PastUndo, announce, catch_up, confirm, history, past_undo
 from holdgate.runtime.undo._listing import plan_listing
-from holdgate.runtime.undo._others import changed_since
 from holdgate.runtime.undo._preview import (
     displaced_by,
     files_of,
