@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from holdgate.changes import _renewal
+from holdgate.changes._checkpoint import begin_checkpoint
 from holdgate.changes._model import is_by_product
 from holdgate.changes._store_folder import used
 from holdgate.changes._undo import undo
@@ -144,6 +146,35 @@ def test_generated(project, seed):
     need("perl")
     rng = random.Random(seed)
     there_and_back([f"echo {number} >step\n{operations(rng, 25)}" for number in range(3)])
+
+
+@pytest.mark.parametrize("seed", [11, 17, 30, 35])
+def test_generated_after_the_user_has_worked_in_the_dialog(project, monkeypatch, seed):
+    need("perl")
+    monkeypatch.setattr(_renewal, "_PAUSE", 0)
+    monkeypatch.setattr(_renewal, "_PAUSE_A_SECOND", 0)
+    rng, work = random.Random(seed), iter(range(3))
+    sh(f"{FORMATS['files']}\n{HISTORY}", project)
+    point = begin_checkpoint([str(project)])
+
+    def user_works():
+        if (number := next(work, None)) is not None:
+            sh(f"{operations(rng, 10)}\n{'git add -A; git commit -qm mine; ' * (number == 1)}sleep 0.05", project)
+        return number is not None
+
+    _renewal.renew(point.id, point.scope, point.before, user_works)
+    start, started = state(), time.time()
+    time.sleep(0.05)
+    sh(
+        f"echo new >step\n{operations(rng, 25)}\n{rng.choice(['true', 'git commit -qam new', 'git stash -qu'])} || true",
+        project,
+    )
+    end = state()
+
+    done = undo([point.finish(started=started)])
+    assert state() == start
+    undo([done])
+    assert state() == end
 
 
 @pytest.mark.skipif("HOLDGATE_TEST_CLONES" not in os.environ, reason="it runs below, where files can be cloned")
