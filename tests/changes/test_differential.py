@@ -165,10 +165,8 @@ def test_generated_after_the_user_has_worked_in_the_dialog(project, monkeypatch,
     _renewal.renew(point.id, point.scope, point.before, user_works)
     start, started = state(), time.time()
     time.sleep(0.05)
-    sh(
-        f"echo new >step\n{operations(rng, 25)}\n{rng.choice(['true', 'git commit -qam new', 'git stash -qu'])} || true",
-        project,
-    )
+    script, in_git = operations(rng, 25), rng.choice(["true", "git commit -qam new", "git stash -qu"])
+    sh(f"echo new >step\n{script}\n{in_git} || true", project)
     end = state()
 
     done = undo([point.finish(started=started)])

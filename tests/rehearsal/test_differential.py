@@ -141,16 +141,16 @@ OPERATIONS = [
 ]
 
 
-def operations(rng, count):
-    """File operations on a few short paths. Many fail, and they must fail alike."""
-
+def operation(rng):
     def path():
         return "'" + "/".join(rng.choices(NAMES, k=rng.choice([1, 1, 2, 2, 3]))) + "'"
 
-    def line():
-        return rng.choice(OPERATIONS).format(path(), path(), n=rng.randrange(99), mode=rng.choice([700, 750, 755, 711]))
+    return rng.choice(OPERATIONS).format(path(), path(), n=rng.randrange(99), mode=rng.choice([700, 750, 755, 711]))
 
-    return "\n".join(f"{{ {line()}; }} 2>/dev/null && echo yes || echo no" for _ in range(count))
+
+def operations(rng, count):
+    """File operations on a few short paths. Many fail, and they must fail alike."""
+    return "\n".join(f"{{ {operation(rng)}; }} 2>/dev/null && echo yes || echo no" for _ in range(count))
 
 
 @pytest.mark.slow
