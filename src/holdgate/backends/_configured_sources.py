@@ -44,10 +44,10 @@ def build_sources(config: Config) -> tuple[dict[str, ToolSource], dict[str, str]
     servers = server_tables(config)
     sources: dict[str, ToolSource] = {}
     faults = {f"mcp.{name}": why for name, why in servers.faults.items()}
-    for kind, tables in (("mcp", servers.tables), ("openapi", config.values.get("openapi", {}))):
+    for kind, tables, build in (("mcp", servers.tables, _mcp), ("openapi", config.values.get("openapi", {}), _openapi)):
         for name, table in tables.items():
             try:
-                source = _BUILDERS[kind](config, name, table)
+                source = build(config, name, table)
                 if source.name.casefold() in (other.name.casefold() for other in sources.values()):
                     raise WiringError("another source has this name; rename one of them")
                 sources[f"{kind}.{name}"] = source
@@ -169,6 +169,3 @@ def _openapi(config: Config, name: str, table: Mapping[str, Any]) -> ToolSource:
     if not (spec := options.pop("spec", "")):
         raise WiringError("spec is missing; give the path or URL of the OpenAPI document")
     return OpenAPI(spec if is_url(spec) else config.resolve(spec), name=name, **options)
-
-
-_BUILDERS = {"mcp": _mcp, "openapi": _openapi}

@@ -1,6 +1,6 @@
 """The one table that says whether a call which went wrong has `failed` or is `in_doubt`.
 
-A change has failed only if the answer proves that the back end did not act. Every other answer leaves it in doubt,
+A change has failed only if the answer proves that the backend did not act. Every other answer leaves it in doubt,
 codes that nobody has defined included. A read has no effect to doubt, so it always fails.
 """
 

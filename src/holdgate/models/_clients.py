@@ -38,10 +38,7 @@ class _Client:
         self.strict = strict
         self._options = {"model": model, **options}
 
-    def _request(self, **parts: Any) -> Any:
-        return self._create(**self._arguments(parts))
-
-    def _arguments(self, parts: dict[str, Any]) -> dict[str, Any]:
+    def _arguments(self, **parts: Any) -> dict[str, Any]:
         return {**self._options, **{name: part for name, part in parts.items() if part}}
 
 
@@ -52,7 +49,7 @@ class OpenAIChat(_Client):
 
     def reply(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]], system: str | None) -> Any:
         first = [{"role": "system", "content": system}] if system else []
-        return self._request(messages=[*first, *messages], tools=tools)
+        return self._create(**self._arguments(messages=[*first, *messages], tools=tools))
 
 
 class OpenAIResponses(_Client):
@@ -61,7 +58,7 @@ class OpenAIResponses(_Client):
     provider, _api, _maker = "openai-responses", "responses.create", "openai.OpenAI()"
 
     def reply(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]], system: str | None) -> Any:
-        return self._request(input=messages, tools=tools, instructions=system)
+        return self._create(**self._arguments(input=messages, tools=tools, instructions=system))
 
 
 class AnthropicMessages(_Client):
@@ -71,11 +68,11 @@ class AnthropicMessages(_Client):
 
     def __init__(self, client: Any, model: str, *, strict: bool = True, max_tokens: int = 8192, **options: Any) -> None:
         super().__init__(client, model, strict=strict, max_tokens=max_tokens, **options)
-        self._messages = client.messages
+        self._messages, self._may_be_long = client.messages, max_tokens > _NEVER_STREAMED
 
     def reply(self, messages: list[dict[str, Any]], tools: list[dict[str, Any]], system: str | None) -> Any:
         # Before it sends anything, the SDK raises ValueError if the reply may take too long to come in one piece.
-        arguments = self._arguments({"messages": messages, "tools": tools, "system": system})
+        arguments = self._arguments(messages=messages, tools=tools, system=system)
         try:
             reply = self._create(**arguments)
         except ValueError:
@@ -91,7 +88,3 @@ class AnthropicMessages(_Client):
         except ValueError:
             async with self._messages.stream(**arguments) as stream:
                 return await stream.get_final_message()
-
-    @property
-    def _may_be_long(self) -> bool:
-        return bool(self._options["max_tokens"] > _NEVER_STREAMED)

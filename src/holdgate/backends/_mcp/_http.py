@@ -145,7 +145,7 @@ class _NotingClient(httpx2.AsyncClient):
             response = await super().send(request, **options)
         except (httpx2.HTTPError, OAuthError) as error:
             delivery.unsent, delivery.status = isinstance(error, _NEVER_SENT), None
-            self._note(request, 0, wants_sign_in=isinstance(error, OAuthError), failed=True)
+            self._note(request, None, wants_sign_in=isinstance(error, OAuthError))
             raise
         finally:
             self._server.keep_secret(request.headers.get("authorization", ""))
@@ -153,15 +153,15 @@ class _NotingClient(httpx2.AsyncClient):
         is_mcp = status == 200 and kind.startswith(("application/json", "text/event-stream"))
         delivery.status, delivery.posted = status, not response.has_redirect_location
         delivery.answered = is_mcp or (self._sse is not None and response.is_success)
-        self._note(request, status if response.is_error else 0, wants_sign_in=status == 401, failed=response.is_error)
+        self._note(request, response, wants_sign_in=status == 401)
         read = response.aiter_bytes  # Every way of reading a body goes through it.
         vars(response)["aiter_bytes"] = lambda *size, **named: stream_without_halves(read(*size, **named))
         return response
 
-    def _note(self, request: httpx2.Request, refusal: int, *, wants_sign_in: bool, failed: bool) -> None:
+    def _note(self, request: httpx2.Request, response: httpx2.Response | None, *, wants_sign_in: bool) -> None:
         if request.method == "POST":
-            self._server.refusal = refusal
-            if self._sse is not None and failed:
+            self._server.refusal = response.status_code if response is not None and response.is_error else 0
+            if self._sse is not None and (response is None or response.is_error):
                 self._sse.cancel()
         elif self._sse is not None and wants_sign_in:  # With HTTP+SSE, it is the GET that first meets that demand.
             self._server.refusal = 401
