@@ -14,6 +14,7 @@ import pytest
 from holdgate.changes import _renewal
 from holdgate.changes._checkpoint import begin_checkpoint
 from holdgate.changes._model import is_by_product
+from holdgate.changes._snapshot import file_clock
 from holdgate.changes._store_folder import used
 from holdgate.changes._undo import undo
 from tests.changes.support import checkpointed, git_state, need_reftable, sh, tree
@@ -49,11 +50,18 @@ def state():
     return files, [git_state(folder) for folder in repositories]
 
 
+def timed(command, **options):
+    """Run a command under a checkpoint, and tell its times as a host does. All that it changes is its own."""
+    point, started = begin_checkpoint([os.getcwd()], **options), file_clock() / 1e9 - 1e-6
+    sh(command, ".")
+    return point.finish(started=started, ended=time.time())
+
+
 def there_and_back(commands, between="true", **options):
     """Undo the commands one by one, redo them likewise, and then undo and redo them as one."""
     states, calls = [state()], []
     for command in commands:
-        calls.append(checkpointed(command, Path.cwd(), **options))
+        calls.append(timed(command, **options))
         states.append(state())
         assert states[-1] != states[-2], command
     undos = []
