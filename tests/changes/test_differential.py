@@ -142,6 +142,11 @@ def test_tar(project):
     there_and_back(["tar czf all.tgz src link run.sh; rm -r src; gunzip all.tgz", "mkdir x; tar xf all.tar -C x"])
 
 
+def test_a_folder_that_takes_the_place_of_a_like_one(project):
+    sh("mkdir -p old/inner new/inner; echo 1 >old/inner/only; echo 2 >new/inner/other; sleep 0.05", project)
+    there_and_back(["rm -r old; mv new old"])
+
+
 def test_respelling(project):
     composed, decomposed = "caf\u00e9.md", "cafe\u0301.md"
     Path(composed).write_text("the only copy")

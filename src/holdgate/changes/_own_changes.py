@@ -168,7 +168,6 @@ class _Ownership:
             if old and (path in stored or (new and path not in found.left))
         }
         self._lost_inodes = {old[2] for path in found.lost if (old := found.facts[path][0])}
-        self._folders: dict[str, int | None] = {}
         self._started = known.get("started") or 0
         if (lasted := known.get("lasted")) is not None:
             # Of two changes that lie further apart than the command lasted, the first came before it.
@@ -299,9 +298,8 @@ class _Ownership:
         return only_name and born < max(self._found.before.at, self._started * 1e9)
 
     def _folder_time(self, path: str) -> int | None:
-        """When the nearest folder that is still there last changed, if it is covered."""
-        if (folder := os.path.dirname(path)) not in self._folders:
-            covered = any(within(folder, top) for top in self._found.scope.folders)
-            status = status_of(folder) if covered else None
-            self._folders[folder] = status.st_ctime_ns if status else self._folder_time(folder) if covered else None
-        return self._folders[folder]
+        """When the nearest folder that has stayed in its place last changed, if it is covered."""
+        old, new = self._found.differences.get(folder := os.path.dirname(path), (None, None))
+        if old and new and old[2] == new[2]:
+            return new[4]
+        return self._folder_time(folder) if old else None
