@@ -153,8 +153,8 @@ def codex_ends(agent, call, item, began):
     agent.report(call)
 
 
-def codex_begins(make_call):
-    agent = Agent("codex")
+def begins(name, make_call):
+    agent = Agent(name)
     agent.prompt()
     write("~/rollout.jsonl", "")
     call = {**make_call(agent), "transcript_path": str(Path.home() / "rollout.jsonl")}
@@ -165,7 +165,7 @@ def codex_begins(make_call):
 @pytest.mark.slow
 @pytest.mark.parametrize(("dialog", "lag"), [(True, 0.2), (False, 1)])
 def test_what_a_command_does_before_codex_starts_its_clock_is_its_own(dialog, lag):
-    agent, call = codex_begins(lambda agent: agent.shell_call("sh x.sh"))
+    agent, call = begins("codex", lambda agent: agent.shell_call("sh x.sh"))
     asked = time.time()
     time.sleep(dialog)
     write("app.txt", "theirs\n")
@@ -179,7 +179,7 @@ def test_what_a_command_does_before_codex_starts_its_clock_is_its_own(dialog, la
 
 @pytest.mark.slow
 def test_a_save_in_the_dialog_of_codexs_patch_outlasts_its_undo():
-    agent, call = codex_begins(lambda agent: agent.write_call("app.txt", "theirs\n"))
+    agent, call = begins("codex", lambda agent: agent.write_call("app.txt", "theirs\n"))
     asked = time.time()
     write("app.txt", "mine\n")
     wait_for_a_look()
@@ -189,6 +189,31 @@ def test_a_save_in_the_dialog_of_codexs_patch_outlasts_its_undo():
 
     command("undo", "--last")
     assert text("app.txt") == "mine\n"
+
+
+@pytest.mark.slow
+def test_a_save_in_the_dialog_of_geminis_edit_outlasts_its_undo(monkeypatch):
+    monkeypatch.setattr("holdgate.hooks._after_call._HOOKS_DELAY", 0)
+    agent, call = begins("gemini", lambda agent: agent.write_call("app.txt", "theirs\n"))
+    write("app.txt", "mine\n")
+    wait_for_a_look()
+    time.sleep(0.8)
+    write("app.txt", "theirs\n")
+    agent.report(call)
+
+    command("undo", "--last")
+    assert text("app.txt") == "mine\n"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells cheaply that a file is open")
+def test_renewing_ends_when_codex_is_killed():
+    with open(Path.home() / "rollout.jsonl", "a"):
+        begins("codex", lambda agent: agent.shell_call("sh x.sh"))
+        wait_for_a_look()
+        assert renewers()
+
+    eventually(lambda: not renewers())
 
 
 @pytest.mark.slow
@@ -262,13 +287,17 @@ def uncertain():
     return [os.path.relpath(path) for path in found]
 
 
-def at_a_terminal(*argv, typed):
+def at_a_terminal(*argv, typed, meanwhile=None):
     ours, theirs = pty.openpty()
     streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
     with subprocess.Popen([sys.executable, "-m", "holdgate", *argv], **streams) as process, open(ours, "r+b", 0) as tty:
         os.close(theirs)
-        tty.write(typed.encode())
         said = b""
+        if meanwhile:
+            while b"Which" not in said:
+                said += tty.read(4096)
+            meanwhile()
+        tty.write(typed.encode())
         try:
             while chunk := tty.read(4096):
                 said += chunk
@@ -293,6 +322,18 @@ def test_at_a_terminal_an_undo_asks_which_files_are_the_users_own(agent, slow_co
 
     assert ("1  app.txt" in said, "3  src" in said, "Uncertain" in said) == (True, True, False)
     assert (exit_code, {path: text(path) for path in after}) == (code, after)
+
+
+@pytest.mark.slow
+def test_the_question_comes_again_if_the_turn_goes_on_while_it_is_open(agent, slow_commands):
+    write("test.sh", "touch made.txt")
+    saved_during(agent, "sh test.sh", "true")
+
+    def go_on():
+        saved_during(agent, "sh test.sh", "echo mine > app.txt")
+
+    assert at_a_terminal("undo", "--last", typed="none\n1\n", meanwhile=go_on)[0] == 0
+    assert (text("app.txt"), text("made.txt")) == ("mine\n", None)
 
 
 @pytest.mark.slow
@@ -378,3 +419,10 @@ def test_a_database_that_is_left_keeps_its_log(agent):
 
     command("undo", "--last", "--leave", "app.db")
     assert (text("app.db-wal"), text("other")) == ("frames\n", None)
+
+
+def test_not_even_force_removes_what_is_to_be_left(agent):
+    agent.run("rm app.txt; mkdir app.txt; echo mine > app.txt/a")
+
+    assert "app.txt/a cannot be left" in command("undo", "--last", "--leave", "app.txt/a", "--force", code=1)
+    assert text("app.txt/a") == "mine\n"

@@ -92,6 +92,8 @@ class UndoPlan(Changes):
         super().__init__(in_order(self._wanted.values()))
         for path in self._wanted:
             self.left.pop(path, None)
+            if f"{path}/".startswith(self._staying):
+                self.conflicts[path] = "cannot be left while the rest is taken back"
 
     @property
     def restored(self) -> list[str]:

@@ -55,13 +55,20 @@ def _warm(project: str) -> None:
 def _renew(checkpoint_id: str, host: str, transcript: str, call_id: str) -> None:
     time.sleep(NO_DIALOG)
     from holdgate.changes._checkpoint import find_checkpoint
+    from holdgate.changes._file_state import HAS_LEASES, being_written
     from holdgate.changes._renewal import renew
     from holdgate.core._call import ToolCall
     from holdgate.runtime.undo._transcripts import trace_of
 
+    # Codex sends no event when its terminal is closed, but it has its transcript open for as long as it lives.
+    shows_life = host == "codex" and HAS_LEASES and being_written([transcript])
+
+    def may_wait() -> bool:
+        is_gone = shows_life and not being_written([transcript])
+        return not is_gone and trace_of(host, transcript, ToolCall("", {}, call_id)).ran is None
+
     if point := find_checkpoint(checkpoint_id):
-        call = ToolCall("", {}, call_id)
-        renew(point.id, point.scope, point.before, lambda: trace_of(host, transcript, call).ran is None)
+        renew(point.id, point.scope, point.before, may_wait)
 
 
 if __name__ == "__main__":

@@ -180,11 +180,13 @@ def _ask_whose(storage: Storage, choice: Choice) -> Choice:
     if more := paths[_MOST_LINES:]:
         say(Styled(f"      and {len(more):,} more, which `--leave PATH` can name", dim=True))
     answers = {str(number): [path] for number, path in enumerate(paths[:_MOST_LINES], 1)} | {"all": paths, "none": []}
-    while True:
-        said = typer.prompt("Which are your own, and should stay? Give their numbers, all or none", default="none")
-        if (words := re.findall(r"[^\s,]+", said.lower())) and answers.keys() >= set(words):
-            own = [path for word in words for path in answers[word]]
-            return choice._replace(leave=[*choice.leave, *own], is_sure=True)
+    ask = "Which are your own, and should stay? Give their numbers, all or none"
+    while not answers.keys() >= (words := set(typer.prompt(ask, default="none").lower().replace(",", " ").split())):
+        say("Answer like this: 1 3")
+    if set(preview(storage, choice).uncertain) - set(paths):
+        say("More has happened while this question was open.")
+        return _ask_whose(storage, choice)
+    return choice._replace(leave=[*choice.leave, *(path for word in words for path in answers[word])], is_sure=True)
 
 
 def _show(undone: Undone, verb: str, *, dry_run: bool, force: bool) -> None:

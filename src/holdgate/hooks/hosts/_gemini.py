@@ -30,6 +30,7 @@ _TOOLS = {
     "activate_skill": ("Skill", {"name": "skill"}),
     "invoke_agent": ("Agent", {"agent_name": "subagent_type"}),
 }
+_EDIT_SECONDS = 0.5
 _IGNORE_FILE = ".geminiignore"
 _HEADLESS = r"\s(-[a-z]*p|--prompt|--acp|--experimental-acp)(\s|=|$)"
 
@@ -150,6 +151,8 @@ class GeminiCli(Host):
         event.call, event.parts = call, _parts(call, event.cwd) or [call]
         if call.name == "Bash":
             event.cwd = os.path.normpath(os.path.join(event.cwd, text(call.args, "dir_path")))
+        if call.name in ("Edit", "Write"):  # It tells no times, but an edit is over in a moment.
+            event.seconds = _EDIT_SECONDS
         if call.name == "Edit" and moment == "before" and call.args.get("old_string"):
             _refuse_guessed_file(event)
         if isinstance(event.output, dict):

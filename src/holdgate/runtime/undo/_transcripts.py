@@ -104,7 +104,7 @@ def _codex_times(payload: Row, took: float) -> tuple[float | None, float | None]
 
 
 def _gemini(transcript: str, call: ToolCall, since: float) -> Trace:
-    """Its events give a call no id, so it is known by its command or file, and by its time."""
+    """Whether a call was declined. The events give it no id, so it is known by its command or file, and its time."""
     key = "command" if "command" in call.args else "file_path"
     for row in _rows(transcript, "User denied execution"):
         for each in row.get("toolCalls", ()):
