@@ -18,6 +18,7 @@ from tests.builtin.support import gate_with
 from tests.changes.support import sh
 from tests.hooks.support import Agent, command, files
 from tests.policy.support import write
+from tests.rehearsal.support import need
 from tests.support import eventually
 from tests.undo.support import Transcript, begin, run_of, text
 
@@ -203,6 +204,44 @@ def test_a_save_in_the_dialog_of_geminis_edit_outlasts_its_undo(monkeypatch):
 
     command("undo", "--last")
     assert text("app.txt") == "mine\n"
+
+
+GEMINI = """
+import json, subprocess, sys
+for line in sys.stdin:
+    if isinstance(step := json.loads(line), dict):
+        subprocess.run([sys.executable, "-m", "holdgate", "hook", "--agent", "gemini"], input=line.encode(), stdout=2)
+    else:
+        subprocess.run(["bash", "-c", step], start_new_session=True)
+    print(flush=True)
+"""
+"""Starts hooks and commands as Gemini CLI does."""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", ["rm app.txt", "echo half > app.txt; touch made; sleep 4; echo whole > app.txt"])
+def test_geminis_command_is_known_to_have_started_by_its_process(script):
+    need("ps")
+    agent, streams = Agent("gemini"), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    agent.prompt()
+    call = {**agent.shell_call(script), "transcript_path": str(write("~/chat.jsonl"))}
+    with subprocess.Popen([sys.executable, "-c", GEMINI], **streams, start_new_session=True) as gemini:
+
+        def does(step):
+            print(json.dumps(step), file=gemini.stdin, flush=True)
+            gemini.stdout.readline()
+
+        does(agent.event("PreToolUse", **call))
+        sh("echo mine > app.txt; rm -r src", ".")
+        wait_for_a_look()
+        start = files()
+        time.sleep(2.2)
+        wait_for_a_look()
+        does(script)
+        does(agent.event("PostToolUse", **call, tool_response={"llmContent": ""}))
+
+    command("undo", "--last")
+    assert files() == start
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ of what is new in it, and the looks that were over before the start are picked o
 import marshal
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -28,10 +28,16 @@ class Renewal(NamedTuple):
     """The paths that had changed by then."""
 
 
+class _Look(NamedTuple):
+    ended: float
+    at: int
+    seen: dict[str, Facts | None]
+
+
 def renew(id: str, scope: Scope, first: Snapshot, may_wait: Callable[[], bool]) -> None:
     """Go on until the checkpoint is used up, or its call is known to wait no longer."""
     copies, last, unheld = Copies(id), first, dict[str, Facts | None]()
-    until, room, worked = time.monotonic() + _LONGEST_IDLE, _MOST_BYTES, time.process_time()
+    until, room, worked = time.monotonic() + _LONGEST_IDLE, _MOST_BYTES, _time_worked()
     try:
         while os.path.exists(checkpoint_file(id)) and may_wait() and time.monotonic() < until:
             now = look(scope, last, alike=True)
@@ -51,8 +57,8 @@ def renew(id: str, scope: Scope, first: Snapshot, may_wait: Callable[[], bool]) 
                 marshal.dump((time.time(), now.at, seen), file)
             last, unheld = now, {path: facts for path, facts in unheld.items() if path not in seen}
             until, room = time.monotonic() + _LONGEST_IDLE if seen else until, room - _room_for(seen)
-            time.sleep(max(_PAUSE, _PAUSE_A_SECOND * (time.process_time() - worked)))
-            worked = time.process_time()
+            time.sleep(max(_PAUSE, _PAUSE_A_SECOND * (_time_worked() - worked)))
+            worked = _time_worked()
     finally:
         if not os.path.exists(checkpoint_file(id)):  # It may have been used up in the middle of a look.
             discard_checkpoint(id)
@@ -60,17 +66,31 @@ def renew(id: str, scope: Scope, first: Snapshot, may_wait: Callable[[], bool]) 
 
 def renewal_of(id: str, taken_at: int, started: float) -> Renewal:
     """What is known to have changed between a checkpoint and the start of its command."""
-    last_at, facts = taken_at, {}
+    looks = [each for each in _looks(id) if each.ended < started]
+    return Renewal(
+        looks[-1].at if looks else taken_at, {path: facts for each in looks for path, facts in each.seen.items()}
+    )
+
+
+def waited_until(id: str) -> float | None:
+    """The end of the last look after which a checkpoint's call was found to be waiting still."""
+    return looks[-2].ended if len(looks := list(_looks(id))) > 1 else None
+
+
+def _looks(id: str) -> Iterator[_Look]:
     with suppress(FileNotFoundError, EOFError, ValueError), open(_looks_file(id), "rb") as file:
-        while (noted := marshal.load(file))[0] < started:
-            last_at = noted[1]
-            facts.update(noted[2])
-    return Renewal(last_at, facts)
+        while True:
+            yield _Look(*marshal.load(file))
 
 
 def _room_for(changed: dict[str, Facts | None]) -> int:
     """Each path counts as a block at least, or a small file that is rewritten all the time would never use it up."""
     return sum(BLOCK + (facts[1] if facts and facts[1] <= LARGE else 0) for facts in changed.values())
+
+
+def _time_worked() -> float:
+    """Seconds of CPU, with those of the programs that were asked whether the call waits."""
+    return sum(os.times()[:4])
 
 
 def _looks_file(id: str) -> str:

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from holdgate.changes._checkpoint import find_checkpoint
 from holdgate.changes._model import ChangesError
+from holdgate.changes._renewal import waited_until
 from holdgate.changes._store import StoredChanges, load, release
 from holdgate.core._errors import describe
 from holdgate.core._ids import new_id
@@ -158,6 +159,9 @@ def _trace_at_end(session: AgentSession, record: Record) -> Trace:
     trace = trace_of(session.by, event.transcript, record.call, record.created_at)
     if trace.started is None and event.seconds is not None and not record.request.get("no_dialog"):
         return Trace(ran=True, started=event.at - event.seconds - _HOOKS_DELAY, ended=event.at, lasted=event.seconds)
+    if session.host.starts_commands_apart and record.changes_id and (waited := waited_until(record.changes_id)):
+        # A short command may have come and gone between two looks at the processes.
+        return trace._replace(started=min(waited, event.at - _HOOKS_DELAY))
     return trace
 
 

@@ -4,6 +4,10 @@ import os
 import sys
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from holdgate.hooks._host import Host, HostEvent
 
 _QUICK_FILES, _QUICK_BYTES = 500, 32 << 20
 """The first checkpoint of a project with less than this keeps nobody waiting."""
@@ -21,11 +25,14 @@ def warm_in_background(folder: str) -> None:
             _start("warm", project)
 
 
-def renew_in_background(checkpoint_id: str, host: str, transcript: str, call_id: str) -> None:
-    """Keep a checkpoint up to date until the transcript tells that its call has started, or was declined."""
+def renew_in_background(checkpoint_id: str, host: "Host", event: "HostEvent") -> None:
+    """Keep a checkpoint up to date until its call has started or was declined, if the start can be known."""
+    group = os.getpgrp() if host.starts_commands_apart and event.call.name == "Bash" else 0
     with suppress(OSError, ValueError):
-        if os.path.isfile(transcript):
-            _start("renew", checkpoint_id, host, os.path.abspath(transcript), call_id)
+        if (host.tells_start or event.seconds is not None or group) and os.path.isfile(event.transcript):
+            _start(
+                "renew", checkpoint_id, host.name, os.path.abspath(event.transcript), event.call.id or "", str(group)
+            )
 
 
 def _is_small(project: str) -> bool:
@@ -52,7 +59,7 @@ def _warm(project: str) -> None:
     warm([project])
 
 
-def _renew(checkpoint_id: str, host: str, transcript: str, call_id: str) -> None:
+def _renew(checkpoint_id: str, host: str, transcript: str, call_id: str, group: str) -> None:
     time.sleep(NO_DIALOG)
     from holdgate.changes._checkpoint import find_checkpoint
     from holdgate.changes._file_state import HAS_LEASES, being_written
@@ -64,11 +71,22 @@ def _renew(checkpoint_id: str, host: str, transcript: str, call_id: str) -> None
     shows_life = host == "codex" and HAS_LEASES and being_written([transcript])
 
     def may_wait() -> bool:
-        is_gone = shows_life and not being_written([transcript])
-        return not is_gone and trace_of(host, transcript, ToolCall("", {}, call_id)).ran is None
+        if (shows_life and not being_written([transcript])) or (group != "0" and not _is_idle(group)):
+            return False
+        return trace_of(host, transcript, ToolCall("", {}, call_id)).ran is None
 
     if point := find_checkpoint(checkpoint_id):
         renew(point.id, point.scope, point.before, may_wait)
+
+
+def _is_idle(group: str) -> bool:
+    """Whether a host's process group is alive, and has no child in another group, as a command would be."""
+    import subprocess
+
+    listed = subprocess.check_output(["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid="], text=True)
+    processes = [line.split() for line in listed.splitlines()]
+    members = {id for id, _, own in processes if own == group}
+    return bool(members) and not any(parent in members and own != group for _, parent, own in processes)
 
 
 if __name__ == "__main__":

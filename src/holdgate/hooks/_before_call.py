@@ -109,9 +109,8 @@ class BeforeCall:
                     if ruling.word == "ask":
                         found.reason = question(self.rules, ruling, point)
                     record = self._begin_new(ruling, found.reason)
-                is_timed = self.host.tells_start or self.event.seconds is not None
-                if point and is_timed and not self._has_no_dialog(ruling):
-                    renew_in_background(point.id, self.host.name, self.event.transcript, str(record.call.id))
+                if point and not self._has_no_dialog(ruling):
+                    renew_in_background(point.id, self.host, self.event)
                 found.command = self._stand_in(record, ruling)
         except PauseError:
             raise
