@@ -175,7 +175,7 @@ def test_generated_after_the_user_has_worked_in_the_dialog(project, monkeypatch,
             sh(f"{operations(rng, 10)}\n{'git add -A; git commit -qm mine; ' * (number == 1)}sleep 0.05", project)
         return number is not None
 
-    _renewal.renew(point.id, point.scope, point.before, user_works)
+    _renewal.renew(point.id, point.coverage, point.before, user_works)
     start, started = state(), time.time()
     time.sleep(0.05)
     script, in_git = operations(rng, 25), rng.choice(["true", "git commit -qam new", "git stash -qu"])

@@ -9,7 +9,7 @@ import pytest
 
 from holdgate import Tier
 from holdgate.core._decide import needs_checkpoint
-from holdgate.policy._rules._paths import inside
+from holdgate.core._paths import within
 from tests.policy.support import BASH, READ, commit_all, git, judge, make_repository, write
 
 CONSENTED = BASH._replace(consented=True, checkpoints=True)
@@ -327,7 +327,7 @@ def test_a_search_really_removes_only_what_its_checkpoint_must_hold(command):
 
     gone = [str(path) for path in before if not os.path.lexists(path)]
     assert gone
-    assert [path for path in gone if not any(inside(path, top) for top in held)] == []
+    assert [path for path in gone if not any(within(path, top) for top in held)] == []
 
 
 def test_found_names_are_under_rules_and_may_be_cut_at_their_blanks():

@@ -12,11 +12,11 @@ import pytest
 
 from holdgate import Tier
 from holdgate.core._decide import Verdict, needs_checkpoint
+from holdgate.core._paths import within
 from holdgate.policy import Policy
 from holdgate.policy._policy import rulebook_of
-from holdgate.policy._rules._paths import inside
 from holdgate.rehearsal._driver import rehearse
-from holdgate.runtime.undo._cover import cover_command
+from holdgate.runtime.undo._command_checkpoint import cover_command
 from tests.policy.support import BASH, commit_all, git, here, judge, make_repository, write
 
 COUNT = int(os.environ.get("HOLDGATE_TEST_PROOFS", 60))
@@ -96,7 +96,7 @@ def test_a_proven_command_changes_nothing_that_its_checkpoint_lacks(project):
         # git also removes the folders that it leaves empty.
         changed = [each.path for each in rehearsal.changes.entries if each.after or not each.has_folder]
         rehearsal.discard()
-        assert [path for path in changed if not any(inside(path, top) for top in decision.must_hold)] == [], command
+        assert [path for path in changed if not any(within(path, top) for top in decision.must_hold)] == [], command
         assert rehearsal.reading.decision.verdict is Verdict.APPLY, (command, rehearsal.reading.decision.reason)
         changing += bool(changed)
 

@@ -288,7 +288,7 @@ def test_renewing_stops_before_it_would_copy_too_much(monkeypatch, work):
     point = begin_checkpoint(["."])
     sh(work, ".")
 
-    _renewal.renew(point.id, point.scope, point.before, iter([True, False]).__next__)
+    _renewal.renew(point.id, point.coverage, point.before, iter([True, False]).__next__)
 
     assert list(Path(store_folder()).glob("points/*.copies/*")) == []
 

@@ -148,7 +148,7 @@ class PreparedCommand(PreparedCall):
         return report._replace(reason=f"it cannot be wholly undone; {changes.caveat}") if changes.missed else report
 
     def _cover(self, id: str | None, must_hold: Sequence[str] = ()) -> "Checkpoint":
-        from holdgate.runtime.undo._cover import cover_command
+        from holdgate.runtime.undo._command_checkpoint import cover_command
 
         ctx = self._ctx
         folders, ledger = self._rulebook.files(ctx.session.scope).folders, ctx.session.setup.storage.url

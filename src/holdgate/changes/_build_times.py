@@ -18,7 +18,7 @@ from holdgate.changes._file_state import is_text, opened
 from holdgate.changes._git import ignored, work_tree_of
 from holdgate.changes._git_state import git_folder_in
 from holdgate.changes._model import FILE, PathChange
-from holdgate.changes._snapshot import Scope, TooMuch, look, no_snapshot
+from holdgate.changes._snapshot import Coverage, TooMuch, look, no_snapshot
 from holdgate.changes._undo_plan import UndoPlan
 
 _COMPILED = (".o", ".a", ".so", ".class")
@@ -75,7 +75,7 @@ class BuildTimes:
     def _staying(self, tree: str, since: int) -> Iterator[tuple[str, int]]:
         moving = set(self._plan.paths)
         with suppress(TooMuch):
-            files = look(Scope([tree], (), (), (), (), False, [f"{tree}/.git"]), no_snapshot()).files()
+            files = look(Coverage([tree], (), (), (), (), False, [f"{tree}/.git"]), no_snapshot()).files()
             for path, (mode, _, _, at, *_) in files:
                 if at >= since and stat.S_ISREG(mode) and path not in moving and "/.git/" not in path:
                     yield path, at

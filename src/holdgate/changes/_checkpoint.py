@@ -12,8 +12,8 @@ from holdgate.changes._eviction import make_room
 from holdgate.changes._file_state import being_written, missing_folders
 from holdgate.changes._git import git_folders_of, work_tree_of
 from holdgate.changes._journal import recover
-from holdgate.changes._model import OPEN_FOR_WRITING, SIDE_FILES, ChangesError, is_by_product, outermost, within
-from holdgate.changes._snapshot import OBJECTS, Scope, Snapshot, look, read_marshalled, write_marshalled
+from holdgate.changes._model import OPEN_FOR_WRITING, SIDE_FILES, ChangesError, is_by_product
+from holdgate.changes._snapshot import OBJECTS, Coverage, Snapshot, look, read_marshalled, write_marshalled
 from holdgate.changes._store_folder import (
     SIZE_VARIABLE,
     checkpoint_file,
@@ -25,6 +25,7 @@ from holdgate.changes._store_folder import (
 )
 from holdgate.config._locations import mark_folder, state_folder
 from holdgate.core._ids import new_id
+from holdgate.core._paths import outermost, within
 
 if TYPE_CHECKING:
     from holdgate.changes._own_changes import Circumstances
@@ -36,28 +37,28 @@ class Checkpoint(NamedTuple):
 
     id: str
     before: Snapshot
-    scope: Scope
+    coverage: Coverage
 
     def missing(self, paths: Iterable[str]) -> dict[str, str]:
         """What an undo could not bring back at and below these paths, and why."""
-        scope, before, copies = self.scope, self.before, Copies(self.id)
+        coverage, before, copies = self.coverage, self.before, Copies(self.id)
         missing: dict[str, str] = {}
         sizes: dict[str, int] = {}
         for top in outermost(map(_real_parent, paths)):
-            if not (top in scope.files or any(within(top, root) for root in scope.trees)):
+            if not (top in coverage.files or any(within(top, root) for root in coverage.trees)):
                 missing[top] = "it lies outside the project"
             missing |= {p: why for p, why in before.skipped.items() if within(p, top) or within(top, p)}
-            own = (path for path in scope.skip if within(path, top) or within(top, path))
+            own = (path for path in coverage.skip if within(path, top) or within(top, path))
             missing |= dict.fromkeys(filter(os.path.lexists, own), "it is holdgate's own")
             for path, facts in before.files(top):
                 if not stat.S_ISREG(facts[0]):
                     continue
                 place, is_copy = copies.find(path, facts)
-                is_whole = is_copy and (scope.names(path) or not is_spare(place))
+                is_whole = is_copy and (coverage.names(path) or not is_spare(place))
                 cause = f"it is larger than {LARGE >> 20} MiB" if facts[1] > LARGE else "it could not be copied"
                 if not place:
                     missing[path] = cause
-                elif is_whole or _only_removed(path, scope) or before.kinds.get(os.path.dirname(path)) == OBJECTS:
+                elif is_whole or _only_removed(path, coverage) or before.kinds.get(os.path.dirname(path)) == OBJECTS:
                     sizes[path] = facts[1]
                 else:
                     missing[path] = f"{cause}, so it comes back if it is removed, but not if it is overwritten"
@@ -95,7 +96,9 @@ class Checkpoint(NamedTuple):
         from holdgate.changes._own_changes import store_changes
 
         recover()
-        return store_changes(id, self.id, self.scope, self.before, look(self.scope, self.before, alike=True), known)
+        return store_changes(
+            id, self.id, self.coverage, self.before, look(self.coverage, self.before, alike=True), known
+        )
 
 
 def begin_checkpoint(
@@ -121,12 +124,12 @@ def begin_checkpoint(
     """
     recover()
     with plain_errors("take a checkpoint"):
-        scope = _scope(folders, files, cwd, named, removed, installs, skip)
+        coverage = _coverage(folders, files, cwd, named, removed, installs, skip)
         make_folder("points")
         copies = Copies(id := id or new_id())
         try:
-            point = Checkpoint(id, copies.take(scope, make_room, PATIENCE), scope)
-            write_marshalled(checkpoint_file(id), point.before, tuple(scope))
+            point = Checkpoint(id, copies.take(coverage, make_room, PATIENCE), coverage)
+            write_marshalled(checkpoint_file(id), point.before, tuple(coverage))
         except BaseException:
             discard_checkpoint(id)
             raise
@@ -139,7 +142,7 @@ def warm(folders: Iterable[str]) -> None:
         make_folder("points")
         copies = Copies(id := new_id())
         try:
-            copies.take(_scope(folders, (), None, (), (), False, ()), make_room, float("inf"))
+            copies.take(_coverage(folders, (), None, (), (), False, ()), make_room, float("inf"))
         finally:
             discard_checkpoint(id)
 
@@ -148,10 +151,10 @@ def find_checkpoint(id: str) -> Checkpoint | None:
     """A checkpoint that any process has begun, unless it has been finished or discarded."""
     with plain_errors("read a checkpoint"):
         found = read_marshalled(checkpoint_file(id))
-    return Checkpoint(id, found[0], Scope(*found[1])) if found else None
+    return Checkpoint(id, found[0], Coverage(*found[1])) if found else None
 
 
-def _scope(
+def _coverage(
     folders: Iterable[str],
     files: Iterable[str],
     cwd: str | None,
@@ -159,7 +162,7 @@ def _scope(
     removed: Iterable[str],
     installs: bool,
     skip: Collection[str],
-) -> Scope:
+) -> Coverage:
     real = [os.path.realpath(folder) for folder in folders]
     trees = list(filter(None, map(work_tree_of, [*real, os.path.realpath(cwd)] if cwd else real)))
     tops = outermost([*real, *trees, *(folder for tree in trees for folder in git_folders_of(tree))])
@@ -179,11 +182,11 @@ def _scope(
     outside = [path for path in outermost([*written, *gone]) if is_uncovered(path) and not is_by_product(path)]
     outside = [path for path in outside if not any(within(top, path) for top in tops)]
     single = {*edited, *(folder for path in (*edited, *outside) for folder in missing_folders(path))}
-    return Scope(tops, outside, sorted(filter(is_uncovered, single)), [*written, *edited], gone, installs, skipped)
+    return Coverage(tops, outside, sorted(filter(is_uncovered, single)), [*written, *edited], gone, installs, skipped)
 
 
-def _only_removed(path: str, scope: Scope) -> bool:
-    return any(within(path, each) for each in scope.removed) and not scope.names(path)
+def _only_removed(path: str, coverage: Coverage) -> bool:
+    return any(within(path, each) for each in coverage.removed) and not coverage.names(path)
 
 
 def _real_parent(path: str) -> str:

@@ -28,8 +28,8 @@ from holdgate.changes._snapshot import (
     OBJECTS,
     REBUILDABLE,
     UNREADABLE,
+    Coverage,
     Facts,
-    Scope,
     Snapshot,
     differences,
     is_same_folder,
@@ -43,8 +43,8 @@ _ORDINARY = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
 class Comparison:
     """Every change that the checkpoint covers, whoever made it, and what it saw of the rest."""
 
-    def __init__(self, scope: Scope, before: Snapshot, after: Snapshot, copies: Copies, renewal: Renewal) -> None:
-        self.scope, self.before, self.after, self._copies, self.renewal = scope, before, after, copies, renewal
+    def __init__(self, coverage: Coverage, before: Snapshot, after: Snapshot, copies: Copies, renewal: Renewal) -> None:
+        self.coverage, self.before, self.after, self._copies, self.renewal = coverage, before, after, copies, renewal
         self.entries: list[PathChange] = []
         self.held: dict[str, str] = {}
         self._held_inodes: dict[Facts, str] = {}
@@ -106,7 +106,7 @@ class Comparison:
             # Git renews the time of an object that it meets again, but never changes it.
             is_object = self.before.kinds.get(os.path.dirname(path)) == OBJECTS or self.git.role(path) == OBJECT
             was = self._old_state(path, old, held, exact=not (is_copy or is_object))
-            if was is None or (has_grown and is_spare(held) and not self.scope.names(path)):
+            if was is None or (has_grown and is_spare(held) and not self.coverage.names(path)):
                 how = "overwritten" if held else "changed"
                 cause = f"it is larger than {LARGE >> 20} MiB" if old[1] > LARGE else "no copy of it was made"
                 self._lose(path, f"{cause}, and it was {how if new else 'removed'}")

@@ -24,8 +24,8 @@ from holdgate.changes._model import ChangesError
 from holdgate.changes._snapshot import (
     OBJECTS,
     REBUILDABLE,
+    Coverage,
     Facts,
-    Scope,
     Snapshot,
     TooMuch,
     differences,
@@ -82,25 +82,25 @@ class Copies:
                     return place, name is copy
         return "", False
 
-    def take(self, scope: Scope, fits: Callable[[int], bool], patience: float) -> Snapshot:
+    def take(self, coverage: Coverage, fits: Callable[[int], bool], patience: float) -> Snapshot:
         """Look at the files, and hold all of them that can be held."""
         if not os.path.isdir(self._shared):  # Someone has freed room, so no earlier snapshot's files are held.
             remove_tree(os.path.join(store_folder(), "latest"))
             make_folder("copies")
-        key = sha256(os.fsencode("\0".join(scope.folders))).hexdigest()[:16]
-        latest = os.path.join(make_folder("latest"), key) if scope.folders else ""
+        key = sha256(os.fsencode("\0".join(coverage.folders))).hexdigest()[:16]
+        latest = os.path.join(make_folder("latest"), key) if coverage.folders else ""
         if (refused := latest and read_json(f"{latest}.refused")) and 0 <= time.time() - refused[0] < _TOO_MUCH_LASTS:
             raise ChangesError(refused[1])
         with suppress(FileNotFoundError):
             os.utime(latest)  # So that its copies are not pruned just now.
         last, unheld = (latest and read_marshalled(latest)) or (no_snapshot(), {})
         try:
-            snapshot = look(scope, last)
+            snapshot = look(coverage, last)
             changed = list(differences(last, snapshot))
             wanted = {path: new for path, _, new in changed if new}
             wanted |= {path: unheld[path] for path in unheld.keys() - {path for path, *_ in changed}}
             self._drop_superseded(changed)
-            unheld = self._hold_all(wanted, snapshot, scope, fits, patience)
+            unheld = self._hold_all(wanted, snapshot, coverage, fits, patience)
         except TooMuch as error:
             if latest:  # To find that out again would slow every command.
                 write_json(f"{latest}.refused", [time.time(), str(error)])
@@ -123,7 +123,12 @@ class Copies:
         return is_copied and (status := status_of(path)) is not None and status.st_ctime_ns == facts[4]
 
     def _hold_all(
-        self, wanted: dict[str, Facts], snapshot: Snapshot, scope: Scope, fits: Callable[[int], bool], patience: float
+        self,
+        wanted: dict[str, Facts],
+        snapshot: Snapshot,
+        coverage: Coverage,
+        fits: Callable[[int], bool],
+        patience: float,
     ) -> dict[str, Facts]:
         """Hold the wanted files, and return those that the next checkpoint must hold anew."""
         kinds = {path: snapshot.kinds.get(path.rpartition("/")[0], "") for path in wanted}
@@ -141,8 +146,8 @@ class Copies:
         while 0 < (wait := (settled - file_clock()) / 1e9) <= 2:  # More than that is another machine's clock.
             time.sleep(min(wait, 0.002))
         self._until, unheld = time.monotonic() + patience, {}
-        named, removed = (tuple(f"{path}/" for path in paths) for paths in (scope.named, scope.removed))
-        singly = set(scope.removed)
+        named, removed = (tuple(f"{path}/" for path in paths) for paths in (coverage.named, coverage.removed))
+        singly = set(coverage.removed)
         # If time runs short, what the command names and small files, which are mostly sources, come first.
         for path in sorted(wanted, key=lambda path: (not f"{path}/".startswith(named), wanted[path][1])):
             kind = kinds[path]

@@ -111,15 +111,6 @@ def birth_of(path: str) -> int | None:
     return seconds * 1_000_000_000 + rest or None
 
 
-def folded(path: str) -> str:
-    """The same text for all spellings that a file system may take for one name."""
-    if path.isascii():
-        return path.lower()
-    import unicodedata
-
-    return unicodedata.normalize("NFD", path).casefold()
-
-
 def opened(path: str) -> BinaryIO:
     return open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK))
 

@@ -16,7 +16,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from holdgate.changes._git import pointed_at
 from holdgate.changes._git_refs import SYMBOLIC, TABLES, holds_refs, read_refs, ref_files
-from holdgate.changes._model import FILE, REF, PathChange, State, within
+from holdgate.changes._model import FILE, REF, PathChange, State
+from holdgate.core._paths import within
 
 OBJECT, REF_STORAGE, BOOKKEEPING, HINT = "object", "ref storage", "bookkeeping", "hint"
 REMOTES = "refs/remotes/"

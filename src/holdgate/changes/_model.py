@@ -2,11 +2,12 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from holdgate.core._errors import ToolError
+from holdgate.core._paths import within
 from holdgate.core._text import plural, visible
 
 FILE, LINK, FOLDER, SPECIAL, REF = "file", "link", "folder", "special", "ref"
@@ -139,18 +140,6 @@ def end_of(entries: Sequence[PathChange], index: int) -> int:
         while end < len(entries) and within(entries[end].path, entries[index].path):
             end += 1
     return end
-
-
-def within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
-
-
-def outermost(paths: Iterable[str]) -> list[str]:
-    found: list[str] = []
-    for path in sorted(set(paths), key=lambda path: path.split("/")):
-        if not (found and within(path, found[-1])):
-            found.append(path)
-    return found
 
 
 def shown_path(path: str, cwd: str | None = None) -> str:

@@ -13,27 +13,14 @@ from typing import TypedDict
 from holdgate.changes._compare_snapshots import Comparison
 from holdgate.changes._copies import Copies
 from holdgate.changes._eviction import let_go
-from holdgate.changes._file_state import (
-    birth_of,
-    folded,
-    status_of,
-)
+from holdgate.changes._file_state import birth_of, status_of
 from holdgate.changes._git_state import HINT, OBJECT
-from holdgate.changes._model import (
-    FILE,
-    PathChange,
-    State,
-    in_order,
-    same,
-    shown_path,
-    within,
-    working_folder,
-)
+from holdgate.changes._model import FILE, PathChange, State, in_order, same, shown_path, working_folder
 from holdgate.changes._renewal import Renewal, renewal_of
 from holdgate.changes._snapshot import (
     NOT_LOOKED_AT,
+    Coverage,
     Facts,
-    Scope,
     Snapshot,
     differences,
 )
@@ -42,6 +29,7 @@ from holdgate.changes._store_folder import Workspace, call_folder, stage_of
 from holdgate.changes._swap import slot
 from holdgate.changes._trees import copy_one, take_attributes
 from holdgate.config._files import write_whole
+from holdgate.core._paths import folded, within
 
 _MAYBE_DECLINED = "the call may never have run, so only missing files come back"
 _EARLIER = "it changed before the command started"
@@ -77,7 +65,7 @@ class Circumstances(TypedDict, total=False):
 
 
 def store_changes(
-    id: str, point_id: str, scope: Scope, before: Snapshot, after: Snapshot, known: Circumstances
+    id: str, point_id: str, coverage: Coverage, before: Snapshot, after: Snapshot, known: Circumstances
 ) -> StoredChanges:
     """Store under `id` what has changed since the checkpoint `point_id`."""
     if os.path.exists(call_folder(id)):  # An earlier attempt was killed.
@@ -85,7 +73,7 @@ def store_changes(
             return load(id)
         let_go(id)
     renewal = renewal_of(point_id, before.at, _surely_waiting_until(before, after, known))
-    found = Comparison(scope, before, after, Copies(point_id), renewal)
+    found = Comparison(coverage, before, after, Copies(point_id), renewal)
     found.drop_what_has_no_room()
     spared = (ownership := _Ownership(found, known)).of_others()
     own = in_order([entry for entry in found.entries if entry.path not in spared])
@@ -114,7 +102,7 @@ def store_changes(
         following=following,
         uncertain=known.get("late", False) or known.get("maybe_declined", False),
         unexplained=ownership.unexplained(own),
-        sources=[path for path in scope.named if path in found.facts],
+        sources=[path for path in coverage.named if path in found.facts],
     )
     changes.find_refs(found.git)
     not_own = ownership.of_others_among(changes.refs)
@@ -177,7 +165,7 @@ class _Ownership:
 
     def of_others(self) -> dict[str, str]:
         """Each of those paths, with the reason."""
-        foreign = self._found.git.foreign(self._found.scope.trees)
+        foreign = self._found.git.foreign(self._found.coverage.trees)
         reasons = {entry.path: foreign(entry.path) or self._reason(entry) for entry in self._found.entries}
         beyond = dict.fromkeys(self._unnamed if self._reach is not None else (), "the command does not touch it")
         return beyond | {path: why for path, why in reasons.items() if why}
@@ -187,7 +175,7 @@ class _Ownership:
         reasons = {entry.path: why for entry in refs if (why := self._whose(entry))}
         if self._known.get("maybe_declined"):
             reasons |= {entry.path: _MAYBE_DECLINED for entry in refs if entry.after}
-        return reasons | self._found.git.of_other_work_trees(refs, self._found.scope.trees)
+        return reasons | self._found.git.of_other_work_trees(refs, self._found.coverage.trees)
 
     def unexplained(self, own: Sequence[PathChange]) -> list[str]:
         """Those of the changes that count as the call's, although a person may as well have made them."""
@@ -201,7 +189,7 @@ class _Ownership:
             if (lasted if entry.after else unwatched) >= _TIME_TO_SAVE
             and not (entry.incidental or entry.stays_folder)
             and not (known.get("uses_git") and (found.git.folder_of(entry.path) or entry.path in found.git.whole))
-            and not (found.scope.installs and os.path.basename(entry.path) in _MANIFESTS)
+            and not (found.coverage.installs and os.path.basename(entry.path) in _MANIFESTS)
             and entry.path in self._unnamed
         ]
 
@@ -243,15 +231,15 @@ class _Ownership:
     @cached_property
     def _reach(self) -> Sequence[str] | None:
         """All that the command changes, if its text proves that and some change calls for the proof."""
-        scope, find_reach = self._found.scope, self._known.get("reach")
-        named = [*scope.named, *scope.removed]
+        coverage, find_reach = self._found.coverage, self._known.get("reach")
+        named = [*coverage.named, *coverage.removed]
         return find_reach() if named and find_reach and self._outside(named) else None
 
     @cached_property
     def _unnamed(self) -> set[str]:
         """The changed paths of which the command's text says nothing."""
-        scope = self._found.scope
-        return set(self._outside([*scope.named, *scope.removed, *(self._reach or ())]))
+        coverage = self._found.coverage
+        return set(self._outside([*coverage.named, *coverage.removed, *(self._reach or ())]))
 
     def _outside(self, paths: Sequence[str]) -> list[str]:
         """The changed paths that are none of these, by any spelling or hard link, and neither in nor above them."""

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from holdgate.changes._copies import LARGE, Copies
-from holdgate.changes._snapshot import Facts, Scope, Snapshot, differences, is_unchanged, look, settles_at
+from holdgate.changes._snapshot import Coverage, Facts, Snapshot, differences, is_unchanged, look, settles_at
 from holdgate.changes._store_folder import BLOCK, checkpoint_file, discard_checkpoint
 
 _PAUSE, _PAUSE_A_SECOND = 0.5, 20
@@ -34,13 +34,13 @@ class _Look(NamedTuple):
     seen: dict[str, Facts | None]
 
 
-def renew(id: str, scope: Scope, first: Snapshot, may_wait: Callable[[], bool]) -> None:
+def renew(id: str, coverage: Coverage, first: Snapshot, may_wait: Callable[[], bool]) -> None:
     """Go on until the checkpoint is used up, or its call is known to wait no longer."""
     copies, last, unheld = Copies(id), first, dict[str, Facts | None]()
     until, room, worked = time.monotonic() + _LONGEST_IDLE, _MOST_BYTES, _time_worked()
     try:
         while os.path.exists(checkpoint_file(id)) and may_wait() and time.monotonic() < until:
-            now = look(scope, last, alike=True)
+            now = look(coverage, last, alike=True)
             unheld |= {p: new for p, old, new in differences(last, now) if p in unheld or not is_unchanged(old, new)}
             unheld = {path: facts for path, facts in unheld.items() if path not in now.skipped}
             if _room_for(unheld) > room:

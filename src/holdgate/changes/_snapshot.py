@@ -15,8 +15,9 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from holdgate.changes._model import BY_PRODUCTS, ChangesError, shown_path, within
+from holdgate.changes._model import BY_PRODUCTS, ChangesError, shown_path
 from holdgate.config._files import write_whole
+from holdgate.core._paths import within
 
 MOST_FILES, MOST_OUTSIDE = 1_000_000, 50_000
 """In the project, and in each folder outside it that a command names."""
@@ -47,7 +48,7 @@ class TooMuch(ChangesError):
         )
 
 
-class Scope(NamedTuple):
+class Coverage(NamedTuple):
     """What a checkpoint looks at. All paths are real."""
 
     folders: Sequence[str]
@@ -104,19 +105,19 @@ def no_snapshot() -> Snapshot:
     return Snapshot(0, {}, {}, {})
 
 
-def look(scope: Scope, earlier: Snapshot, *, alike: bool = False) -> Snapshot:
+def look(coverage: Coverage, earlier: Snapshot, *, alike: bool = False) -> Snapshot:
     """The files as they are. With `alike`, a folder is looked into or not as it was in `earlier`."""
-    walk, roots = _Walk(scope, earlier, alike), {}
-    for path in (*scope.files, *scope.folders, *scope.outside):
+    walk, roots = _Walk(coverage, earlier, alike), {}
+    for path in (*coverage.files, *coverage.folders, *coverage.outside):
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             roots[path] = _facts(os.lstat(path))
-    for path in scope.trees:
+    for path in coverage.trees:
         if path not in roots or not stat.S_ISDIR(roots[path][0]):
             continue
         if alike and path in earlier.skipped:
             walk.found.skipped[path] = earlier.skipped[path]
-        elif not walk.enter(path, MOST_FILES if alike or path in scope.folders else MOST_OUTSIDE):
-            if alike or path in scope.folders:
+        elif not walk.enter(path, MOST_FILES if alike or path in coverage.folders else MOST_OUTSIDE):
+            if alike or path in coverage.folders:
                 raise TooMuch(path, f"{MOST_FILES:,} files")
             walk.found.skipped[path] = f"it lies outside the project, and has more than {MOST_OUTSIDE:,} files"
     walk.found.listings[_ROOTS] = marshal.dumps(roots, _WITHOUT_REFERENCES)
@@ -171,11 +172,11 @@ def read_marshalled(path: str) -> tuple[Snapshot, Any] | None:
 
 
 class _Walk:
-    def __init__(self, scope: Scope, earlier: Snapshot, alike: bool) -> None:
+    def __init__(self, coverage: Coverage, earlier: Snapshot, alike: bool) -> None:
         self.found = Snapshot(file_clock(), {}, {}, {})
-        self._scope, self._earlier, self._alike = scope, earlier, alike
+        self._coverage, self._earlier, self._alike = coverage, earlier, alike
         self._skip: dict[str, list[str]] = {}
-        for folder, name in map(os.path.split, scope.skip):
+        for folder, name in map(os.path.split, coverage.skip):
             self._skip.setdefault(folder, []).append(name)
 
     def enter(self, top: str, most: int) -> bool:
@@ -215,7 +216,7 @@ class _Walk:
             names = os.listdir(descriptor)
             if not (kind or is_top) and is_rebuildable(folder, names):
                 kind = REBUILDABLE
-                if not (self._scope.wants(folder) or (self._alike and folder in self._earlier.listings)):
+                if not (self._coverage.wants(folder) or (self._alike and folder in self._earlier.listings)):
                     return None
             listing, inner, skipped = {}, [], BY_PRODUCTS.union(self._skip.get(folder, ()))
             for name in names:

@@ -44,7 +44,6 @@ from holdgate.changes._model import (
     same,
     shown_path,
     tally,
-    within,
     working_folder,
 )
 from holdgate.changes._store_folder import (
@@ -70,6 +69,7 @@ from holdgate.changes._store_folder import (
 )
 from holdgate.changes._swap import is_far, slot, swap
 from holdgate.changes._trees import remove_tree
+from holdgate.core._paths import within
 from holdgate.core._prepared import Reading
 from holdgate.core._text import listing, plural
 

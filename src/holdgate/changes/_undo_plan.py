@@ -14,7 +14,7 @@ from functools import cached_property
 
 from holdgate.changes._copies import LARGE
 from holdgate.changes._diff import NOTHING_HIDDEN, Hidden, hunks_of, patch_of, worth_showing
-from holdgate.changes._file_state import being_written, folded, is_text, present, status_of
+from holdgate.changes._file_state import being_written, is_text, present, status_of
 from holdgate.changes._git import GitFailed, git, ignored, is_index, missing_object
 from holdgate.changes._git_index import staged
 from holdgate.changes._git_refs import objects_of, read_refs, ref_files
@@ -32,13 +32,12 @@ from holdgate.changes._model import (
     in_order,
     is_by_product,
     is_folder,
-    outermost,
     same,
-    within,
 )
 from holdgate.changes._net import Step, steps_by_path
 from holdgate.changes._store import StoredChanges, first_times
 from holdgate.changes._store_folder import plain_errors
+from holdgate.core._paths import folded, outermost, within
 
 _STRANGERS = "it holds files that are not the call's"
 _LEFT_BY_CHOICE = "you chose to leave it"

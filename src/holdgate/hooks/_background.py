@@ -76,7 +76,7 @@ def _renew(checkpoint_id: str, host: str, transcript: str, call_id: str, group: 
         return trace_of(host, transcript, ToolCall("", {}, call_id)).ran is None
 
     if point := find_checkpoint(checkpoint_id):
-        renew(point.id, point.scope, point.before, may_wait)
+        renew(point.id, point.coverage, point.before, may_wait)
 
 
 def _is_idle(group: str) -> bool:

@@ -343,7 +343,7 @@ class BeforeCall:
         with deadline(RECORDING_SECONDS, "recorded"):
             if all(kind_of(part) == "edit" for part in event.parts):  # It names its files, wherever they lie.
                 return begin_checkpoint(files=map(self._path_of, event.parts))
-            from holdgate.runtime.undo._cover import cover_command
+            from holdgate.runtime.undo._command_checkpoint import cover_command
 
             give_up_rehearsals(self.session)
             folders, ledger = rulebook.files(self.rules.scope).folders, self.session.ledger_url

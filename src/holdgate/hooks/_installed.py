@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from holdgate.core._errors import ConfigError
+from holdgate.core._paths import within
 from holdgate.core._text import visible
 from holdgate.hooks._host import Fault, Host, Json, Moment, installable_hosts, table_in
 from holdgate.hooks._options import HookOptions
 from holdgate.policy._files._git import main_checkout, repository_root
-from holdgate.policy._rules._paths import inside, upwards
+from holdgate.policy._rules._paths import upwards
 
 _OURS = re.compile(r"""holdgate['"]? hook( --[\w =-]+?)?(?: --below (.+?))?( \|\| exit 2)?(;; esac)?$""")
 
@@ -50,7 +51,7 @@ def only_below(folder: str, command: str) -> str:
 
 def answers_below(host: Host, top: str, start: str) -> bool:
     """Whether the entry for the folders below `top` is the one to answer. Any other installation comes first."""
-    between = [folder for folder in upwards(os.path.realpath(start)) if inside(folder, top) and folder != top]
+    between = [folder for folder in upwards(os.path.realpath(start)) if within(folder, top) and folder != top]
     files = [host.user_settings(), *(os.path.join(folder, host.project_settings) for folder in between)]
     return bool(between) and not any(scope == "" for file in files for scope, _ in _commands(host, file, "before"))
 

@@ -61,8 +61,8 @@ def _promise(point: "Checkpoint", project: str, *, is_edit: bool) -> str:
     """What an undo can put back. Of a command that names what it changes, it speaks only of that."""
     from holdgate.changes._model import shown_path
 
-    named = [path for path in dict.fromkeys([*point.scope.removed, *point.scope.named]) if os.path.lexists(path)]
-    missing = point.missing(named or point.scope.folders)
+    named = [path for path in dict.fromkeys([*point.coverage.removed, *point.coverage.named]) if os.path.lexists(path)]
+    missing = point.missing(named or point.coverage.folders)
     gaps = [f"{shown_path(path, project)} ({why})" for path, why in missing.items()]
     held = [shown_path(path, project) for path in named if path not in missing]
     if missing and named and not held:

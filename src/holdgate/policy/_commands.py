@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from holdgate.core._decide import Finding
+from holdgate.core._paths import within
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.policy._command_paths import PathFinder
@@ -14,7 +15,6 @@ from holdgate.policy._files._judge import CAUTIONS, WRITES, Files, by_rule, caut
 from holdgate.policy._files._places import cache_folders, in_temporary_folder, is_hidden_store
 from holdgate.policy._files._secrets import is_secret
 from holdgate.policy._leaks._commands import LeakReview
-from holdgate.policy._rules._paths import inside
 from holdgate.policy._rules._rule import Rule
 from holdgate.policy._shell._classify import analyse, classify
 from holdgate.policy._shell._model import UNKNOWN, FileAccess, FolderMove, Invocation, Word
@@ -155,7 +155,7 @@ class CommandReview:
         away = [os.path.realpath(folder) for folder in self._finder.folders(moves) if folder]
         away = [folder for folder in away if not self._files.holds(folder)]
         return any(
-            in_temporary_folder(folder) or any(inside(folder, top) for top in cache_folders()) for folder in away
+            in_temporary_folder(folder) or any(within(folder, top) for top in cache_folders()) for folder in away
         )
 
     def _may_evade_a_rule(self, command: Invocation) -> bool:

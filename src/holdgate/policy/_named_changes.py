@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from holdgate.core._paths import within
 from holdgate.core._tiers import Tier
 from holdgate.policy._command_paths import PathFinder, entry_of
 from holdgate.policy._files._judge import WRITES
-from holdgate.policy._rules._paths import inside
 from holdgate.policy._shell._classify import analyse
 from holdgate.policy._shell._model import FileAccess, Invocation
 from holdgate.policy._shell._programs._spec import ProgramSpec
@@ -46,9 +46,9 @@ def named_changes(text: str, cwd: str, programs: Mapping[str, ProgramSpec] | Non
                 handed += [os.path.realpath(path) for path in finder.named(access) if os.path.lexists(path)]
     for use, changed in (("tree", removed), ("written", written)):
         found = (os.path.realpath(path) for access in _searched(commands, use) for path in finder.named(access))
-        changed += [path for path in found if not inside(os.path.realpath(cwd), path)]
+        changed += [path for path in found if not within(os.path.realpath(cwd), path)]
     return NamedChanges(
-        [path for path in dict.fromkeys(written) if not inside(path, "/dev") or inside(path, "/dev/shm")],
+        [path for path in dict.fromkeys(written) if not within(path, "/dev") or within(path, "/dev/shm")],
         list(dict.fromkeys(removed)),
         list(dict.fromkeys(handed)),
         any(command.installs for command in commands),

@@ -7,12 +7,12 @@ from typing import Any
 
 from holdgate.core._decide import Scope, Subject, Verdict, decide
 from holdgate.core._errors import WiringError
+from holdgate.core._paths import within
 from holdgate.core._tiers import Tier
 from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._rules._agent_tools import SEARCHES
 from holdgate.policy._rules._conditions import as_number, as_text
 from holdgate.policy._rules._domains import host_of
-from holdgate.policy._rules._paths import inside
 from holdgate.policy._rules._rule import parse_rule
 
 _LONGEST_VALUE = 80
@@ -85,7 +85,7 @@ def _candidates(rulebook: Rulebook, subject: Subject, args: Mapping[str, Any], s
 def _by_path(tool: str, target: str, scope: Scope) -> Iterator[str]:
     cwd = scope.cwd or os.getcwd()
     path, folder = os.path.abspath(os.path.join(cwd, os.path.expanduser(target))), (*scope.folders, cwd)[0]
-    near = [f"./{os.path.relpath(path, folder)}"] if inside(path, folder) and len(scope.folders) < 2 else []
+    near = [f"./{os.path.relpath(path, folder)}"] if within(path, folder) and len(scope.folders) < 2 else []
     for spelling in (*near, f"/{path}"):
         pattern = re.sub(r"([*?\[\\])", r"\\\1", spelling)
         yield f"{tool}({pattern})"

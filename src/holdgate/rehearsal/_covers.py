@@ -10,11 +10,12 @@ from itertools import islice
 from holdgate.changes._store_folder import store_folder
 from holdgate.config._locations import ledger_url, sqlite_path
 from holdgate.core._decide import Scope
+from holdgate.core._paths import outermost, within
 from holdgate.policy._files._git import git_folders, repository_root
 from holdgate.policy._files._judge import Files
 from holdgate.policy._files._places import hidden_stores, is_hidden_store
 from holdgate.policy._rulebook import Rulebook
-from holdgate.policy._rules._paths import PathPattern, inside, outermost
+from holdgate.policy._rules._paths import PathPattern
 
 _MOST_HIDDEN_APART = 500
 _LARGEST_TRACKED = 1 << 20
@@ -42,7 +43,7 @@ class Covers:
                 self.texts[self._npmrc] = _NPM_STAND_IN + b"".join(settings)
 
     def hides(self, path: str) -> bool:
-        return any(inside(path, hidden) for hidden in self.texts)
+        return any(within(path, hidden) for hidden in self.texts)
 
     def holds_a_secret(self, path: str) -> bool:
         return not (path == self._npmrc and self._npmrc_is_whole)
@@ -117,7 +118,7 @@ def covers_for(rulebook: Rulebook, scope: Scope, ledger: str | None) -> Covers:
     files = rulebook.files(scope)
     hidden = [store_folder()]  # It may be a link to another disk.
     for path in hidden_paths(rulebook, scope, ledger):
-        if any(inside(path, folder) for folder in files.folders) and os.path.isdir(path) and not is_hidden_store(path):
+        if any(within(path, folder) for folder in files.folders) and os.path.isdir(path) and not is_hidden_store(path):
             apart = list(islice(_files_in(path), _MOST_HIDDEN_APART + 1))
             hidden += apart if len(apart) <= _MOST_HIDDEN_APART else [path]
         else:
@@ -177,9 +178,9 @@ def _places_to_search(pattern: PathPattern, working: Sequence[str]) -> Iterable[
     for start in outermost(map(os.path.realpath, pattern.starts)):
         if "**" not in segments:
             yield start, len(segments)
-        elif inside(home, start):
+        elif within(home, start):
             yield home, len(segments) - segments.count("**")
-            yield from ((folder, None) for folder in outermost(working) if inside(folder, start))
+            yield from ((folder, None) for folder in outermost(working) if within(folder, start))
         else:
             yield start, None
 

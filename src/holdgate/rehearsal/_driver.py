@@ -20,10 +20,10 @@ from typing import TYPE_CHECKING
 from holdgate.changes._model import ChangesError
 from holdgate.changes._store_folder import Workspace, plain_errors, store_folder
 from holdgate.core._decide import Scope
+from holdgate.core._paths import within
 from holdgate.policy._files._secret_values import MaskedStream, mask_for
 from holdgate.policy._files._zones import Zone, Zones
 from holdgate.policy._rulebook import Rulebook
-from holdgate.policy._rules._paths import inside
 from holdgate.process._bash import BASH, Shell, Started, command_env
 from holdgate.process._runner import Echo, Hearing
 from holdgate.rehearsal._covers import Covers, covers_for
@@ -96,7 +96,7 @@ def rehearse(
 def writable_folders(rulebook: Rulebook, scope: Scope) -> list[str]:
     """The real folders that a rehearsal may change. They can lie within each other."""
     zones = Zones(rulebook.files(scope))
-    at_home = [folder for folder, zone in zones.tops.items() if zone is Zone.CACHE and inside(folder, zones.home)]
+    at_home = [folder for folder, zone in zones.tops.items() if zone is Zone.CACHE and within(folder, zones.home)]
     return [folder for folder in zones.tops if folder not in at_home and folder != "/" and os.path.isdir(folder)]
 
 

@@ -14,21 +14,12 @@ from time import time_ns
 
 from holdgate.changes._file_state import StateReader, birth_of, digest_of, opened, status_of
 from holdgate.changes._git import git_folder_of_object, is_index
-from holdgate.changes._model import (
-    FOLDER,
-    ChangesError,
-    PathChange,
-    State,
-    end_of,
-    in_order,
-    is_by_product,
-    shown_path,
-    within,
-)
+from holdgate.changes._model import FOLDER, ChangesError, PathChange, State, end_of, in_order, is_by_product, shown_path
 from holdgate.changes._store import StoredChanges
 from holdgate.changes._store_folder import Workspace, plain_errors, store_folder
 from holdgate.changes._swap import slot
 from holdgate.changes._trees import remove_tree
+from holdgate.core._paths import within
 from holdgate.core._text import listing
 
 MOST_ENTRIES = 1_000_000

@@ -8,6 +8,7 @@ from holdgate.changes._model import FILE, FOLDER, LINK, ChangesError
 from holdgate.changes._progress import progress
 from holdgate.changes._store import StoredChanges, load
 from holdgate.core._decide import Decision, Finding, Scope, Verdict, tighter, weigh
+from holdgate.core._paths import within
 from holdgate.core._prepared import UNREAD, PreparedCall, Reading
 from holdgate.core._result import Report
 from holdgate.core._text import listing
@@ -19,7 +20,6 @@ from holdgate.policy._files._places import protected_name
 from holdgate.policy._files._secrets import is_secret
 from holdgate.policy._rulebook import Rulebook
 from holdgate.policy._rules._agent_tools import UNCONFINED
-from holdgate.policy._rules._paths import inside
 from holdgate.process._bash import add_line
 from holdgate.rehearsal._fallback import Fallback
 
@@ -144,7 +144,7 @@ def _beyond_the_project(changes: StoredChanges, cwd: str, decision: Decision) ->
             continue
         if path == decision.part or protected_name(path.removeprefix(cwd)):
             protected.append(path)
-        elif not inside(path, cwd):
+        elif not within(path, cwd):
             outside.append(path)
     return [*protected, *outside][:_MOST_LEADING]
 

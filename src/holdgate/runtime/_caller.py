@@ -7,11 +7,11 @@ import traceback
 from contextlib import suppress
 from functools import cache
 
-from holdgate.changes._model import within
 from holdgate.config._load import find_config, load_config
 from holdgate.config._project import marked_project
 from holdgate.config._trust import note_own_ledger
 from holdgate.core._errors import ConfigError
+from holdgate.core._paths import within
 
 sysconfig.get_config_vars()  # Before Python 3.12, its first call fails if threads make it together.
 

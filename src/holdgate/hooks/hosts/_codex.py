@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from holdgate.config._locations import state_folder
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import HoldgateError
+from holdgate.core._paths import within
 from holdgate.hooks._host import Fault, Host, HostAnswer, HostEvent, Json, Moment, from_home, table_in, text
 from holdgate.policy._files._git import checkouts, git_folders, main_checkout, repository_root
-from holdgate.policy._rules._paths import inside, upwards
+from holdgate.policy._rules._paths import upwards
 
 if TYPE_CHECKING:
     from holdgate.hooks.settings._files import SettingsFiles
@@ -140,12 +141,12 @@ class Codex(Host):
                 "an approved push or install off the network. They are hidden if its sandbox has network_access. "
                 "The hook asks if a command's text would print one."
             )
-        others = [top for top in sandbox.checkouts if checkout and not inside(checkout, top)]
+        others = [top for top in sandbox.checkouts if checkout and not within(checkout, top)]
 
         def is_listed(place: str) -> bool:
             """Codex may fail to start if a listed path's folder is missing, as that of another checkout soon is."""
             stands = os.path.lexists(place) or os.path.dirname(place) == checkout or place == state_folder()
-            return stands and (place in runs_programs or not any(inside(place, top) for top in others))
+            return stands and (place in runs_programs or not any(within(place, top) for top in others))
 
         hidden, read_only = [*filter(is_listed, hidden)], [*filter(is_listed, [*sandbox.read_only, *runs_programs])]
         for access, places in (("write", writable), ("read", read_only), ("deny", hidden)):
@@ -188,7 +189,7 @@ class Codex(Host):
 def _project_folders(start: str) -> list[str]:
     """The `.codex` folders from `start` up to the top of its checkout."""
     root = repository_root(start) or start
-    return [path for folder in upwards(start) if inside(folder, root) and os.path.isdir(path := f"{folder}/.codex")]
+    return [path for folder in upwards(start) if within(folder, root) and os.path.isdir(path := f"{folder}/.codex")]
 
 
 def _patched_files(patch: str, folder: str) -> list[ToolCall]:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from holdgate.core._call import ToolCall
 from holdgate.core._errors import HoldgateError
+from holdgate.core._paths import within
 from holdgate.core._text import quote
 from holdgate.hooks._host import Fault, Host, HostAnswer, HostEvent, Json, Moment, renamed, table_in, text
-from holdgate.policy._rules._paths import inside
 
 if TYPE_CHECKING:
     from holdgate.hooks.settings._files import SettingsFiles
@@ -78,7 +78,7 @@ class GeminiCli(Host):
         said = [
             (len(folder), level)
             for folder, level in files[listing].values.items()
-            if inside(start, os.path.realpath(os.path.dirname(folder) if level == "TRUST_PARENT" else folder))
+            if within(start, os.path.realpath(os.path.dirname(folder) if level == "TRUST_PARENT" else folder))
         ]
         is_trusted = os.environ.get("GEMINI_CLI_TRUST_WORKSPACE") == "true" or (said and max(said)[1] != "DO_NOT_TRUST")
         return "" if is_trusted else "start `gemini` here, and trust the folder"
@@ -111,7 +111,7 @@ class GeminiCli(Host):
             return
         sandbox.remarks.append("The sandbox is on only if you start Gemini CLI in that folder.")
         # Its sandbox hides what that file lists, and makes the file if there is none.
-        listing, hidden = f"{checkout}/{_IGNORE_FILE}", [each for each in sandbox.hidden if inside(each, checkout)]
+        listing, hidden = f"{checkout}/{_IGNORE_FILE}", [each for each in sandbox.hidden if within(each, checkout)]
         sandbox.settings[listing] = {("hidden",): [ignore_pattern(os.path.relpath(each, checkout)) for each in hidden]}
         sandbox.placeholders += hidden if files[listing].get("hidden") else [listing, *hidden]
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from holdgate.config._files import write_whole
+from holdgate.core._paths import within
 from holdgate.core._text import visible
 from holdgate.policy._files._git import checkouts, git_folders
 from holdgate.policy._files._repository import Repository
-from holdgate.policy._rules._paths import inside
 
 _END = "# end of holdgate's lines\n"
 
@@ -34,7 +34,7 @@ def keep_out_of_git(
         return
 
     def top_of(path: str) -> str | None:
-        return max((top for top in checkouts(project) if inside(path, top)), key=len, default=None)
+        return max((top for top in checkouts(project) if within(path, top)), key=len, default=None)
 
     names = [os.path.relpath(path, project) for path in dict.fromkeys(files) if top_of(path) == project]
     for name in filter(lambda name: git_paths(project, "ls-files", "--", name), names):

@@ -14,12 +14,12 @@ from holdgate.config._load import Config, load_config
 from holdgate.config._locations import ledger_url, sqlite_path
 from holdgate.config._project import FILE_NAME
 from holdgate.core._decide import Scope
+from holdgate.core._paths import outermost, within
 from holdgate.core._text import visible
 from holdgate.hooks.settings._git_excludes import git_paths
 from holdgate.policy._files._places import cache_folders, gate_files, hidden_stores
 from holdgate.policy._files._secret_values import secret_files
 from holdgate.policy._files._secrets import is_secret_name
-from holdgate.policy._rules._paths import inside, outermost
 from holdgate.policy._settings._gather import gather
 
 _MADE_FOR = {".cache": "sh", ".npm": "npm", "go/pkg": "go"}
@@ -42,7 +42,7 @@ class Sandbox:
         # The hook runs unconfined, and its Python may lie in a cache or in the project.
         own = [os.path.realpath(sys.prefix), os.path.realpath(os.path.dirname(holdgate.__file__))]
         tops = [*map(os.path.realpath, (*self.writable, *checkouts))]
-        read_only = [path for path in own if any(inside(path, top) for top in tops)]
+        read_only = [path for path in own if any(within(path, top) for top in tops)]
         for checkout in checkouts:
             config = load_config(checkout)
             hidden += [*_ledger_files(config.ledger), *_private_files(checkout, config)]

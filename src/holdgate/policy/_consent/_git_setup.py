@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from holdgate.core._paths import within
 from holdgate.core._text import quote
 from holdgate.policy._consent._effects import Unproven
 from holdgate.policy._files._git import git_folders, repository_root
 from holdgate.policy._files._repository import Repository
-from holdgate.policy._rules._paths import inside, start_of, upwards
+from holdgate.policy._rules._paths import start_of, upwards
 from holdgate.policy._shell._model import Word
 
 _BEFORE_THE_SUBCOMMAND = ("--no-pager", "-P", "--no-optional-locks")
@@ -43,7 +44,7 @@ class OwnRepository(Repository):
         self.root = repository_root(self.folder) or ""
         self.git_folders = git_folders(self.root) if self.root and os.path.isdir(folder) else []
         shared = {own for root in filter(None, map(repository_root, working)) for own in git_folders(root)[-1:]}
-        if not self.git_folders or not (self.git_folders[-1] in shared or any(inside(self.root, w) for w in working)):
+        if not self.git_folders or not (self.git_folders[-1] in shared or any(within(self.root, w) for w in working)):
             raise Unproven(f"{quote(folder)} is in no repository of the project's")
         seen = self.ask("rev-parse", "--show-toplevel", "--absolute-git-dir") or ""
         if seen.splitlines() != [self.root, self.git_folders[0]] or "GIT_INDEX_FILE" in os.environ:
@@ -86,7 +87,7 @@ class OwnRepository(Repository):
         if any(path.endswith("/.gitattributes") and not os.path.isfile(path) for path in tracked):
             return True
         holders = {os.path.dirname(path) for path in (*tracked, *self.untracked(), *changed)}
-        folders = {above for folder in holders for above in upwards(folder) if inside(above, self.root)}
+        folders = {above for folder in holders for above in upwards(folder) if within(above, self.root)}
         settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
         own = os.path.expanduser(self.setting("core.attributesfile")) or f"{settings}/git/attributes"
         files = [os.path.join(self.root, own), "/etc/gitattributes", f"{self.git_folders[-1]}/info/attributes"]

@@ -19,6 +19,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from holdgate.core._paths import outermost, within
 from holdgate.core._text import quote
 from holdgate.core._tiers import Tier
 from holdgate.policy._command_paths import PathFinder
@@ -34,7 +35,6 @@ from holdgate.policy._files._places import SINKS, hidden_stores
 from holdgate.policy._files._repository import NoAnswer
 from holdgate.policy._files._secrets import may_be_secret
 from holdgate.policy._files._zones import Zone, Zones
-from holdgate.policy._rules._paths import inside, outermost
 from holdgate.policy._shell._model import Invocation
 from holdgate.policy._shell._programs._spec import BACKGROUND, PRIVILEGES
 from holdgate.policy._shell._special_programs import COPIERS
@@ -166,7 +166,7 @@ class _Script:
         entered = {folder for each in self._commands if each.moves for folder in self._finder.entered(each.moves)}
         removed = [path for effects in self._proven.values() for path in effects.removed]
         return any(
-            not os.access(folder, os.X_OK) or any(inside(folder, path) for path in removed) for folder in entered
+            not os.access(folder, os.X_OK) or any(within(folder, path) for path in removed) for folder in entered
         )
 
     def check_interplay(self) -> None:
@@ -184,10 +184,10 @@ class _Script:
                 raise Unproven("another part may change what its glob matches")
             for source in effects.sources:
                 for path, maker in made:
-                    if (inside(path, source) or inside(source, path)) and not (path == source and maker.plain_files):
+                    if (within(path, source) or within(source, path)) and not (path == source and maker.plain_files):
                         raise Unproven(f"another part changes {quote(source)}")
             removed = [path for each in others for path in each.removed]
-            if any(inside(folder, path) for folder in effects.destinations for path in removed):
+            if any(within(folder, path) for folder in effects.destinations for path in removed):
                 raise Unproven("another part removes its destination")
 
     def judged_paths(self) -> tuple[str, ...]:
@@ -213,7 +213,7 @@ class _Script:
         for path in tops:
             if zones.of(path)[1] not in (Zone.WORKING, Zone.TEMPORARY):
                 raise Unproven(f"{quote(path)} is outside the working folders")
-            if held := next((place for place in vital if inside(place.casefold(), path.casefold())), None):
+            if held := next((place for place in vital if within(place.casefold(), path.casefold())), None):
                 raise Unproven(f"it changes {quote(held)} as a whole")
 
     def _check_not_confidential(self, source: str) -> None:

@@ -21,6 +21,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from holdgate.core._decide import Finding
+from holdgate.core._paths import outermost, within
 from holdgate.core._text import listing, shorten, visible
 from holdgate.core._tiers import Tier
 from holdgate.policy._files._git import is_ordinary_work
@@ -29,7 +30,6 @@ from holdgate.policy._files._judge import Files, by_rule
 from holdgate.policy._files._other_names import in_bare_repository, leads_into, links_in, other_names, steps_to
 from holdgate.policy._files._places import GIT, hidden_stores, may_be_protected, protected_name
 from holdgate.policy._files._zones import Zone, Zones
-from holdgate.policy._rules._paths import inside, outermost
 from holdgate.policy._rules._rule import Rule
 
 _PACKAGES = ("/node_modules/", "/site-packages/", "/.yarn/cache/", "/.yarn/unplugged/", "/.yarn/install-state.gz/")
@@ -158,7 +158,7 @@ class ChangesReview:
         folder = os.path.dirname(path)
         if folder not in self._made:
             holder = folder
-            while holder != top and inside(holder, top) and protected_name(f"/.{holder[len(top) :]}"):
+            while holder != top and within(holder, top) and protected_name(f"/.{holder[len(top) :]}"):
                 holder = os.path.dirname(holder)
             self._made[folder] = not os.path.lexists(holder)
         return self._made[folder]
@@ -226,9 +226,9 @@ class ChangesReview:
 
     def _shown(self, path: str) -> str:
         project, home = self._files.folders[0], self._zones.home
-        if path.startswith(f"{project}/") and not inside(home, project):
+        if path.startswith(f"{project}/") and not within(home, project):
             path = path[len(project) + 1 :]
-        elif inside(path, home):
+        elif within(path, home):
             path = "~" + path[len(home) :]
         return visible(shorten(path, 200))
 

@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Literal
 
 from holdgate.core._decide import Finding, Scope
+from holdgate.core._paths import within
 from holdgate.core._text import quote, shorten, visible
 from holdgate.core._tiers import Tier
 from holdgate.policy._files._git import is_copy, repository_root
@@ -20,7 +21,7 @@ from holdgate.policy._files._places import (
     is_hidden_store,
 )
 from holdgate.policy._files._secrets import has_password, is_secret
-from holdgate.policy._rules._paths import PathPattern, inside, spellings_of, upwards
+from holdgate.policy._rules._paths import PathPattern, spellings_of, upwards
 from holdgate.policy._rules._rule import Rule
 
 if TYPE_CHECKING:
@@ -160,7 +161,7 @@ class Files:
 
     def _with_consent(self, real_path: str, usual: Finding, away: Finding) -> Finding:
         # The gate's own state holds copies of secret files, wherever it lies.
-        if is_hidden_store(real_path) or any(inside(real_path, os.path.realpath(own)) for own in self._gate_files):
+        if is_hidden_store(real_path) or any(within(real_path, os.path.realpath(own)) for own in self._gate_files):
             return away
         return usual if is_common(real_path) else away._replace(effect="outside")
 
@@ -177,10 +178,10 @@ class Files:
         return [path for rule in self.read_rules if paths for path in self.pattern(rule, paths[0]).among(paths)]
 
     def holds(self, real_path: str) -> bool:
-        return any(inside(real_path, folder) for folder in self.folders)
+        return any(within(real_path, folder) for folder in self.folders)
 
     def _is_open(self, real_path: str) -> bool:
-        return self._scope.roams or any(inside(real_path, os.path.realpath(each)) for each in self._scope.host_files)
+        return self._scope.roams or any(within(real_path, os.path.realpath(each)) for each in self._scope.host_files)
 
     def _protection(self, spellings: Sequence[str], use: Use) -> str | None:
         # Only a known write counts here, since `source .venv/bin/activate` and its kin merely name such a file.

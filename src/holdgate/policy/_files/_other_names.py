@@ -7,9 +7,10 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from holdgate.core._paths import outermost, within
 from holdgate.policy._files._git import git_folders
 from holdgate.policy._files._places import GIT, may_be_protected, protected_name, real_home
-from holdgate.policy._rules._paths import PathPattern, entries_of, inside, outermost, segments_match, start_of
+from holdgate.policy._rules._paths import PathPattern, entries_of, segments_match, start_of
 
 _MOST_HOPS = 40
 _MOST_SEARCHED = 100_000
@@ -30,7 +31,7 @@ class Aliases:
     def among(self, paths: Collection[str]) -> Iterator[tuple[str, str]]:
         """Those of some real paths that are protected under another name, each with what it is."""
         for name, path in other_names(paths, [*self._links, *self.named_by_git], self._working).items():
-            what = GIT if any(inside(name, place) for place in self.named_by_git) else protected_name(name)
+            what = GIT if any(within(name, place) for place in self.named_by_git) else protected_name(name)
             if what and "/.git/" not in path:
                 yield path, what
 
@@ -104,7 +105,7 @@ def leads_into(pattern: PathPattern, link: str) -> bool:
     """Whether a link stands for one of the folders that a pattern with wildcards names on its way."""
     segments = pattern.segments
     heads = [segments[:at] for at in range(1, len(segments)) if segments[at - 1] != "**" and {*segments[at:]} != {"**"}]
-    below = (link[len(start) :].strip("/").split("/") for start in pattern.starts if inside(link, start))
+    below = (link[len(start) :].strip("/").split("/") for start in pattern.starts if within(link, start))
     return any(segments_match(head, names) for names in below for head in heads)
 
 
@@ -139,7 +140,7 @@ def other_names(paths: Iterable[str], links: Iterable[str], working: Sequence[st
     names: dict[str, list[str]] = {}
     for link in links:
         target = os.path.realpath(link)
-        if not any(inside(folder, target) for folder in working):
+        if not any(within(folder, target) for folder in working):
             names.setdefault(target, []).append(link)
     found, targets = {}, tuple(names)
     for path in [path for path in paths if path.startswith(targets)] if targets else ():

@@ -12,9 +12,10 @@ from holdgate.config._load import LOCK_NAME, Config, find_config, load_config
 from holdgate.config._locations import ledger_url, mark_folder, sqlite_path, state_folder
 from holdgate.config._project import FILE_NAME
 from holdgate.core._errors import ConfigError
+from holdgate.core._paths import within
 from holdgate.policy._files._git import git_folders, repository_root
 from holdgate.policy._files._secrets import SECRETS_AT_HOME
-from holdgate.policy._rules._paths import inside, spellings_of
+from holdgate.policy._rules._paths import spellings_of
 
 MANAGED_FOLDERS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
 
@@ -91,7 +92,7 @@ def hidden_stores() -> list[str]:
 
 def is_hidden_store(path: str) -> bool:
     places = [*hidden_stores(), *filter(None, [sqlite_path(ledger_url())])]
-    return any(inside(spelling, place) for spelling in spellings_of(path, "/") for place in places)
+    return any(within(spelling, place) for spelling in spellings_of(path, "/") for place in places)
 
 
 def cache_folders() -> list[str]:
@@ -112,19 +113,19 @@ def temporary_folders() -> list[str]:
 def in_temporary_folder(path: str) -> bool:
     """Whether a path lies in a temporary folder. Home does not count, even where it lies in one."""
     path, home = os.path.realpath(path), real_home()
-    holders = [folder for folder in temporary_folders() if inside(path, folder)]
-    return any(not inside(path, home) or inside(folder, home) for folder in holders)
+    holders = [folder for folder in temporary_folders() if within(path, folder)]
+    return any(not within(path, home) or within(folder, home) for folder in holders)
 
 
 def is_common(path: str) -> bool:
     """Whether a real path holds nothing personal: it is temporary, installed, a package or somebody's repository."""
     home = real_home()
-    if in_temporary_folder(path) or any(inside(path, folder) for folder in _packages(home)):
+    if in_temporary_folder(path) or any(within(path, folder) for folder in _packages(home)):
         return True
     for place in map(os.path.realpath, _OF_THE_SYSTEM):
-        if inside(path, place) and not inside(home, place):
+        if within(path, place) and not within(home, place):
             return not any(name in f"{path[len(place) :]}/" for name in _SETTINGS_AMONG_THEM)
-    return any(inside(path.casefold(), place) for place in python_places()) or _in_work_tree(path, home)
+    return any(within(path.casefold(), place) for place in python_places()) or _in_work_tree(path, home)
 
 
 def _packages(home: str) -> list[str]:
@@ -132,7 +133,7 @@ def _packages(home: str) -> list[str]:
     shared += [os.path.realpath(folder) for folder in [os.environ.get("XDG_CACHE_HOME", "")] if folder.startswith("/")]
     # The rest of what tools write in passing is their histories and settings.
     own = [folder for folder in cache_folders() if folder not in shared and os.path.isdir(folder)]
-    own = [folder for folder in own if not inside(folder, f"{home}/.config")]
+    own = [folder for folder in own if not within(folder, f"{home}/.config")]
     managers = [f"{top}/{spelled}" for top in shared for name in _PACKAGE_MANAGERS for spelled in (name, name.title())]
     return [*own, *managers, *(f"{home}/{name}" for name in _TOOLCHAINS)]
 
@@ -143,8 +144,8 @@ def _in_work_tree(path: str, home: str) -> bool:
     if root is None or not git_folders(root):
         return False
     top, home = root.casefold(), home.casefold()
-    private = top.startswith((f"{home}/.", f"{home}/library/")) or inside(top, os.path.realpath("/etc"))
-    return not (private or inside(home, top))
+    private = top.startswith((f"{home}/.", f"{home}/library/")) or within(top, os.path.realpath("/etc"))
+    return not (private or within(home, top))
 
 
 def host_work_folders() -> tuple[str, ...]:
@@ -175,7 +176,7 @@ def gate_files(config: Config) -> list[str]:
 def in_own_python(path: str, whole_tree: bool) -> bool:
     """Whether the Python that runs the gate loads code from there. Its environment often lies inside the project."""
     path = path.casefold()
-    return any(inside(path, place) or (whole_tree and inside(place, path)) for place in python_places())
+    return any(within(path, place) or (whole_tree and within(place, path)) for place in python_places())
 
 
 @lru_cache(maxsize=1)
@@ -221,7 +222,7 @@ class Protected:
         for place, what in self._places.items():
             if _belongs(path, place):
                 return what
-            if whole_tree and inside(place, path) and os.path.lexists(place):
+            if whole_tree and within(place, path) and os.path.lexists(place):
                 return f"a folder that holds {what}"
         return self._by_other_name(path)
 
@@ -249,7 +250,7 @@ class Protected:
     def lies_under(self, path: str) -> bool:
         """Whether a protected place is reached through `path`, so that a link there would replace it."""
         folded = path.casefold()
-        if any(inside(place.casefold(), folded) for place in (*self._places, *python_places())):
+        if any(within(place.casefold(), folded) for place in (*self._places, *python_places())):
             return True
         return any(needle.startswith(f"/{os.path.basename(folded)}/") for needle, _ in _PROTECTED_NEEDLES)
 
@@ -291,10 +292,10 @@ def protected_name(path: str) -> str | None:
 def _belongs(path: str, place: str) -> bool:
     """Whether `path` is the place, lies in it, or is a file that SQLite, a ledger or Python would load with it."""
     path, place = path.casefold(), place.casefold()
-    if inside(path, place) or (path.startswith(place) and path[len(place) :] in ("-wal", "-shm", "-journal")):
+    if within(path, place) or (path.startswith(place) and path[len(place) :] in ("-wal", "-shm", "-journal")):
         return True
     if not place.endswith(".py"):
-        return "-mark" in path and inside(path, mark_folder(place))
+        return "-mark" in path and within(path, mark_folder(place))
     folder, stem = os.path.split(place[:-2])
     return path.startswith(f"{folder}/__pycache__/{stem}") or (path.startswith(place[:-2]) and path.endswith(".so"))
 

@@ -10,12 +10,12 @@ from contextlib import suppress
 from itertools import pairwise
 
 from holdgate.core._decide import Finding
+from holdgate.core._paths import within
 from holdgate.policy._files._git import repository_root
 from holdgate.policy._files._judge import Files
 from holdgate.policy._files._repository import NoAnswer, Repository
 from holdgate.policy._files._secrets import is_secret
 from holdgate.policy._leaks._searched_files import leak_by_search, leak_of
-from holdgate.policy._rules._paths import inside
 from holdgate.policy._shell._model import Search
 from holdgate.policy._shell._programs._table import PROGRAMS
 
@@ -103,7 +103,7 @@ class GitOutput:
             return self.recorded(name, ["-a"]) or self._leak(last)
         paths = [os.path.realpath(os.path.join(self._folder, word)) for word in arguments if word[:1] != "-"]
         # git compares two folders by itself if it is told to, or if one of them is not in the repository.
-        outside = len(paths) == 2 and not all(self._root and inside(path, self._root) for path in paths)
+        outside = len(paths) == 2 and not all(self._root and within(path, self._root) for path in paths)
         if name == "git diff" and (outside or "--no-index" in arguments):
             return next(filter(None, (leak_by_search(self._files, path, Search(())) for path in paths)), None)
         if (names := self._in_patch(name, arguments)) is None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
+from holdgate.core._paths import folded, within
 from holdgate.policy._rules._rule import Rule
 
 MOST_READ = 1 << 20
@@ -31,19 +32,6 @@ def upwards(folder: str) -> list[str]:
     """A folder, and then each that holds it."""
     names = os.path.abspath(folder).split("/")
     return ["/".join(names[:count]) or "/" for count in range(len(names), 0, -1)]
-
-
-def outermost(paths: Iterable[str]) -> list[str]:
-    """The paths without those that lie inside another."""
-    kept: list[str] = []
-    for path in sorted(set(paths), key=lambda path: path.split("/")):
-        if not kept or not inside(path, kept[-1]):
-            kept.append(path)
-    return kept
-
-
-def inside(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def entries_of(folder: str) -> list[os.DirEntry[str]]:
@@ -95,9 +83,9 @@ class PathPattern:
         starts = [os.path.join(spelling, head) for root in roots for spelling in spellings_of(root, "/")]
         if self.wide or rule.pattern.startswith(("//", "~")):
             starts += [os.path.realpath(start) for start in starts]
-        starts += [copy[1] + start[len(copy[0]) :] for start in starts if inside(start, copy[0])] if copy else []
+        starts += [copy[1] + start[len(copy[0]) :] for start in starts if within(start, copy[0])] if copy else []
         self.starts = {os.path.normpath(start) for start in starts}
-        self._folded = {_fold(start) for start in self.starts}, [_fold(segment) for segment in self.segments]
+        self._folded = {folded(start) for start in self.starts}, [folded(segment) for segment in self.segments]
         # An exception permits, so it is read narrowly.
         narrow = rule._replace(effect="allow", exceptions=())
         self._exceptions = [PathPattern(narrow._replace(pattern=text), folders, cwd, copy) for text in rule.exceptions]
@@ -127,7 +115,7 @@ class PathPattern:
         plain = (piece for segment in segments if "[" not in segment for piece in re.split(r"[*?]", segment))
         piece = max(plain, key=len, default="")
         return [
-            path for path in paths if piece in (name := _fold(path)) and name.startswith(starts) and self.matches(path)
+            path for path in paths if piece in (name := folded(path)) and name.startswith(starts) and self.matches(path)
         ]
 
     def matches(self, path: str) -> bool:
@@ -142,23 +130,14 @@ class PathPattern:
         if not self.wide:
             return False
         # Even where macOS heeds the case, it ignores how accents are composed.
-        return _is_under(*self._folded, _fold(path)) and (not path.isascii() or ignores_case(path))
-
-
-def _fold(text: str) -> str:
-    """A name without its case or the composition of its accents."""
-    if text.isascii():
-        return text.lower()
-    from unicodedata import normalize
-
-    return normalize("NFC", text.casefold())
+        return _is_under(*self._folded, folded(path)) and (not path.isascii() or ignores_case(path))
 
 
 def _is_under(starts: Iterable[str], segments: Sequence[str], path: str) -> bool:
     return any(
         segments_match(segments, [name for name in path[len(start) :].split("/") if name])
         for start in starts
-        if inside(path, start)
+        if within(path, start)
     )
 
 

@@ -7,12 +7,13 @@ from functools import cached_property
 from itertools import chain
 
 from holdgate.changes._diff import Hidden
-from holdgate.changes._model import shown_path, within, working_folder
+from holdgate.changes._model import shown_path, working_folder
 from holdgate.changes._net import NetChanges
 from holdgate.changes._store import StoredChanges
 from holdgate.changes._undo_plan import UndoPlan
 from holdgate.config._project import project_of
 from holdgate.core._json import digest
+from holdgate.core._paths import within
 from holdgate.core._text import listing, shorten, visible
 from holdgate.ledger._records import Record
 from holdgate.runtime._changes import hidden_from
