@@ -29,7 +29,7 @@ class NamedChanges(NamedTuple):
 
 
 def named_changes(text: str, cwd: str, programs: Mapping[str, ProgramSpec] | None = None) -> NamedChanges:
-    """Nothing is run. A `**` is taken as zsh takes it, which names the most."""
+    """Find what a command's text says that it changes. A `**` is taken as zsh takes it, which names the most."""
     commands, finder = analyse(text, programs or {}), PathFinder(cwd, recursive=True)
     written: list[str] = []
     removed: list[str] = []

@@ -17,7 +17,7 @@ class Unproven(Exception):
 
 
 class Effects:
-    """Every path here is real, but for a link at its end."""
+    """What one part of a command does at most. Every path here is real, but for a link at its end."""
 
     def __init__(self) -> None:
         self.written: list[str] = []

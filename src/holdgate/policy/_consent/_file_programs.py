@@ -102,7 +102,7 @@ class FileProof:
         return list(made)
 
     def _write(self, path: str) -> None:
-        """Some programs write through a link, and others replace it."""
+        """Note a write to a path and to its target. Some programs write through a link, and others replace it."""
         _check_writable(path)
         self.effects.written += dict.fromkeys([entry_of(path), os.path.realpath(path)])
 

@@ -57,7 +57,10 @@ class Proof(NamedTuple):
 
 
 def prove(commands: Sequence[Invocation], files: Files) -> Proof:
-    """Raises `Unproven` if a part destroys or hides what it runs, and a checkpoint may not make up for that."""
+    """Prove what a command changes at most.
+
+    Raises `Unproven` if a part destroys or hides what it runs, and a checkpoint may not make up for that.
+    """
     acting = [each for each in commands if each.tier is not Tier.READ_ONLY or each.doubt or each.changed_files]
     if len(acting) > _MOST_PARTS:
         raise Unproven

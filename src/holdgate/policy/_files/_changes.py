@@ -42,7 +42,7 @@ _A_WAY = "a way to a protected place"
 
 
 class ChangesReview:
-    """The paths are real. `links` are those of `written` that are symlinks afterwards.
+    """Judges changes by their real paths. `links` are those of `written` that are symlinks afterwards.
 
     `contents` says where the new text of each written file lies, and `modes` has those of the folders, if known.
     """
