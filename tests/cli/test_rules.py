@@ -156,6 +156,7 @@ def test_a_guard_that_lacks_a_principal_or_a_thread_names_the_flag(words, key, r
     guard = f'[[guards]]\nkind = "budget"\ntools = "refund"\nlimit = 9\nkey = "{key}"'
     write("holdgate.toml", f'tools = ["desk.py:tools"]\n{guard}')
 
-    assert run(*words)[::2] == (1, f"holdgate: a guard needs to know the call's {key}; add --{key} NAME\n")
+    code, said, _ = run(*words)
+    assert (code, f"--{key}" in said) == (1, True)
     assert run(*words, f"--{key}", "ann")[::2] == (0, "")
     assert not os.path.exists("refunded")

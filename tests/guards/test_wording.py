@@ -44,7 +44,7 @@ def ledger():
         (
             Budget("refund", 10, key="principal"),
             [[refund()]],
-            "the application ran the call without principal=, which this guard needs; tell the user",
+            "the application ran the call without principal= or --principal, which this guard needs; tell the user",
         ),
         (
             After("deploy", "run_tests", same="branch", within="10m"),

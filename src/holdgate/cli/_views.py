@@ -1,13 +1,12 @@
 """How results and proposals look in a terminal."""
 
 import json
-import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from holdgate.cli._output import CHANGE_COLOURS, Styled, complain, say
+from holdgate.cli._output import CHANGE_COLOURS, Styled, say
 from holdgate.core._json import to_text
 from holdgate.core._result import Result, Status, decision_of, has_run
 from holdgate.core._text import plural, shorten, visible
@@ -29,12 +28,6 @@ def badge(word: str, width: int = len(INDENT)) -> Styled:
     return Styled(f"{word} ".ljust(width) if width else str(word), colour, bold=colour is not None, dim=colour is None)
 
 
-def suggest_flags(reasons: Iterable[str]) -> None:
-    """Name the flag for what a guard lacks, where its message names a Python argument."""
-    for name in dict.fromkeys(re.findall(r"\bwith(?:out)? (principal|thread)=", " ".join(reasons))):
-        complain(f"a guard needs to know the call's {name}; add --{name} NAME")
-
-
 def call_text(name: object, args: Any, room: int = 60) -> str:
     """A call on one line, with long values cut."""
     if not isinstance(args, Mapping):
@@ -54,7 +47,7 @@ def show_result(result: Result, word: str | None = None) -> None:
         output = shown["output"]
         show_lines(output if isinstance(output, str) else _json_text(output))
     if shown["error"]:
-        show_lines(shown["error"].removeprefix(f"{word}: "), colour="red")
+        show_lines(shown["error"], colour="red")
 
 
 def show_lines(text: str, indent: str = INDENT, *, colour: str | None = None, dim: bool = False) -> None:

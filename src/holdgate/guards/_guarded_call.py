@@ -73,12 +73,12 @@ class GuardedCall(NamedTuple):
 
     def thread(self) -> str:
         if self.setting.thread is None:
-            raise MissingInput("the application ran the call without thread=, which this guard needs; tell the user")
+            raise _missing("thread")
         return self.setting.thread
 
     def principal(self) -> str:
         if self.setting.principal is None:
-            raise MissingInput("the application ran the call without principal=, which this guard needs; tell the user")
+            raise _missing("principal")
         return self.setting.principal
 
     async def ask(self, function: Callable[..., Any]) -> Any:
@@ -122,3 +122,9 @@ def as_key(value: Any) -> str:
     with suppress(ValueError):
         return str(UUID(text))
     return text
+
+
+def _missing(key: str) -> MissingInput:
+    return MissingInput(
+        f"the application ran the call without {key}= or --{key}, which this guard needs; tell the user"
+    )

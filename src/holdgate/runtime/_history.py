@@ -31,7 +31,7 @@ def earlier_calls(
         raise WiringError(f'key is {key!r}; give "thread", "principal" or "args.NAME"')
     thread, principal = root_of(ctx.thread), label(ctx.principal)
     if (key == "thread" and thread is None) or (key == "principal" and principal is None):
-        raise MissingInput(f"the call has no {key}, so its history cannot be found; run it with {key}=")
+        raise MissingInput(f"the call has no {key}, so its history cannot be found; run it with {key}= or --{key}")
     catalog, matcher = catalog_of(setup.tools), None if tool is None else Matcher(tool)
     records = setup.ledger.history(
         setup.name,

@@ -10,7 +10,7 @@ from holdgate.assemble._for_commands import default_gate_name
 from holdgate.cli._open_gate import ReportOptions, opened_ledger
 from holdgate.cli._options import PrincipalOption
 from holdgate.cli._output import Styled, complain, emit, fail_unless, say
-from holdgate.cli._views import badge, call_text, suggest_flags
+from holdgate.cli._views import badge, call_text
 from holdgate.config._files import read_stream
 from holdgate.config._load import load_config
 from holdgate.core._call import ToolCall
@@ -104,7 +104,6 @@ def check(
         for label, value in lines:
             if value:
                 say(Styled(f"  {label:<9}", dim=True), value)
-    suggest_flags([decision.reason])
     fail_unless(decision.verdict is not Verdict.DENY)
 
 

@@ -10,7 +10,7 @@ import typer
 from holdgate.cli._open_gate import ReportOptions, opened_gate
 from holdgate.cli._options import ConfigOption, PrincipalOption
 from holdgate.cli._output import complain, emit, fail_unless, say
-from holdgate.cli._views import badge, call_text, next_steps, show_lines, show_next, show_result, suggest_flags
+from holdgate.cli._views import badge, call_text, next_steps, show_lines, show_next, show_result
 from holdgate.config._files import read_stream, read_text
 from holdgate.config._load import load_config
 from holdgate.config._locations import ledger_url, shown_url
@@ -64,7 +64,6 @@ def run(
         elsewhere = gate.approvals.url != ledger_url(settings.ledger)
         flags = {"--config": options.config, "--ledger": shown_url(gate.approvals.url) if elsewhere else None}
         _show_outcome(outcome, held, [word for flag, value in flags.items() if value for word in (flag, value)])
-    suggest_flags(result.reason for result in outcome.results)
     fail_unless(outcome.ok)
 
 
@@ -126,7 +125,6 @@ def _show_plan(plan: dict[str, Any], *, as_json: bool) -> None:
             show_lines(line["reason"], dim=True)
         say()
         say("Nothing was run." if plan["ok"] else "Nothing was run, and with a denied call nothing would be.")
-    suggest_flags(line["reason"] for line in plan["calls"])
     fail_unless(plan["ok"])
 
 
