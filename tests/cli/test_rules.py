@@ -51,6 +51,13 @@ def test_check_works_without_any_file_and_runs_nothing(run):
     assert "Bash(touch a)" in out
 
 
+def test_check_needs_no_ledger_without_tools_or_a_thread(run, monkeypatch):
+    monkeypatch.setenv("HOLDGATE_LEDGER", "mysql://elsewhere/ledger")
+
+    assert run("check", "Bash", "ls")[0] == 0
+    assert run("check", "Bash", "ls", "--thread", "t")[0] == 2
+
+
 def test_check_never_judges_only_the_start_of_its_input(run, monkeypatch):
     text = b'{"command": "ls"}'.ljust(MAX_FILE_BYTES + 1)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text)))

@@ -2,17 +2,18 @@
 
 import os
 import sys
+from contextlib import nullcontext
 from typing import Annotated, Any
 
 import typer
 
-from holdgate.assemble._for_commands import default_gate_name
-from holdgate.cli._open_gate import ReportOptions, opened_ledger
+from holdgate.assemble._for_commands import approvals_from, default_gate_name, names_tools
+from holdgate.cli._open_gate import ReportOptions, opened_gate
 from holdgate.cli._options import PrincipalOption
 from holdgate.cli._output import Styled, complain, emit, fail_unless, say
 from holdgate.cli._views import badge, call_text
 from holdgate.config._files import read_stream
-from holdgate.config._load import load_config
+from holdgate.config._load import Config, load_config
 from holdgate.core._call import ToolCall
 from holdgate.core._decide import Scope, Verdict
 from holdgate.core._errors import ConfigError, WiringError
@@ -70,11 +71,11 @@ def check(
     if hook:
         _check_hook(tool, args, here, as_json=options.as_json)
         return
-    with opened_ledger(settings, options.ledger) as (approvals, gate):
+    with opened_gate(settings, options.ledger) if names_tools(settings) else nullcontext() as gate:
         rulebook = rulebook_of(gate.policy if gate else configured_policy(settings))
         if gate is None:
             _warn_of_slips(rulebook)
-            grants = approvals.grants(default_gate_name(settings), thread) if thread else []
+            grants = _grants(settings, options.ledger, thread) if thread else []
             folders = tuple(dict.fromkeys([here, settings.folder] if cwd else [settings.folder]))
             scope = Scope(here, folders, grants=tuple(grants))
         else:
@@ -105,6 +106,11 @@ def check(
             if value:
                 say(Styled(f"  {label:<9}", dim=True), value)
     fail_unless(decision.verdict is not Verdict.DENY)
+
+
+def _grants(settings: Config, ledger: str | None, thread: str) -> list[str]:
+    with approvals_from(settings, ledger) as approvals:
+        return approvals.grants(default_gate_name(settings), thread)
 
 
 def _warn_of_slips(rulebook: Rulebook) -> None:
