@@ -1,6 +1,9 @@
 """Patterns in which `*` spans anything. They are matched without backtracking."""
 
+from functools import lru_cache
 
+
+@lru_cache(maxsize=4096)  # Each rule is tried on every spelling of every part of a command.
 def split_stars(pattern: str) -> tuple[str, ...]:
     r"""The literal pieces between the stars. `\*` is a literal star."""
     return tuple(piece.replace("\0", "*") for piece in pattern.replace("\\*", "\0").split("*"))
