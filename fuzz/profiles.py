@@ -53,7 +53,7 @@ PATH = Path(FOLDER.name, "profile.toml")
 def check(data: bytes) -> None:
     """A profile is refused with its file's name, or else answers its examples and loads as tools."""
     PATH.write_bytes(data)
-    _load._cached.cache_clear()
+    _load._compile.cache_clear()
     try:
         _overview.capabilities_document(_load.load_profile(PATH))
     except ConfigError as error:
