@@ -72,6 +72,44 @@ def test_an_interrupted_command_is_undone_and_what_the_user_did_afterwards_stays
     assert (text("src/lib.txt"), text("half.txt"), text("app.txt")) == ("lib\n", None, "mine\n")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("script", "mine", "status", "last"), [
+    ("echo two > app.txt; git commit -qam two", "touch -d 2001-01-01 src/lib.txt; git status", "", "start"),
+    ("echo two > app.txt; git add app.txt", "touch -d 2001-01-01 src/lib.txt; git status", "", "start"),
+    ("touch made", "echo mine > app.txt; git add app.txt", "M  app.txt\n", "start"),
+    ("touch made", "echo mine > app.txt; git commit -qam mine; git gc -q", "", "mine"),
+    ("touch made", "git clone -q . inner; git -C inner rm -q app.txt", "?? inner/\n", "start"),
+    ("mv src lib", "touch lib/mine", "?? lib/mine\n", "start"),
+])  # fmt: skip
+def test_what_follows_an_interrupt_is_told_from_the_commands_work(agent, monkeypatch, script, mine, status, last):
+    monkeypatch.setattr("holdgate.runtime.undo._settling._LATE", 0)
+    transcript = Transcript(agent, "sh tidy.sh")
+    transcript.add(type="call-started")
+    sh(script, ".")
+    transcript.add(toolCallEnded="stopped_during_run")
+    sh(f"sleep 0.05; {mine}", ".")
+
+    command("undo", "--last")
+    assert sh("git status -suall; git log -1 --format=%s", ".") == f"{status}{last}\n"
+    assert sh("test ! -e inner || git -C inner fsck 2>&1", ".") == ""
+
+
+@pytest.mark.parametrize("by", ["an edit", "a command"])
+def test_a_command_that_has_ended_in_the_background_keeps_the_files_that_a_later_call_changes(agent, monkeypatch, by):
+    monkeypatch.setattr("holdgate.runtime.undo._settling._LATE", 0)
+    monkeypatch.setattr("holdgate.hooks._after_call._REPORTED_WITHIN", 0)
+    transcript = Transcript(agent, "sh generate.sh")
+    write("app.txt", "generated\n")
+    notice = f"<task-notification><tool-use-id>{transcript.call['tool_use_id']}</tool-use-id>"
+    transcript.add(operation="enqueue", content=notice)
+    time.sleep(0.02)
+    agent.write("app.txt", "later\n") if by == "an edit" else agent.run("echo later > app.txt")
+
+    assert "-one\n+later" in command("diff")
+    command("undo", "--last")
+    assert text("app.txt") == "one\n"
+
+
 @pytest.mark.parametrize("row", [{"type": "declined-call"}, {"toolDenialKind": "user-rejected"}])
 def test_a_declined_command_changed_nothing_whatever_the_user_did_since(agent, row):
     agent.write("app.txt", "two\n")

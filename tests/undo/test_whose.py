@@ -5,6 +5,9 @@ import time
 
 import pytest
 
+from holdgate.changes import _snapshot
+from holdgate.changes._checkpoint import begin_checkpoint
+from holdgate.changes._undo import undo
 from holdgate.hooks import _formatters
 from tests.changes.support import sh
 from tests.hooks.support import Agent, command, files
@@ -88,6 +91,48 @@ def test_what_the_user_saved_just_before_answering_the_dialog_stays(agent):
 
     assert "app.txt (it changed before the command started)" in command("undo", "--last")
     assert (text("app.txt"), text("made.txt"), text("src/lib.txt")) == ("an hour of mine\n", None, "lib\n")
+
+
+@pytest.mark.parametrize("by", ["a watcher", "another agent"])
+def test_what_is_known_to_be_anothers_work_does_not_date_a_commands_start(agent, other, monkeypatch, by):
+    monkeypatch.setattr("holdgate.hooks._after_call.NO_DIALOG", -1)
+    monkeypatch.setattr("holdgate.changes._own_changes._SLACK", 0)
+    call = begin(agent, "sed -i s/one/two/ app.txt" if by == "a watcher" else "sh x.sh")
+    write("app.txt", "two\n")
+    time.sleep(0.03)
+    (write if by == "a watcher" else other.write)("theirs.txt", "theirs\n")
+    agent.report({**call, "duration_ms": 1})
+
+    command("undo", run_of("Do the good work."))
+    assert (text("app.txt"), text("theirs.txt")) == ("one\n", "theirs\n")
+
+
+def test_where_a_time_of_birth_can_be_set_back_the_inode_tells_an_unpacked_file(agent, monkeypatch):
+    older, mark, newer = sorted((write(f"~/{name}", name) for name in "abc"), key=lambda path: os.stat(path).st_ino)
+    monkeypatch.setattr("holdgate.changes._file_state._SETS_BIRTH_BACK", True)
+    monkeypatch.setattr("holdgate.changes._own_changes.checkpoint_file", lambda id: str(mark))
+    time.sleep(0.02)
+    call = begin(agent, "sh x.sh")
+    os.rename(older, "moved")
+    os.rename(newer, "unpacked")
+    agent.report(call)
+
+    command("undo", "--last")
+    assert (os.path.exists("moved"), os.path.exists("unpacked")) == (True, False)
+
+
+def test_a_file_system_that_counts_whole_seconds_does_not_date_a_commands_work_before_its_start(agent, monkeypatch):
+    def coarse(status, exact=_snapshot._facts):
+        return *exact(status)[:4], status.st_ctime_ns // 10**9 * 10**9, *exact(status)[5:]
+
+    monkeypatch.setattr("holdgate.changes._copies.settles_at", lambda facts: 0)
+    monkeypatch.setattr(_snapshot, "_facts", coarse)
+    monkeypatch.setattr("holdgate.changes._own_changes.birth_of", lambda path: coarse(os.lstat(path))[4])
+    start, point, started = files(), begin_checkpoint(["."]), time.time()
+    sh("echo more >> app.txt; rm src/lib.txt; touch made", ".")
+
+    undo([point.finish(started=started)])
+    assert files() == start
 
 
 @pytest.mark.parametrize("script", ["rm -r src", "mv src lib", "mkdir -p a/b && cp -r src a/b", "sed -i s/l/x/ src/*"])
@@ -207,6 +252,17 @@ def test_a_removed_repository_is_whole_again_although_git_had_renewed_the_times_
 
     command("undo", "--last")
     assert sh("git fsck --no-dangling 2>&1; git log --format=%s", ".") == "start\n"
+
+
+@pytest.mark.slow
+def test_a_repository_that_a_file_has_replaced_is_undone_and_redone(agent):
+    sh("git clone -q . inner", ".")
+    agent.run("git -C inner init -q --separate-git-dir ../ignored")
+
+    command("undo", "--last")
+    assert sh("git -C inner rev-parse --git-dir; git -C inner fsck 2>&1", ".") == ".git\n"
+    command("redo")
+    assert (os.path.isfile("inner/.git"), sh("git -C inner log --format=%s", ".")) == (True, "start\n")
 
 
 def test_the_next_build_is_right(agent):

@@ -71,6 +71,7 @@ def renewers():
     (["echo mine > new.txt"], "mv new.txt src"),
     (["rm app.txt"], "git checkout app.txt"),
     (["true"], "mv src lib"),
+    (["mv src old; mkdir src; echo mine > src/lib.txt"], "rm -r src; mv old src"),
     (["mkdir -p src/deep; echo mine > src/deep/a"], "mv src lib"),
     (["echo mine > app.txt; git commit -qam mine"], "git commit -q --allow-empty -m theirs"),
     (["echo mine > app.txt; git commit -qam mine"], "rm -rf .git"),

@@ -18,6 +18,7 @@ from holdgate.changes._model import FILE, FOLDER, LINK, SPECIAL, State
 from holdgate.changes._trees import c_function
 
 HAS_LEASES = hasattr(fcntl, "F_SETLEASE")
+_SETS_BIRTH_BACK = sys.platform == "darwin" and hasattr(os.stat_result, "st_birthtime")
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFLNK: LINK, stat.S_IFDIR: FOLDER}
 _HASHED_BYTES, _HASHED_FILES = 64 << 20, 4000
 _SMALLEST_SPARSE = 1 << 20
@@ -109,6 +110,16 @@ def birth_of(path: str) -> int | None:
         int.from_bytes(answer.raw[_BTIME_AT + a : _BTIME_AT + b], sys.byteorder) for a, b in ((0, 8), (8, 12))
     )
     return seconds * 1_000_000_000 + rest or None
+
+
+def only_seems_older(path: str, other: str) -> bool:
+    """Whether a file was made after another, whatever its time of birth says.
+
+    macOS sets that time back with the time of the content, as `tar` and `cp -p` do. But its inodes only ever count up.
+    """
+    if not (_SETS_BIRTH_BACK and (ours := status_of(path)) and (theirs := status_of(other))):
+        return False
+    return ours.st_dev == theirs.st_dev and ours.st_ino > theirs.st_ino
 
 
 def opened(path: str) -> BinaryIO:

@@ -3,6 +3,7 @@
 A change that is someone else's is spared: it is stored too, since the evidence can mislead, but an undo leaves it.
 """
 
+import math
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
@@ -13,8 +14,9 @@ from typing import TypedDict
 from holdgate.changes._compare_snapshots import Comparison
 from holdgate.changes._copies import Copies
 from holdgate.changes._eviction import let_go
-from holdgate.changes._file_state import birth_of, status_of
-from holdgate.changes._git_state import HINT, OBJECT
+from holdgate.changes._file_state import birth_of, only_seems_older, status_of
+from holdgate.changes._git import is_index
+from holdgate.changes._git_state import BOOKKEEPING, HINT, OBJECT
 from holdgate.changes._model import FILE, PathChange, State, in_order, same, shown_path, working_folder
 from holdgate.changes._renewal import Renewal, renewal_of
 from holdgate.changes._snapshot import (
@@ -23,16 +25,17 @@ from holdgate.changes._snapshot import (
     Facts,
     Snapshot,
     differences,
+    latest,
 )
 from holdgate.changes._store import StoredChanges, load
-from holdgate.changes._store_folder import Workspace, call_folder, stage_of
+from holdgate.changes._store_folder import Workspace, call_folder, checkpoint_file, stage_of
 from holdgate.changes._swap import slot
 from holdgate.changes._trees import copy_one, take_attributes
 from holdgate.config._files import write_whole
 from holdgate.core._paths import folded, within
 
 _MAYBE_DECLINED = "the call may never have run, so only missing files come back"
-_EARLIER = "it changed before the command started"
+_EARLIER, _LATER = "it changed before the command started", "it changed after the command ended"
 _TIME_TO_SAVE = 2.0
 """Where a command lasts this many seconds, a person may well have saved a file meanwhile."""
 _MANIFESTS = frozenset(
@@ -75,7 +78,7 @@ def store_changes(
     renewal = renewal_of(point_id, before.at, _surely_waiting_until(before, after, known))
     found = Comparison(coverage, before, after, Copies(point_id), renewal)
     found.drop_what_has_no_room()
-    spared = (ownership := _Ownership(found, known)).of_others()
+    spared = (ownership := _Ownership(found, known, point_id)).of_others()
     own = in_order([entry for entry in found.entries if entry.path not in spared])
     others = in_order([entry for entry in found.entries if entry.path in spared])
     work, following = Workspace(id), [entry.path for entry in own if entry.path in found.renewed]
@@ -105,7 +108,7 @@ def store_changes(
         sources=[path for path in coverage.named if path in found.facts],
     )
     changes.find_refs(found.git)
-    not_own = ownership.of_others_among(changes.refs)
+    not_own = ownership.of_others_among(changes.refs, spared)
     changes.refs, changes.left = [ref for ref in changes.refs if ref.path not in not_own], {**changes.left, **not_own}
     changes.save()
     changes.adopt()
@@ -139,8 +142,8 @@ def _fill(target: str, held: str) -> None:
 class _Ownership:
     """Tells the changes that are not the call's own."""
 
-    def __init__(self, found: Comparison, known: Circumstances) -> None:
-        self._found, self._known = found, known
+    def __init__(self, found: Comparison, known: Circumstances, point_id: str) -> None:
+        self._found, self._known, self._checkpoint_file = found, known, checkpoint_file(point_id)
         self._theirs = {
             entry.path: (entry.after, changes, why)
             for changes, why in known.get("others", ())
@@ -156,32 +159,36 @@ class _Ownership:
             if old and (path in stored or (new and path not in found.left))
         }
         self._lost_inodes = {old[2] for path in found.lost if (old := found.facts[path][0])}
-        self._started = known.get("started") or 0
+        self._started, self._ended = (known.get("started") or 0) * 1e9, (known.get("ended") or math.inf) * 1e9
         if (lasted := known.get("lasted")) is not None:
             # Of two changes that lie further apart than the command lasted, the first came before it.
-            times = (self._changed_at(entry) for entry in found.entries if not entry.incidental)
-            last = max((at for at in times if at is not None and at <= (known.get("ended") or 0)), default=0)
-            self._started = max(self._started, last - lasted - _SLACK)
+            ours = (e for e in found.entries if not (e.incidental or self._whose(e) or e.path in self._untouched))
+            last = max((at for at in map(self._changed_at, ours) if at and at <= self._ended), default=0)
+            self._started = max(self._started, last - (lasted + _SLACK) * 1e9)
 
     def of_others(self) -> dict[str, str]:
         """Each of those paths, with the reason."""
         foreign = self._found.git.foreign(self._found.coverage.trees)
         reasons = {entry.path: foreign(entry.path) or self._reason(entry) for entry in self._found.entries}
-        beyond = dict.fromkeys(self._unnamed if self._reach is not None else (), "the command does not touch it")
+        beyond = dict.fromkeys(self._untouched, "the command does not touch it")
         return beyond | {path: why for path, why in reasons.items() if why}
 
-    def of_others_among(self, refs: Sequence[PathChange]) -> dict[str, str]:
+    def of_others_among(self, refs: Sequence[PathChange], spared: dict[str, str]) -> dict[str, str]:
         """The same, for git's refs."""
         reasons = {entry.path: why for entry in refs if (why := self._whose(entry))}
         if self._known.get("maybe_declined"):
             reasons |= {entry.path: _MAYBE_DECLINED for entry in refs if entry.after}
+        for entry in refs:  # A ref whose file is gone has its value from the packed ones, whoever wrote those.
+            packed = f"{self._found.git.folder_of(entry.path)}/packed-refs"
+            if entry.after and packed in spared and not os.path.lexists(entry.path):
+                reasons[entry.path] = spared[packed]
         return reasons | self._found.git.of_other_work_trees(refs, self._found.coverage.trees)
 
     def unexplained(self, own: Sequence[PathChange]) -> list[str]:
         """Those of the changes that count as the call's, although a person may as well have made them."""
         found, known = self._found, self._known
         first, last = found.before.at / 1e9, found.after.at / 1e9
-        lasted = known.get("lasted") or (known.get("ended") or last) - max(self._started, first)
+        lasted = known.get("lasted") or (known.get("ended") or last) - max(self._started / 1e9, first)
         unwatched = last - found.renewal.at / 1e9  # A removal leaves no time of its own.
         return [
             entry.path
@@ -206,7 +213,7 @@ class _Ownership:
         return theirs[2] if theirs and same(entry.after, theirs[0]) else ""
 
     def _reason(self, entry: PathChange) -> str:
-        found, ended = self._found, self._known.get("ended")
+        found = self._found
         old, new = found.facts[entry.path]
         if why := self._whose(entry):
             return why
@@ -214,17 +221,15 @@ class _Ownership:
             return _MAYBE_DECLINED
         if found.renewal.facts.get(entry.path, False) == new:
             return _EARLIER
-        if (changed := self._changed_at(entry)) is not None and changed < self._started:
+        if (changed := self._changed_at(entry)) is not None and latest(changed) < self._started:
             return _EARLIER
         if new is None:
             return ""
         if not (old and old[2] == new[2]) and not entry.incidental and self._was_moved_in(entry.path, new):
             return "it was moved in from a place that is not covered"
-        if entry.has_folder:
-            return ""
-        if ended is not None and (changed or 0) > ended and not self._is_linked_since(entry.path, new, ended):
-            return "it changed after the command ended"
-        if old is None and found.lost and not entry.incidental and not found.git.folder_of(entry.path):
+        if (changed or 0) > self._ended and self._is_later_work(entry, new):
+            return _LATER
+        if old is None and found.lost and not (entry.incidental or entry.has_folder or found.git.folder_of(entry.path)):
             return f"it may be all that is left of {shown_path(found.lost[0], working_folder())}"
         return ""
 
@@ -234,6 +239,11 @@ class _Ownership:
         coverage, find_reach = self._found.coverage, self._known.get("reach")
         named = [*coverage.named, *coverage.removed]
         return find_reach() if named and find_reach and self._outside(named) else None
+
+    @cached_property
+    def _untouched(self) -> set[str]:
+        """The changed paths that its text proves the command not to touch."""
+        return set() if self._reach is None else self._unnamed
 
     @cached_property
     def _unnamed(self) -> set[str]:
@@ -254,23 +264,50 @@ class _Ownership:
             and not (entry.has_folder and any(within(path, entry.path) for path in paths))
         ]
 
-    def _changed_at(self, entry: PathChange) -> float | None:
+    def _changed_at(self, entry: PathChange) -> int | None:
         """A removal leaves its time only on the folder, which may have changed again since."""
         new = self._found.facts[entry.path][1]
-        changed = max([new[4], *self._times_of_moves(entry.path)]) if new else self._folder_time(entry.path)
-        return changed and changed / 1e9
+        return max([new[4], *self._times_of_moves(entry.path)]) if new else self._folder_time(entry.path)
 
     def _times_of_moves(self, path: str) -> Iterator[int]:
         """The times of a path that was moved, and of the folders that it came with. Only the topmost gets a new one."""
         old, new = self._found.differences.get(path, (None, None))
         if new and new[2] in self._inodes and not (old and old[2] == new[2]):
-            yield new[4]
+            into = self._found.differences.get(os.path.dirname(path), (None, None))[1]
+            yield min(new[4], (into or new)[4])  # A move renews both times, and later work may have renewed either.
             yield from self._times_of_moves(os.path.dirname(path))
 
-    def _is_linked_since(self, path: str, facts: Facts, ended: float) -> bool:
-        """Whether only a later checkpoint's hard link has renewed a file's time."""
-        status = status_of(path)
-        return facts[3] <= ended * 1e9 and status is not None and status.st_nlink > 1
+    def _is_later_work(self, entry: PathChange, facts: Facts) -> bool:
+        """Whether a path with a time after the end was really changed then, since other things renew that too."""
+        if stat.S_ISDIR(facts[0]):
+            return entry.path not in self._folders_with_earlier_work
+        if is_index(entry.path):
+            return not self._index_was_only_refreshed()
+        status, folder = status_of(entry.path), os.path.dirname(entry.path)
+        # A later checkpoint makes hard links, but no folders.
+        is_linked = facts[3] <= self._ended and status is not None and status.st_nlink > 1
+        return not is_linked or (birth_of(folder) or 0) > self._ended
+
+    @cached_property
+    def _folders_with_earlier_work(self) -> set[str]:
+        """The folders in which something was made or changed before the end."""
+        folders = set()
+        for entry in self._found.entries:
+            if entry.after and (self._changed_at(entry) or 0) <= self._ended:
+                folder = entry.path
+                while (folder := os.path.dirname(folder)) not in folders:
+                    folders.add(folder)
+        return folders
+
+    def _index_was_only_refreshed(self) -> bool:
+        """Whether git did work before the end, and none since. An editor's `git status` rewrites the index too."""
+        found = self._found
+        times = [
+            new[3]
+            for path, (_, new) in found.facts.items()
+            if new and found.git.folder_of(path) and found.git.role(path) != BOOKKEEPING and not is_index(path)
+        ]
+        return max(times) <= self._ended if times else self._known.get("uses_git", False)
 
     def _was_moved_in(self, path: str, facts: Facts) -> bool:
         """A rename keeps a file's time of birth, while a copy or an unpacked archive gets a new one."""
@@ -279,11 +316,13 @@ class _Ownership:
         born, status = birth_of(path), status_of(path)
         if born is None:
             return facts[2] in self._lost_inodes
+        if born < self._found.before.at and only_seems_older(path, self._checkpoint_file):
+            return False
         # With another name, it is not the only copy.
         only_name = status is not None and (
             status.st_nlink == 1 or stat.S_ISDIR(facts[0]) or facts[2] in self._lost_inodes
         )
-        return only_name and born < max(self._found.before.at, self._started * 1e9)
+        return only_name and latest(born) < max(self._found.before.at, self._started)
 
     def _folder_time(self, path: str) -> int | None:
         """When the nearest folder that has stayed in its place last changed, if it is covered."""

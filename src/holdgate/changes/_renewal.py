@@ -12,7 +12,16 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from holdgate.changes._copies import LARGE, Copies
-from holdgate.changes._snapshot import Coverage, Facts, Snapshot, differences, is_unchanged, look, settles_at
+from holdgate.changes._snapshot import (
+    Coverage,
+    Facts,
+    Snapshot,
+    differences,
+    is_same_folder,
+    look,
+    only_relinked,
+    settles_at,
+)
 from holdgate.changes._store_folder import BLOCK, checkpoint_file, discard_checkpoint
 
 _PAUSE, _PAUSE_A_SECOND = 0.5, 20
@@ -41,7 +50,7 @@ def renew(id: str, coverage: Coverage, first: Snapshot, may_wait: Callable[[], b
     try:
         while os.path.exists(checkpoint_file(id)) and may_wait() and time.monotonic() < until:
             now = look(coverage, last, alike=True)
-            unheld |= {p: new for p, old, new in differences(last, now) if p in unheld or not is_unchanged(old, new)}
+            unheld |= {p: new for p, old, new in differences(last, now) if p in unheld or _matters(old, new)}
             unheld = {path: facts for path, facts in unheld.items() if path not in now.skipped}
             if _room_for(unheld) > room:
                 return
@@ -81,6 +90,11 @@ def _looks(id: str) -> Iterator[_Look]:
     with suppress(FileNotFoundError, EOFError, ValueError), open(_looks_file(id), "rb") as file:
         while True:
             yield _Look(*marshal.load(file))
+
+
+def _matters(old: Facts | None, new: Facts | None) -> bool:
+    """A folder that has taken another's place does, since the command may swap them again."""
+    return not (old and new and old[2] == new[2] and (is_same_folder(old, new) or only_relinked(old, new)))
 
 
 def _room_for(changed: dict[str, Facts | None]) -> int:

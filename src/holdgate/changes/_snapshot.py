@@ -144,18 +144,19 @@ def only_relinked(old: Facts | None, new: Facts | None) -> bool:
     return old is not None and new is not None and (old[:4], old[5:]) == (new[:4], new[5:])
 
 
-def is_unchanged(old: Facts | None, new: Facts | None) -> bool:
-    return old == new or is_same_folder(old, new) or only_relinked(old, new)
-
-
 def file_clock() -> int:
     """The time that a file would get now. On Linux that lags by a tick, and on a busy machine by more."""
     return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) if sys.platform == "linux" else time.time_ns() - _SECOND // 100
 
 
 def settles_at(facts: Facts) -> int:
-    """From when on a write is sure to change these facts. Some file systems count time in steps of two seconds."""
-    return facts[4] + (1 if facts[4] % _SECOND else 2 * _SECOND)
+    """From when on a write is sure to change these facts."""
+    return latest(facts[4])
+
+
+def latest(file_time: int) -> int:
+    """The end of the moment that a file's time stands for. Some file systems count time in steps of two seconds."""
+    return file_time + (1 if file_time % _SECOND else 2 * _SECOND)
 
 
 def write_marshalled(path: str, snapshot: Snapshot, more: Any) -> None:

@@ -82,7 +82,8 @@ class UndoPlan(Changes):
         spellings = Counter(map(folded, self._all))
         self._respelt = {path for path in self._all if spellings[folded(path)] > 1}
         with plain_errors("look at the files"):
-            going = {each for each in self.git_folders if each in self.steps and not self.steps[each][0].entry.before}
+            changed = self.git_folders & self.steps.keys()
+            going = {each for each in changed if not is_folder(self.steps[each][0].entry.before)}
             self._follow_files(going)
             self._follow_refs(going)
             self._follow_index()

@@ -32,6 +32,7 @@ from holdgate.runtime.undo._transcripts import Trace, trace_of
 
 _HOOKS_DELAY = 2.0
 """How long after a call's end its event may reach us on a busy machine."""
+_REPORTED_WITHIN = 0.5
 _MOST_TOLD = 40
 
 
@@ -108,6 +109,14 @@ def give_up_rehearsals(session: AgentSession) -> None:
     """
     for record in filter(is_rehearsed, session.turns.unfinished(Status.RUNNING)):
         give_up(session, record)
+
+
+def settle_ended(session: AgentSession, running: list[Record]) -> None:
+    """Settle the commands that ended a while ago. The end of a more recent one may be about to be reported."""
+    for record in filter(settling.is_command, running):
+        trace = settling.trace_now(session.turns.ledger, record)
+        if trace.ended and trace.ended < session.event.at - _REPORTED_WITHIN:
+            settling.settle(session.turns.ledger, record, trace)
 
 
 def _settle_unreported(session: AgentSession) -> None:

@@ -2,12 +2,14 @@
 
 import json
 import os
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from holdgate.config._files import MAX_FILE_BYTES, decode
 from holdgate.config._locations import has_journal
 from holdgate.core._errors import HoldgateError, describe
+from holdgate.core._result import Status
 from holdgate.core._text import shorten, visible
 from holdgate.hooks._deadline import JUDGING_SECONDS, RECORDING_SECONDS, Overdue, deadline
 from holdgate.hooks._formatters import fold_changes
@@ -72,6 +74,8 @@ def _before_call(host: Host, raw: Json, moment: Moment, options: HookOptions) ->
         if ruling.word == "deny" or ((ruling.needs_record or moment == "permission") and not rules.is_a_gateways):
             from holdgate.hooks._before_call import BeforeCall
 
+            if ruling.may_change and moment == "before":
+                _settle_ended(session)
             found = BeforeCall(rules).answer(ruling)
     found.warning = session.warning
     return found
@@ -99,14 +103,29 @@ def _note(host: Host, raw: Json, moment: Moment) -> HostAnswer:
 
 def _catch_up(session: "AgentSession") -> None:
     """See to what has happened to the files since the last event, before the agent looks at them."""
+    with _settling(session):
+        if has_journal():  # A keep or an undo was killed half-way, or is under way.
+            from holdgate.changes._journal import recover
+
+            recover()
+        if session.event.moment != "after":  # The formatter of a parallel edit may still be at work.
+            fold_changes(session)
+
+
+def _settle_ended(session: "AgentSession") -> None:
+    """Find the changes of the commands that have ended in the background, before the next call writes over them."""
+    with _settling(session):
+        if running := session.turns.unfinished(Status.RUNNING):
+            from holdgate.hooks._after_call import settle_ended
+
+            settle_ended(session, running)
+
+
+@contextmanager
+def _settling(session: "AgentSession") -> Iterator[None]:
     try:
         with deadline(RECORDING_SECONDS, "settled"):
-            if has_journal():  # A keep or an undo was killed half-way, or is under way.
-                from holdgate.changes._journal import recover
-
-                recover()
-            if session.event.moment != "after":  # The formatter of a parallel edit may still be at work.
-                fold_changes(session)
+            yield
     except (Exception, Overdue) as error:
         session.warning = f"the latest changes to files could not be settled: {describe(error)}"
 
