@@ -34,7 +34,7 @@ def ids(records):
 
 @pytest.mark.parametrize("project", ["/home/ann/shop", "/tmp/Женя's 100%", "/tmp/not-utf8-\udcff"])
 def test_a_record_keeps_its_door_project_and_changes(project, store):
-    store.add(record("other", project=project + "2"))
+    store.add(record("other", Status.DENIED, project=project + "2"))
     added = store.add(record("it", door=Door.HOOK, project=project, changes_id="planned"))
 
     store.finish(Transition(added, Step.SUCCEED, changes_id="made"))
