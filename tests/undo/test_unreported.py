@@ -158,6 +158,18 @@ def test_an_undo_leaves_its_checkpoint_to_a_command_whose_dialog_is_still_open(a
     assert (text("app.txt"), text("src/lib.txt")) == ("one\n", "lib\n")
 
 
+def test_a_command_that_runs_after_an_undo_has_settled_it_is_not_passed_over(agent):
+    agent.write("app.txt", "good\n")
+    agent.prompt()
+    call = begin(agent, "sh x.sh")
+    sh("rm -r src", ".")
+    command("undo", "--last")
+    write("made.txt")
+
+    assert "will miss this call" in agent.send("PostToolUse", **call, tool_response="").warning
+    assert ("a later call ran" in command("undo", "--last", code=1), text("app.txt")) == (True, "good\n")
+
+
 def test_a_call_that_never_started_has_no_claim_on_what_other_commands_changed(agent):
     Transcript(Agent("claude", session="other"), "git push").add(type="assistant")
     begin(agent, "sh refused.sh")

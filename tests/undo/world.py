@@ -69,7 +69,8 @@ class World:
     def end(self):
         if self.open_calls:
             agent, call = self.open_calls.pop()
-            agent.report(call)
+            warning = agent.send("PostToolUse", **call, tool_response={"llmContent": ""}).warning
+            assert not warning or "had been settled" in warning  # By a prompt or an undo that came first.
 
     def prompt(self):
         self.draw.choice(self.agents).prompt()

@@ -29,6 +29,7 @@ from holdgate.runtime._changes import hidden_from
 from holdgate.runtime.undo import _settling as settling
 from holdgate.runtime.undo._settling import is_rehearsed
 from holdgate.runtime.undo._transcripts import Trace, trace_of
+from holdgate.runtime.undo._turns import note_missed
 
 _HOOKS_DELAY = 2.0
 """How long after a call's end its event may reach us on a busy machine."""
@@ -70,6 +71,9 @@ def take_note(session: AgentSession) -> None:
             settling.note_background(turns.ledger, record, _trace_at_end(session, record).started)
         else:
             end_call(session, record)
+        if not record and kind_of(event.call) in ("shell", "edit") and turns.was_given_up():
+            note_missed(session.project)
+            session.warning = "`holdgate undo` will miss this call, which had been settled as one that may never run"
         why = "the user answered in the agent's own dialog, and the call ran"
         life.withdraw(turns.ledger, lambda: filter(None, [turns.proposal()]), session.by, why)
 

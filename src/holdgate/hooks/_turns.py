@@ -10,7 +10,7 @@ from holdgate.core._json import digest
 from holdgate.core._result import Status
 from holdgate.hooks._host import HostEvent, kind_of, target_of
 from holdgate.ledger._limits import EVENT_CHARACTERS, cut
-from holdgate.ledger._records import Record
+from holdgate.ledger._records import Fate, Record
 from holdgate.runtime._memory import LocalMemory
 from holdgate.runtime._storage import DEFAULT_LEASE, Storage
 
@@ -94,6 +94,11 @@ class Turns:
         """The record of the event's call, if it has begun."""
         found = [record for record in self.unfinished(Status.RUNNING) if self._is_about(record)]
         return found[-1] if found else None
+
+    def was_given_up(self) -> bool:
+        """Whether the event's call was settled as one that may never have run, as by an undo during its dialog."""
+        ended = self.ledger.find(statuses=[Status.FAILED, Status.IN_DOUBT], gate=self._gate, thread=self._thread)
+        return any(record.ending.get("fate") == Fate.UNKNOWN and self._is_about(record) for record in ended)
 
     def proposal(self) -> Record | None:
         """The proposal for the event's call, if one is still held, or approved and unused."""
