@@ -80,6 +80,20 @@ def test_a_command_in_the_background_and_one_within_it_are_undone_to_the_start(a
     assert text("app.txt") == "one\n"
 
 
+@pytest.mark.parametrize("found", ["one\n", "by the command or the user\n"])
+def test_a_change_that_an_edit_found_during_a_background_command_is_named_and_can_be_taken_back(agent, found):
+    agent.report(begin(agent, "sh watch.sh", run_in_background=True))
+    write("app.txt", found)
+    agent.write("app.txt", "edited\n")
+    agent.prompt()
+
+    said = command("undo", "--last")
+    assert (text("app.txt"), "app.txt (what changed there earlier" in said) == (found, found != "one\n")
+    if found != "one\n":
+        command("undo", run_of("Do the good work."), "--only", "app.txt", "--force")
+        assert text("app.txt") == "one\n"
+
+
 @pytest.mark.slow
 def test_what_the_user_saved_just_before_answering_the_dialog_stays(agent):
     call = begin(agent, "sh tidy.sh")

@@ -112,6 +112,14 @@ class UndoPlan(Changes):
         both = ({git_folder_in(self.git_folders, path) or path for path in paths} for paths in (doubtful, moving))
         return outermost(set.intersection(*both))
 
+    def found_changed(self, command: StoredChanges) -> Iterator[str]:
+        """The files that go back only to how an edit found them during a command, and that had changed by then."""
+        for entry in command.spared:
+            if (steps := self.steps.get(entry.path)) and (window := steps[0].changes.window):
+                is_during = command.window[0] < window[0] < command.window[1]
+                if is_during and not same(entry.before, steps[0].entry.before):
+                    yield entry.path
+
     def with_force(self, force: bool) -> "UndoPlan":
         return UndoPlan(self.several, only=self.only, leave=self.leave, force=force)
 

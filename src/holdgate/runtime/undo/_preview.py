@@ -24,6 +24,7 @@ from holdgate.runtime.undo._claims import claimed_paths
 from holdgate.runtime.undo._listing import plan_listing
 from holdgate.runtime.undo._turns import MOVE_BACK, projects_of, turn_of
 
+_FOUND_CHANGED = "what changed there earlier, while a command ran; `--only PATH --force` goes back to before that"
 _PLURAL_VERBS = {"has": "have", "is": "are", "needs": "need", "shows": "show"}
 
 
@@ -116,6 +117,8 @@ class Preview:
         if self.uncertain:
             names = listing([shown_path(path, self.project) for path in self.uncertain], 5)
             notes.append(f"uncertain: {names}; {self.doubt}")
+        in_part = (path for call in self.found if call.changes for path in self.plan.found_changed(call.changes))
+        notes += staying(dict.fromkeys(in_part, _FOUND_CHANGED), self.project)
         if self.plan.on_remotes:
             notes.append(f"the commits stay on {listing(self.plan.on_remotes, 3)}, so a pull brings them back")
         if self.plan.steps and not (notes or self.files):
