@@ -318,3 +318,12 @@ def test_the_places_outside_in_which_a_command_says_that_it_works_are_covered(ag
     assert state() != start
     command("undo", "--last")
     assert state() == start
+
+
+def test_many_changes_among_installed_packages_are_listed_as_their_folder(agent):
+    sh("mkdir -p node_modules/old", ".")
+    call = begin(agent, "npm install")
+    sh("cd node_modules; for name in a b c d; do mkdir $name; touch $name/index.js; done", ".")
+    agent.report(call)
+
+    assert "restored node_modules/ (4 files)" in command("undo", "--last")

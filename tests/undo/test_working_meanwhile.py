@@ -283,6 +283,39 @@ def test_a_large_file_from_the_dialog_is_not_taken_for_one_that_the_command_made
     assert [os.path.exists(path) for path in ("big.bin", "made.txt", "node_modules")] == [True, False, False]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("script", ["rm -r data", "touch made.txt"])
+def test_a_write_to_a_large_file_in_the_dialog_is_neither_lost_nor_blamed_on_the_command(agent, script):
+    sh("mkdir data; head -c 17000000 /dev/zero > data/big.bin", ".")
+    transcript = Transcript(agent, script)
+    sh("echo mine >> data/big.bin", ".")
+    wait_for_a_look()
+    time.sleep(0.15)
+    transcript.add(type="call-started")
+    sh(script, ".")
+    reply = agent.send("PostToolUse", **transcript.call, transcript_path=str(transcript.path))
+
+    assert not reply.warning
+    assert "larger than" not in command("undo", "--last")
+    assert os.path.getsize("data/big.bin") == 17_000_005
+
+
+@pytest.mark.slow
+def test_a_servers_log_does_not_date_a_sub_agents_command(agent, monkeypatch):
+    monkeypatch.setattr("holdgate.hooks._after_call._HOOKS_DELAY", 0.5)
+    transcript = Transcript(agent, "sh x.sh")
+    write("server.log", "in the dialog\n")
+    wait_for_a_look()
+    time.sleep(0.3)
+    write("app.txt", "theirs\n")
+    time.sleep(0.3)
+    write("server.log", "while the event is on its way\n")
+    agent.report({**transcript.call, "transcript_path": str(transcript.path), "duration_ms": 1})
+
+    command("undo", "--last")
+    assert text("app.txt") == "one\n"
+
+
 @pytest.mark.parametrize("work", ["head -c 99999 /dev/zero > a", "touch a b c d e f g h i j k"])
 def test_renewing_stops_before_it_would_copy_too_much(monkeypatch, work):
     monkeypatch.setattr(_renewal, "_MOST_BYTES", 40_000)

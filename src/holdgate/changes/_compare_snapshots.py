@@ -17,6 +17,7 @@ from holdgate.changes._file_state import (
 )
 from holdgate.changes._git_state import BOOKKEEPING, OBJECT, GitFolders
 from holdgate.changes._model import (
+    EARLIER,
     FILE,
     OPEN_FOR_WRITING,
     PathChange,
@@ -34,6 +35,7 @@ from holdgate.changes._snapshot import (
     differences,
     is_same_folder,
     only_relinked,
+    settles_at,
 )
 from holdgate.changes._store_folder import SIZE_VARIABLE
 
@@ -107,6 +109,9 @@ class Comparison:
             is_object = self.before.kinds.get(os.path.dirname(path)) == OBJECTS or self.git.role(path) == OBJECT
             was = self._old_state(path, old, held, exact=not (is_copy or is_object))
             if was is None or (has_grown and is_spare(held) and not self.coverage.names(path)):
+                if new and old[2] == new[2] and settles_at(new) < self.renewal.at:
+                    self.left[path] = EARLIER
+                    return
                 how = "overwritten" if held else "changed"
                 cause = f"it is larger than {LARGE >> 20} MiB" if old[1] > LARGE else "no copy of it was made"
                 self._lose(path, f"{cause}, and it was {how if new else 'removed'}")

@@ -116,10 +116,12 @@ class Copies:
         return snapshot
 
     def hold_one(self, path: str, facts: Facts) -> bool:
-        """Copy a path for this checkpoint alone. Returns False if it is large, in use, or no longer as `facts` say."""
-        if facts[1] > LARGE or not disk_has(facts[1]) or (stat.S_ISREG(facts[0]) and being_written([path])):
+        """Copy a path for this checkpoint alone. Returns False if it is in use, or no longer as `facts` say."""
+        if stat.S_ISREG(facts[0]) and being_written([path]):
             return False
-        is_copied = self._copy(path, facts, self._own_place(_names(path, facts)[0]))
+        if facts[1] > LARGE:  # It gets no copy, but a hard link that it has follows each write.
+            return bool(self.find(path, facts)[0])
+        is_copied = disk_has(facts[1]) and self._copy(path, facts, self._own_place(_names(path, facts)[0]))
         return is_copied and (status := status_of(path)) is not None and status.st_ctime_ns == facts[4]
 
     def _hold_all(

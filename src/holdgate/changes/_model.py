@@ -20,6 +20,7 @@ BY_PRODUCTS = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_c
 SIDE_FILES = ("", "-wal", "-shm", "-journal")
 """The endings of the files that make up one SQLite database."""
 OPEN_FOR_WRITING = "a running program has it open for writing"
+EARLIER, LATER = "it changed before the command started", "it changed after the command ended"
 _LISTED_APART = 3
 """An added or removed folder with more files than this takes one line."""
 
@@ -100,7 +101,11 @@ class Changes:
         lines += _collapsed([entry for entry in rest if not entry.incidental], cwd)
         incidental = [entry for entry in rest if entry.incidental]
         if len(apart := _collapsed(incidental, cwd)) > _LISTED_APART and most is not None:
-            apart = [("", f"and {plural(len(_counted(incidental)), 'file')} in caches and temporary folders")]
+            top, files = os.path.commonpath([e.path for e in incidental]), plural(len(_counted(incidental)), "file")
+            if top != cwd and within(top, cwd):
+                apart = [(CHANGED, f"{shown_path(top, cwd)}/ ({files})")]
+            else:
+                apart = [("", f"and {files} in caches and temporary folders")]
         lines += apart
         if most is not None and len(lines) > most:
             lines[most - 1 :] = [("", f"and {len(lines) - most + 1:,} more")]

@@ -15,9 +15,9 @@ from holdgate.changes._compare_snapshots import Comparison
 from holdgate.changes._copies import Copies
 from holdgate.changes._eviction import let_go
 from holdgate.changes._file_state import birth_of, only_seems_older, status_of
-from holdgate.changes._git import is_index
+from holdgate.changes._git import ignored, is_index
 from holdgate.changes._git_state import BOOKKEEPING, HINT, OBJECT
-from holdgate.changes._model import FILE, PathChange, State, in_order, same, shown_path, working_folder
+from holdgate.changes._model import EARLIER, FILE, LATER, PathChange, State, in_order, same, shown_path, working_folder
 from holdgate.changes._renewal import Renewal, renewal_of
 from holdgate.changes._snapshot import (
     NOT_LOOKED_AT,
@@ -35,7 +35,6 @@ from holdgate.config._files import write_whole
 from holdgate.core._paths import folded, within
 
 _MAYBE_DECLINED = "the call may never have run, so only missing files come back"
-_EARLIER, _LATER = "it changed before the command started", "it changed after the command ended"
 _TIME_TO_SAVE = 2.0
 """Where a command lasts this many seconds, a person may well have saved a file meanwhile."""
 _MANIFESTS = frozenset(
@@ -162,7 +161,9 @@ class _Ownership:
         self._started, self._ended = (known.get("started") or 0) * 1e9, (known.get("ended") or math.inf) * 1e9
         if (lasted := known.get("lasted")) is not None:
             # Of two changes that lie further apart than the command lasted, the first came before it.
-            ours = (e for e in found.entries if not (e.incidental or self._whose(e) or e.path in self._untouched))
+            # An ignored file that changed in the dialog too proves nothing, since a server may write it all the time.
+            apart = self._untouched.union(ignored(found.renewed))
+            ours = (e for e in found.entries if not (e.incidental or self._whose(e) or e.path in apart))
             last = max((at for at in map(self._changed_at, ours) if at and at <= self._ended), default=0)
             self._started = max(self._started, last - (lasted + _SLACK) * 1e9)
 
@@ -220,15 +221,15 @@ class _Ownership:
         if self._known.get("maybe_declined") and new:
             return _MAYBE_DECLINED
         if found.renewal.facts.get(entry.path, False) == new:
-            return _EARLIER
+            return EARLIER
         if (changed := self._changed_at(entry)) is not None and latest(changed) < self._started:
-            return _EARLIER
+            return EARLIER
         if new is None:
             return ""
         if not (old and old[2] == new[2]) and not entry.incidental and self._was_moved_in(entry.path, new):
             return "it was moved in from a place that is not covered"
         if (changed or 0) > self._ended and self._is_later_work(entry, new):
-            return _LATER
+            return LATER
         if old is None and found.lost and not (entry.incidental or entry.has_folder or found.git.folder_of(entry.path)):
             return f"it may be all that is left of {shown_path(found.lost[0], working_folder())}"
         return ""
