@@ -207,6 +207,23 @@ def test_a_save_in_the_dialog_of_geminis_edit_outlasts_its_undo(monkeypatch):
     assert text("app.txt") == "mine\n"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["app.txt", "new.txt"])
+def test_a_save_in_the_dialog_that_could_not_be_copied_is_named_once_it_is_gone(agent, name):
+    transcript = Transcript(agent, "sh x.sh")
+    with open(name, "w") as file:
+        print("mine", file=file, flush=True)
+        wait_for_a_look()
+        time.sleep(0.15)
+        transcript.add(type="call-started")
+        sh(f"rm {name}; touch made", ".")
+    reply = agent.send("PostToolUse", **transcript.call, transcript_path=str(transcript.path), tool_response="")
+
+    assert "cannot be wholly undone" in reply.warning
+    assert f"{name} as it was saved during the dialog (no copy" in command("undo", "--last")
+    assert (text("app.txt"), text("made")) == ("one\n", None)
+
+
 GEMINI = """
 import json, subprocess, sys
 for line in sys.stdin:

@@ -66,6 +66,7 @@ class Comparison:
         self.facts = {path: sides for path, sides in self.differences.items() if not is_same_folder(*sides)}
         self.git = GitFolders({path: (bool(old), bool(new)) for path, (old, new) in self.facts.items()})
         self._note_skipped()
+        self._note_unheld_saves()
         blind = tuple(f"{path}/" for path in {*before.skipped, *after.skipped})
         suspects = {p: each for p, each in self.facts.items() if p not in self.left and not p.startswith(blind)}
         busy = being_written([p for p, each in suspects.items() if _was_written(*each) and not self.git.folder_of(p)])
@@ -96,6 +97,13 @@ class Comparison:
                 is_shut = why == UNREADABLE and old and new and old[0] != new[0] and old[2] == new[2]
                 self.left[f"{path}/*" if is_shut else path] = why
                 self.missed |= bool(old and not new)
+
+    def _note_unheld_saves(self) -> None:
+        """Name the versions from the dialog that have no copy and are gone. An earlier one may still come back."""
+        for path, facts in self.renewal.unheld.items():
+            if facts and stat.S_ISREG(facts[0]) and not ((new := self.after.facts(path)) and new[2] == facts[2]):
+                self.left[f"{path} as it was saved during the dialog"] = "no copy of it could be made"
+                self.missed = True
 
     def _add(self, path: str, old: Facts | None, new: Facts | None) -> None:
         was, held = None, ""

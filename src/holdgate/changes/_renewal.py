@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import takewhile
 from typing import NamedTuple
 
 from holdgate.changes._copies import LARGE, Copies
@@ -35,12 +36,15 @@ class Renewal(NamedTuple):
     """When the files were last looked at."""
     facts: dict[str, Facts | None]
     """The paths that had changed by then."""
+    unheld: dict[str, Facts | None]
+    """Those that had changed too, and could not be copied."""
 
 
 class _Look(NamedTuple):
     ended: float
     at: int
     seen: dict[str, Facts | None]
+    unheld: dict[str, Facts | None]
 
 
 def renew(id: str, coverage: Coverage, first: Snapshot, may_wait: Callable[[], bool]) -> None:
@@ -61,10 +65,10 @@ def renew(id: str, coverage: Coverage, first: Snapshot, may_wait: Callable[[], b
                 or (facts[1] > LARGE and not first.facts(path))  # It gets no copy, but is known to be the user's.
                 or (settles_at(facts) < now.at and copies.hold_one(path, facts))
             }
+            last, unheld = now, {path: facts for path, facts in unheld.items() if path not in seen}
             os.makedirs(os.path.dirname(_looks_file(id)), 0o700, exist_ok=True)
             with open(_looks_file(id), "ab") as file:
-                marshal.dump((time.time(), now.at, seen), file)
-            last, unheld = now, {path: facts for path, facts in unheld.items() if path not in seen}
+                marshal.dump((time.time(), now.at, seen, unheld), file)
             until, room = time.monotonic() + _LONGEST_IDLE if seen else until, room - _room_for(seen)
             time.sleep(max(_PAUSE, _PAUSE_A_SECOND * (_time_worked() - worked)))
             worked = _time_worked()
@@ -75,10 +79,11 @@ def renew(id: str, coverage: Coverage, first: Snapshot, may_wait: Callable[[], b
 
 def renewal_of(id: str, taken_at: int, started: float) -> Renewal:
     """What is known to have changed between a checkpoint and the start of its command."""
-    looks = [each for each in _looks(id) if each.ended < started]
-    return Renewal(
-        looks[-1].at if looks else taken_at, {path: facts for each in looks for path, facts in each.seen.items()}
-    )
+    renewal = Renewal(taken_at, {}, {})
+    for each in takewhile(lambda each: each.ended < started, _looks(id)):
+        renewal.facts.update(each.seen)
+        renewal = renewal._replace(at=each.at, unheld=each.unheld)
+    return renewal
 
 
 def waited_until(id: str) -> float | None:
