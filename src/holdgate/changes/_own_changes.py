@@ -143,6 +143,7 @@ class _Ownership:
 
     def __init__(self, found: Comparison, known: Circumstances, point_id: str) -> None:
         self._found, self._known, self._checkpoint_file = found, known, checkpoint_file(point_id)
+        self._named = [*found.coverage.named, *found.coverage.removed]
         self._theirs = {
             entry.path: (entry.after, changes, why)
             for changes, why in known.get("others", ())
@@ -237,9 +238,8 @@ class _Ownership:
     @cached_property
     def _reach(self) -> Sequence[str] | None:
         """All that the command changes, if its text proves that and some change calls for the proof."""
-        coverage, find_reach = self._found.coverage, self._known.get("reach")
-        named = [*coverage.named, *coverage.removed]
-        return find_reach() if named and find_reach and self._outside(named) else None
+        find_reach = self._known.get("reach")
+        return find_reach() if self._named and find_reach and self._outside_named else None
 
     @cached_property
     def _untouched(self) -> set[str]:
@@ -249,8 +249,11 @@ class _Ownership:
     @cached_property
     def _unnamed(self) -> set[str]:
         """The changed paths of which the command's text says nothing."""
-        coverage = self._found.coverage
-        return set(self._outside([*coverage.named, *coverage.removed, *(self._reach or ())]))
+        return set(self._outside([*self._named, *self._reach]) if self._reach else self._outside_named)
+
+    @cached_property
+    def _outside_named(self) -> list[str]:
+        return self._outside(self._named)
 
     def _outside(self, paths: Sequence[str]) -> list[str]:
         """The changed paths that are none of these, by any spelling or hard link, and neither in nor above them."""

@@ -109,8 +109,7 @@ class UndoPlan(Changes):
         doubtful = {path for each in self.several if each.uncertain for path in each.paths}
         doubtful |= self._hand_made({path for each in self.several for path in each.unexplained})
         moving = {entry.path for entry in self._shown if not entry.stays_folder}
-        both = ({git_folder_in(self.git_folders, path) or path for path in paths} for paths in (doubtful, moving))
-        return outermost(set.intersection(*both))
+        return outermost(self._with_git_as_one(doubtful) & self._with_git_as_one(moving))
 
     def found_changed(self, command: StoredChanges) -> Iterator[str]:
         """The files that go back only to how an edit found them during a command, and that had changed by then."""
@@ -172,9 +171,15 @@ class UndoPlan(Changes):
     def _first_times(self) -> dict[str, int]:
         return first_times()
 
+    def _with_git_as_one(self, paths: set[str]) -> set[str]:
+        """The paths, with each git folder in the place of all that lies in it."""
+        return {git_folder_in(self.git_folders, path) or path for path in paths}
+
     def _hand_made(self, paths: set[str]) -> set[str]:
         """The paths without build output. Of what git ignores, people edit only the text files among their sources."""
-        output = paths and paths & self.ignored
+        if not paths:  # Asking what is ignored starts git.
+            return paths
+        output = paths & self.ignored
         in_output = ignored({os.path.dirname(path) for path in output})
         edited = (path for path in output if os.path.dirname(path) not in in_output and path in self._wanted)
         return (paths - output) | {p for p in edited if self._wanted[p].word == CHANGED and is_text(self.source(p))}
