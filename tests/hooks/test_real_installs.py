@@ -152,6 +152,19 @@ def test_a_command_that_is_let_out_of_codexs_sandbox_has_the_network(tmp_path):
         assert ["opened" in text for text in run.told()] == [False, True]
 
 
+def test_commands_that_overlap_all_start_in_codexs_sandbox(tmp_path):
+    desk = Desk("codex", tmp_path)
+    (desk.project / "holdgate.toml").unlink()
+    seed_codex(desk.state, desk.project)
+    desk.holdgate("hook", "--install", "--sandbox", "--agent", "codex")
+    one = f"codex -c '{MOCK_PROVIDER}' sandbox -- echo ran"
+    many = f"for _ in 1 2 3 4; do for _ in $(seq 20); do {one}; done & done; wait"
+
+    said = subprocess.check_output([*UNSHARE, "sh", "-c", many], cwd=desk.project, env=environment(desk.state))
+
+    assert said.split() == [b"ran"] * 80
+
+
 def test_copilot_edits_and_searches_under_the_rules(tmp_path):
     desk = Desk("copilot", tmp_path)
     write(desk.project / "holdgate.toml", '[permissions]\ndeny = ["Edit(locked.txt)", "Read(src/**)"]')

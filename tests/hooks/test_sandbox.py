@@ -207,6 +207,26 @@ def test_codex_keeps_gits_settings_and_hooks_read_only_in_a_worktree_elsewhere()
     ]
 
 
+def test_all_that_codex_keeps_read_only_exists_until_it_is_uninstalled():
+    os.remove("holdgate.toml")
+    os.mkdir(".gemini")
+    before, rules = sorted(os.listdir()), write("../holdgate.toml", '[permissions]\ndeny = ["Bash(touch denied)"]')
+    for _ in range(2):
+        assert "chmod u+w holdgate.toml" in hook("--install", "--sandbox", "--agent", "codex")
+
+    places = tomllib.loads(Path(OWN["codex"][0]).read_text())["permissions"]["holdgate"]["filesystem"]
+    read_only = {Path(place).expanduser() for place, right in places.items() if right == "read"}
+    assert {Path(name).absolute() for name in ("holdgate.toml", ".cursor")} <= read_only
+    assert all(map(Path.exists, read_only))
+    assert "holdgate.toml" not in subprocess.check_output(["git", "ls-files", "-o", "--exclude-standard"], text=True)
+    assert (Agent("codex").judge("touch denied").word, str(rules.resolve()) in command("doctor")) == ("deny", True)
+    os.rmdir(".claude")
+    assert ".claude, which is gone" in command("doctor")
+    write(".cursor/rules.md", "Mine.")
+    hook("--uninstall", "--agent", "codex")
+    assert sorted(os.listdir()) == sorted([*before, ".cursor"])
+
+
 def test_a_mistyped_value_stops_the_installation_before_anything_is_written():
     write(LOCAL, {"sandbox": {"network": {"allowedDomains": "pypi.org"}}})
     before = everything()

@@ -22,7 +22,7 @@ from holdgate.hooks._installed import faults_of, installed, only_below, scope_of
 from holdgate.hooks._options import HookOptions, hook_command
 from holdgate.hooks.settings._files import MadeSettings, SettingsFiles
 from holdgate.hooks.settings._git_excludes import keep_out_of_git
-from holdgate.hooks.settings._sandbox import Sandbox
+from holdgate.hooks.settings._sandbox import Sandbox, set_stand_ins
 from holdgate.policy._files._git import checkouts, repository_root
 
 _HOOKS: Any = [{"*": object, "hooks": [{"*": object}]}]
@@ -53,6 +53,7 @@ class _Installer:
         notes = list(self._choose_means()) if options.consents else []
         had_ours = self._set_hooks()
         sandbox = self._set_sandbox() if options.sandbox else None
+        self.made.stand_ins = set_stand_ins(sandbox.stand_ins if sandbox else (), self.made.stand_ins)
         is_changed = self.made.save(is_first=not (had_ours or self.made.earlier))
         warm_in_background(os.getcwd())
         if sandbox:
@@ -74,6 +75,7 @@ class _Installer:
     def uninstall(self) -> list[str]:
         had_sandbox = any("--sandbox" in self.files[path].text for path in self.hook_files)
         had_ours = self._set_hooks()
+        self.made.stand_ins = set_stand_ins((), self.made.stand_ins)
         self.made.save(is_last=True)
         lines = [f"Removed the hook from {self._where}." if had_ours else f"The hook is not in {self._where}."]
         if self.made.earlier:

@@ -98,6 +98,8 @@ class ClaudeCode(Host):
         return why_no_sandbox(["bwrap", "socat"], flags, "claude-http-0123456789abcdef.sock")
 
     def plan_sandbox(self, files: "SettingsFiles", sandbox: "Sandbox", checkout: str | None) -> None:
+        from holdgate.hooks.settings._sandbox import is_vacant
+
         path = os.path.join(checkout, self.project_settings) if checkout else self.user_settings()
         files[path].check(_SETTINGS)
         settings = sandbox.settings[path] = {("sandbox", "enabled"): True}
@@ -115,7 +117,7 @@ class ClaudeCode(Host):
         known = {each.get("name") for each in files[path].get(*variables) or ()}
         settings[variables] = [{"name": name, "mode": "deny"} for name in sandbox.hidden_variables if name not in known]
         own = [os.path.join(top, name) for top in sandbox.checkouts for name in _PLACEHOLDERS.split()]
-        absent = [place for place in (*own, *read_only) if not os.path.lexists(place)]
+        absent = [place for place in (*own, *read_only) if is_vacant(place)]
         sandbox.placeholders += [*absent, *sandbox.hidden] if checkout else _PLACEHOLDERS.split()
 
     def mcp_servers(self, project: str) -> Iterator[tuple[Json, bool]]:

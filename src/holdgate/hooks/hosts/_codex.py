@@ -72,9 +72,10 @@ class Codex(Host):
     def why_not_called(self, files: "SettingsFiles", start: str, commands: Sequence[str]) -> Iterator[Fault]:
         for path in self._configs(start):
             listed = files[path].get("permissions", _PROFILE, "filesystem") or {}
-            for place in map(os.path.expanduser, listed):
-                if os.path.isabs(place) and not os.path.isdir(os.path.dirname(place)):
-                    finding = f"{path} names {place}, whose folder is gone, so Codex may not start"
+            for place, access in ((os.path.expanduser(place), access) for place, access in listed.items()):
+                needed = place if access == "read" else os.path.dirname(place)
+                if os.path.isabs(place) and not os.path.lexists(needed):
+                    finding = f"{path} needs {needed}, which is gone, so Codex may fail to start or to run a command"
                     yield Fault(finding, "run `holdgate hook --install --agent codex --sandbox` again", is_fatal=False)
         for key in ("hooks", "codex_hooks"):
             is_on, path = files.strongest(self._configs(start), "features", key)
@@ -116,6 +117,8 @@ class Codex(Host):
         return ":workspace"
 
     def plan_sandbox(self, files: "SettingsFiles", sandbox: "Sandbox", checkout: str | None) -> None:
+        from holdgate.hooks.settings._sandbox import is_vacant
+
         path = os.path.join(f"{checkout}/.codex" if checkout else self.user_folder(), "config.toml")
         profile, base = ("permissions", _PROFILE), self._chosen(files, checkout)
         settings = sandbox.settings[path] = {("default_permissions",): _PROFILE}
@@ -152,8 +155,10 @@ class Codex(Host):
         for access, places in (("write", writable), ("read", read_only), ("deny", hidden)):
             settings |= {(*profile, "filesystem", from_home(place)): access for place in places}
         settings["shell_environment_policy", "exclude"] = sandbox.hidden_variables
-        absent = [place for place in read_only if not os.path.lexists(place) and os.path.basename(place) != ".codex"]
+        at_top = (place for place in read_only if os.path.dirname(place) == checkout and place != os.path.dirname(path))
+        absent = list(filter(is_vacant, at_top))
         sandbox.placeholders += [*absent, *hidden] if checkout else []
+        sandbox.stand_ins += absent  # Each command removes Codex's own placeholders, from under any other that starts.
         sandbox.remarks.append(remark)
 
     def mcp_servers(self, project: str) -> Iterator[tuple[Json, bool]]:

@@ -111,6 +111,7 @@ class MadeSettings:
         """Each file as it was before the first installation, and as the latest left it, unless others changed it."""
         self.earlier: list[Json] = record.get("settings", [])
         self.settings: list[Json] = []
+        self.stand_ins: list[str] = record.get("stand_ins", [])
         for note in reversed(self.earlier):
             files[note["path"]].take_back(note)
 
@@ -139,7 +140,7 @@ class MadeSettings:
         return bool(changed)
 
     def _write(self, settings: list[Json]) -> None:
-        record = {"settings": settings, "created": self._created, "texts": self._texts}
+        record = {"settings": settings, "created": self._created, "texts": self._texts, "stand_ins": self.stand_ins}
         if any(record.values()):
             with suppress(OSError):  # The next line names the fault.
                 os.makedirs(state_folder(), mode=0o700, exist_ok=True)

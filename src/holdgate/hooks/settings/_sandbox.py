@@ -3,10 +3,12 @@
 import glob
 import os
 import shutil
+import stat
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import holdgate
@@ -56,6 +58,8 @@ class Sandbox:
         """For each of the host's files, the values to set, by their keys."""
         self.placeholders: list[str] = []
         """The paths at which the sandbox puts a file that git would trip over, absolute or from each checkout."""
+        self.stand_ins: list[str] = []
+        """The names to protect that are not there, where the sandbox cannot be left to put placeholders."""
         self.remarks: list[str] = []
         """What the user must know, such as what this host does not heed."""
 
@@ -71,6 +75,31 @@ class Sandbox:
                 lines.setdefault(".".join(keys), []).extend(names)
             yield from (visible(f"  {name}: {', '.join(items)}") for name, items in lines.items() if items)
         yield from dict.fromkeys(self.remarks)
+        if names := list(dict.fromkeys(map(os.path.basename, self.stand_ins))):
+            yield f"The sandbox fails now and then unless these exist, so they stand empty: {' '.join(names)}"
+        if FILE_NAME in names:
+            yield f"To write a {FILE_NAME} of your own, run `chmod u+w {FILE_NAME}` first."
+
+
+def is_vacant(path: str) -> bool:
+    """Whether nothing is at a path, or only a stand-in: an empty folder, or an empty file that is read-only."""
+    try:
+        status = os.lstat(path)
+        return not os.listdir(path) if stat.S_ISDIR(status.st_mode) else not (status.st_size or status.st_mode & 0o200)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+
+
+def set_stand_ins(wanted: Sequence[str], earlier: Sequence[str]) -> list[str]:
+    """Make the stand-ins that are missing, and remove earlier ones that are not wanted. Returns those that are ours."""
+    for path in filter(is_vacant, set(earlier).difference(wanted)):
+        with suppress(OSError):
+            os.rmdir(path) if os.path.isdir(path) else os.remove(path)
+    ours = [path for path in wanted if path in earlier or not os.path.lexists(path)]
+    for path in ours:
+        with suppress(OSError):  # It is there already, or else the sandbox could not put a placeholder there either.
+            os.mkdir(path) if os.path.basename(path) in _HOSTS_FOLDERS else Path(path).touch(0o444, exist_ok=False)
+    return ours
 
 
 def _caches() -> list[str]:
