@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from holdgate.changes import _own_changes
 from holdgate.guards import Needs
 from tests.hooks.support import Agent
 from tests.serve.inbox_support import Shop
@@ -32,3 +33,9 @@ def agent(shop, tmp_path, monkeypatch):
     subprocess.run(["git", "init", "-q"], check=True)
     Path("notes.txt").write_text("first\n")
     return Agent("claude", consents=True)
+
+
+@pytest.fixture
+def slow_commands(monkeypatch):
+    """Each command counts as long enough for the user to have saved a file."""
+    monkeypatch.setattr(_own_changes, "_TIME_TO_SAVE", 0)

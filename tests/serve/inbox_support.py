@@ -2,6 +2,7 @@
 
 import html
 import re
+import subprocess
 import threading
 from contextlib import contextmanager
 from datetime import date
@@ -113,6 +114,13 @@ def charge(ctx: Context[Shop], cents: int):
     ctx.state.effects.append({"cents": cents})
     first = len(ctx.state.effects) == 1
     return Report(error="the bank did not answer", status=Status.IN_DOUBT) if first else "charged"
+
+
+def saved_during_a_script(agent, script, mine):
+    """The agent runs a script that nobody can read, and its user works meanwhile."""
+    agent.send("PreToolUse", **(call := agent.shell_call("sh script")))
+    subprocess.run(["sh", "-ec", f"{mine}; {script}"], check=True)
+    agent.report(call)
 
 
 @contextmanager

@@ -37,7 +37,7 @@ from holdgate.changes._model import (
 from holdgate.changes._net import Step, steps_by_path
 from holdgate.changes._store import StoredChanges, first_times
 from holdgate.changes._store_folder import plain_errors
-from holdgate.core._paths import folded, outermost, within
+from holdgate.core._paths import folded, outermost, upwards, within
 
 _STRANGERS = "it holds files that are not the call's"
 _LEFT_BY_CHOICE = "you chose to leave it"
@@ -66,7 +66,7 @@ class UndoPlan(Changes):
             force: Displace what has changed since.
         """
         self.several, self.only, self.leave, self._force = several, only, leave, force
-        self._staying = tuple(f"{path}{ending}/" for path in leave for ending in SIDE_FILES)
+        self._staying = {path + ending for path in leave for ending in SIDE_FILES}
         self.conflicts: dict[str, str] = {}
         self.refs: list[PathChange] = []
         self.git_folders = {folder for each in several for folder in each.git_folders}
@@ -92,7 +92,7 @@ class UndoPlan(Changes):
         super().__init__(in_order(self._wanted.values()))
         for path in self._wanted:
             self.left.pop(path, None)
-            if f"{path}/".startswith(self._staying):
+            if self._is_to_stay(path):
                 self.conflicts[path] = "cannot be left while the rest is taken back"
 
     @property
@@ -151,7 +151,7 @@ class UndoPlan(Changes):
 
     def is_chosen(self, path: str) -> bool:
         is_named = not self.only or any(within(path, each) for each in self.only)
-        return is_named and not f"{path}/".startswith(self._staying)
+        return is_named and not self._is_to_stay(path)
 
     def source(self, path: str) -> str:
         """Where the store has what is to be restored at a path, or `""`."""
@@ -170,6 +170,9 @@ class UndoPlan(Changes):
     @cached_property
     def _first_times(self) -> dict[str, int]:
         return first_times()
+
+    def _is_to_stay(self, path: str) -> bool:
+        return bool(self._staying) and not self._staying.isdisjoint(upwards(path))
 
     def _with_git_as_one(self, paths: set[str]) -> set[str]:
         """The paths, with each git folder in the place of all that lies in it."""

@@ -1,11 +1,19 @@
 """Compares absolute paths by their text alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 def within(path: str, folder: str) -> bool:
     """Whether a path is the folder, or lies below it."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def upwards(path: str) -> Iterator[str]:
+    """An absolute path, and each folder that it lies within. Looking those up in a set is quick for many folders."""
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
+    yield "/"
 
 
 def outermost(paths: Iterable[str]) -> list[str]:

@@ -4,8 +4,11 @@ import json
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.hooks.support import files
 from tests.serve.browser.support import EVERYWHERE, button, expect, follow, overflowing, search
+from tests.serve.inbox_support import saved_during_a_script
 
 pytestmark = EVERYWHERE
 
@@ -51,6 +54,22 @@ def test_turns_are_found_by_their_prompts_undone_in_whole_or_in_part_and_redone(
     button(page, "Redo these changes").click()
     expect(page.locator("#undone")).to_contain_text("redone by alice")
     assert files() == {"notes.txt": "first\nsecond\n", "summary.md": "short\n", "late.md": "not listed\n"}
+
+
+@pytest.mark.parametrize("scripts", [True, False], ids=["scripts", "plain"])
+def test_a_reviewer_keeps_their_own_save_out_of_an_undo(shop, agent, visit, slow_commands, scripts):
+    saved_during_a_script(agent, f"touch {'long' * 30}", "echo mine > notes.txt")
+    page = visit(f"runs/{shop.last_run}", java_script_enabled=scripts)
+    if scripts:
+        button(page, "Undo").click()
+        assert overflowing(page) == []
+
+    question = page.get_by_role("group", name="Which of these are your own, and should stay?")
+    question.get_by_role("checkbox", name="notes.txt changed").check()
+    button(page, "Undo this turn").click()
+
+    expect(page.locator("#undone")).to_contain_text("Not taken back: notes.txt (you chose to leave it)")
+    assert files() == {"notes.txt": "mine\n"}
 
 
 def test_history_is_filtered_by_undone_and_by_withdrawn(shop, visit):

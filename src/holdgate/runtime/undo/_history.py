@@ -13,6 +13,7 @@ from holdgate.changes._model import ChangesError, shown_path
 from holdgate.changes._store import is_stored, load, stands
 from holdgate.core._ids import new_id
 from holdgate.core._json import digest
+from holdgate.core._paths import upwards
 from holdgate.core._result import Result, Status, add_facts
 from holdgate.ledger._ledger import Ledger
 from holdgate.ledger._lifecycle import Step
@@ -116,8 +117,10 @@ def _what_stays(call: Record, undo: PastUndo) -> dict[str, Any]:
     """Which of a call's paths an undo has left and why, and whether some of the call's own work is among them."""
     with suppress(ChangesError):
         changes = load(str(call.changes_id))
-        own, folder = set(changes.paths), next(iter(projects_of(call)), "/")
-        if left := [(path, why) for path, why in load(undo.id).left.items() if path in own or path in changes.left]:
+        done, folder = load(undo.id), next(iter(projects_of(call)), "/")
+        standing = {entry.path for entry in (*changes.entries, *changes.refs)} - {*done.undoes.get(changes.id, ())}
+        own = {*changes.paths, *(path for each in standing for path in upwards(each))}
+        if left := [(path, why) for path, why in done.left.items() if path in own or path in changes.left]:
             named = {shown_path(path, folder): why for path, why in left[:_MOST_NAMED]}
             partly = changes.missed or any(path in own for path, _ in left)
             return {"left": named, "more_left": len(left) - len(named), "partly": partly}

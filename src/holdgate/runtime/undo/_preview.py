@@ -13,7 +13,7 @@ from holdgate.changes._store import StoredChanges
 from holdgate.changes._undo_plan import UndoPlan
 from holdgate.config._project import project_of
 from holdgate.core._json import digest
-from holdgate.core._paths import within
+from holdgate.core._paths import upwards, within
 from holdgate.core._text import listing, shorten, visible
 from holdgate.ledger._records import Record
 from holdgate.runtime._changes import hidden_from
@@ -33,11 +33,11 @@ class Preview:
 
     def __init__(self, storage: Storage, choice: Choice, found: Sequence[Call]) -> None:
         self._storage, self._choice, self._only = storage, choice, real_paths(choice.only)
-        self._chosen_ids = {call.record.id for call in found}
+        self._chosen = found
         self.found = [call for call in found if self._is_meant(call)]
         self.standing = [call for call in self.found if call.stands or (self._only and call.changes)]
         self.changes: list[StoredChanges] = [call.changes for call in self.standing if call.changes]
-        self.plan = UndoPlan(self.changes, only=self._only, leave=real_paths(choice.leave), force=choice.force)
+        self.plan = UndoPlan(self.changes, only=self._only, leave=self._real(choice.leave), force=choice.force)
         self.project = named_from([call.record for call in found])
         """The folder from which its sentences name files."""
 
@@ -64,7 +64,8 @@ class Preview:
         """The paths that make the undo refuse, each with the reason."""
         if self._choice.force:
             return self.plan.conflicts
-        return with_claims(self.plan, claimed_paths(self._storage, self.standing, self._chosen_ids))
+        chosen = {call.record.id for call in self._chosen}
+        return with_claims(self.plan, claimed_paths(self._storage, self.standing, chosen))
 
     @property
     def obstacles(self) -> list[str]:
@@ -83,7 +84,7 @@ class Preview:
         """What the undo would not take back, and what it cannot be sure of."""
         return self.stays_beside(self.plan.left)
 
-    @property
+    @cached_property
     def displaced(self) -> list[str]:
         return displaced_by(self.plan) if self._choice.force else []
 
@@ -98,14 +99,17 @@ class Preview:
         names = listing(list(dict.fromkeys(name_of(call.record) for call in calls)), 3)
         return f"nothing tells whether these changes are the work of {names}, or your own from the same time"
 
-    @property
+    @cached_property
     def pin(self) -> str:
-        return digest(ascii([[call.id for call in self.calls], self.files, sorted(self.conflicts)]))[:32]
+        """A digest of the calls and files. It holds whatever is left, since that is chosen after a look at them."""
+        if self._choice.leave:
+            return Preview(self._storage, self._choice._replace(leave=()), self._chosen).pin
+        paths = [self.files, sorted(self.conflicts), self.plan.uncertain, self.displaced]
+        return digest(ascii([[call.id for call in self.calls], paths]))[:32]
 
     def never_changed(self, paths: Sequence[str]) -> list[str]:
         """Those of the paths at and below which the calls have changed nothing, as when one is mistyped."""
-        changed = [entry.path for each in self.changes for entry in (*each.entries, *each.spared)]
-        return [path for path in paths if not any(within(p, real) for real in real_paths([path]) for p in changed)]
+        return [path for path in paths if self._changed.isdisjoint(self._real([path]))]
 
     def stays_beside(self, left: Mapping[str, str]) -> list[str]:
         """`stays`, given the paths that the undo itself leaves."""
@@ -161,6 +165,17 @@ class Preview:
         tools = listing(sorted({record.tool for record in changes}), 5)
         why = f"calls through a gateway are not taken back ({tools}); `holdgate log` shows those since this turn began"
         return [why] if changes else []
+
+    @cached_property
+    def _changed(self) -> set[str]:
+        """The paths at or below which the calls have changed something."""
+        entries = (entry for each in self.changes for entry in (*each.entries, *each.spared, *each.refs))
+        return {path for entry in entries for path in upwards(entry.path)}
+
+    def _real(self, paths: Sequence[str]) -> list[str]:
+        """The paths to leave. A link stands for what it leads to only if the calls have not changed the link itself."""
+        sides = (real_paths([path]) for path in paths)
+        return [path for each in sides for path in (each[:1] if each[0] in self._changed else each)]
 
     def _is_meant(self, call: Call) -> bool:
         """A path that is named is tried again although an undo has left it, and by force even if it is another's."""

@@ -37,6 +37,8 @@ from holdgate.runtime.undo._preview import Preview
 from holdgate.runtime.undo._tools import undo_by_tool
 from holdgate.runtime.undo._undone import IN_PART, TAKEN_BACK, Undone
 
+_OUTDATED = "more has happened since that undo was shown, so nothing was undone; look at it again"
+
 
 class How(NamedTuple):
     """Who undoes, and in what manner."""
@@ -117,7 +119,11 @@ class Undoing:
         if not (choice.only or undone.obstacles):
             self.taken += await pace.block(self._withdraw, chosen)
         if not (self.how.dry_run or undone.obstacles):
+            shown = set(undone.uncertain)
             calls, preview = await pace.block(self._look, chosen, undone, settling=True)
+            # A call that had no end has taken in whatever was saved since the first look.
+            if choice.pin is not None and not shown.issuperset(undone.uncertain):
+                raise ProposalError(_OUTDATED)
         if self.how.dry_run:
             undone.diff, undone.pin = await pace.block(lambda: (preview.patch(preview.project), preview.pin))
         halted = False
@@ -143,7 +149,7 @@ class Undoing:
         # A preview that was made without the gate knows of no denial.
         shown = (each.pin for each in (preview, Preview(self.storage, choice, calls) if self._results else preview))
         if choice.pin is not None and not settling and choice.pin not in shown:
-            raise ProposalError("more has happened since that undo was shown, so nothing was undone; look at it again")
+            raise ProposalError(_OUTDATED)
         if choice.only:
             calls = [call for call in calls if call in preview.found or call.record.id in self._results]
             if not calls:

@@ -89,11 +89,12 @@ async def _undo(
     retry: bool = False,
     onward: bool = False,
     only: list[str] = [],  # noqa: B006 - it is only read
+    leave: list[str] = [],  # noqa: B006
     force: bool = False,
     dry_run: bool = False,
     pin: str | None = None,
 ) -> Response:
-    offer = await YIELDING.block(offer_undo, request.view, Choice(request.id, onward, only, force))
+    offer = await YIELDING.block(offer_undo, request.view, Choice(request.id, onward, only, force, leave=leave))
     if (undone := await request.visit.undo(offer, pin, retry=retry, dry_run=dry_run)) is None:
         return answer({"undo": None}, 202)
     return answer({"undo": {**undone.to_dict(), "pin": offer.pin if dry_run else None}})

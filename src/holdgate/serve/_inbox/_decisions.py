@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -149,20 +149,27 @@ class Visit:
         return rejected
 
     async def undo(
-        self, offer: UndoOffer, pin: str | None, *, retry: bool = False, dry_run: bool = False
+        self,
+        offer: UndoOffer,
+        pin: str | None,
+        *,
+        ticked: Set[str] = frozenset(),
+        retry: bool = False,
+        dry_run: bool = False,
     ) -> Undone | None:
-        """Do what is offered, unless that is not what `pin` stands for. Returns None if the undo is still going on."""
+        """Do what is offered, unless that is not what `pin` stands for. Returns None if the undo is still going on.
+
+        `ticked` has the fields of those of the offer's `uncertain` files that are to stay.
+        """
         assert offer.preview
         first, by = offer.runs[0], self.reviewer.name
         if not (first.items[0].runs_here or needs_no_gate([item.record for item in first.items])):
             lacks = f"this inbox lacks the tools of {first.first.gate}"
             raise ProposalError(f"{lacks}; there, use `holdgate undo {first.id}`")
-        if pin not in (None, offer.pin):
+        if pin != offer.pin and (pin is not None or ticked):
             raise OutdatedOffer
-        choice, marked = (
-            offer.choice._replace(pin=offer.preview.pin),
-            Counter(run.id for run in offer.runs if not dry_run),
-        )
+        choice = offer.choice._replace(pin=offer.preview.pin, leave=[*offer.choice.leave, *offer.paths_of(ticked)])
+        marked = Counter(run.id for run in offer.runs if not dry_run)
         ours = next((run.items[0].record for run in offer.runs if run.items[0].runs_here), None)
 
         async def work() -> Undone:

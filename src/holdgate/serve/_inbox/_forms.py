@@ -103,8 +103,9 @@ async def _undo(request: InboxRequest) -> Response:
     run = offer.runs[0]
     if any(each.has_failed_undo for each in offer.runs) and "retry" not in form:
         raise ProposalError(f"an undo has failed since this was shown; look at the run {run.id} before you try again")
+    ticked = {name for name in form if name.startswith("leave")}
     try:
-        await visit.undo(offer, form.get("pin"), retry="retry" in form)
+        await visit.undo(offer, form.get("pin"), ticked=ticked, retry="retry" in form)
     except OutdatedOffer:
         return go_to(request, request.undo_url(offer.choice, outdated=""))
     return go_to(request, f"{request.base}/runs/{run.id}#undone")

@@ -1,11 +1,13 @@
 """What an undo or a redo would do, as a reviewer is shown it before they confirm. It all blocks."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Sequence, Set
 from functools import cached_property
 from typing import NamedTuple
 
-from holdgate.changes._model import ChangesError, shown_path
+from holdgate.changes._model import ChangesError, PathChange, shown_path
 from holdgate.core._errors import ProposalError
 from holdgate.core._json import digest
 from holdgate.core._text import quote
@@ -19,6 +21,9 @@ from holdgate.serve._inbox._reviewer_view import ReviewerView
 from holdgate.serve._inbox._shown_calls import ShownRun
 
 _MOST_FILES = 50
+_ALL = "leave.all"
+_IN_NO_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
+"""The other surrogates stand for bytes that are not UTF-8."""
 
 
 class OutdatedOffer(ProposalError):
@@ -31,6 +36,15 @@ class File(NamedTuple):
     name: str
     path: str = ""
     """Empty for a line that stands for many files, or for a name that no address can hold."""
+
+
+class Uncertain(NamedTuple):
+    """A path that may be the reviewer's own work."""
+
+    path: str
+    name: str
+    what: str
+    """What has happened to it."""
 
 
 class UndoOffer:
@@ -55,7 +69,7 @@ class UndoOffer:
         """A digest of what is shown. The undo is refused unless it is the same then."""
         calls = [[item.record.id for item in items] for items in (self.takes_back, self.withdraws)]
         on_files = self.preview is not None and any(run.is_on_files for run in self.runs)
-        return digest([calls, self.preview.pin if self.preview and on_files else None, ascii(self.displaced)])[:32]
+        return digest([calls, self.preview.pin if self.preview and on_files else None])[:32]
 
     @cached_property
     def files(self) -> list[File]:
@@ -65,6 +79,34 @@ class UndoOffer:
             return [File(word, name) for word, name in self.preview.listing(self.preview.project, _MOST_FILES)]
         folder = self.preview.project
         return [File(word, shown_path(path, folder), path if path.isprintable() else "") for word, path in files]
+
+    @cached_property
+    def uncertain(self) -> dict[str, Uncertain]:
+        """What the form asks about, by the name of its field. The `pin` holds each name to its path.
+
+        A script changes many files of a folder and a person few, so the files of the quietest folders come first.
+        """
+        if self.preview is None:
+            return {}
+        plan, folder = self.preview.plan, self.preview.project
+        paths = [path for path in self.preview.uncertain if path not in plan.only]
+        crowd, entries = Counter(map(os.path.dirname, paths)), {entry.path: entry for entry in plan.entries}
+        paths.sort(key=lambda path: crowd[os.path.dirname(path)])
+        return {
+            f"leave.{number}": Uncertain(path, shown_path(path, folder), _what(entries.get(path)))
+            for number, path in enumerate(paths)
+        }
+
+    def paths_of(self, ticked: Set[str]) -> list[str]:
+        """The uncertain paths that a form's fields stand for."""
+        if unknown := ticked - {*self.uncertain, _ALL}:
+            raise ProposalError(f"nothing was undone, because {quote(min(unknown))} is none of the choices shown")
+        return [file.path for field, file in self.uncertain.items() if field in ticked or _ALL in ticked]
+
+    @property
+    def remarks_beside_question(self) -> list[str]:
+        doubt = self.preview.doubt if self.preview and self.uncertain else None
+        return [remark for remark in self.remarks if not (doubt and remark.endswith(doubt))]
 
     @cached_property
     def diff(self) -> str:
@@ -80,10 +122,8 @@ def offer_undo(view: ReviewerView, choice: Choice) -> UndoOffer:
     """Work out an undo for this reviewer. Paths may be given as from the run's project."""
     run = view.run(choice.id)
     _check_theirs(view, [run.id])
-    if unfit := [path for path in choice.only if "\0" in path or not path.strip()]:
-        raise ProposalError(f"{quote(unfit[0])} is no path; name a file or folder of the project")
     folder = named_from([item.record for item in run.items])
-    choice = choice._replace(id=run.id, only=[os.path.join(folder, path) for path in choice.only])
+    choice = choice._replace(id=run.id, only=_paths_in(folder, choice.only), leave=_paths_in(folder, choice.leave))
     chosen = choose(view.storage, choice)
     preview = Preview(view.storage, choice, chosen.calls(view.storage))
     # The runs are read after the preview, so that it has no call which they lack.
@@ -102,6 +142,20 @@ def offer_redo(view: ReviewerView, run: ShownRun) -> RedoOffer | None:
         return RedoOffer(undo, redo(view.storage, undo.id, dry_run=True))
     except (ProposalError, ChangesError):
         return None
+
+
+def _paths_in(folder: str, paths: Sequence[str]) -> list[str]:
+    if unfit := [path for path in paths if _IN_NO_PATH.search(path) or not path.strip()]:
+        raise ProposalError(f"{quote(unfit[0])} is no path; name a file or folder of the project")
+    return [os.path.join(folder, path) for path in paths]
+
+
+def _what(undoing: PathChange | None) -> str:
+    """What has happened to an uncertain path, given the change that would take that back. Git's folder has none."""
+    if undoing is None or undoing.stays_folder:
+        return "git's commits, branches and index"
+    word = PathChange(undoing.path, undoing.after, undoing.before).word
+    return f"{word}, with all that is in it" if undoing.has_folder else word
 
 
 def _check_theirs(view: ReviewerView, run_ids: Sequence[str]) -> list[ShownRun]:
