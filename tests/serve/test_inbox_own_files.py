@@ -182,6 +182,28 @@ def test_among_many_files_the_odd_one_comes_first_and_any_can_be_left(shop, http
     assert (files()["notes.txt"], len(os.listdir("gen")), Path("gen/999").exists()) == ("mine\n", left, True)
 
 
+def test_a_file_that_was_saved_again_can_be_left_and_the_others_are_still_asked_about(shop, http, agent):
+    saved_during_a_script(agent, "touch made", "echo mine > notes.txt; echo idea > ideas")
+    Path("notes.txt").write_text("mine, and more\n")
+    around = re.search(r'href="([^"]*)">Leave what is in the way', http.get(f"/runs/{shop.last_run}").text)[1]
+    form = Form(http, around)
+    assert (list(form.boxes), "Not taken back: notes.txt" in form.page.text) == (["ideas", "made"], True)
+    Path("made").write_text("mine too\n")
+    assert ("Nothing was undone" in form.send("ideas").text, len(files())) == (True, 3)
+    Path("made").write_text("")
+
+    Form(http, around).send("ideas")
+
+    assert files() == {"notes.txt": "mine, and more\n", "ideas": "idea\n"}
+
+
+def test_the_redo_of_an_undo_that_left_everything_promises_no_files(shop, http, agent):
+    saved_during_a_script(agent, "true", "echo mine > notes.txt")
+
+    assert "This changes no file." in Form(http, f"/runs/{shop.last_run}").send("notes.txt").text
+    assert files() == {"notes.txt": "mine\n"}
+
+
 def test_the_api_names_the_uncertain_files_and_leaves_some_under_the_pin_of_its_dry_run(shop, http, agent):
     saved_during_a_script(agent, "touch made", "echo mine > notes.txt")
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,62 @@ def test_a_file_that_has_changed_since_refuses_an_undo_until_it_is_forced(shop, 
     http.post(f"/api/runs/{run}/undo?wait=30", json={"force": True})
 
     assert files() == {"notes.txt": "first\n"}
+
+
+COMMIT = "git add -A; git -c user.name=A -c user.email=a@example.com commit -qm work"
+
+
+def test_gits_state_is_named_by_its_meaning_and_no_part_of_it_is_offered_alone(shop, http, agent):
+    agent.run(f"git checkout -qb feature; touch made; {COMMIT}; git init -q sub")
+
+    page = http.get(f"/runs/{shop.last_run}")
+
+    said = text_of(page)
+    assert ("removed git's branch feature" in said, ".git/HEAD" in said, "restored sub" in said) == (True, False, False)
+    assert (re.findall('aria-label="Undo only ([^"]*)', page.text), "one-file" in page.text) == (["made", "sub"], False)
+
+
+def test_a_refusal_spells_a_name_as_it_is_and_offers_only_the_ways_on_that_work(shop, http, agent):
+    agent.run(f"touch readme made; {COMMIT}")
+    Path("readme").write_text("my own\n")
+
+    def ways(query=""):
+        page = text_of(http.get(f"/runs/{shop.last_run}/undo{query}"))
+        assert "An undo would be refused." in page
+        return [words for words in ("Leave what is in the way", "a forced undo", "It replaces") if words in page]
+
+    assert "refused. readme has changed since" in text_of(http.get(f"/runs/{shop.last_run}"))
+    assert ways() == ["Leave what is in the way", "a forced undo"]
+    subprocess.run(COMMIT, shell=True, check=True)
+    assert ways() == ways("?around") == ["a forced undo"]
+    Path(".git/index.lock").touch()
+    assert ways() == ways("?force") == []
+
+
+def test_a_refused_redo_names_a_command_that_goes_on(shop, http, agent):
+    agent.run("echo theirs > made")
+    http.post(f"/api/runs/{shop.last_run}/undo?wait=30")
+    Path("made").write_text("my own\n")
+
+    command(*re.search(r"<code>holdgate (redo [^<]*)", http.get(f"/runs/{shop.last_run}").text)[1].split())
+
+    assert files()["made"] == "theirs\n"
+
+
+def test_the_diff_that_is_left_after_an_undo_is_not_taken_for_what_the_undo_did(shop, http, agent):
+    agent.run("echo a > a; echo b > b")
+    assert "The changes that stand now" not in http.get(f"/runs/{shop.last_run}").text
+    http.post(f"/api/runs/{shop.last_run}/undo?wait=30", json={"only": ["a"]})
+
+    assert "The changes that stand now --- /dev/null +++ b" in text_of(http.get(f"/runs/{shop.last_run}"))
+
+
+def test_a_command_that_changed_no_file_is_not_said_to_be_beyond_undo(shop, http, agent):
+    agent.run("touch x; rm x")
+
+    page = text_of(http.get(f"/runs/{shop.last_run}"))
+
+    assert ("cannot be taken back" in page, "These changed no file" in page) == (False, True)
 
 
 def test_an_undo_from_here_needs_every_later_run_to_be_the_reviewers(shop, agent):

@@ -16,10 +16,16 @@ Lines = list[tuple[str, str]]
 _MOST_REFS = 8
 
 
-def plan_listing(plan: UndoPlan, cwd: str, most: int | None = 20) -> Lines:
+def plan_listing(plan: UndoPlan, cwd: str, most: int | None = 20, *, only_git: bool = False) -> Lines:
     """What an undo or a redo does."""
-    lines = _listing(plan.entries, plan.refs, plan.git_folders, cwd, most)
+    entries = [entry for entry in plan.entries if not only_git or is_gits(plan, entry.path)]
+    lines = _listing(entries, plan.refs, plan.git_folders, cwd, most)
     return [(word if word in ("", REMOVED) else "restored", name) for word, name in lines]
+
+
+def is_gits(plan: UndoPlan, path: str) -> bool:
+    """Whether a path is a git folder, or lies in one."""
+    return bool(git_folder_in(plan.git_folders, f"{path}/"))
 
 
 def net_listing(net: Changes, several: Sequence[StoredChanges], cwd: str, most: int | None = 20) -> Lines:

@@ -21,7 +21,7 @@ from holdgate.serve._inbox._decisions import Visit
 from holdgate.serve._inbox._fields import FaultyEdit, answer_from, edit_from, fields_at_fault
 from holdgate.serve._inbox._requests import InboxRequest, number, post, sequence_number
 from holdgate.serve._inbox._responses import go_to, render
-from holdgate.serve._inbox._undo_offers import OutdatedOffer, offer_undo
+from holdgate.serve._inbox._undo_offers import OutdatedOffer
 
 
 async def _decide(request: InboxRequest) -> Response:
@@ -99,7 +99,7 @@ async def _reject_many(request: InboxRequest) -> Response:
 async def _undo(request: InboxRequest) -> Response:
     visit, form = request.visit, await request.fields()
     visit.patience = 3
-    offer = await YIELDING.block(offer_undo, visit.view, request.choice())
+    offer = await YIELDING.block(request.offer)
     run = offer.runs[0]
     if any(each.has_failed_undo for each in offer.runs) and "retry" not in form:
         raise ProposalError(f"an undo has failed since this was shown; look at the run {run.id} before you try again")

@@ -92,8 +92,8 @@ def _run(request: InboxRequest) -> Response:
 
 
 def _undo(request: InboxRequest) -> Response:
-    """One undo by itself, with its whole diff: from a run on, of one file, or by force."""
-    return render(request, "undo.html", offer=offer_undo(request.view, request.choice()))
+    """One undo by itself, with its whole diff: from a run on, of one file, around some, or by force."""
+    return render(request, "undo.html", offer=request.offer())
 
 
 def _whole(request: InboxRequest) -> Response:

@@ -21,6 +21,7 @@ from holdgate.serve._access import base_of
 from holdgate.serve._inbox._decisions import Visit
 from holdgate.serve._inbox._reviewer_view import Place, ReviewerView
 from holdgate.serve._inbox._shown_calls import ShownRun
+from holdgate.serve._inbox._undo_offers import UndoOffer, offer_undo
 
 VISIT = "holdgate.visit"
 _EXACT = ("tool", "gate", "thread", "principal")
@@ -65,15 +66,18 @@ class InboxRequest(Request):
             raise HTTPException(400, "a page lies after a call or before one; give only one of the two")
         return place
 
-    def choice(self) -> Choice:
-        """The undo that the address names."""
+    def offer(self) -> UndoOffer:
+        """The undo that the address names. This blocks."""
         query = self.query_params
-        return Choice(self.id, "onward" in query, query.getlist("only"), "force" in query)
+        choice = Choice(self.id, "onward" in query, query.getlist("only"), "force" in query)
+        return offer_undo(self.view, choice, around="around" in query)
 
     def undo_url(self, choice: Choice, **more: str) -> str:
         """The address that shows an undo, and to which its form is sent."""
-        flags = [(name, "") for name in ("onward", "force") if getattr(choice, name)]
-        query = urlencode([*flags, *(("only", path) for path in choice.only), *more.items()])
+        flags = {"onward": choice.onward, "force": choice.force, "around": choice.leave}
+        query = urlencode(
+            [*((name, "") for name in flags if flags[name]), *(("only", path) for path in choice.only), *more.items()]
+        )
         return f"{self.base}/runs/{choice.id}/undo?{query}".removesuffix("?")
 
     def listing_url(self, path: str, **changes: str | None) -> str:

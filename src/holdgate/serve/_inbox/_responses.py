@@ -102,10 +102,13 @@ def _printed(value: Any) -> Any:
 
 
 @pass_context
-def _message(context: Context, text: str, room: int = 600) -> Markup:
-    """A reason or an error as a sentence, in which each id leads to its call or run."""
+def _message(context: Context, text: str, room: int = 600, *, capital: bool = True) -> Markup:
+    """A reason or an error as a sentence, in which each id leads to its call or run.
+
+    One that starts with a file's name must get no `capital`.
+    """
     link, text = Markup('<a href="{}/proposals/{}"><code>{}</code></a>'), one_line(text, room)
-    shown = str(escape(_printed(text if _ID.match(text) else _sentence(text))))
+    shown = str(escape(_printed(_sentence(text) if capital and not _ID.match(text) else text)))
     return Markup(_ID.sub(lambda id: link.format(context["base"], id[0], id[0][:8]), shown))
 
 

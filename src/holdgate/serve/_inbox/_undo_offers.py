@@ -12,8 +12,10 @@ from holdgate.core._errors import ProposalError
 from holdgate.core._json import digest
 from holdgate.core._text import quote
 from holdgate.runtime._life import UNSTARTED
+from holdgate.runtime.undo._calls import Call
 from holdgate.runtime.undo._choice import Choice, choose
 from holdgate.runtime.undo._history import PastUndo
+from holdgate.runtime.undo._listing import is_gits, plan_listing
 from holdgate.runtime.undo._preview import Preview, named_from
 from holdgate.runtime.undo._redo import redo, undos_of
 from holdgate.runtime.undo._undone import Undone
@@ -36,6 +38,8 @@ class File(NamedTuple):
     name: str
     path: str = ""
     """Empty for a line that stands for many files, or for a name that no address can hold."""
+    is_gits: bool = False
+    """It is part of git's state, which would be broken if one part went back alone."""
 
 
 class Uncertain(NamedTuple):
@@ -60,7 +64,10 @@ class UndoOffer:
         self.withdraws = [item for item in rest if item.record.status in UNSTARTED]
         self.lost = {call.record.id: call.lost for call in preview.found if call.lost} if preview else {}
         left = (item for item in rest if item.record.id not in chosen)
-        self.staying = [item for item in left if item.stays or item.can_undo or item.record.id in self.lost]
+        staying = [item for item in left if item.stays or item.can_undo or item.record.id in self.lost]
+        idle = {call.record.id for call in preview.found if _changed_no_file(call)} if preview else set()
+        self.staying = [item for item in staying if item.record.id not in idle]
+        self.without_files = [item for item in staying if item.record.id in idle]
         self.remarks, self.obstacles = (preview.stays, preview.obstacles) if preview else ([], [])
         self.displaced = [shown_path(path, preview.project) for path in preview.displaced] if preview else []
 
@@ -75,10 +82,24 @@ class UndoOffer:
     def files(self) -> list[File]:
         if self.preview is None:
             return []
-        if len(files := self.preview.files) > _MOST_FILES:
-            return [File(word, name) for word, name in self.preview.listing(self.preview.project, _MOST_FILES)]
-        folder = self.preview.project
-        return [File(word, shown_path(path, folder), path if path.isprintable() else "") for word, path in files]
+        plan, folder = self.preview.plan, self.preview.project
+        files = [(word, path) for word, path in self.preview.files if not is_gits(plan, path)]
+        if len(files) > _MOST_FILES:
+            return [File(word, name) for word, name in self.preview.listing(folder, _MOST_FILES)]
+        return [
+            *(File(word, shown_path(path, folder), path if path.isprintable() else "") for word, path in files),
+            *(File(word, name, is_gits=True) for word, name in plan_listing(plan, folder, only_git=True)),
+        ]
+
+    @property
+    def can_go_around(self) -> bool:
+        """Whether the paths in the way could be left. Git's could not: the next commit would then revert the branch."""
+        if self.preview is None or self.choice.only or self.choice.leave or self.choice.force:
+            return False
+        plan, in_the_way = self.preview.plan, self.preview.conflicts.keys()
+        if not in_the_way or any(is_gits(plan, path) for path in in_the_way):
+            return False
+        return self.preview.forceable and any(path not in in_the_way for _, path in self.preview.files)
 
     @cached_property
     def uncertain(self) -> dict[str, Uncertain]:
@@ -118,16 +139,23 @@ class RedoOffer(NamedTuple):
     dry_run: Undone
 
 
-def offer_undo(view: ReviewerView, choice: Choice) -> UndoOffer:
-    """Work out an undo for this reviewer. Paths may be given as from the run's project."""
+def offer_undo(view: ReviewerView, choice: Choice, *, around: bool = False) -> UndoOffer:
+    """Work out an undo for this reviewer. Paths may be given as from the run's project.
+
+    With `around`, it leaves the files that are in its way.
+    """
     run = view.run(choice.id)
     _check_theirs(view, [run.id])
     folder = named_from([item.record for item in run.items])
     choice = choice._replace(id=run.id, only=_paths_in(folder, choice.only), leave=_paths_in(folder, choice.leave))
     chosen = choose(view.storage, choice)
-    preview = Preview(view.storage, choice, chosen.calls(view.storage))
+    preview = Preview(view.storage, choice, calls := chosen.calls(view.storage))
     # The runs are read after the preview, so that it has no call which they lack.
-    return UndoOffer(_check_theirs(view, chosen.run_ids), choice, preview)
+    offer = UndoOffer(_check_theirs(view, chosen.run_ids), choice, preview)
+    if not (around and offer.can_go_around):
+        return offer
+    choice = choice._replace(leave=list(preview.conflicts))
+    return UndoOffer(offer.runs, choice, Preview(view.storage, choice, calls))
 
 
 def offer_redo(view: ReviewerView, run: ShownRun) -> RedoOffer | None:
@@ -148,6 +176,11 @@ def _paths_in(folder: str, paths: Sequence[str]) -> list[str]:
     if unfit := [path for path in paths if _IN_NO_PATH.search(path) or not path.strip()]:
         raise ProposalError(f"{quote(unfit[0])} is no path; name a file or folder of the project")
     return [os.path.join(folder, path) for path in paths]
+
+
+def _changed_no_file(call: Call) -> bool:
+    changes = call.changes
+    return call.is_on_files and not (call.lost or (changes and (changes.entries or changes.refs or changes.left)))
 
 
 def _what(undoing: PathChange | None) -> str:
