@@ -63,6 +63,47 @@ def test_a_branch_does_not_move_from_under_someone_who_has_checked_it_out(reposi
         undo([changes])
 
 
+LATER = "GIT_COMMITTER_DATE='2099-01-01 00:00' git"
+
+
+@either
+@pytest.mark.parametrize(("command", "since", "named"), [
+    ("git commit -qam two", "git checkout -qb mine", "HEAD has left main since"),
+    ("git commit -qam two", "git checkout -q --detach", "HEAD has left main since"),
+    ("git checkout -q side", f"{LATER} branch -f main side", "cannot go back to main, which has been moved since"),
+    ("git checkout -qb new", "git branch -D main", "cannot go back to main, which has been removed since"),
+    ("git checkout -qb new", "git worktree add -q ../other main", "main has been checked out since"),
+])  # fmt: skip
+def test_an_undo_leaves_no_work_tree_at_odds_with_its_head(repository, change, command, since, named):
+    sh("git checkout -qb side; git rm -qr src; git commit -qm side; git checkout -q main", repository)
+    changes = change(command, repository)
+    sh(since, repository)
+    before = git_state(".")
+    with pytest.raises(Moved, match=named):
+        undo([changes])
+    assert git_state(".") == before
+    undo([undo([changes], force=True)])
+    assert git_state(".") == before
+
+
+def test_a_linked_work_tree_does_not_go_back_to_a_branch_that_has_moved_unless_it_is_back(repository):
+    sh("git worktree add -q linked; git commit -qam two", repository)
+    changes = checkpointed("git -C linked checkout -qb new", repository)
+    sh(f"{LATER} branch -f linked main", repository)
+    with pytest.raises(Moved, match="cannot go back to linked"):
+        undo([changes])
+    sh(f"{LATER} branch -f linked main~", repository)
+    undo([changes])
+    assert sh("git -C linked status -sb", repository) == "## linked\n"
+
+
+def test_head_goes_back_to_a_branch_that_has_no_commit_yet(repository):
+    sh("git init -q fresh; git -C fresh fetch -q .. main:theirs", repository)
+    undo([checkpointed("git -C fresh checkout -q theirs", repository)])
+    undo([undo([checkpointed("git checkout -q --orphan pages", repository)])])
+    assert sh("git -C fresh branch --show-current; git branch --show-current", repository) == "main\npages\n"
+
+
 def test_a_plan_names_the_remote_that_has_its_commit(repository):
     changes = checkpointed("git commit -qam two", repository)
     assert UndoPlan([changes]).on_remotes == []

@@ -127,10 +127,16 @@ _OWN = ("index", "rebase-", "sequencer")
 
 def checked_out(folder: str) -> dict[str, str]:
     """For the HEAD of each of a repository's work trees, the path of the branch that it is on."""
+    folder = shared_folder(folder)
     linked = f"{folder}/worktrees"
     owns = [folder, *(f"{linked}/{name}" for name in (os.listdir(linked) if os.path.isdir(linked) else ()))]
     heads = {f"{own}/HEAD": read_refs(ref_files(own)).get("HEAD", "") for own in owns}
     return {path: f"{folder}/{value.removeprefix(SYMBOLIC)}" for path, value in heads.items()}
+
+
+def shared_folder(folder: str) -> str:
+    """The git folder that has the branches of this one, which may be a linked work tree's."""
+    return pointed_at(f"{folder}/commondir") or folder
 
 
 def ref_state(value: str | None) -> State | None:

@@ -18,7 +18,7 @@ from holdgate.changes._file_state import being_written, is_text, present, status
 from holdgate.changes._git import GitFailed, git, ignored, is_index, missing_object
 from holdgate.changes._git_index import staged
 from holdgate.changes._git_refs import objects_of, read_refs, ref_files
-from holdgate.changes._git_state import OBJECT, REMOTES, checked_out, git_folder_in, is_hint, ref_state, role_of
+from holdgate.changes._git_state import OBJECT, REMOTES, git_folder_in, is_hint, ref_state, role_of
 from holdgate.changes._model import (
     BY_PRODUCTS,
     CHANGED,
@@ -37,6 +37,7 @@ from holdgate.changes._model import (
 from holdgate.changes._net import Step, steps_by_path
 from holdgate.changes._store import StoredChanges, first_times
 from holdgate.changes._store_folder import plain_errors
+from holdgate.changes._work_trees import work_tree_obstacles
 from holdgate.core._paths import folded, outermost, upwards, within
 
 _STRANGERS = "it holds files that are not the call's"
@@ -240,11 +241,12 @@ class UndoPlan(Changes):
                     self.refs += [PathChange(path, None, entries[0].before)] if entries[0].before or entries[1:] else []
                 elif change := self._followed(path, entries, ref_state(now.get(path))):
                     self.refs.append(change)
-            self._mind_work_trees(folder)
             for path in now.keys() - by_path.keys() if folder in going else ():
                 if not is_hint(path[len(folder) + 1 :]):
                     self._obstacles[path] = "has been added since"
                 self.refs.append(PathChange(path, ref_state(now[path]), None))
+        for folder in trails.keys() - going:
+            self._obstacles = dict(work_tree_obstacles(folder, self.several, self.refs, self._wanted)) | self._obstacles
         for path, why in self._obstacles.items():
             self._refuse(path, why)
         self.refs = [entry for entry in self.refs if entry.path not in self.left]
@@ -262,15 +264,6 @@ class UndoPlan(Changes):
         """The branches and HEADs that someone has moved since, and that go back by force."""
         moved = (entry for entry in self.refs if entry.path in self._obstacles and entry.before and self._force)
         return [entry for entry in moved if "/refs/heads/" in entry.path or entry.path.endswith("/HEAD")]
-
-    def _mind_work_trees(self, folder: str) -> None:
-        """A branch must not move from under a work tree that someone has switched to it since."""
-        moving = {entry.path for entry in self.refs if entry.before}
-        switched = {entry.path for each in self.several for entry in each.refs}
-        for head, branch in checked_out(folder).items():
-            earlier = (each.heads for each in self.several if any(entry.path == branch for entry in each.refs))
-            if branch in moving and head not in switched and any(was and was.get(head) != branch for was in earlier):
-                self._obstacles.setdefault(branch, "has been checked out since")
 
     def _followed(self, path: str, entries: Sequence[PathChange], now: State | None) -> PathChange | None:
         """The change that takes a path back, if it needs one. A break in the trail is noted as an obstacle."""
