@@ -402,3 +402,33 @@ def test_a_secret_that_an_undo_has_taken_out_of_its_file_is_not_shown_in_another
 
     for said in (command("redo", "--dry-run"), command("diff", run_of("Do the good work."))):
         assert ("+++ copy.txt" in said, "made-up-0123456789" in said.partition("+++")[2]) == (True, False)
+
+
+def test_a_denied_file_that_was_moved_is_not_shown_by_a_later_call_or_a_part_of_the_undo(agent):
+    write(".claude/settings.json", {"permissions": {"deny": ["Read(private.txt)"]}})
+    write("private.txt", "hunter2\n")
+    write("move.sh", "mv private.txt moved.txt")
+    agent.run("sh move.sh")
+    agent.run("mv moved.txt open.txt")
+    agent.run("echo more >> open.txt")
+
+    shown = [command("diff"), command("diff", "--calls"), command("diff", "--format", "json")]
+    shown += [command("undo", "--last", "--only", "open.txt", "--only", "moved.txt", "--dry-run")]
+    shown += [command("undo", "--last", "--only", "open.txt", "--dry-run")]
+    command("undo", "--last", "--only", "open.txt")
+    shown += [command("redo", "--dry-run")]
+
+    assert [("+++ open.txt" in each, "hunter2" in each) for each in shown] == [(True, False)] * len(shown)
+
+
+@pytest.mark.parametrize("hashed", [0, 100])
+def test_a_denied_file_is_not_shown_although_it_was_moved_with_more_than_a_diff_holds(agent, monkeypatch, hashed):
+    monkeypatch.setattr("holdgate.changes._diff._MOST_FILES", 2)
+    monkeypatch.setattr("holdgate.changes._file_state._HASHED_FILES", hashed)
+    write(".claude/settings.json", {"permissions": {"deny": ["Read(private/**)"]}})
+    sh("mkdir private; for n in 1 2 3; do echo hunter2-$n > private/$n; done; echo 'mv private open' > move.sh", ".")
+    agent.run("sh move.sh")
+
+    with Approvals() as approvals:
+        shown = [command("diff"), approvals.proposals()[0].diff]
+    assert [("+++ open/" in each, "hunter2" in each) for each in shown] == [(True, False)] * 2

@@ -113,22 +113,14 @@ def patch_of(
     first: Iterable[str] = (),
     hidden: Hidden = NOTHING_HIDDEN,
 ) -> str:
-    leading, parts = set(first), []
-    secret = {entry.path for entry in entries if entry.path in hunks and hidden.covers(entry.path)}
-    # A secret that is moved or copied has the same content under a harmless name.
-    contents = {_content_of(entry.before) for entry in entries if entry.path in secret} - {""}
-    # Nor can the mask know the values that a secret file no longer has, or does not have yet.
-    lines = (line for path in secret for line in hunks[path].split("\n"))
-    secret_lines = {line[1:] for line in lines if line[:1] in "-+ " and len(line) > _SHORTEST_SECRET_LINE}
+    leading, parts, hidden = set(first), [], following_secrets(hidden, [(entries, hunks)])
     for entry in sorted(entries, key=lambda entry: (entry.path not in leading, _ORDER.index(entry.word))):
         if hunks.get(entry.path):
             name = shown_path(entry.path, cwd)
             old, new = (name if _is_text(state) else "/dev/null" for state in (entry.before, entry.after))
-            is_shown = entry.path not in secret and _content_of(entry.after) not in contents
+            is_shown = not hidden.covers(entry.path)
             text = (
-                hidden.mask(_without(hunks[entry.path], secret_lines))
-                if is_shown
-                else f"This file is {entry.word}. Its text is not shown.\n"
+                hidden.mask(hunks[entry.path]) if is_shown else f"This file is {entry.word}. Its text is not shown.\n"
             )
             parts.append(f"--- {old}\n+++ {new}\n{text}")
     if missing := [at for at in _with_text(entries) if entries[at].path not in hunks]:
@@ -136,12 +128,35 @@ def patch_of(
     return "".join(parts)
 
 
+def following_secrets(hidden: Hidden, calls: Iterable[tuple[Sequence[PathChange], Mapping[str, str]]]) -> Hidden:
+    """Also hides the text of hidden files wherever some calls, each with its entries and hunks, have taken it."""
+    paths: set[str] = set()
+    secret_lines: set[str] = set()
+    wider = Hidden(
+        lambda path: path in paths or hidden.covers(path), lambda text: hidden.mask(_without(text, secret_lines))
+    )
+    for entries, hunks in calls:
+        arrived = {entry.path: _marks_of(entry.after) for entry in entries if entry.path in hunks}
+        marks = {mark for each in arrived.values() for mark in each}
+        sources = (entry for entry in entries if entry.path in hunks or _marks_of(entry.before) & marks)
+        secret = [entry for entry in sources if wider.covers(entry.path)]
+        contents = {mark for entry in secret for mark in _marks_of(entry.before)}
+        paths.update((entry.path for entry in secret), (path for path, each in arrived.items() if each & contents))
+        # The mask cannot know the values that a secret file no longer has, or does not have yet.
+        lines = (line for entry in secret for line in hunks.get(entry.path, "").split("\n"))
+        secret_lines.update(line[1:] for line in lines if line[:1] in "-+ " and len(line) > _SHORTEST_SECRET_LINE)
+    return wider
+
+
 def _without(hunks: str, secret_lines: set[str]) -> str:
     return "\n".join(f"{line[0]}[secret]" if line[1:] in secret_lines else line for line in hunks.split("\n"))
 
 
-def _content_of(state: State | None) -> str:
-    return state.digest if state and state.size else ""
+def _marks_of(state: State | None) -> set[str]:
+    """What tells a file's content under another name. Among thousands, only its size and time are known."""
+    if not (state and state.size):
+        return set()
+    return {state.digest, f"{state.size}:{state.mtime}" if state.mtime else ""} - {""}
 
 
 def _is_text(state: State | None) -> bool:

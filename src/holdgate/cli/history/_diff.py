@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 import typer
 
 from holdgate.assemble._for_commands import default_gate_name
+from holdgate.changes._diff import NOTHING_HIDDEN, Hidden
 from holdgate.changes._model import ChangesError, summary_of, tally
 from holdgate.changes._net import NetChanges
 from holdgate.changes._store import StoredChanges
@@ -26,7 +27,7 @@ from holdgate.runtime.review._approvals import storage_of
 from holdgate.runtime.undo._calls import Call, not_looked_at
 from holdgate.runtime.undo._choice import Choice, LastTurn, choose, last_turn, unknown_run_or_call
 from holdgate.runtime.undo._listing import net_listing
-from holdgate.runtime.undo._preview import net_patch, standing_net
+from holdgate.runtime.undo._preview import hidden_in, net_patch, standing_net
 from holdgate.runtime.undo._settling import is_rehearsed
 from holdgate.runtime.undo._turns import if_moved, turn_of
 
@@ -47,10 +48,10 @@ class _Shown(NamedTuple):
             return {}
         return self.changes.summary if self.changes else self.record.ending.get("audit", {}).get("changes", {})
 
-    def patch(self, cwd: str) -> str:
+    def patch(self, cwd: str, hidden: Hidden) -> str:
         if self.changes is None:
             return "" if self.record.status is Status.RUNNING else proposal_of(self.record).diff
-        return net_patch(NetChanges([self.changes]), [self.record], cwd)
+        return net_patch(NetChanges([self.changes]), hidden, cwd)
 
 
 def diff(
@@ -73,7 +74,7 @@ def diff(
         given = last.turn.run_id if last.turn else id if since is None else since
         if given is None:
             if options.as_json:
-                emit(_as_json(None, [], cwd))
+                emit(_as_json(None, [], cwd, NOTHING_HIDDEN))
             else:
                 say("No run of this project has changes to files that still stand.")
                 show_notes([if_moved(storage.ledger, os.getcwd())])
@@ -86,9 +87,10 @@ def diff(
         unrun = [r for turn in turns for r in turn.calls if r.attempt is None and chosen.only_call in (None, r.id)]
         found = [*ran, *(_of_unrun(storage, record) for record in unrun)]
         unseen = not_looked_at(((each.record, each.changes) for each in ran), cwd)
-        shown = [each for each in found if any(each.summary.values()) or each.note or each.patch(cwd)]
+        hidden = hidden_in([each.record for each in found])
+        shown = [each for each in found if any(each.summary.values()) or each.note or each.patch(cwd, hidden)]
     if options.as_json:
-        emit(_as_json(chosen.run_ids[0], shown, cwd))
+        emit(_as_json(chosen.run_ids[0], shown, cwd, hidden))
         return
     show_passed(last.passed)
     if not shown:
@@ -96,7 +98,7 @@ def diff(
         show_notes([unseen])
         return
     show_heading(turns[0], onward=since is not None)
-    (_show_calls if calls else _show_net)(shown, cwd, stat=stat)
+    (_show_calls if calls else _show_net)(shown, cwd, hidden, stat=stat)
     show_notes([unseen])
     if any(each.stands for each in shown):
         say(f"{tally(_total(shown)).capitalize()}. To take that back:")
@@ -140,27 +142,27 @@ def _total(shown: Sequence[_Shown]) -> dict[str, int]:
     return summary_of(total)
 
 
-def _patch(shown: Sequence[_Shown], cwd: str) -> str:
+def _patch(shown: Sequence[_Shown], cwd: str, hidden: Hidden) -> str:
     """The net diff. After it come those of the calls that still wait, or whose changes are no longer stored."""
     in_net = [each for each in _counted(shown) if each.changes]
     apart = [each for each in shown if each not in in_net and (each in _counted(shown) or each.status != "undone")]
-    return net_patch(_net(shown), [each.record for each in shown], cwd) + "".join(each.patch(cwd) for each in apart)
+    return net_patch(_net(shown), hidden, cwd) + "".join(each.patch(cwd, hidden) for each in apart)
 
 
-def _as_json(run_id: str | None, shown: Sequence[_Shown], cwd: str) -> dict[str, object]:
+def _as_json(run_id: str | None, shown: Sequence[_Shown], cwd: str, hidden: Hidden) -> dict[str, object]:
     def files(changes: NetChanges | StoredChanges | None) -> list[dict[str, str]]:
         return [{"path": entry.path, "change": entry.word} for entry in changes.entries] if changes else []
 
     calls = [
         {"id": each.record.id, "call": proposal_of(each.record).call.to_dict(), "status": each.status}
-        | {"changes": each.summary, "files": files(each.changes), "diff": each.patch(cwd), "note": each.note}
+        | {"changes": each.summary, "files": files(each.changes), "diff": each.patch(cwd, hidden), "note": each.note}
         for each in shown
     ]
-    net = {"changes": _total(shown), "files": files(_net(shown)), "diff": _patch(shown, cwd)}
+    net = {"changes": _total(shown), "files": files(_net(shown)), "diff": _patch(shown, cwd, hidden)}
     return {"run_id": run_id, **net, "calls": calls}
 
 
-def _show_net(shown: Sequence[_Shown], cwd: str, *, stat: bool) -> None:
+def _show_net(shown: Sequence[_Shown], cwd: str, hidden: Hidden, *, stat: bool) -> None:
     several = [each.changes for each in _counted(shown) if each.changes]
     show_listing(net_listing(_net(shown), several, cwd, None if stat else 40), "")
     for each in shown:
@@ -168,17 +170,17 @@ def _show_net(shown: Sequence[_Shown], cwd: str, *, stat: bool) -> None:
             _show_call(each, cwd)
         if each.note:
             show_lines(each.note, colour="yellow")
-    _show_patch("" if stat else _patch(shown, cwd))
+    _show_patch("" if stat else _patch(shown, cwd, hidden))
 
 
-def _show_calls(shown: Sequence[_Shown], cwd: str, *, stat: bool) -> None:
+def _show_calls(shown: Sequence[_Shown], cwd: str, hidden: Hidden, *, stat: bool) -> None:
     for each in shown:
         _show_call(each, cwd)
         if each.changes:
             show_listing(net_listing(NetChanges([each.changes]), [each.changes], cwd, None if stat else 20), INDENT)
         if each.note:
             show_lines(each.note, colour="yellow")
-        _show_patch("" if stat else each.patch(cwd))
+        _show_patch("" if stat else each.patch(cwd, hidden))
 
 
 def _show_call(each: _Shown, cwd: str) -> None:

@@ -3,13 +3,14 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cache, cached_property, reduce
 from itertools import chain
 
-from holdgate.changes._diff import Hidden
-from holdgate.changes._model import shown_path, working_folder
+from holdgate.changes._diff import Hidden, following_secrets
+from holdgate.changes._model import ChangesError, shown_path, working_folder
 from holdgate.changes._net import NetChanges
-from holdgate.changes._store import StoredChanges
+from holdgate.changes._store import StoredChanges, load
 from holdgate.changes._undo_plan import UndoPlan
 from holdgate.config._project import project_of
 from holdgate.core._json import digest
@@ -57,7 +58,7 @@ class Preview:
 
     def patch(self, cwd: str) -> str:
         """The net diff of what would be taken back."""
-        return net_patch(standing_net(self.changes, self.plan.is_chosen), self.calls, cwd)
+        return net_patch(standing_net(self.changes, self.plan.is_chosen), hidden_in(self.calls), cwd)
 
     @cached_property
     def conflicts(self) -> dict[str, str]:
@@ -210,13 +211,27 @@ def files_of(plan: UndoPlan) -> list[tuple[str, str]]:
     return [*(("restored", path) for path in plan.restored), *(("removed", path) for path in plan.removed)]
 
 
-def net_patch(net: NetChanges | UndoPlan, calls: Sequence[Record], cwd: str) -> str:
-    """A diff that shows no confidential file, and no secret argument of the calls."""
-    hidden = {record.project: hidden_from(record) for record in calls}.values()
-    patch = net.patch(cwd, Hidden(lambda path: any(each.covers(path) for each in hidden)))
-    for scrub in (*(each.mask for each in hidden), *(record.scrub for record in calls)):
-        patch = scrub(patch)
-    return patch
+def hidden_in(calls: Sequence[Record]) -> Hidden:
+    """What no diff of some calls shows: confidential files, wherever the calls have moved them, and secret values.
+
+    The earliest call comes first.
+    """
+    by_project = {record.project: hidden_from(record) for record in calls}.values()
+    masks = [*(each.mask for each in by_project), *(record.scrub for record in calls)]
+    hidden = Hidden(
+        cache(lambda path: any(each.covers(path) for each in by_project)),
+        lambda text: reduce(lambda masked, mask: mask(masked), masks, text),
+    )
+    stored = []
+    for id in filter(None, (record.changes_id for record in calls)):
+        with suppress(ChangesError):
+            stored.append(load(id))
+    return following_secrets(hidden, ((changes.entries, changes.hunks) for changes in stored))
+
+
+def net_patch(net: NetChanges | UndoPlan, hidden: Hidden, cwd: str) -> str:
+    """A diff that is masked as a whole, since a secret argument may also be part of a file's name."""
+    return hidden.mask(net.patch(cwd, Hidden(hidden.covers)))
 
 
 def moved_away(plan: UndoPlan, project: str) -> list[str]:

@@ -22,6 +22,7 @@ from holdgate.runtime.undo._listing import plan_listing
 from holdgate.runtime.undo._preview import (
     displaced_by,
     files_of,
+    hidden_in,
     is_forceable,
     moved_away,
     named_from,
@@ -68,7 +69,7 @@ def redo(
     redone.forceable = bool(redone.obstacles) and is_forceable(plan, project)
     left: Mapping[str, str] = plan.left
     if dry_run:
-        redone.diff = net_patch(plan, calls, project)
+        redone.diff = net_patch(plan, hidden_in(calls), project)
     elif not redone.obstacles:
         displaced = displaced_by(plan) if force else ()
         past = announce(ledger, calls, person(by), is_redo=not undo.is_redo)
