@@ -58,7 +58,8 @@ class Preview:
 
     def patch(self, cwd: str) -> str:
         """The net diff of what would be taken back."""
-        return net_patch(standing_net(self.changes, self.plan.is_chosen), hidden_in(self.calls), cwd)
+        hidden = hidden_in([call.record for call in self._chosen])
+        return net_patch(standing_net(self.changes, self.plan.is_chosen), hidden, cwd)
 
     @cached_property
     def conflicts(self) -> dict[str, str]:

@@ -31,7 +31,7 @@ from holdgate.runtime.undo._preview import (
     staying,
     with_claims,
 )
-from holdgate.runtime.undo._turns import projects_at, projects_of
+from holdgate.runtime.undo._turns import projects_at, projects_of, turn_of
 from holdgate.runtime.undo._undone import Undone
 
 
@@ -69,7 +69,8 @@ def redo(
     redone.forceable = bool(redone.obstacles) and is_forceable(plan, project)
     left: Mapping[str, str] = plan.left
     if dry_run:
-        redone.diff = net_patch(plan, hidden_in(calls), project)
+        of_the_runs = [call for run_id in undo.run_ids for call in turn_of(ledger, run_id).calls]
+        redone.diff = net_patch(plan, hidden_in(of_the_runs), project)
     elif not redone.obstacles:
         displaced = displaced_by(plan) if force else ()
         past = announce(ledger, calls, person(by), is_redo=not undo.is_redo)
