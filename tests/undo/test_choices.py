@@ -15,7 +15,7 @@ from holdgate.changes import _progress
 from holdgate.cli._main import main
 from holdgate.core._errors import ProposalError
 from holdgate.guards import Budget
-from tests.changes.support import sh
+from tests.changes.support import git_state, sh
 from tests.hooks.support import AGENTS, Agent, command, files
 from tests.policy.support import write
 from tests.undo.support import begin, run_of, text
@@ -432,3 +432,16 @@ def test_a_denied_file_is_not_shown_although_it_was_moved_with_more_than_a_diff_
     with Approvals() as approvals:
         shown = [command("diff"), approvals.proposals()[0].diff]
     assert [("+++ open/" in each, "hunter2" in each) for each in shown] == [(True, False)] * 2
+
+
+@pytest.mark.parametrize("left", ["app.txt", ".git"])
+def test_what_was_left_of_several_turns_can_be_taken_back_afterwards(agent, left):
+    start = files(), git_state(".")
+    for number in (2, 3):
+        agent.run(f"echo {number} > app.txt; touch made-{number}; git add -A; git commit -qm {number}")
+        agent.prompt()
+    first = run_of("Do the good work.")
+
+    command("undo", "--from", first, "--leave", left)
+    command("undo", "--from", first, "--only", left)
+    assert (files(), git_state(".")) == start

@@ -159,17 +159,14 @@ class StoredChanges(Changes):
 
     def undoable(self, *, again: bool = False, spared: bool = False) -> Iterator[tuple[int, PathChange]]:
         """The entries that are in effect, with their positions. `again` adds those that an undo has left."""
-        stage = stage_of(self._folder)
-        if stage.get("stage") == KEPT or (again and ("undone" in stage or stage.get("stage") == EMPTY)):
-            undone = set(stage.get("undone", ()))
+        if (undone := self._undone(again)) is not None:
             for position, entry in enumerate([*self.entries, *self.spared] if spared else self.entries):
                 if entry.path not in undone and self._matters(entry):
                     yield position, entry
 
-    def undoable_refs(self) -> list[PathChange]:
-        stage = stage_of(self._folder) if self.refs else {}
-        undone = set(stage.get("undone", ()))
-        return [entry for entry in self.refs if stage.get("stage") == KEPT and entry.path not in undone]
+    def undoable_refs(self, *, again: bool = False) -> list[PathChange]:
+        undone = self._undone(again) if self.refs else None
+        return [] if undone is None else [entry for entry in self.refs if entry.path not in undone]
 
     @cached_property
     def hunks(self) -> dict[str, str]:
@@ -331,6 +328,12 @@ class StoredChanges(Changes):
     @property
     def _is_empty(self) -> bool:
         return not (self.entries or self.times)
+
+    def _undone(self, again: bool) -> set[str] | None:
+        """The paths that are taken back already, or None if that goes for all."""
+        stage = stage_of(self._folder)
+        has_more = stage.get("stage") == KEPT or (again and ("undone" in stage or stage.get("stage") == EMPTY))
+        return set(stage.get("undone", ())) if has_more else None
 
     def _matters(self, entry: PathChange) -> bool:
         if not (folder := git_folder_in(self.git_folders, entry.path)):

@@ -85,7 +85,8 @@ def undo(
 def _as_changes(id: str, plan: UndoPlan) -> StoredChanges:
     undoes, moved = {}, set(plan.paths)
     for each in plan.several:
-        entries = [entry for _, entry in each.undoable(again=bool(plan.only), spared=True)] + each.undoable_refs()
+        entries = [entry for _, entry in each.undoable(again=bool(plan.only), spared=True)]
+        entries += each.undoable_refs(again=bool(plan.only))
         chosen = (entry.path for entry in entries if entry.path in moved or plan.is_chosen(entry.path))
         undoes[each.id] = [path for path in chosen if path not in plan.left]
     touched = {path: pair[::-1] for each in plan.several[::-1] for path, pair in each.times.items() if not plan.only}

@@ -77,7 +77,7 @@ class UndoPlan(Changes):
         self._all = steps_by_path(several, lambda each: each.undoable(again=bool(only), spared=bool(only) and force))
         self.steps = {path: steps for path, steps in self._all.items() if self.is_chosen(path)}
         # What one call has left to someone else may be another call's own.
-        own = {*self.steps, *(entry.path for each in several for entry in each.undoable_refs())}
+        own = {*self.steps, *(entry.path for each in several for entry in each.undoable_refs(again=bool(only)))}
         self.left = {p: why for each in several for p, why in each.left.items() if self.is_chosen(p) and p not in own}
         self.left |= dict.fromkeys(leave, _LEFT_BY_CHOICE)
         spellings = Counter(map(folded, self._all))
@@ -225,7 +225,9 @@ class UndoPlan(Changes):
 
     def _follow_refs(self, going: Collection[str]) -> None:
         trails: dict[str, dict[str, list[PathChange]]] = {folder: {} for folder in going}
-        for path, steps in steps_by_path(self.several, lambda each: enumerate(each.undoable_refs())).items():
+        for path, steps in steps_by_path(
+            self.several, lambda each: enumerate(each.undoable_refs(again=bool(self.only)))
+        ).items():
             if self.is_chosen(path):
                 trails.setdefault(git_folder_in(self.git_folders, path), {})[path] = [step.entry for step in steps]
         self._obstacles = {}

@@ -130,21 +130,24 @@ class Reader:
         """
         return self._may_stand(after, f"events.event IN {_ENDING_STEPS} AND calls.changes_id || '' IS NOT NULL")
 
-    def started_since(self, after: int, projects: Collection[str], gate: str | None = None) -> Iterator[Record]:
-        """Finds the calls that started after an event and are not undone, the latest first.
+    def started_since(
+        self, after: int, projects: Collection[str], gate: str | None = None, *, undone: bool = False
+    ) -> Iterator[Record]:
+        """Finds the calls that started after an event, the latest first. `undone` adds those that are undone.
 
         They are those of some projects or of a gate, and all that changed files, since a gate may work anywhere.
         """
         whose = "calls.changes_id || '' IS NOT NULL OR calls.project || '' IN :projects OR calls.gate || '' = :gate"
         with self.database.reading() as connection:
             spelled = [connection.json(project) for project in projects] or [""]
-        found = self._may_stand(after, f"{_STARTED} AND ({whose})", projects=spelled, gate=gate or "")
+        found = self._may_stand(after, f"{_STARTED} AND ({whose})", undone=undone, projects=spelled, gate=gate or "")
         return (record for record, _ in found)
 
-    def _may_stand(self, after: int, test: str, **values: Any) -> Iterator[tuple[Record, int]]:
+    def _may_stand(self, after: int, test: str, *, undone: bool = False, **values: Any) -> Iterator[tuple[Record, int]]:
+        test += "" if undone else f" AND {_NOT_UNDONE}"
         query = f"""
             {_BY_EVENT} WHERE events.seq > :after AND events.seq < :past AND {test}
-            AND calls.status || '' IN {sql_list(MAY_HAVE_RUN)} AND {_NOT_UNDONE} ORDER BY events.seq DESC
+            AND calls.status || '' IN {sql_list(MAY_HAVE_RUN)} ORDER BY events.seq DESC
         """
         seen = set()
         for row in self.database.paged(query, past=2**63 - 1, after=after, **values):

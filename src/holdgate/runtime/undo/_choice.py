@@ -82,7 +82,8 @@ def choose(storage: Storage, choice: Choice) -> Chosen:
         raise unknown_run_or_call(storage, choice.id)
     if not records:  # A turn that only read is known by its prompt.
         projects = set(projects_at(str(first.gate).partition(":")[2]))
-    later = {id: next(ledger.trail.read(run_id=id)).seq for id in _runs_since(storage, first.seq, projects)}
+    since = _runs_since(storage, first.seq, projects, undone=bool(choice.only))  # An undo may have left those paths.
+    later = {id: next(ledger.trail.read(run_id=id)).seq for id in since}
     runs = sorted((id for id, began in later.items() if began > first.seq and id != run_id), key=later.__getitem__)
     return Chosen([run_id, *runs], None, first.seq)
 
@@ -136,10 +137,12 @@ def _turns_that_ran(storage: Storage, folder: str, gate: str | None) -> Iterator
     return (turn_of(storage.ledger, id) for id in _runs_since(storage, 0, set(projects_at(folder)), gate))
 
 
-def _runs_since(storage: Storage, event: int, projects: set[str], gate: str | None = None) -> Iterator[str]:
+def _runs_since(
+    storage: Storage, event: int, projects: set[str], gate: str | None = None, *, undone: bool = False
+) -> Iterator[str]:
     """The runs of some projects, or of a gate, that started a call after an event. A gateway's have nothing to undo."""
     found = set()
-    for record in storage.ledger.started_since(event, projects, gate):
+    for record in storage.ledger.started_since(event, projects, gate, undone=undone):
         if record.run_id in found or (record.door is Door.GATEWAY and not record.request.get("undoable")):
             continue
         if record.gate == gate or not projects.isdisjoint(projects_of(record)):

@@ -184,7 +184,7 @@ class Preview:
         if not self._only or call.changes is None:
             return not call.is_undone and (not self._only or bool(call.lost))
         entries = (entry for _, entry in call.changes.undoable(again=True, spared=self._choice.force))
-        return any(self._is_chosen(entry.path) for entry in chain(entries, call.changes.undoable_refs()))
+        return any(self._is_chosen(entry.path) for entry in chain(entries, call.changes.undoable_refs(again=True)))
 
     def _is_chosen(self, path: str) -> bool:
         return not self._only or any(within(path, chosen) for chosen in self._only)
