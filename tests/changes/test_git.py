@@ -104,6 +104,16 @@ def test_head_goes_back_to_a_branch_that_has_no_commit_yet(repository):
     assert sh("git -C fresh branch --show-current; git branch --show-current", repository) == "main\npages\n"
 
 
+@pytest.mark.parametrize("name", ["logs", "docs/refs/lib"])
+def test_a_submodule_is_a_repository_whatever_it_is_called(repository, name):
+    sh(f"git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ../lib {name}", repository)
+    before = git_state(name)
+    changes = checkpointed(f"cd {name}; git checkout -qb mine; git commit -q --allow-empty -m two", repository)
+    sh("git gc -q", name)
+    undo([changes])
+    assert git_state(name) == before
+
+
 def test_a_plan_names_the_remote_that_has_its_commit(repository):
     changes = checkpointed("git commit -qam two", repository)
     assert UndoPlan([changes]).on_remotes == []

@@ -13,6 +13,7 @@ Where a call makes or removes a whole repository, or converts it, every file cou
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 from holdgate.changes._git import pointed_at
 from holdgate.changes._git_refs import SYMBOLIC, TABLES, holds_refs, read_refs, ref_files
@@ -67,8 +68,8 @@ class GitFolders:
         if ".git/" not in path and "/.bare/" not in path:
             return ""
         if (folder := os.path.dirname(path)) not in self._nearest:
-            is_git = self._has(folder, "HEAD") and (self._has(folder, "objects") or self._has(folder, "commondir"))
-            if is_git and not folder.endswith("/logs") and "/refs/" not in folder.rpartition(".git")[2]:
+            has = partial(self._has, folder)
+            if has("HEAD") and ((has("objects") and has("refs")) or has("commondir")):
                 marks = (self._changed.get(f"{folder}/{name}", (True, True)) for name in ("HEAD", TABLES))
                 self._nearest[folder], self.whole[folder] = folder, not all(map(all, marks))
             else:
