@@ -13,6 +13,7 @@ from functools import cache
 from holdgate.changes._model import ChangesError
 from holdgate.changes._store_folder import make_folder
 from holdgate.config._files import write_whole
+from holdgate.config._project import pointed_at
 
 _INHERITED = ("PATH", "HOME", "XDG_CONFIG_HOME", "DEVELOPER_DIR", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
 _QUIET = {
@@ -57,16 +58,6 @@ def git_folders_of(tree: str) -> list[str]:
     own = pointed_at(f"{tree}/.git") or os.path.realpath(f"{tree}/.git")
     folders = (own, pointed_at(f"{own}/commondir"))
     return [folder for folder in folders if folder and os.path.isfile(f"{folder}/HEAD")]
-
-
-def pointed_at(path: str) -> str:
-    """The path that a file such as `.git` or `commondir` holds, or `""`."""
-    with suppress(OSError, ValueError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                target = os.fsdecode(file.read(4096).removeprefix(b"gitdir:").strip())
-            return os.path.realpath(os.path.join(os.path.dirname(path), target))
-    return ""
 
 
 def ignored(paths: Collection[str]) -> set[str]:

@@ -15,9 +15,9 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
-from holdgate.changes._git import pointed_at
 from holdgate.changes._git_refs import SYMBOLIC, TABLES, holds_refs, read_refs, ref_files
 from holdgate.changes._model import FILE, REF, PathChange, State
+from holdgate.config._project import pointed_at
 from holdgate.core._paths import within
 
 OBJECT, REF_STORAGE, BOOKKEEPING, HINT = "object", "ref storage", "bookkeeping", "hint"

@@ -1,6 +1,7 @@
 """What a project is. Calls are recorded, undone and trusted by project, so every door asks here."""
 
 import os
+from contextlib import suppress
 
 FILE_NAME = "holdgate.toml"
 
@@ -30,3 +31,15 @@ def marked_project(folder: str | os.PathLike[str]) -> str | None:
         if not child:
             return None
     return None if start != here == os.path.realpath(os.path.expanduser("~")) else here
+
+
+def pointed_at(path: str) -> str:
+    """The real path that one of git's pointers holds, such as a `.git` file or `commondir`. `""` if git finds none."""
+    folder, name = os.path.split(path)
+    label = b"gitdir:" if name == ".git" else b""
+    with suppress(OSError, ValueError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                if (text := file.read(5000)).startswith(label):
+                    return os.path.realpath(os.path.join(folder, os.fsdecode(text.removeprefix(label).strip())))
+    return ""

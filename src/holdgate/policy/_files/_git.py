@@ -3,6 +3,7 @@
 import os
 import re
 
+from holdgate.config._project import pointed_at
 from holdgate.policy._rules._paths import start_of
 
 _ORDINARY = (
@@ -37,10 +38,10 @@ def repository_root(folder: str) -> str | None:
 
 def git_folders(root: str) -> list[str]:
     """The real git folder of a checkout. For a linked worktree, the one that it shares comes last."""
-    own = _pointed_to(root, ".git", "gitdir:") or os.path.realpath(os.path.join(root, ".git"))
+    own = pointed_at(path := os.path.join(root, ".git")) or os.path.realpath(path)
     if not os.path.isfile(os.path.join(own, "HEAD")):
         return []
-    return [own, *filter(None, [_pointed_to(own, "commondir")])]
+    return [own, *filter(None, [pointed_at(f"{own}/commondir")])]
 
 
 def main_checkout(root: str) -> str:
@@ -49,7 +50,7 @@ def main_checkout(root: str) -> str:
     if len(folders) < 2 or os.path.basename(folders[1]) != ".git":
         return root
     # Anyone can write a `.git` file, so the repository must name this worktree in turn.
-    back = _pointed_to(folders[0], "gitdir")
+    back = pointed_at(f"{folders[0]}/gitdir")
     registered = os.path.dirname(folders[0]) == f"{folders[1]}/worktrees" and back == os.path.realpath(f"{root}/.git")
     return os.path.dirname(folders[1]) if registered else root
 
@@ -59,7 +60,7 @@ def checkouts(root: str) -> list[str]:
     main = main_checkout(root)
     listing = f"{main}/.git/worktrees"
     names = sorted(os.listdir(listing)) if os.path.isdir(listing) else []
-    linked = [os.path.dirname(file) for name in names if (file := _pointed_to(f"{listing}/{name}", "gitdir"))]
+    linked = [os.path.dirname(file) for name in names if (file := pointed_at(f"{listing}/{name}/gitdir"))]
     return [main, *(folder for folder in linked if folder != main and main_checkout(folder) == main)]
 
 
@@ -90,13 +91,3 @@ def has_branch(folder: str, name: str) -> bool:
             with open(packed, "rb") as lines:
                 return any(line.endswith(os.fsencode(f" refs/heads/{name}\n")) for line in lines)
     return False
-
-
-def _pointed_to(folder: str, name: str, label: str = "") -> str | None:
-    path = os.path.join(folder, name)
-    if not os.path.isfile(path):
-        return None
-    with open(path, "rb") as file:
-        line = os.fsdecode(file.readline(5000)).strip()
-    usable = line.startswith(label) and "\0" not in line
-    return os.path.realpath(os.path.join(folder, line.removeprefix(label).strip())) if usable else None
