@@ -32,6 +32,9 @@ def claimed_paths(storage: Storage, calls: Sequence[Call], ours: Collection[str]
             if shared := paths & theirs:
                 if _overlap(storage, call, other):
                     claims = dict.fromkeys(shared, _changed_meanwhile(storage, call.record, other)) | claims
+                elif call.end < end < max(each.end for each in calls):  # To undo it first may be refused in turn.
+                    why = f"has been changed by {name_of(other)} in between; {_undo_both(storage, call.record, other)}"
+                    claims = dict.fromkeys(shared, why) | claims
                 elif end > call.end:
                     claims = dict.fromkeys(shared, _changed_later(other)) | claims
     for other in storage.ledger.find(statuses=[Status.RUNNING], door=Door.HOOK):
@@ -57,12 +60,16 @@ def _changed_later(other: Record) -> str:
 
 
 def _changed_meanwhile(storage: Storage, ours: Record, other: Record) -> str:
+    return f"may have been changed by {name_of(other)}, which ran at the same time; {_undo_both(storage, ours, other)}"
+
+
+def _undo_both(storage: Storage, ours: Record, other: Record) -> str:
     if ours.run_id == other.run_id:
         both = f"holdgate undo {ours.run_id}"
     else:
         first = min(ours.run_id, other.run_id, key=lambda run: next(storage.ledger.trail.read(run_id=run)).seq)
         both = f"holdgate undo --from {first}"
-    return f"may have been changed by {name_of(other)}, which ran at the same time; `{both}` takes back both"
+    return f"`{both}` takes back both"
 
 
 def _standing_since(storage: Storage, event: int, ours: Collection[str]) -> Iterator[tuple[Record, int, set[str]]]:
