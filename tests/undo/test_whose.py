@@ -1,6 +1,7 @@
 """An undo takes back a call's own changes, and leaves those of other calls, of programs and of the user."""
 
 import os
+import re
 import time
 
 import pytest
@@ -327,3 +328,24 @@ def test_many_changes_among_installed_packages_are_listed_as_their_folder(agent)
     agent.report(call)
 
     assert "restored node_modules/ (4 files)" in command("undo", "--last")
+
+
+@pytest.mark.parametrize("marker", ["fixture/node_modules/package/index.js", "cache/CACHEDIR.TAG"])
+def test_a_folder_that_git_tracks_goes_back_with_the_branch_although_a_tool_could_rebuild_it(agent, marker):
+    write(marker, "one\n")
+    sh(f"git add -A; git commit -qm one; git checkout -qb two; echo two > {marker}; git commit -qam two", ".")
+    agent.run("git checkout -q -")
+    assert text(marker) == "one\n"
+
+    command("undo", "--last")
+    assert (text(marker), sh("git status -sb", ".")) == ("two\n", "## two\n")
+
+
+def test_two_turns_that_take_turns_at_a_file_are_undone_together_as_the_refusal_says(agent):
+    other = Agent("claude", session="s-2")
+    other.prompt("Meanwhile.")
+    for number, writer in enumerate([agent, other, agent]):
+        writer.write("app.txt", f"{number}\n")
+
+    command(*re.findall(r"`holdgate (undo --from \w+)` takes back both", command("undo", "--last", code=1))[0].split())
+    assert text("app.txt") == "one\n"

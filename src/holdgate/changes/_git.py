@@ -77,6 +77,13 @@ def ignored(paths: Collection[str]) -> set[str]:
     return found
 
 
+def tracked(tree: str, patterns: Sequence[str]) -> list[str]:
+    """The names in a work tree's index that match a pattern, in which `*` also stands for slashes."""
+    with suppress(GitFailed):
+        return os.fsdecode(git(f"{tree}/.git", ["ls-files", "-z", "--", *patterns], tree=tree)).split("\0")[:-1]
+    return []
+
+
 def missing_object(folder: str, ids: Mapping[str, str]) -> str:
     """Says which of the objects that `ids` maps to a path is not in a repository, if any is."""
     if not ids:

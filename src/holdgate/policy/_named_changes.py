@@ -26,6 +26,8 @@ class NamedChanges(NamedTuple):
     """Whether it is known to install or remove packages."""
     folders: Sequence[str] = ()
     """The folders in which its changing parts run, after `cd` or `git -C`."""
+    git_runs_in: Sequence[str] = ()
+    """Those of them in which git does."""
 
 
 def named_changes(text: str, cwd: str, programs: Mapping[str, ProgramSpec] | None = None) -> NamedChanges:
@@ -35,9 +37,12 @@ def named_changes(text: str, cwd: str, programs: Mapping[str, ProgramSpec] | Non
     removed: list[str] = []
     handed: list[str] = []
     folders: list[str] = []
+    git_runs_in: list[str] = []
     for command in commands:
         if command.tier is not Tier.READ_ONLY:
-            folders += map(os.path.realpath, filter(None, finder.folders(command.git_at or command.moves)))
+            runs_in = list(map(os.path.realpath, filter(None, finder.folders(command.git_at or command.moves))))
+            folders += runs_in
+            git_runs_in += runs_in if command.program in ("git", "gh") else ()
         for access in (*command.accesses, *_work_trees(command)):
             if access.use in WRITES and not access.linked:
                 changed = removed if _removes(command, access) else written
@@ -53,6 +58,7 @@ def named_changes(text: str, cwd: str, programs: Mapping[str, ProgramSpec] | Non
         list(dict.fromkeys(handed)),
         any(command.installs for command in commands),
         [folder for folder in dict.fromkeys(folders) if os.path.isdir(folder)],
+        git_runs_in,
     )
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from holdgate.changes._checkpoint import Checkpoint, begin_checkpoint
-from holdgate.changes._git import work_tree_of
+from holdgate.changes._git import tracked, work_tree_of
 from holdgate.changes._model import ChangesError, shown_path
 from holdgate.changes._snapshot import is_rebuildable
 from holdgate.config._locations import sqlite_path
@@ -27,7 +27,8 @@ def cover_command(
     Raises `ChangesError` if there can be none, or if it would lack any of the paths in `must_hold`.
     """
     named = named_changes(text, cwd, rulebook.programs) if text else NamedChanges()
-    rebuildable = [path for path in named.handed if os.path.isdir(path) and is_rebuildable(path, os.listdir(path))]
+    handed = [*named.handed, *_tracked_packages(named.git_runs_in)]
+    rebuildable = [path for path in handed if os.path.isdir(path) and is_rebuildable(path, os.listdir(path))]
     point = begin_checkpoint(
         [*folders, *filter(None, map(work_tree_of, named.folders))],
         cwd=cwd,
@@ -42,3 +43,13 @@ def cover_command(
         gaps = [f"{shown_path(path, os.path.realpath(cwd))} ({why})" for path, why in missing.items()]
         raise ChangesError(f"a checkpoint cannot hold {listing(gaps, 3)}")
     return point
+
+
+def _tracked_packages(folders: Sequence[str]) -> set[str]:
+    """The folders that look as if a tool could rebuild them, but that git tracks, and so changes with the branch."""
+    found = set()
+    for tree in filter(None, set(map(work_tree_of, folders))):
+        for name in tracked(tree, ["*node_modules/*", "*/pyvenv.cfg", "*/CACHEDIR.TAG"]):
+            start, packages, _ = os.path.dirname(name).partition("node_modules")
+            found.add(f"{tree}/{start}{packages}")
+    return found
