@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from holdgate import ToolCall
+from holdgate.changes._store_folder import names_in
 from holdgate.runtime.undo._transcripts import Trace, trace_of
 from tests.changes.support import sh
-from tests.hooks.support import Agent, command, records
+from tests.hooks.support import Agent, command, files, records
 from tests.policy.support import write
 from tests.support import eventually
 from tests.undo.support import Transcript, begin, run_of, text
@@ -158,12 +159,37 @@ def test_an_undo_leaves_its_checkpoint_to_a_command_whose_dialog_is_still_open(a
     assert (text("app.txt"), text("src/lib.txt")) == ("one\n", "lib\n")
 
 
-def test_a_command_that_runs_after_an_undo_has_settled_it_is_not_passed_over(agent):
+def settled_in_its_dialog(agent):
+    """A call that an undo has settled, since a folder went missing while its dialog was open."""
     agent.write("app.txt", "good\n")
     agent.prompt()
+    agent.write("app.txt", "bad\n")
     call = begin(agent, "sh x.sh")
     sh("rm -r src", ".")
     command("undo", "--last")
+    return call
+
+
+@pytest.mark.parametrize("in_background", [False, True])
+def test_a_command_that_runs_after_an_undo_has_settled_it_can_be_undone(agent, in_background):
+    call = settled_in_its_dialog(agent)
+    call["tool_input"]["run_in_background"] = in_background
+    start = files()
+    sh("touch made.txt; echo theirs >> src/lib.txt", ".")
+    end = files()
+
+    assert not agent.send("PostToolUse", **call, tool_response="").warning
+    agent.prompt()
+    command("undo", "--last")
+    assert (files(), text("app.txt"), names_in("points")) == (start, "good\n", [])
+    command("redo")
+    assert files() == end
+
+
+def test_the_checkpoint_of_a_settled_command_goes_at_the_next_prompt_and_no_undo_passes_over_it_then(agent):
+    call = settled_in_its_dialog(agent)
+    agent.prompt()
+    assert names_in("points") == []
     write("made.txt")
 
     assert "will miss this call" in agent.send("PostToolUse", **call, tool_response="").warning

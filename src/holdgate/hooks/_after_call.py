@@ -10,6 +10,7 @@ from holdgate.changes._checkpoint import find_checkpoint
 from holdgate.changes._model import ChangesError
 from holdgate.changes._renewal import waited_until
 from holdgate.changes._store import StoredChanges, load, release
+from holdgate.changes._store_folder import discard_checkpoint
 from holdgate.core._errors import describe
 from holdgate.core._ids import new_id
 from holdgate.core._prepared import UNREAD, Reading
@@ -18,9 +19,10 @@ from holdgate.core._text import shorten
 from holdgate.core._tiers import Tier
 from holdgate.hooks._background import NO_DIALOG, warm_in_background
 from holdgate.hooks._formatters import note_edit
-from holdgate.hooks._host import kind_of
+from holdgate.hooks._host import HostEvent, kind_of
 from holdgate.hooks._keep_codes import void_code
 from holdgate.hooks._session import AgentSession
+from holdgate.hooks._turns import WEEK
 from holdgate.ledger._limits import EVENT_CHARACTERS, cut
 from holdgate.ledger._records import Ending, Fate, Record
 from holdgate.policy._files._secret_values import SecretMask, mask_for
@@ -67,13 +69,12 @@ def take_note(session: AgentSession) -> None:
     elif (record := turns.running()) and is_rehearsed(record):
         give_up(session, record)  # The wrapper would have ended its record.
     else:
+        if not record and kind_of(event.call) in ("shell", "edit"):
+            record = _take_up_again(session)
         if record and event.in_background:
             settling.note_background(turns.ledger, record, _trace_at_end(session, record).started)
         else:
             end_call(session, record)
-        if not record and kind_of(event.call) in ("shell", "edit") and turns.was_given_up():
-            note_missed(session.project)
-            session.warning = "`holdgate undo` will miss this call, which had been settled as one that may never run"
         why = "the user answered in the agent's own dialog, and the call ran"
         life.withdraw(turns.ledger, lambda: filter(None, [turns.proposal()]), session.by, why)
 
@@ -123,14 +124,27 @@ def settle_ended(session: AgentSession, running: list[Record]) -> None:
             settling.settle(session.turns.ledger, record, trace)
 
 
+def _take_up_again(session: AgentSession) -> Record | None:
+    """A new record for the event's call, if that was settled as one that may never run."""
+    if not (settled := list(filter(session.turns.is_about, session.turns.given_up()))):
+        return None
+    if (kept := settled[-1].ending.get("checkpoint")) and find_checkpoint(kept):
+        return life.begin_again(session.turns.ledger, settled[-1], WEEK)
+    note_missed(session.project)
+    session.warning = "`holdgate undo` will miss this call, which had been settled as one that may never run"
+    return None
+
+
+def _is_due(event: HostEvent, record: Record) -> bool:
+    """Whether an event shows that a call's time is over. A sub-agent may work on while the user writes."""
+    is_users_turn = event.moment == "prompt" and not (event.ended_in_background or record.request.get("in_subagent"))
+    return is_users_turn or event.moment == "end"
+
+
 def _settle_unreported(session: AgentSession) -> None:
     event, ledger = session.event, session.turns.ledger
     for record in session.turns.unfinished(Status.RUNNING):
-        # A sub-agent may work on in the background while the user writes.
-        is_users_turn = event.moment == "prompt" and not (
-            event.ended_in_background or record.request.get("in_subagent")
-        )
-        is_due = is_users_turn or event.moment == "end"
+        is_due = _is_due(event, record)
         if is_rehearsed(record):
             if is_due:
                 give_up(session, record)
@@ -140,6 +154,10 @@ def _settle_unreported(session: AgentSession) -> None:
             trace = trace._replace(ran=True, ended=trace.ended or event.at, exit_code=event.ended_in_background[id])
         if is_due or settling.is_over(trace):
             settling.settle(ledger, record, trace)
+    in_use = {record.changes_id for record in session.turns.unfinished(Status.RUNNING)}
+    for record in session.turns.given_up():
+        if (kept := record.ending.get("checkpoint")) and kept not in in_use and _is_due(event, record):
+            discard_checkpoint(kept)
 
 
 def _end(session: AgentSession, record: Record) -> None:

@@ -37,7 +37,7 @@ from holdgate.hooks._host import HostAnswer, kind_of, target_of
 from holdgate.hooks._keep_codes import CODE
 from holdgate.hooks._question import lifting_rules, question, request_to_reviewers
 from holdgate.hooks._ruling import Rules, Ruling
-from holdgate.hooks._turns import Turns
+from holdgate.hooks._turns import WEEK, Turns
 from holdgate.ledger._limits import cut_arguments
 from holdgate.ledger._pauses import Paused
 from holdgate.ledger._records import Door, OverLimit, Record, Request
@@ -48,8 +48,6 @@ if TYPE_CHECKING:
     from holdgate.changes._checkpoint import Checkpoint
     from holdgate.rehearsal._fallback import Fallback
 
-_WEEK = 7 * 24 * 3600.0
-"""How long a call may take, and by default wait. No process watches over it, and its dialog may stay open for days."""
 _MISSED = "`holdgate undo` will miss this call"
 _USED = "the approval of proposal {} was for one call, and another has used it"
 
@@ -213,7 +211,7 @@ class BeforeCall:
         record = self._record(ruling, facts, question(self.rules, ruling, None, is_held=True))
         if ruling.rehearsal:
             ruling.rehearsal.set_aside(record.id)
-        ledger, wait = self.turns.ledger, self.session.config.values.get("approvals", {}).get("expires_after", _WEEK)
+        ledger, wait = self.turns.ledger, self.session.config.values.get("approvals", {}).get("expires_after", WEEK)
         return life.hold(ledger, record, ruling.reading, fingerprint=self.turns.fingerprint, expires_after=wait)
 
     def _await(self, proposal: Record) -> HostAnswer:
@@ -371,7 +369,7 @@ class BeforeCall:
 
     def _begin(self, record: Record, ruling: Ruling, waived: list[str]) -> Record:
         charges = ruling.guards.charges(waived) if ruling.guards else ()
-        if begun := life.begin(self.turns.ledger, record, ruling.reading, charges, lease=_WEEK):
+        if begun := life.begin(self.turns.ledger, record, ruling.reading, charges, lease=WEEK):
             return begun
         raise _Refused(_USED.format(record.id))
 

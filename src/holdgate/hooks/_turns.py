@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from holdgate.ledger._ledger import Ledger
     from holdgate.runtime.undo._history import PastUndo
 
+WEEK = 7 * 24 * 3600.0
+"""How long a call may take, and by default wait. No process watches over it, and its dialog may stay open for days."""
+
 
 class Turns:
     """Places an event's call in its turn, and finds it again. Its methods raise `LedgerError`."""
@@ -92,13 +95,13 @@ class Turns:
 
     def running(self) -> Record | None:
         """The record of the event's call, if it has begun."""
-        found = [record for record in self.unfinished(Status.RUNNING) if self._is_about(record)]
+        found = [record for record in self.unfinished(Status.RUNNING) if self.is_about(record)]
         return found[-1] if found else None
 
-    def was_given_up(self) -> bool:
-        """Whether the event's call was settled as one that may never have run, as by an undo during its dialog."""
+    def given_up(self) -> list[Record]:
+        """The calls that were settled as ones that may never have run, as by an undo during their dialog."""
         ended = self.ledger.find(statuses=[Status.FAILED, Status.IN_DOUBT], gate=self._gate, thread=self._thread)
-        return any(record.ending.get("fate") == Fate.UNKNOWN and self._is_about(record) for record in ended)
+        return [record for record in ended if record.ending.get("fate") == Fate.UNKNOWN]
 
     def proposal(self) -> Record | None:
         """The proposal for the event's call, if one is still held, or approved and unused."""
@@ -121,7 +124,7 @@ class Turns:
         """What an approval of the event's call is for."""
         return digest([self._gate, self._thread, _essence(self._event.call), self._event.cwd])
 
-    def _is_about(self, record: Record) -> bool:
+    def is_about(self, record: Record) -> bool:
         if self.call_id is None or record.request.get("call_id") is None:
             return _essence(record.call) == _essence(self._event.call)
         return record.request["call_id"] == self.call_id

@@ -87,6 +87,7 @@ class Request(TypedDict, total=False):
     in_subagent: bool  # A coding agent's sub-agent made it, so it may outlast the turn.
     transcript: str  # Where that agent writes down what becomes of its calls.
     no_dialog: bool  # That agent was to run it without asking its user.
+    began_as: str  # The record that an undo settled while this call was still waiting.
     trace: dict[str, str]  # The W3C trace context in which it was held.
     roots: dict[str, Any]  # The roots of the stateless MCP client that made it.
     client_folder: str  # Where the MCP client that made it had started its gateway.
@@ -123,6 +124,7 @@ class Ending(TypedDict, total=False):
     reading: dict[str, Any]  # `before`, `after` and `diff` of what a prepared call really did.
     observed: Any  # What it read just after.
     fate: str  # A `Fate`.
+    checkpoint: str  # The one that is kept for a call that an undo has settled, and that may yet run.
     ran: list[float | None]  # From when until when a coding agent's command ran, as far as the agent tells.
     refunded: list[list[Any]]  # For an undo of files, the charges that it gave back.
 

@@ -230,6 +230,15 @@ def begin(
     return started[0] if started else None
 
 
+def begin_again(ledger: Ledger, settled: Record, lease: float) -> Record:
+    """Record a call that was taken for lost, and has run after all. It is too late for a pause."""
+    request: Request = {**settled.request, "began_as": settled.id}
+    ending: Ending = {"reason": request["decision"]["reason"]}
+    record = settled._replace(id=new_id(), status=Status.RUNNING, request=request, ending=ending, version=1)
+    record = record._replace(proposal=False, fingerprint=None, changes_id=settled.ending["checkpoint"])
+    return ledger.add(record, ttl=lease)
+
+
 def carry_over(ledger: Ledger, proposal: Record, run_id: str, position: int) -> Record | None:
     """Use an approval up for a new record in a later run, which is then to begin. None if it is used up already."""
     id, now, reason = new_id(), time.time(), proposal.ending["reason"]

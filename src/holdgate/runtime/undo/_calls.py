@@ -129,7 +129,7 @@ def _settle(storage: Storage, record: Record) -> None:
     if point := find_checkpoint(record.changes_id):
         trace = trace_now(storage.ledger, record)
         if is_over(trace) or look_ahead(storage.ledger, record, point, trace).standing:
-            settle(storage.ledger, record, trace)
+            settle(storage.ledger, record, trace, may_wait=True)
 
 
 def _is_at_work(record: Record) -> bool:

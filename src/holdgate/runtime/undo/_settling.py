@@ -89,12 +89,17 @@ def look_ahead(ledger: Ledger, record: Record, point: Checkpoint, trace: Trace) 
     return changes
 
 
-def settle(ledger: Ledger, record: Record, trace: Trace) -> None:
-    """End a call of which no more will be heard. One that a gate ran itself keeps its status."""
-    fate, changes = fate_of(trace), None
+def settle(ledger: Ledger, record: Record, trace: Trace, *, may_wait: bool = False) -> None:
+    """End a call whose end is not reported. One that a gate ran itself keeps its status.
+
+    With `may_wait`, a call that is not known to have run keeps its checkpoint, since its dialog may still be open.
+    """
+    fate, changes, more = fate_of(trace), None, Ending(ran=[trace.started, trace.ended])
     point = find_checkpoint(record.changes_id) if record.changes_id else None
     if point and fate is Fate.DECLINED:
         point.discard()
+    elif point and fate is Fate.UNKNOWN and may_wait:
+        changes, more["checkpoint"] = point.peek(**_circumstances(ledger, record, trace, fate)), point.id
     elif point:
         with suppress(ChangesError):  # Its end is recorded all the same, and an undo then says that it is too late.
             changes = point.finish(**_circumstances(ledger, record, trace, fate))
@@ -110,7 +115,6 @@ def settle(ledger: Ledger, record: Record, trace: Trace) -> None:
     if result.status in (Status.DENIED, Status.FAILED):
         result.error = result.reason if fate else f"exit code {trace.exit_code}"
     add_facts(result, {"rehearsed": False, **record.ending.get("audit", {}), **reading.audit})
-    more: Ending = {"ran": [trace.started, trace.ended]}
     life.end(ledger, record, result, reading, {**more, "fate": fate} if fate else more)
 
 
@@ -178,9 +182,10 @@ def _meanwhile(ledger: Ledger, record: Record, fate: Fate | None) -> list[tuple[
 
     Of two commands nobody knows which one changed a file, unless one of them may not have run at all.
     """
-    began, found, others = ledger.starts_in(record.run_id).get(record.id, 0), set(), []
+    first = record.request.get("began_as", record.id)
+    began, found, others = ledger.starts_in(record.run_id).get(first, 0), set(), []
     for other, end in ledger.ended_since(began):
-        if other.id != record.id and (fate is Fate.UNKNOWN or not is_command(other)):
+        if other.id not in (record.id, first) and (fate is Fate.UNKNOWN or not is_command(other)):
             found.add((end, str(other.changes_id), f"{other.tool} in run {other.run_id} changed it"))
     for project in projects_of(record):
         for undo in takewhile(lambda undo: undo.seq >= began, history(ledger, project)):
