@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from holdgate import Gate
+from holdgate.config._project import marked_project
 from holdgate.runtime import _caller
 from tests.desk import Desk, desk_tools
 from tests.postgres import Postgres, binaries
@@ -58,6 +59,8 @@ def sandbox(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # A gate that a test makes belongs to that folder, as one made at a prompt does, and not to this repository.
     monkeypatch.setattr(_caller, "_installed_folders", lambda: (*INSTALLED, f"{ROOT}{os.sep}"))
+    yield
+    assert not marked_project(tmp_path.parent), "a project above the tests' folders would take in all of them"
 
 
 @pytest.fixture

@@ -207,10 +207,12 @@ def test_codex_keeps_gits_settings_and_hooks_read_only_in_a_worktree_elsewhere()
     ]
 
 
-def test_all_that_codex_keeps_read_only_exists_until_it_is_uninstalled():
-    os.remove("holdgate.toml")
-    os.mkdir(".gemini")
-    before, rules = sorted(os.listdir()), write("../holdgate.toml", '[permissions]\ndeny = ["Bash(touch denied)"]')
+def test_all_that_codex_keeps_read_only_exists_until_it_is_uninstalled(monkeypatch):
+    rules = Path("holdgate.toml").absolute()
+    os.makedirs("inner/.gemini")
+    monkeypatch.chdir("inner")
+    git("init", "-q")
+    before = sorted(os.listdir())
     for _ in range(2):
         assert "chmod u+w holdgate.toml" in hook("--install", "--sandbox", "--agent", "codex")
 
