@@ -114,6 +114,32 @@ def test_a_submodule_is_a_repository_whatever_it_is_called(repository, name):
     assert git_state(name) == before
 
 
+@pytest.fixture
+def upstream(repository):
+    """A remote that is three commits ahead."""
+    sh("git clone -q . ../upstream; git remote add origin file://$PWD/../upstream", repository)
+    commits = "for n in 1 2 3; do echo $n >a.txt; git commit -qam $n; done"
+    sh(f"cd ../upstream; git config uploadpack.allowFilter true; {commits}", repository)
+
+
+@pytest.mark.parametrize("force", [False, True])
+@pytest.mark.parametrize(("part", "needed"), [("--depth 1", "shallow"), ("--filter=blob:none", "config")])
+def test_a_repository_is_sound_after_the_undo_of_a_fetch_in_part(repository, upstream, part, needed, force):
+    done = undo([checkpointed(f"git fetch -q {part} origin; git branch theirs origin/main", repository)], force=force)
+    assert list(done.left) == [f"{repository}/.git/{needed}"]
+    assert sh("git fsck --no-dangling; git gc -q; git branch", repository) == "* main\n"
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["git fetch -q --depth 1 origin", "rm -rf .git; git clone -qn --depth 1 file://$PWD/../upstream x; mv x/.git ."],
+)
+def test_a_history_that_a_call_has_cut_short_is_whole_again(repository, upstream, command):
+    sh("git fetch -q origin; git reset -q --hard origin/main", repository)
+    undo([checkpointed(command, repository)])
+    assert sh("git fsck --no-dangling; git rev-list --count HEAD", repository) == "4\n"
+
+
 def test_a_plan_names_the_remote_that_has_its_commit(repository):
     changes = checkpointed("git commit -qam two", repository)
     assert UndoPlan([changes]).on_remotes == []

@@ -92,6 +92,12 @@ def missing_object(folder: str, ids: Mapping[str, str]) -> str:
     return next((line.split()[0] for line in answers.splitlines() if line.endswith(" missing")), "")
 
 
+def is_partial(folder: str) -> bool:
+    """Whether a repository was fetched with a filter, and so lacks files that are not checked out."""
+    packs = f"{folder}/objects/pack"
+    return os.path.isdir(packs) and any(name.endswith(".promisor") for name in os.listdir(packs))
+
+
 def git_folder_of_object(path: str) -> str:
     """The git folder whose objects a path is among, or `""`."""
     start = path.find("/.git/")

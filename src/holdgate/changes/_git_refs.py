@@ -8,11 +8,11 @@ A ref's value is an object's id, or `ref: NAME`. The stash's has a line for each
 
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from holdgate.changes._git import git
+from holdgate.changes._git import GitFailed, git, is_partial
 from holdgate.changes._git_index import varint
 
 STASH, STASH_LOG, TABLES = "refs/stash", "logs/refs/stash", "reftable/tables.list"
@@ -79,6 +79,21 @@ def reflog(folder: str, name: str) -> list[Logged]:
     output = git(folder, ["log", "-g", "-z", "--no-show-signature", "--date=unix", "--format=%gd %H %gs", name, "--"])
     rows = (line.split(" ", 2) for line in reversed(os.fsdecode(output).split("\0")[:-1]))
     return [Logged(int(when.rpartition("{")[2][:-1]), id, reason) for when, id, reason in rows]
+
+
+def needed_by_fetched(folder: str, old: Mapping[str, str], whole: Collection[str]) -> Iterator[str]:
+    """Those of `shallow` and `config` that must stay, since they tell git which objects a fetch has left out.
+
+    `old` has the paths of the versions that are to come back. The commits in `whole` are known to lack nothing.
+    """
+    if "shallow" in old and (ends := set(_lines(f"{folder}/shallow")).difference(_lines(old["shallow"]), whole)):
+        try:
+            git(folder, ["--shallow-file", old["shallow"], "rev-list", "--quiet", "--ignore-missing", *ends, "--"])
+        except GitFailed:
+            yield "shallow"
+    then, now = (_read(path).count(b"promisor") for path in (old.get("config", ""), f"{folder}/config"))
+    if "config" in old and now > then and is_partial(folder):
+        yield "config"
 
 
 def objects_of(value: str) -> list[str]:

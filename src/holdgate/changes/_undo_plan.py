@@ -15,9 +15,9 @@ from functools import cached_property
 from holdgate.changes._copies import LARGE
 from holdgate.changes._diff import NOTHING_HIDDEN, Hidden, hunks_of, patch_of, worth_showing
 from holdgate.changes._file_state import being_written, is_text, present, status_of
-from holdgate.changes._git import GitFailed, git, ignored, is_index, missing_object
+from holdgate.changes._git import GitFailed, git, ignored, is_index, is_partial, missing_object
 from holdgate.changes._git_index import staged
-from holdgate.changes._git_refs import objects_of, read_refs, ref_files
+from holdgate.changes._git_refs import needed_by_fetched, objects_of, read_refs, ref_files
 from holdgate.changes._git_state import OBJECT, REMOTES, git_folder_in, is_hint, ref_state, role_of
 from holdgate.changes._model import (
     BY_PRODUCTS,
@@ -337,10 +337,23 @@ class UndoPlan(Changes):
             if (own or index) and os.path.exists(lock := f"{folder}/index.lock") and lock not in self._wanted:
                 self.conflicts[lock] = "shows that git is at work; remove it if git is not"
             # If the calls themselves pruned objects, those come back with the rest.
-            if not any("/objects/" in path and entry.after for path, entry in self._wanted.items()):
-                with suppress(GitFailed):
-                    if missing := missing_object(folder, ids):
-                        self.conflicts[ids[missing]] = f"needs {missing[:12]}, which git has since pruned"
+            has_pruned = any("/objects/" in path and entry.after for path, entry in self._wanted.items())
+            with suppress(GitFailed):
+                if not has_pruned and (missing := missing_object(folder, ids)):
+                    self.conflicts[ids[missing]] = f"needs {missing[:12]}, which git has since pruned"
+            self._mind_fetched(folder, has_pruned=has_pruned)
+
+    def _mind_fetched(self, folder: str, *, has_pruned: bool) -> None:
+        """Fetched objects stay, so git must go on knowing where they are incomplete."""
+        going = {name: path for name in ("shallow", "config") if (path := f"{folder}/{name}") in self._wanted}
+        whole = set()
+        if going and has_pruned:  # Git cannot see yet that the branches get their history back.
+            refs = {f"{folder}/{name}": ref_state(id) for name, id in read_refs(ref_files(folder)).items()}
+            refs |= {entry.path: entry.after for entry in self.refs}
+            whole = {state.target for path, state in refs.items() if state and "/refs/heads/" in path}
+        for name in needed_by_fetched(folder, {name: self.source(path) for name, path in going.items()}, whole):
+            self._stay(going[name], "what was fetched stays, and git cannot read that without it")
+            self.conflicts.pop(going[name], None)
 
     def _staged_objects(self, folder: str, index: PathChange) -> dict[str, str]:
         """The objects that the index to be restored needs, and the present one does not."""
@@ -353,10 +366,7 @@ class UndoPlan(Changes):
         if sides[0] is None and sides[1] is not None:
             self.conflicts[index.path] = "needs a shared index that git has since removed"
         old, new = ({entry.id.hex() for entry in side or () if entry.mode != _SUBMODULE} for side in sides)
-        packs = f"{folder}/objects/pack"
-        # A partial clone lacks the files that are not checked out.
-        is_partial = os.path.isdir(packs) and any(name.endswith(".promisor") for name in os.listdir(packs))
-        return {} if is_partial else dict.fromkeys(old - new, index.path)
+        return {} if is_partial(folder) else dict.fromkeys(old - new, index.path)
 
     def _fit_folders(self) -> None:
         """See that all that arrives has a folder to go to, and that no folder leaves with someone else's files."""
