@@ -1,4 +1,5 @@
 import os
+import shutil
 import threading
 from collections import Counter
 from contextlib import ExitStack
@@ -54,12 +55,13 @@ def sandbox(tmp_path, tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("HOLDGATE_LEDGER", f"sqlite:///{home}/ledger.db")
-    for name in ("XDG_STATE_HOME", "XDG_CONFIG_HOME", "CLAUDE_CONFIG_DIR", "CLAUDE_PROJECT_DIR", "FORCE_COLOR"):
+    for name in "XDG_STATE_HOME XDG_CONFIG_HOME CLAUDE_CONFIG_DIR CLAUDE_PROJECT_DIR CLAUDE_PID FORCE_COLOR".split():
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
     # A gate that a test makes belongs to that folder, as one made at a prompt does, and not to this repository.
     monkeypatch.setattr(_caller, "_installed_folders", lambda: (*INSTALLED, f"{ROOT}{os.sep}"))
     yield
+    shutil.rmtree(home / ".local/state/holdgate/changes/points", ignore_errors=True)  # That ends their renewals.
     assert not marked_project(tmp_path.parent), "a project above the tests' folders would take in all of them"
 
 

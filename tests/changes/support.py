@@ -4,8 +4,13 @@ import os
 import stat
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,12 +18,14 @@ from holdgate import Capability, Gate, Registry, Report, Tier, Tool
 from holdgate.builtin import default_registry
 from holdgate.builtin._declaring import object_of, text
 from holdgate.changes._checkpoint import begin_checkpoint
+from holdgate.changes._renewal import renew
+from holdgate.changes._start import looks_of, renewal_of
 from holdgate.changes._store import load
 from holdgate.changes._store_folder import Workspace
 from holdgate.core._prepared import PreparedCall, Reading
 from holdgate.core.tools._premises import Preparer
 from holdgate.rehearsal._layers import read_layers
-from tests.support import ROOT, unavailable
+from tests.support import ROOT, eventually, unavailable
 
 GIT = "git -c user.name=A -c user.email=a@example.com -c init.defaultBranch=main"
 
@@ -157,3 +164,23 @@ def script_gate(**options):
         for name, kind, tier in [*kinds, ("Ask", _Rehearsing, "external_reversible")]
     ]
     return Gate(default_registry() | Registry(tools), **options)
+
+
+def wait_for_a_look(id):
+    """Return once the renewal of a checkpoint has seen all that has happened so far."""
+    since = time.time_ns() + 20_000_000
+    eventually(lambda: renewal_of(looks_of(id), 0, time.time()).whole_at > since)
+
+
+@contextmanager
+def renewing(point):
+    """Renew a checkpoint in a thread, as if its dialog were open. Gives a way to wait for a look."""
+    is_over = threading.Event()
+    dialog = SimpleNamespace(may_be_open=lambda: not is_over.is_set(), is_idle=lambda: True)
+    with ThreadPoolExecutor(1) as pool:
+        done = pool.submit(renew, point.id, point.coverage, point.before, dialog)
+        try:
+            yield partial(wait_for_a_look, point.id)
+        finally:
+            is_over.set()
+            done.result()

@@ -11,13 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from holdgate.changes import _renewal
 from holdgate.changes._checkpoint import begin_checkpoint
 from holdgate.changes._model import is_by_product
 from holdgate.changes._snapshot import file_clock
 from holdgate.changes._store_folder import used
 from holdgate.changes._undo import undo
-from tests.changes.support import checkpointed, git_state, need_reftable, sh, tree
+from tests.changes.support import checkpointed, git_state, need_reftable, renewing, sh, tree
 from tests.rehearsal.support import need
 from tests.rehearsal.test_differential import C_PROGRAM, PACKAGES, operations
 from tests.support import ROOT, unavailable
@@ -162,20 +161,16 @@ def test_generated(project, seed):
 
 
 @pytest.mark.parametrize("seed", [11, 17, 30, 35])
-def test_generated_after_the_user_has_worked_in_the_dialog(project, monkeypatch, seed):
+def test_generated_after_the_user_has_worked_in_the_dialog(project, seed):
     need("perl")
-    monkeypatch.setattr(_renewal, "_PAUSE", 0)
-    monkeypatch.setattr(_renewal, "_PAUSE_A_SECOND", 0)
-    rng, work = random.Random(seed), iter(range(3))
+    rng = random.Random(seed)
     sh(f"{FORMATS['files']}\n{HISTORY}", project)
     point = begin_checkpoint([str(project)])
 
-    def user_works():
-        if (number := next(work, None)) is not None:
-            sh(f"{operations(rng, 10)}\n{'git add -A; git commit -qm mine; ' * (number == 1)}sleep 0.05", project)
-        return number is not None
-
-    _renewal.renew(point.id, point.coverage, point.before, user_works)
+    with renewing(point) as catch_up:
+        for in_git in ("true", "git add -A; git commit -qm mine", "true"):
+            sh(f"{operations(rng, 10)}\n{in_git} || true", project)
+        catch_up()
     start, started = state(), time.time()
     time.sleep(0.05)
     script, in_git = operations(rng, 25), rng.choice(["true", "git commit -qam new", "git stash -qu"])

@@ -144,10 +144,10 @@ def test_what_the_user_does_while_claude_codes_dialog_is_open_outlasts_the_undo_
     with desk.start(["git checkout notes.txt && git clean -fd && touch made.txt"], asking) as run:
         run.say(type="user", message={"role": "user", "content": "Start afresh."})
         dialog = eventually(lambda: said("control_request"), 200)
+        [looks] = eventually(lambda: list(desk.state.glob("home/**/points/*.copies/looks")))
         sh("echo mine >> notes.txt; echo draft > draft.txt; mv src/old.txt old.txt", desk.project)
-        mine, [looks] = desk.files(), eventually(lambda: list(desk.state.glob("home/**/points/*.copies/looks")))
-        for _ in range(2):  # The first look may have begun before that work.
-            eventually(lambda size=looks.stat().st_size: looks.stat().st_size > size)  # noqa: B008
+        mine = desk.files()
+        eventually(lambda: f"{desk.project}/old.txt".encode() in looks.read_bytes())
         time.sleep(0.2)
         answer = {"behavior": "allow", "updatedInput": dialog["request"]["input"]}
         reply = {"subtype": "success", "request_id": dialog["request_id"], "response": answer}

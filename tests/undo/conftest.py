@@ -1,9 +1,5 @@
-import os
-import shutil
-
 import pytest
 
-from holdgate.changes._store_folder import store_folder
 from tests.changes.support import sh
 from tests.hooks.conftest import no_hosts_own_folders  # noqa: F401
 from tests.hooks.support import Agent
@@ -18,9 +14,6 @@ def project(sandbox):
     write("app.txt", "one\n")
     write("src/lib.txt", "lib\n")
     sh("git init -q; git add -A; git commit -qm start", ".")
-    points = os.path.join(store_folder(), "points")
-    yield
-    shutil.rmtree(points, ignore_errors=True)  # That ends the renewal of any checkpoint whose dialog is still open.
 
 
 @pytest.fixture

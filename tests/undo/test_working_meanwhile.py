@@ -6,15 +6,15 @@ import pty
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from holdgate.changes import _own_changes, _renewal
-from holdgate.changes._checkpoint import begin_checkpoint
-from holdgate.changes._renewal import renewal_of
-from holdgate.changes._store_folder import names_in, store_folder
+from holdgate.changes import _own_changes
+from holdgate.changes._store_folder import names_in
 from tests.builtin.support import gate_with
+from tests.changes import support
 from tests.changes.support import sh
 from tests.hooks.support import Agent, command, files
 from tests.policy.support import write
@@ -44,9 +44,8 @@ def in_dialog(agent, script, *mine):
 
 
 def wait_for_a_look():
-    since = time.time_ns() + 20_000_000
     [id] = [name for name in names_in("points") if "." not in name]
-    eventually(lambda: renewal_of(id, 0, time.time()).at > since)
+    support.wait_for_a_look(id)
 
 
 def renewers():
@@ -115,29 +114,28 @@ def test_what_a_renewal_sees_after_the_start_is_the_commands_work(agent):
 
 
 @pytest.mark.slow
-def test_a_start_that_is_only_reckoned_from_a_late_event_hides_nothing(agent, monkeypatch):
-    monkeypatch.setattr("holdgate.hooks._after_call._HOOKS_DELAY", 0)
-    transcript, began = Transcript(agent, "sh x.sh"), time.time()
-    write("app.txt", "half\n")
+def test_a_start_that_is_only_reckoned_from_a_late_event_hides_nothing(agent):
+    transcript = Transcript(agent, "sh x.sh")
     wait_for_a_look()
-    time.sleep(0.5)
+    began = time.time()
+    write("app.txt", "half\n")
+    time.sleep(0.3)
     write("app.txt", "whole\n")
     lasted = time.time() - began
-    time.sleep(lasted - 0.25)
+    time.sleep(0.7)
     agent.report({**transcript.call, "transcript_path": str(transcript.path), "duration_ms": lasted * 1000})
 
-    command("undo", run_of("Do the good work."), "--only", "app.txt", "--force")
+    command("undo", "--last")
     assert text("app.txt") == "one\n"
 
 
 @pytest.mark.slow
-def test_a_sub_agents_dialog_is_followed_although_only_the_commands_length_is_told(agent, monkeypatch):
-    monkeypatch.setattr("holdgate.hooks._after_call._HOOKS_DELAY", 0.5)
+def test_a_sub_agents_dialog_is_followed_although_only_the_commands_length_is_told(agent):
     transcript = Transcript(agent, "sh x.sh")
     sh("echo mine >> app.txt; rm -r src; git commit -qam mine; echo draft > draft.txt", ".")
     start = state()
     wait_for_a_look()
-    time.sleep(0.8)
+    time.sleep(0.3)
     began = time.time()
     sh("echo theirs >> app.txt; rm draft.txt", ".")
     lasted = time.time() - began
@@ -145,6 +143,16 @@ def test_a_sub_agents_dialog_is_followed_although_only_the_commands_length_is_to
 
     command("undo", "--last")
     assert state() == start
+
+
+@pytest.mark.slow
+def test_a_change_that_may_lie_before_a_reckoned_start_is_uncertain(agent):
+    transcript = Transcript(agent, "sh x.sh")
+    write("app.txt", "mine\n")
+    time.sleep(0.6)
+    agent.report({**transcript.call, "transcript_path": str(transcript.path), "duration_ms": 5})
+
+    assert uncertain() == ["app.txt"]
 
 
 def codex_ends(agent, call, item, began):
@@ -194,8 +202,7 @@ def test_a_save_in_the_dialog_of_codexs_patch_outlasts_its_undo():
 
 
 @pytest.mark.slow
-def test_a_save_in_the_dialog_of_geminis_edit_outlasts_its_undo(monkeypatch):
-    monkeypatch.setattr("holdgate.hooks._after_call._HOOKS_DELAY", 0)
+def test_a_save_in_the_dialog_of_geminis_edit_outlasts_its_undo():
     agent, call = begins("gemini", lambda agent: agent.write_call("app.txt", "theirs\n"))
     write("app.txt", "mine\n")
     wait_for_a_look()
@@ -212,8 +219,10 @@ def test_a_save_in_the_dialog_of_geminis_edit_outlasts_its_undo(monkeypatch):
 def test_a_save_in_the_dialog_that_could_not_be_copied_is_named_once_it_is_gone(agent, name):
     transcript = Transcript(agent, "sh x.sh")
     with open(name, "w") as file:
-        print("mine", file=file, flush=True)
-        wait_for_a_look()
+        for _ in range(3):  # A file that stays open is copied only at first.
+            print("mine", file=file, flush=True)
+            wait_for_a_look()
+            wait_for_a_look()
         time.sleep(0.15)
         transcript.add(type="call-started")
         sh(f"rm {name}; touch made", ".")
@@ -221,45 +230,74 @@ def test_a_save_in_the_dialog_that_could_not_be_copied_is_named_once_it_is_gone(
 
     assert "cannot be wholly undone" in reply.warning
     assert f"{name} as it was saved during the dialog (no copy" in command("undo", "--last")
-    assert (text("app.txt"), text("made")) == ("one\n", None)
+    assert (text(name)[:5], text("made")) == ("mine\n", None)
 
 
-GEMINI = """
-import json, subprocess, sys
+HOST = """
+import json, os, subprocess, sys
+os.environ["CLAUDE_PID"] = str(os.getpid())
 for line in sys.stdin:
     if isinstance(step := json.loads(line), dict):
-        subprocess.run([sys.executable, "-m", "holdgate", "hook", "--agent", "gemini"], input=line.encode(), stdout=2)
+        hook = [sys.executable, "-m", "holdgate", "hook", "--agent", sys.argv[1]]
+        subprocess.run(hook, input=line.encode(), stdout=2, start_new_session=sys.argv[1] == "claude")
     else:
-        subprocess.run(["bash", "-c", step], start_new_session=True)
+        command = subprocess.Popen(["bash", "-c", step], stdout=2, start_new_session=True)
+        step.startswith("exec cat") or command.wait()
     print(flush=True)
 """
-"""Starts hooks and commands as Gemini CLI does."""
+"""Starts hooks and commands as Claude Code and Gemini CLI do."""
+
+
+@contextmanager
+def host(name):
+    """Gives a way to have the host send an event, or run a command."""
+    need("ps")
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", HOST, name], **streams, start_new_session=True) as process:
+
+        def does(step):
+            began = time.time()
+            print(json.dumps(step), file=process.stdin, flush=True)
+            process.stdout.readline()
+            return time.time() - began
+
+        yield does
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("script", ["rm app.txt", "echo half > app.txt; touch made; sleep 4; echo whole > app.txt"])
-def test_geminis_command_is_known_to_have_started_by_its_process(script):
-    need("ps")
-    agent, streams = Agent("gemini"), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+@pytest.mark.parametrize("name", ["claude", "gemini"])
+@pytest.mark.parametrize("script", ["rm app.txt", "echo 1 > app.txt; touch made; sleep 1; date > app.txt; sleep 3"])
+def test_a_command_whose_start_is_not_told_is_known_to_have_started_by_its_process(name, script):
+    agent = Agent(name)
     agent.prompt()
     call = {**agent.shell_call(script), "transcript_path": str(write("~/chat.jsonl"))}
-    with subprocess.Popen([sys.executable, "-c", GEMINI], **streams, start_new_session=True) as gemini:
-
-        def does(step):
-            print(json.dumps(step), file=gemini.stdin, flush=True)
-            gemini.stdout.readline()
-
+    os.mkfifo(server := Path.home() / "server")
+    with host(name) as does, open(server, "r+b", 0):
+        does(f"exec cat {server}")
+        time.sleep(2.1)
         does(agent.event("PreToolUse", **call))
         sh("echo mine > app.txt; rm -r src", ".")
-        wait_for_a_look()
         start = files()
-        time.sleep(2.2)
         wait_for_a_look()
-        does(script)
-        does(agent.event("PostToolUse", **call, tool_response={"llmContent": ""}))
+        time.sleep(0.3)
+        took = {"duration_ms": does(script) * 1000}
+        does(agent.event("PostToolUse", **call, tool_response={"llmContent": ""}, **took if name == "claude" else {}))
 
     command("undo", "--last")
     assert files() == start
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it finds processes in /proc")
+@pytest.mark.parametrize("name", ["claude", "gemini"])
+def test_renewing_ends_when_the_host_is_gone(name):
+    agent = Agent(name)
+    with host(name) as does:
+        does(agent.event("PreToolUse", **agent.shell_call("sh x.sh"), transcript_path=str(write("~/chat.jsonl"))))
+        wait_for_a_look()
+        assert renewers()
+
+    eventually(lambda: not renewers())
 
 
 @pytest.mark.slow
@@ -288,7 +326,7 @@ def test_a_save_that_follows_an_undo_in_the_dialog_comes_back(agent, script):
 def test_a_large_file_from_the_dialog_is_not_taken_for_one_that_the_command_made(agent):
     write("x.sh", "echo more >> big.bin; touch made.txt")
     transcript = Transcript(agent, "sh x.sh")
-    sh("truncate -s 17M big.bin; mkdir -p node_modules/a", ".")
+    sh("truncate -s 300M big.bin; mkdir -p node_modules/a", ".")
     wait_for_a_look()
     time.sleep(0.15)
     transcript.add(type="call-started")
@@ -319,7 +357,7 @@ def test_a_write_to_a_large_file_in_the_dialog_is_neither_lost_nor_blamed_on_the
 
 @pytest.mark.slow
 def test_a_servers_log_does_not_date_a_sub_agents_command(agent, monkeypatch):
-    monkeypatch.setattr("holdgate.hooks._after_call._HOOKS_DELAY", 0.5)
+    monkeypatch.setattr("holdgate.changes._start._LONGEST_DELAY", 0.5)
     transcript = Transcript(agent, "sh x.sh")
     write("server.log", "in the dialog\n")
     wait_for_a_look()
@@ -331,17 +369,6 @@ def test_a_servers_log_does_not_date_a_sub_agents_command(agent, monkeypatch):
 
     command("undo", "--last")
     assert text("app.txt") == "one\n"
-
-
-@pytest.mark.parametrize("work", ["head -c 99999 /dev/zero > a", "touch a b c d e f g h i j k"])
-def test_renewing_stops_before_it_would_copy_too_much(monkeypatch, work):
-    monkeypatch.setattr(_renewal, "_MOST_BYTES", 40_000)
-    point = begin_checkpoint(["."])
-    sh(work, ".")
-
-    _renewal.renew(point.id, point.coverage, point.before, iter([True, False]).__next__)
-
-    assert list(Path(store_folder()).glob("points/*.copies/*")) == []
 
 
 @pytest.mark.slow

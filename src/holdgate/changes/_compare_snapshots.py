@@ -24,7 +24,6 @@ from holdgate.changes._model import (
     State,
     same,
 )
-from holdgate.changes._renewal import Renewal
 from holdgate.changes._snapshot import (
     OBJECTS,
     REBUILDABLE,
@@ -37,6 +36,7 @@ from holdgate.changes._snapshot import (
     only_relinked,
     settles_at,
 )
+from holdgate.changes._start import Renewal
 from holdgate.changes._store_folder import SIZE_VARIABLE
 
 _ORDINARY = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)

@@ -25,6 +25,7 @@ from holdgate.changes._snapshot import (
     OBJECTS,
     REBUILDABLE,
     Coverage,
+    Difference,
     Facts,
     Snapshot,
     TooMuch,
@@ -116,11 +117,7 @@ class Copies:
         return snapshot
 
     def hold_one(self, path: str, facts: Facts) -> bool:
-        """Copy a path for this checkpoint alone. Returns False if it is in use, or no longer as `facts` say."""
-        if stat.S_ISREG(facts[0]) and being_written([path]):
-            return False
-        if facts[1] > LARGE:  # It gets no copy, but a hard link that it has follows each write.
-            return bool(self.find(path, facts)[0])
+        """Copy a path for this checkpoint alone. Returns False if that fails, or it is no longer as `facts` say."""
         is_copied = disk_has(facts[1]) and self._copy(path, facts, self._own_place(_names(path, facts)[0]))
         return is_copied and (status := status_of(path)) is not None and status.st_ctime_ns == facts[4]
 
@@ -220,7 +217,7 @@ class Copies:
     def _own_place(self, name: str) -> str:
         return f"{self._own}/{name.replace('/', '')}"
 
-    def _drop_superseded(self, changed: list[tuple[str, Facts | None, Facts | None]]) -> None:
+    def _drop_superseded(self, changed: list[Difference]) -> None:
         """Remove the old copies of files that were rewritten, so that a busy log does not fill the store."""
         stale = [(path, old) for path, old, new in changed if old and old[1] > (_WORTH_DROPPING if new else LARGE)]
         points = [snapshot for _, snapshot in _snapshots_in("points")] if stale else []

@@ -15,18 +15,17 @@ from holdgate.changes._compare_snapshots import Comparison
 from holdgate.changes._copies import Copies
 from holdgate.changes._eviction import let_go
 from holdgate.changes._file_state import birth_of, only_seems_older, status_of
-from holdgate.changes._git import ignored, is_index
+from holdgate.changes._git import is_index
 from holdgate.changes._git_state import BOOKKEEPING, HINT, OBJECT
 from holdgate.changes._model import EARLIER, FILE, LATER, PathChange, State, in_order, same, shown_path, working_folder
-from holdgate.changes._renewal import Renewal, renewal_of
 from holdgate.changes._snapshot import (
     NOT_LOOKED_AT,
     Coverage,
     Facts,
     Snapshot,
-    differences,
     latest,
 )
+from holdgate.changes._start import Look, Renewal, last_change, looks_of, reckoned_start, renewal_of
 from holdgate.changes._store import StoredChanges, load
 from holdgate.changes._store_folder import Workspace, call_folder, checkpoint_file, stage_of
 from holdgate.changes._swap import slot
@@ -43,8 +42,8 @@ _MANIFESTS = frozenset(
     "composer.lock".split()
 )
 """What installers write besides their packages."""
-_SLACK = 0.2
-"""By how many seconds a command's changes may lie further apart than its host says that it lasted."""
+_EARLY = 0.1
+"""A file's clock is coarse, so a command's change may seem to lie before its start."""
 
 
 class Circumstances(TypedDict, total=False):
@@ -52,8 +51,10 @@ class Circumstances(TypedDict, total=False):
 
     started: float | None
     ended: float | None
+    reported: float | None
+    """When its end was reported, if its start is not told and has to be reckoned from that."""
     lasted: float | None
-    """For how many seconds it ran, if that is all that is known of its start."""
+    """For how many seconds it then ran, if that is told."""
     reach: Callable[[], Sequence[str] | None]
     """Finds all that its text proves it to change, if the text proves that. This is slow."""
     uses_git: bool
@@ -74,10 +75,11 @@ def store_changes(
         if stage_of(call_folder(id)):
             return load(id)
         let_go(id)
-    renewal = renewal_of(point_id, before.at, _surely_waiting_until(before, after, known))
-    found = Comparison(coverage, before, after, Copies(point_id), renewal)
+    looks = looks_of(point_id)
+    started, likely = _start(before, after, looks, known)
+    found = Comparison(coverage, before, after, Copies(point_id), renewal_of(looks, before.at, started))
     found.drop_what_has_no_room()
-    spared = (ownership := _Ownership(found, known, point_id)).of_others()
+    spared = (ownership := _Ownership(found, known, point_id, started)).of_others()
     own = in_order([entry for entry in found.entries if entry.path not in spared])
     others = in_order([entry for entry in found.entries if entry.path in spared])
     work, following = Workspace(id), [entry.path for entry in own if entry.path in found.renewed]
@@ -103,7 +105,7 @@ def store_changes(
         window=(before.at, after.at),
         following=following,
         uncertain=known.get("late", False) or known.get("maybe_declined", False),
-        unexplained=ownership.unexplained(own),
+        unexplained=ownership.unexplained(own, likely),
         sources=[path for path in coverage.named if path in found.facts],
     )
     changes.find_refs(found.git)
@@ -114,16 +116,13 @@ def store_changes(
     return changes
 
 
-def _surely_waiting_until(before: Snapshot, after: Snapshot, known: Circumstances) -> float:
-    """A time before the command's start. A renewal from after it would hide the command's own work.
-
-    A start that is reckoned from a late event lies too late, so the time of the last change must bear it out.
-    """
-    started, lasted = known.get("started") or 0, known.get("lasted")
-    if lasted is None:
-        return started
-    last = max((new[4] for _, _, new in differences(before, after) if new), default=0) / 1e9
-    return min(started, last - lasted - _SLACK)
+def _start(before: Snapshot, after: Snapshot, looks: Sequence[Look], known: Circumstances) -> tuple[float, float]:
+    """When the command had surely not started, and when it probably had not."""
+    if not (reported := known.get("reported")):
+        return known.get("started") or 0, 0
+    others = {entry.path for changes, _ in known.get("others", ()) for entry in changes.entries}
+    lasted, last = known.get("lasted"), last_change(before, after, looks, reported, others)
+    return reckoned_start(looks, reported, lasted, last), reckoned_start(looks, reported, lasted, reported)
 
 
 def _precedes(changes: StoredChanges, renewal: Renewal) -> bool:
@@ -141,7 +140,7 @@ def _fill(target: str, held: str) -> None:
 class _Ownership:
     """Tells the changes that are not the call's own."""
 
-    def __init__(self, found: Comparison, known: Circumstances, point_id: str) -> None:
+    def __init__(self, found: Comparison, known: Circumstances, point_id: str, started: float) -> None:
         self._found, self._known, self._checkpoint_file = found, known, checkpoint_file(point_id)
         self._named = [*found.coverage.named, *found.coverage.removed]
         self._theirs = {
@@ -159,14 +158,7 @@ class _Ownership:
             if old and (path in stored or (new and path not in found.left))
         }
         self._lost_inodes = {old[2] for path in found.lost if (old := found.facts[path][0])}
-        self._started, self._ended = (known.get("started") or 0) * 1e9, (known.get("ended") or math.inf) * 1e9
-        if (lasted := known.get("lasted")) is not None:
-            # Of two changes that lie further apart than the command lasted, the first came before it.
-            # An ignored file that changed in the dialog too proves nothing, since a server may write it all the time.
-            apart = self._untouched.union(ignored(found.renewed))
-            ours = (e for e in found.entries if not (e.incidental or self._whose(e) or e.path in apart))
-            last = max((at for at in map(self._changed_at, ours) if at and at <= self._ended), default=0)
-            self._started = max(self._started, last - (lasted + _SLACK) * 1e9)
+        self._started, self._ended = (started - _EARLY) * 1e9, (known.get("ended") or math.inf) * 1e9
 
     def of_others(self) -> dict[str, str]:
         """Each of those paths, with the reason."""
@@ -186,16 +178,19 @@ class _Ownership:
                 reasons[entry.path] = spared[packed]
         return reasons | self._found.git.of_other_work_trees(refs, self._found.coverage.trees)
 
-    def unexplained(self, own: Sequence[PathChange]) -> list[str]:
+    def unexplained(self, own: Sequence[PathChange], likely_start: float) -> list[str]:
         """Those of the changes that count as the call's, although a person may as well have made them."""
         found, known = self._found, self._known
         first, last = found.before.at / 1e9, found.after.at / 1e9
         lasted = known.get("lasted") or (known.get("ended") or last) - max(self._started / 1e9, first)
-        unwatched = last - found.renewal.at / 1e9  # A removal leaves no time of its own.
+        unwatched = last - found.renewal.whole_at / 1e9  # A removal leaves no time of its own.
         return [
             entry.path
             for entry in own
-            if (lasted if entry.after else unwatched) >= _TIME_TO_SAVE
+            if (
+                (lasted if entry.after else unwatched) >= _TIME_TO_SAVE
+                or (self._changed_at(entry) or math.inf) < (likely_start - _EARLY) * 1e9
+            )
             and not (entry.incidental or entry.stays_folder)
             and not (known.get("uses_git") and (found.git.folder_of(entry.path) or entry.path in found.git.whole))
             and not (found.coverage.installs and os.path.basename(entry.path) in _MANIFESTS)

@@ -1,100 +1,108 @@
-"""Keeps a checkpoint up to date while its call waits in a dialog, where the user may go on working for an hour.
+"""Keeps a checkpoint up to date while its call waits in a dialog, where the user may go on working for hours.
 
 Whoever renews it cannot know the moment at which the command starts. So each look is only added to a list, with copies
-of what is new in it, and the looks that were over before the start are picked once the host has told that time.
+of what is new in it. `_start.py` later picks the looks that count.
 """
 
-import marshal
 import os
+import stat
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from itertools import takewhile
-from typing import NamedTuple
+from collections import Counter
+from typing import Protocol
 
 from holdgate.changes._copies import LARGE, Copies
-from holdgate.changes._snapshot import (
-    Coverage,
-    Facts,
-    Snapshot,
-    differences,
-    is_same_folder,
-    look,
-    only_relinked,
-    settles_at,
-)
-from holdgate.changes._store_folder import BLOCK, checkpoint_file, discard_checkpoint
+from holdgate.changes._file_state import being_written
+from holdgate.changes._git import ignored
+from holdgate.changes._snapshot import Coverage, Facts, Snapshot, is_same_folder, only_relinked, settles_at
+from holdgate.changes._start import Look, add_look
+from holdgate.changes._store_folder import BLOCK, checkpoint_file, discard_checkpoint, room
+from holdgate.changes._watch import Share, Sight, follow
 
-_PAUSE, _PAUSE_A_SECOND = 0.5, 20
-"""The seconds between two looks: at least, and for each second that a look takes."""
-_LONGEST_IDLE, _MOST_BYTES = 3600, 256 << 20
-"""These also end the renewal of a call whose agent was killed."""
+_MOST_BYTES = 256 << 20
+_BETWEEN_CHECKS = 0.5
 
 
-class Renewal(NamedTuple):
-    at: int
-    """When the files were last looked at."""
-    facts: dict[str, Facts | None]
-    """The paths that had changed by then."""
-    unheld: dict[str, Facts | None]
-    """Those that had changed too, and could not be copied."""
+class Dialog(Protocol):
+    def may_be_open(self) -> bool: ...
+
+    def is_idle(self) -> bool:
+        """Whether the agent is known to be running no command right now."""
 
 
-class _Look(NamedTuple):
-    ended: float
-    at: int
-    seen: dict[str, Facts | None]
-    unheld: dict[str, Facts | None]
-
-
-def renew(id: str, coverage: Coverage, first: Snapshot, may_wait: Callable[[], bool]) -> None:
+def renew(id: str, coverage: Coverage, first: Snapshot, dialog: Dialog) -> None:
     """Go on until the checkpoint is used up, or its call is known to wait no longer."""
-    copies, last, unheld = Copies(id), first, dict[str, Facts | None]()
-    until, room, worked = time.monotonic() + _LONGEST_IDLE, _MOST_BYTES, _time_worked()
+    versions, checks = _Versions(Copies(id), first), Share()
     try:
-        while os.path.exists(checkpoint_file(id)) and may_wait() and time.monotonic() < until:
-            now = look(coverage, last, alike=True)
-            unheld |= {p: new for p, old, new in differences(last, now) if p in unheld or _matters(old, new)}
-            unheld = {path: facts for path, facts in unheld.items() if path not in now.skipped}
-            if _room_for(unheld) > room:
+        for sight in follow(coverage, first):
+            if not os.path.exists(checkpoint_file(id)):
                 return
-            seen = {
-                path: facts
-                for path, facts in unheld.items()
-                if facts is None
-                or (facts[1] > LARGE and not first.facts(path))  # It gets no copy, but is known to be the user's.
-                or (settles_at(facts) < now.at and copies.hold_one(path, facts))
-            }
-            last, unheld = now, {path: facts for path, facts in unheld.items() if path not in seen}
-            os.makedirs(os.path.dirname(_looks_file(id)), 0o700, exist_ok=True)
-            with open(_looks_file(id), "ab") as file:
-                marshal.dump((time.time(), now.at, seen, unheld), file)
-            until, room = time.monotonic() + _LONGEST_IDLE if seen else until, room - _room_for(seen)
-            time.sleep(max(_PAUSE, _PAUSE_A_SECOND * (_time_worked() - worked)))
-            worked = _time_worked()
+            held, unheld = versions.hold(sight)
+            look = Look(time.time(), sight.at, sight.whole_at, held, unheld)
+            if not checks.wait:
+                with checks.spending(_BETWEEN_CHECKS):
+                    add_look(id, look._replace(was_idle=dialog.is_idle()))
+                    if not dialog.may_be_open():
+                        return
+                    versions.find_busy()
+            elif held or unheld:
+                add_look(id, look._replace(was_idle=dialog.is_idle()))
     finally:
         if not os.path.exists(checkpoint_file(id)):  # It may have been used up in the middle of a look.
             discard_checkpoint(id)
 
 
-def renewal_of(id: str, taken_at: int, started: float) -> Renewal:
-    """What is known to have changed between a checkpoint and the start of its command."""
-    renewal = Renewal(taken_at, {}, {})
-    for each in takewhile(lambda each: each.ended < started, _looks(id)):
-        renewal.facts.update(each.seen)
-        renewal = renewal._replace(at=each.at, unheld=each.unheld)
-    return renewal
+class _Versions:
+    """Copies each new version of a path, as far as there is room."""
 
+    def __init__(self, copies: Copies, first: Snapshot) -> None:
+        self._copies, self._first = copies, first
+        self._room = self._most = min(_MOST_BYTES, room())
+        self._spent = Counter[str]()
+        self._waiting: dict[str, Facts | None] = {}
+        self._unheld: dict[str, int] = {}
+        """The inodes of the paths whose latest version is known to have no copy."""
+        self._recent: set[str] = set()
+        self._busy: set[str] = set()
 
-def waited_until(id: str) -> float | None:
-    """The end of the last look after which a checkpoint's call was found to be waiting still."""
-    return looks[-2].ended if len(looks := list(_looks(id))) > 1 else None
+    def hold(self, sight: Sight) -> tuple[dict[str, Facts | None], dict[str, Facts]]:
+        """The paths that have been copied or are gone, and those that now lack a copy."""
+        for path, old, new in sight.changes:
+            if path in self._waiting or path in self._unheld or _matters(old, new):
+                self._waiting[path] = new
+                self._recent.add(path)
+        held, unheld = dict[str, Facts | None](), dict[str, Facts]()
+        due = {p: f for p, f in self._waiting.items() if not f or (settles_at(f) < sight.at and p not in self._busy)}
+        passed_over = self._without_room(due)
+        for path, facts in list(self._waiting.items()):
+            if path in due:
+                del self._waiting[path]
+            if not facts or (path in due and self._hold(path, facts, copy=path not in passed_over)):
+                held[path] = facts
+                self._unheld.pop(path, None)
+            elif self._unheld.get(path) != facts[2]:
+                unheld[path], self._unheld[path] = facts, facts[2]
+        return held, unheld
 
+    def find_busy(self) -> None:
+        """Note the files that a server is writing, which are copied only once it has closed them. This can be slow."""
+        self._busy = being_written(self._busy | self._recent)
+        self._recent.clear()
 
-def _looks(id: str) -> Iterator[_Look]:
-    with suppress(FileNotFoundError, EOFError, ValueError), open(_looks_file(id), "rb") as file:
-        while True:
-            yield _Look(*marshal.load(file))
+    def _without_room(self, due: dict[str, Facts | None]) -> set[str]:
+        """Files that git ignores get only half of the room, so that a build leaves some for the user's own."""
+        is_short = self._room - sum(map(_room_for, due.values())) < self._most // 2
+        return ignored([path for path, facts in due.items() if facts]) if is_short else set()
+
+    def _hold(self, path: str, facts: Facts, *, copy: bool) -> bool:
+        size = _room_for(facts)
+        # No path takes more than it leaves, however often it is rewritten.
+        fits = self._spent[path] + 2 * size <= self._room and not (facts[1] > LARGE and being_written([path]))
+        if ((copy and fits) or stat.S_ISDIR(facts[0])) and self._copies.hold_one(path, facts):
+            self._room -= size
+            self._spent[path] += size
+            return True
+        # A hard link follows each write, and a file that is new is at least known to be the user's.
+        return facts[1] > LARGE and bool(self._copies.find(path, facts)[0] or not self._first.facts(path))
 
 
 def _matters(old: Facts | None, new: Facts | None) -> bool:
@@ -102,15 +110,5 @@ def _matters(old: Facts | None, new: Facts | None) -> bool:
     return not (old and new and old[2] == new[2] and (is_same_folder(old, new) or only_relinked(old, new)))
 
 
-def _room_for(changed: dict[str, Facts | None]) -> int:
-    """Each path counts as a block at least, or a small file that is rewritten all the time would never use it up."""
-    return sum(BLOCK + (facts[1] if facts and facts[1] <= LARGE else 0) for facts in changed.values())
-
-
-def _time_worked() -> float:
-    """Seconds of CPU, with those of the programs that were asked whether the call waits."""
-    return sum(os.times()[:4])
-
-
-def _looks_file(id: str) -> str:
-    return f"{checkpoint_file(id)}.copies/looks"
+def _room_for(facts: Facts | None) -> int:
+    return BLOCK + facts[1] if facts else 0

@@ -35,6 +35,8 @@ _WITHOUT_REFERENCES = 2
 
 Facts = tuple[int, int, int, int, int, int, int]
 """Mode, size, inode, the times of the last change to the content and to the inode, owner and group."""
+Difference = tuple[str, Facts | None, Facts | None]
+"""A path, with its old and its new facts."""
 _facts: Callable[[os.stat_result], Facts] = attrgetter(
     "st_mode", "st_size", "st_ino", "st_mtime_ns", "st_ctime_ns", "st_uid", "st_gid"
 )
@@ -83,6 +85,11 @@ class Snapshot(NamedTuple):
     skipped: dict[str, str]
     """The folders that were not looked into, and why."""
 
+    @property
+    def folders(self) -> list[str]:
+        """Those that were looked into."""
+        return [folder for folder in self.listings if folder != _ROOTS]
+
     def listing(self, folder: str) -> dict[str, Facts]:
         return marshal.loads(self.listings[folder]) if folder in self.listings else {}
 
@@ -107,10 +114,7 @@ def no_snapshot() -> Snapshot:
 
 def look(coverage: Coverage, earlier: Snapshot, *, alike: bool = False) -> Snapshot:
     """The files as they are. With `alike`, a folder is looked into or not as it was in `earlier`."""
-    walk, roots = _Walk(coverage, earlier, alike), {}
-    for path in (*coverage.files, *coverage.folders, *coverage.outside):
-        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-            roots[path] = _facts(os.lstat(path))
+    walk, roots = Walk(coverage, earlier, alike), _roots(coverage)
     for path in coverage.trees:
         if path not in roots or not stat.S_ISDIR(roots[path][0]):
             continue
@@ -124,14 +128,26 @@ def look(coverage: Coverage, earlier: Snapshot, *, alike: bool = False) -> Snaps
     return walk.found
 
 
-def differences(old: Snapshot, new: Snapshot) -> Iterator[tuple[str, Facts | None, Facts | None]]:
+def differences(old: Snapshot, new: Snapshot) -> Iterator[Difference]:
     """Each path whose facts differ."""
     for folder in {**old.listings, **new.listings}:
         if old.listings.get(folder) != new.listings.get(folder):
-            before, after, start = old.listing(folder), new.listing(folder), folder and f"{folder}/"
-            for name in {**before, **after}:
-                if before.get(name) != after.get(name):
-                    yield start + name, before.get(name), after.get(name)
+            yield from _differences_in(folder, old.listing(folder), new.listing(folder))
+
+
+def _differences_in(folder: str, before: dict[str, Facts], after: dict[str, Facts]) -> Iterator[Difference]:
+    start = folder and f"{folder}/"
+    for name in {**before, **after}:
+        if before.get(name) != after.get(name):
+            yield start + name, before.get(name), after.get(name)
+
+
+def _roots(coverage: Coverage) -> dict[str, Facts]:
+    roots = {}
+    for path in (*coverage.files, *coverage.trees):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            roots[path] = _facts(os.lstat(path))
+    return roots
 
 
 def is_same_folder(old: Facts | None, new: Facts | None) -> bool:
@@ -172,13 +188,22 @@ def read_marshalled(path: str) -> tuple[Snapshot, Any] | None:
     return None
 
 
-class _Walk:
+class Walk:
+    """Goes through folders, and notes in `found` what they hold."""
+
     def __init__(self, coverage: Coverage, earlier: Snapshot, alike: bool) -> None:
         self.found = Snapshot(file_clock(), {}, {}, {})
         self._coverage, self._earlier, self._alike = coverage, earlier, alike
         self._skip: dict[str, list[str]] = {}
         for folder, name in map(os.path.split, coverage.skip):
             self._skip.setdefault(folder, []).append(name)
+
+    @classmethod
+    def going_on_from(cls, coverage: Coverage, first: Snapshot) -> "Walk":
+        """A walk that has found what `first` has, and can bring that up to date bit by bit."""
+        walk = cls(coverage, first, alike=True)
+        walk.found = Snapshot(first.at, dict(first.listings), dict(first.kinds), dict(first.skipped))
+        return walk
 
     def enter(self, top: str, most: int) -> bool:
         """Note all that is in a folder. Returns False, and notes nothing, if that is more than `most` files."""
@@ -203,10 +228,52 @@ class _Walk:
                 self.found.kinds[folder] = kind
             if kind == OBJECTS:
                 inner = self._changed_folders(folder, listing, inner)
-            is_git = not kind and "HEAD" in listing and "refs" in listing
-            folders += [(f"{folder}/{name}", OBJECTS if is_git and name == "objects" else kind) for name in inner]
+            folders += [(f"{folder}/{name}", _kind_of(name, listing, kind)) for name in inner]
         self.found.listings.update(listings)
         return True
+
+    def roots_again(self) -> list[Difference]:
+        """Bring the paths up to date at which the walk starts, and return what has changed at and below them."""
+        changes = self._replace(_ROOTS, _roots(self._coverage))
+        for path, _, new in list(changes):
+            if path in self._coverage.trees and path not in self._earlier.skipped:
+                changes += self._renew(path, "" if new and stat.S_ISDIR(new[0]) else None)
+        return changes
+
+    def enter_again(self, folder: str) -> list[Difference]:
+        """The same for a folder that has been found, and for those in it whose facts have changed."""
+        return self._renew(folder, self.found.kinds.get(folder, "")) if folder in self.found.listings else []
+
+    def _renew(self, top: str, top_kind: str | None) -> list[Difference]:
+        """A kind of None is that of a folder that is gone. One that may not be read stays as it was."""
+        changes, folders = list[Difference](), [(top, top_kind)]
+        for folder, given in folders:
+            try:
+                found = None if given is None else self._listed(folder, given, is_top=folder in self._coverage.trees)
+                if given is not None and not found and folder not in self._earlier.skipped:
+                    changes.append((folder, self.found.facts(folder), None))  # It is new, and will not be covered.
+            except (FileNotFoundError, NotADirectoryError):
+                found = None
+            except OSError:
+                continue
+            listing, inner, kind = found or ({}, [], "")
+            changed, is_inner = self._replace(folder, listing), set(inner).__contains__
+            for path, _, _ in changed:
+                if is_inner(name := os.path.basename(path)) or path in self.found.listings:
+                    folders.append((path, _kind_of(name, listing, kind) if is_inner(name) else None))
+            changes += changed
+            if kind:
+                self.found.kinds[folder] = kind
+            if not found:
+                del self.found.listings[folder]
+                self.found.kinds.pop(folder, None)
+        return changes
+
+    def _replace(self, folder: str, listing: dict[str, Facts]) -> list[Difference]:
+        if (packed := marshal.dumps(listing, _WITHOUT_REFERENCES)) == self.found.listings.get(folder):
+            return []
+        old, self.found.listings[folder] = self.found.listing(folder), packed
+        return list(_differences_in(folder, old, listing))
 
     def _listed(self, folder: str, kind: str, *, is_top: bool) -> tuple[dict[str, Facts], list[str], str] | None:
         """A folder's listing, the folders in it, and its kind. None if it is not to be looked into."""
@@ -245,6 +312,11 @@ class _Walk:
             else:
                 changed.append(name)
         return changed
+
+
+def _kind_of(name: str, listing: dict[str, Facts], kind: str) -> str:
+    """The kind that a folder has from the one that holds it."""
+    return OBJECTS if name == "objects" and not kind and "HEAD" in listing and "refs" in listing else kind
 
 
 def is_rebuildable(folder: str, names: list[str]) -> bool:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from holdgate.changes._checkpoint import find_checkpoint
 from holdgate.changes._model import ChangesError
-from holdgate.changes._renewal import waited_until
+from holdgate.changes._start import looks_of, reckoned_start
 from holdgate.changes._store import StoredChanges, load, release
 from holdgate.changes._store_folder import discard_checkpoint
 from holdgate.core._errors import describe
@@ -33,8 +33,6 @@ from holdgate.runtime.undo._settling import is_rehearsed
 from holdgate.runtime.undo._transcripts import Trace, trace_of
 from holdgate.runtime.undo._turns import note_missed
 
-_HOOKS_DELAY = 2.0
-"""How long after a call's end its event may reach us on a busy machine."""
 _REPORTED_WITHIN = 0.5
 _MOST_TOLD = 40
 
@@ -188,12 +186,10 @@ def _trace_at_end(session: AgentSession, record: Record) -> Trace:
     if event.at - (event.seconds or 0) - record.created_at < NO_DIALOG:
         return Trace(ran=True)
     trace = trace_of(session.by, event.transcript, record.call, record.created_at)
-    if trace.started is None and event.seconds is not None and not record.request.get("no_dialog"):
-        return Trace(ran=True, started=event.at - event.seconds - _HOOKS_DELAY, ended=event.at, lasted=event.seconds)
-    if session.host.starts_commands_apart and record.changes_id and (waited := waited_until(record.changes_id)):
-        # A short command may have come and gone between two looks at the processes.
-        return trace._replace(started=min(waited, event.at - _HOOKS_DELAY))
-    return trace
+    if trace.started is not None or record.request.get("no_dialog") or not record.changes_id:
+        return trace
+    started = reckoned_start(looks_of(record.changes_id), event.at, event.seconds) or None
+    return Trace(True, started, trace.ended or event.at, reported=event.at, lasted=event.seconds)
 
 
 def _reading(record: Record, changes: StoredChanges, mask: SecretMask | None = None) -> Reading:

@@ -1,5 +1,6 @@
 """Does the work on checkpoints for which no hook can wait, each time in a process of its own. Nothing fails for it."""
 
+import json
 import os
 import sys
 import time
@@ -27,12 +28,10 @@ def warm_in_background(folder: str) -> None:
 
 def renew_in_background(checkpoint_id: str, host: "Host", event: "HostEvent") -> None:
     """Keep a checkpoint up to date until its call has started or was declined, if the start can be known."""
-    group = os.getpgrp() if host.starts_commands_apart and event.call.name == "Bash" else 0
     with suppress(OSError, ValueError):
-        if (host.tells_start or event.seconds is not None or group) and os.path.isfile(event.transcript):
-            _start(
-                "renew", checkpoint_id, host.name, os.path.abspath(event.transcript), event.call.id or "", str(group)
-            )
+        if ((group := host.process_group()) or host.tells_start) and os.path.isfile(event.transcript):
+            call = json.dumps([host.name, os.path.abspath(event.transcript), event.call.name, event.call.id, group])
+            _start("renew", checkpoint_id, call)
 
 
 def _is_small(project: str) -> bool:
@@ -59,34 +58,18 @@ def _warm(project: str) -> None:
     warm([project])
 
 
-def _renew(checkpoint_id: str, host: str, transcript: str, call_id: str, group: str) -> None:
+def _renew(checkpoint_id: str, call: str) -> None:
     time.sleep(NO_DIALOG)
     from holdgate.changes._checkpoint import find_checkpoint
-    from holdgate.changes._file_state import HAS_LEASES, being_written
-    from holdgate.changes._renewal import renew
-    from holdgate.core._call import ToolCall
-    from holdgate.runtime.undo._transcripts import trace_of
-
-    # Codex sends no event when its terminal is closed, but it has its transcript open for as long as it lives.
-    shows_life = host == "codex" and HAS_LEASES and being_written([transcript])
-
-    def may_wait() -> bool:
-        if (shows_life and not being_written([transcript])) or (group != "0" and not _is_idle(group)):
-            return False
-        return trace_of(host, transcript, ToolCall("", {}, call_id)).ran is None
 
     if point := find_checkpoint(checkpoint_id):
-        renew(point.id, point.coverage, point.before, may_wait)
+        from holdgate.changes._renewal import renew
+        from holdgate.core._call import ToolCall
+        from holdgate.hooks._dialog import AgentDialog
 
-
-def _is_idle(group: str) -> bool:
-    """Whether a host's process group is alive, and has no child in another group, as a command would be."""
-    import subprocess
-
-    listed = subprocess.check_output(["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid="], text=True)
-    processes = [line.split() for line in listed.splitlines()]
-    members = {id for id, _, own in processes if own == group}
-    return bool(members) and not any(parent in members and own != group for _, parent, own in processes)
+        host, transcript, name, id, group = json.loads(call)
+        dialog = AgentDialog(host, transcript, ToolCall(name, {}, id), point.before.at / 1e9, group)
+        renew(point.id, point.coverage, point.before, dialog)
 
 
 if __name__ == "__main__":

@@ -107,13 +107,15 @@ class Host:
     """Whether the hook's "allow" spares the user the host's own question."""
     tells_start = False
     """Whether its transcript tells when a call started, once its dialog was over."""
-    starts_commands_apart = False
-    """Whether it shares its process group with its hooks, and gives each command another. That shows a start too."""
     dialog_tools: Sequence[str] = ()
     """Tools whose whole work is to ask the user, so that no reviewer can answer in their place."""
 
     def user_folder(self) -> str:
         raise NotImplementedError
+
+    def process_group(self) -> int:
+        """Its own, or 0. If it gives each command another, that shows when one starts."""
+        return 0
 
     def user_settings(self) -> str:
         return os.path.join(self.user_folder(), os.path.basename(self.project_settings))

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from holdgate.core._call import ToolCall
@@ -63,6 +64,11 @@ class ClaudeCode(Host):
     why_no_rehearsal = ""
     heeds_allow = True
     dialog_tools = ("AskUserQuestion", "ExitPlanMode", "EnterPlanMode")
+
+    def process_group(self) -> int:
+        with suppress(KeyError, ValueError, OverflowError, OSError):
+            return os.getpgid(int(os.environ["CLAUDE_PID"]))
+        return 0
 
     def user_settings(self) -> str:
         from holdgate.policy._files._places import claude_folder

@@ -48,9 +48,11 @@ class GeminiCli(Host):
     project_settings = ".gemini/settings.json"
     settings_have_comments = reads_only_where_started = True
     timeout_unit = 1000
-    starts_commands_apart = True
     after_installing = "Gemini CLI uses it from its next session, if you have told it to trust this folder."
     why_no_rehearsal = "Gemini CLI would apply its own rules and prompts to the rewritten command, not to the real one"
+
+    def process_group(self) -> int:
+        return os.getpgrp()  # Its hooks share it.
 
     def user_folder(self) -> str:
         return os.path.join(os.environ.get("GEMINI_CLI_HOME") or os.path.expanduser("~"), ".gemini")

@@ -44,8 +44,8 @@ _REASONS = {
     Fate.UNREPORTED: "it ran, and the agent did not report its end",
     Fate.UNKNOWN: "the agent did not report its end, so it was declined or interrupted",
 }
-_EARLY, _LATE = 0.1, 0.5
-"""A file's clock is coarse, and a command that is stopped may still tidy up."""
+_LATE = 0.5
+"""A command that is stopped may still tidy up."""
 
 
 def finish_checkpoint(ledger: Ledger, record: Record, point: Checkpoint, trace: Trace | None = None) -> StoredChanges:
@@ -149,8 +149,9 @@ def _status(record: Record, trace: Trace, changes: StoredChanges | None) -> Stat
 
 def _circumstances(ledger: Ledger, record: Record, trace: Trace, fate: Fate | None) -> "Circumstances":
     return {
-        "started": trace.started and trace.started - _EARLY,
+        "started": trace.started,
         "ended": trace.ended and trace.ended + _LATE,
+        "reported": trace.reported,
         "lasted": trace.lasted,
         "reach": partial(_reach_of, record),
         "uses_git": bool(re.search(r"\b(git|gh)\b", command_of(record))),

@@ -29,8 +29,9 @@ class Trace(NamedTuple):
     ended: float | None = None
     interrupted: bool = False
     exit_code: int | None = None
+    reported: float | None = None
+    """When its end was reported, where `started` is only reckoned from that."""
     lasted: float | None = None
-    """For how many seconds it ran, where `started` and `ended` are only bounds."""
     waits: bool = False
     """The model has asked for it, and nothing says that it has started, so its dialog is probably open."""
 

@@ -1,0 +1,145 @@
+"""Following the files while a dialog is open, and holding their versions."""
+
+import os
+import random
+import time
+from pathlib import Path
+
+import pytest
+import watchfiles
+
+from holdgate.changes import _renewal, _watch
+from holdgate.changes._checkpoint import begin_checkpoint
+from holdgate.changes._snapshot import differences, look
+from holdgate.changes._start import looks_of, renewal_of
+from holdgate.changes._store_folder import checkpoint_file
+from holdgate.changes._undo import undo
+from tests.changes.support import renewing, sh
+from tests.policy.support import write
+from tests.rehearsal.support import need
+from tests.rehearsal.test_differential import operations
+from tests.support import eventually
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def point(project):
+    sh("git init -q; echo '*.log' > .gitignore; echo one | tee app.txt src/deep/lib.txt", ".")
+    return begin_checkpoint(["."])
+
+
+def seen(point):
+    return renewal_of(looks_of(point.id), 0, time.time())
+
+
+def no_watches(*paths, **options):
+    raise OSError("the limit of watches is reached")
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("means", ["events for each folder", "events for a tree", "rounds"])
+def test_what_is_followed_bit_by_bit_is_what_a_whole_look_finds(point, monkeypatch, means, seed):
+    need("perl")
+    if means == "rounds":
+        monkeypatch.setattr(watchfiles, "watch", no_watches)
+    else:
+        monkeypatch.setattr(_watch, "_SLICE", 0)
+        monkeypatch.setattr(_watch, "_WATCHES_TREES", means == "events for a tree")
+    rng, sights, followed = random.Random(seed), _watch.follow(point.coverage, point.before), {}
+
+    def without_folders_times(facts):
+        return facts and (facts[:1] + facts[2:3] if facts[0] & 0o040000 else facts[:4])
+
+    def has_caught_up():
+        followed.update((path, new) for path, _, new in next(sights).changes)
+        now = look(point.coverage, point.before, alike=True)
+        uncovered = dict.fromkeys(now.skipped)
+        paths = {*followed, *(path for path, _, _ in differences(point.before, now))}
+        ours = (followed.get(path, point.before.facts(path)) for path in paths)
+        whole = (uncovered.get(path, now.facts(path)) for path in paths)
+        return list(map(without_folders_times, ours)) == list(map(without_folders_times, whole))
+
+    next(sights)
+    steps = [
+        "mv src old; mkdir -p src/deep",
+        "echo new > src/deep/a; echo more >> old/deep/lib.txt",
+        "rm -r src; ln -s old src; mkdir -p node_modules/a cache; touch node_modules/a/b cache/c",
+        "touch cache/CACHEDIR.TAG",
+        *(operations(rng, 10) for _ in range(3)),
+    ]
+    for step in steps:
+        sh(f"{step}\ntrue", ".")
+        eventually(has_caught_up, 20)
+    sights.close()
+
+
+def test_a_save_is_held_without_waiting_for_a_round(point, monkeypatch):
+    monkeypatch.setattr(_watch, "_SLICE", 0)
+    with renewing(point):
+        eventually(lambda: looks_of(point.id))
+        write("src/deep/lib.txt", "mine\n")
+        eventually(lambda: [facts for facts in seen(point).facts.values() if facts[1] == 5])
+    started = time.time()
+    sh("sleep 0.05; rm -r src", ".")
+
+    undo([point.finish(started=started)])
+    assert Path("src/deep/lib.txt").read_text() == "mine\n"
+
+
+@pytest.mark.parametrize("flood", [
+    "for n in $(seq 40); do head -c 60000 /dev/urandom > $n.log; done",
+    "for n in $(seq 25); do head -c 60000 /dev/urandom > hot; sleep 0.08; done",
+])  # fmt: skip
+def test_the_copies_are_bounded_and_neither_a_build_nor_a_hot_file_crowds_out_a_save(point, monkeypatch, flood):
+    monkeypatch.setattr(_renewal, "_MOST_BYTES", 500_000)
+    with renewing(point) as catch_up:
+        sh(flood, ".")
+        catch_up()
+        write("app.txt", "mine\n" * 14_000)
+        catch_up()
+    copies = [path for path in Path(f"{checkpoint_file(point.id)}.copies").iterdir() if path.name != "looks"]
+    assert sum(path.stat().st_size for path in copies) <= 500_000
+    started = time.time()
+    sh("sleep 0.05; rm app.txt", ".")
+
+    undo([point.finish(started=started)])
+    assert Path("app.txt").read_text() == "mine\n" * 14_000
+
+
+def test_a_servers_log_is_copied_again_only_once_it_is_closed(point):
+    path = os.path.realpath("server.log")
+    with renewing(point) as catch_up:
+        with open(path, "w") as log:
+            for _ in range(3):
+                print("a line", file=log, flush=True)
+                catch_up()
+                catch_up()
+            assert (seen(point).facts[path][1], list(seen(point).unheld)) == (7, [path])
+        eventually(lambda: seen(point).facts[path][1] == 21)
+
+
+def test_a_large_file_that_is_saved_comes_back(point):
+    with renewing(point) as catch_up:
+        sh("head -c 17000000 /dev/urandom > ~/big; cp ~/big new; mv new big", ".")
+        catch_up()
+    started = time.time()
+    sh("sleep 0.05; echo gone > big", ".")
+
+    undo([point.finish(started=started)])
+    sh("cmp big ~/big", ".")
+
+
+def test_a_folder_that_is_shut_for_a_while_is_not_taken_for_an_empty_one(point, monkeypatch):
+    opening, shut = os.open, os.path.realpath("src")
+
+    def refusing(path, *args, **options):
+        if str(path).startswith(shut):
+            raise PermissionError(path)
+        return opening(path, *args, **options)
+
+    with monkeypatch.context() as patch, renewing(point) as catch_up:
+        patch.setattr(os, "open", refusing)
+        catch_up()
+
+    assert point.finish(started=time.time()).entries == []
