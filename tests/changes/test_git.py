@@ -97,6 +97,33 @@ def test_a_linked_work_tree_does_not_go_back_to_a_branch_that_has_moved_unless_i
     assert sh("git -C linked status -sb", repository) == "## linked\n"
 
 
+@either
+@pytest.mark.parametrize("first", ["true", f"{LATER} checkout -qb mine", "git checkout -q --detach"])
+def test_an_index_does_not_go_back_from_under_a_later_commit(repository, change, first):
+    changes = change("git add a.txt", repository)
+    sh(f"{first}; {LATER} commit -qm mine", repository)
+    with pytest.raises(Moved, match="index has been committed since"):
+        undo([changes])
+
+
+def test_an_index_goes_back_on_a_later_branch_at_the_same_commit(repository):
+    changes = checkpointed("git add a.txt", repository)
+    sh(f"{LATER} checkout -qb mine", repository)
+    undo([changes])
+    assert sh("git status -s", repository) == " M a.txt\n"
+
+
+def test_what_was_staged_goes_back_once_its_commit_has_gone_back(project):
+    sh("git init -q --template=", project)
+    staged = checkpointed("git add .", project)
+    committed = checkpointed(f"{LATER} commit -qm one", project)
+    with pytest.raises(Moved, match="index has been committed since"):
+        undo([staged])
+    undo([committed])
+    undo([staged])
+    assert sh("git ls-files", project) == ""
+
+
 def test_head_goes_back_to_a_branch_that_has_no_commit_yet(repository):
     sh("git init -q fresh; git -C fresh fetch -q .. main:theirs", repository)
     undo([checkpointed("git -C fresh checkout -q theirs", repository)])
@@ -140,11 +167,43 @@ def test_a_history_that_a_call_has_cut_short_is_whole_again(repository, upstream
     assert sh("git fsck --no-dangling; git rev-list --count HEAD", repository) == "4\n"
 
 
+@pytest.mark.parametrize("since", ["touch a.txt; git status; git tag later", "git tag later; git gc -q"])
+def test_a_git_folder_that_is_kept_apart_may_have_any_name(repository, since):
+    sh("git init -q --separate-git-dir ../history", repository)
+    before, changes = git_state("."), checkpointed("git commit -qam two", repository)
+    sh(since, repository)
+    undo([changes])
+    assert sh("git log -1 --format=%s later; git tag -d later >/dev/null", repository) == "two\n"
+    assert git_state(".") == before
+
+
+@pytest.mark.parametrize("bare", ["bare.git", "bare"])
+def test_the_files_of_a_work_tree_inside_a_bare_repository_are_not_gits(repository, bare):
+    sh(f"git clone -q --bare . ../{bare}; git -C ../{bare} worktree add -q main main", repository)
+    inside = repository.parent / bare / "main"
+    before = tree(inside), git_state(inside)
+    undo([checkpointed("echo 1 >uv.lock; git add .; git commit -qm lock", inside)])
+    assert (tree(inside), git_state(inside)) == before
+
+
 def test_a_plan_names_the_remote_that_has_its_commit(repository):
     changes = checkpointed("git commit -qam two", repository)
     assert UndoPlan([changes]).on_remotes == []
     sh("git init -q --bare ../team; git remote add origin ../team; git push -q origin main", repository)
     assert UndoPlan([changes]).on_remotes == ["origin/main"]
+
+
+@either
+@pytest.mark.parametrize(
+    ("since", "named"), [("git add a.txt", "index"), ("echo true >.git/hooks/pre-push", "pre-push")]
+)
+def test_what_someone_has_put_into_a_new_repository_stops_its_undo(project, change, since, named):
+    changes = change("git init -q", project)
+    sh(since, project)
+    with pytest.raises(Moved, match=f"{named} has been added since"):
+        undo([changes])
+    undo([changes], force=True)
+    assert not Path(".git").exists()
 
 
 def test_a_later_branch_stops_the_undo_of_a_new_repository(project):

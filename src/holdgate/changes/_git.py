@@ -107,7 +107,11 @@ def git_folder_of_object(path: str) -> str:
 
 
 def is_index(path: str) -> bool:
-    return path.endswith("/index") and (".git/" in path or "/.bare/" in path)
+    return path.endswith("/index") and (is_named_as_gits(path) or os.path.lexists(f"{os.path.dirname(path)}/HEAD"))
+
+
+def is_named_as_gits(path: str) -> bool:
+    return ".git/" in path or "/.bare/" in path
 
 
 def _project_folders(folder: str) -> Iterator[str]:

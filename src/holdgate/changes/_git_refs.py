@@ -75,8 +75,13 @@ def set_refs(folder: str, wanted: Mapping[str, str | None]) -> None:
 
 
 def reflog(folder: str, name: str) -> list[Logged]:
-    """The values that a ref has had, the earliest first."""
-    output = git(folder, ["log", "-g", "-z", "--no-show-signature", "--date=unix", "--format=%gd %H %gs", name, "--"])
+    """The values that a ref has had, the earliest first. It is empty if git cannot tell."""
+    try:
+        output = git(
+            folder, ["log", "-g", "-z", "--no-show-signature", "--date=unix", "--format=%gd %H %gs", name, "--"]
+        )
+    except GitFailed:
+        return []
     rows = (line.split(" ", 2) for line in reversed(os.fsdecode(output).split("\0")[:-1]))
     return [Logged(int(when.rpartition("{")[2][:-1]), id, reason) for when, id, reason in rows]
 

@@ -15,6 +15,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
+from holdgate.changes._git import is_named_as_gits, work_tree_of
 from holdgate.changes._git_refs import SYMBOLIC, TABLES, holds_refs, read_refs, ref_files
 from holdgate.changes._model import FILE, REF, PathChange, State
 from holdgate.config._project import pointed_at
@@ -24,6 +25,10 @@ OBJECT, REF_STORAGE, BOOKKEEPING, HINT = "object", "ref storage", "bookkeeping",
 REMOTES = "refs/remotes/"
 _BOOKKEEPING = ("logs/", "FETCH_HEAD/", "gc.log/", "gc.pid/", "info/refs/", "objects/info/", "lfs/tmp/", "fsmonitor--")
 _HINTS = ("ORIG_HEAD/", "AUTO_MERGE/", "COMMIT_EDITMSG/", "rr-cache/", REMOTES)
+_SUBFOLDERS = frozenset(
+    "annex branches fsmonitor--daemon hooks info lfs logs modules objects rebase-apply rebase-merge refs reftable "
+    "rr-cache sequencer svn worktrees".split()
+)
 _OTHER_TREE = "it belongs to another work tree"
 
 
@@ -49,7 +54,15 @@ def is_hint(name: str) -> bool:
 
 def git_folder_in(folders: Iterable[str], path: str) -> str:
     """The innermost of these git folders that holds a path, or `""`."""
-    return max((folder for folder in folders if path.startswith(f"{folder}/")), key=len, default="")
+    return max((folder for folder in folders if _holds(folder, path)), key=len, default="")
+
+
+def _holds(folder: str, path: str) -> bool:
+    """Only git's own subfolders count, since people keep work trees in a bare repository."""
+    if not path.startswith(f"{folder}/"):
+        return False
+    top, _, rest = path[len(folder) + 1 :].partition("/")
+    return not rest or top in _SUBFOLDERS
 
 
 class GitFolders:
@@ -65,16 +78,16 @@ class GitFolders:
             self.folder_of(path)
 
     def folder_of(self, path: str) -> str:
-        if ".git/" not in path and "/.bare/" not in path:
-            return ""
-        if (folder := os.path.dirname(path)) not in self._nearest:
-            has = partial(self._has, folder)
-            if has("HEAD") and ((has("objects") and has("refs")) or has("commondir")):
+        unknown, folder = [], path
+        while (folder := os.path.dirname(folder)) not in self._nearest:
+            unknown.append(folder)
+        nearest = self._nearest[folder]
+        for folder in reversed(unknown):
+            if self._is_git(folder):
                 marks = (self._changed.get(f"{folder}/{name}", (True, True)) for name in ("HEAD", TABLES))
-                self._nearest[folder], self.whole[folder] = folder, not all(map(all, marks))
-            else:
-                self._nearest[folder] = self.folder_of(folder)
-        return self._nearest[folder]
+                nearest, self.whole[folder] = folder, not all(map(all, marks))
+            self._nearest[folder] = nearest
+        return nearest if nearest and _holds(nearest, path) else ""
 
     def role(self, path: str) -> str:
         folder = self.folder_of(path)
@@ -117,6 +130,12 @@ class GitFolders:
                 if not _is_covered(os.path.dirname(head), covered):
                     theirs |= {head, branch}
         return {entry.path: _OTHER_TREE for entry in refs if entry.path in theirs}
+
+    def _is_git(self, folder: str) -> bool:
+        """Within a work tree, one that has no such name is a sample, whose files are the project's."""
+        has = partial(self._has, folder)
+        is_complete = has("HEAD") and ((has("objects") and has("refs")) or has("commondir"))
+        return is_complete and (is_named_as_gits(f"{folder}/") or not work_tree_of(folder))
 
     def _has(self, folder: str, name: str) -> bool:
         return f"{folder}/{name}" in self._changed or os.path.lexists(f"{folder}/{name}")

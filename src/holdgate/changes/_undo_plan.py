@@ -190,9 +190,7 @@ class UndoPlan(Changes):
 
     def _follow_files(self, going: Collection[str]) -> None:
         for path, steps in self.steps.items():
-            folder = git_folder_in(self.git_folders, path)
-            role = role_of(path[len(folder) + 1 :]) if folder else ""
-            if role and folder in going:
+            if (role := self._role(path)) and git_folder_in(self.git_folders, path) in going:
                 continue
             try:
                 if role == OBJECT:
@@ -209,9 +207,15 @@ class UndoPlan(Changes):
             self._mind_journal(path)
         for path, why in self._obstacles.items():
             self._refuse(path, why)
-        for folder in going:
-            if folder in self._wanted:
-                self._sweep(folder)
+        for folder in self._wanted.keys() & going:
+            for path in _below(folder):
+                if not (path in self._all or self._role(path) or os.path.isdir(path)):
+                    self._refuse(path, "has been added since")
+            self._sweep(folder)
+
+    def _role(self, path: str) -> str:
+        folder = git_folder_in(self.git_folders, path)
+        return role_of(path[len(folder) + 1 :]) if folder else ""
 
     def _mind_journal(self, path: str) -> None:
         """A SQLite database goes back only together with its write-ahead log, or else both would be garbled."""
@@ -247,7 +251,7 @@ class UndoPlan(Changes):
                 if not is_hint(path[len(folder) + 1 :]):
                     self._obstacles[path] = "has been added since"
                 self.refs.append(PathChange(path, ref_state(now[path]), None))
-        for folder in trails.keys() - going:
+        for folder in self.git_folders.difference(going):
             self._obstacles = dict(work_tree_obstacles(folder, self.several, self.refs, self._wanted)) | self._obstacles
         for path, why in self._obstacles.items():
             self._refuse(path, why)

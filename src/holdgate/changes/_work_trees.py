@@ -5,9 +5,7 @@ comes from a branch or a HEAD that they did not change, and that someone has mov
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 
-from holdgate.changes._git import GitFailed
 from holdgate.changes._git_refs import SYMBOLIC, read_refs, ref_files, reflog
 from holdgate.changes._git_state import checked_out, shared_folder
 from holdgate.changes._model import PathChange
@@ -37,19 +35,30 @@ def work_tree_obstacles(
                 yield branch, "has been checked out since"
             elif call.heads.get(head) == branch != now and index in files:
                 yield head, f"has left {_shown(branch[len(shared) + 1 :])} since"
+    if (index := f"{folder}/index") in files and {f"{folder}/HEAD", heads.get(f"{folder}/HEAD")}.isdisjoint(moving):
+        staging = next((each for each in several if index in each.paths), None)
+        if staging and _has_moved(folder, heads.get(f"{folder}/HEAD", "").removeprefix(f"{shared}/"), staging):
+            yield index, "has been committed since"
 
 
 def _fate_of(branch: str, folder: str, call: StoredChanges) -> str:
     """Whether a branch was `"moved"` or `"removed"` after the HEAD in `folder` left it, as far as the reflog tells."""
-    with suppress(GitFailed):
-        if (now := read_refs(ref_files(shared_folder(folder))).get(branch)) is None:
-            # A branch has no ref before its first commit either, which is where the oldest step starts.
-            left_it = f"moving from {branch.removeprefix('refs/heads/')} to "
-            return "removed" if any(left_it in step.reason for step in reflog(folder, "HEAD")[1:]) else ""
-        steps, second = reflog(folder, branch), int(stage_of(call_folder(call.id)).get("at", 0))
-        then = [step.id for step in steps if step.at < second][-1:] + [step.id for step in steps if step.at == second]
-        return "moved" if then and now not in then else ""
-    return ""
+    if branch in read_refs(ref_files(shared_folder(folder))):
+        return "moved" if _has_moved(folder, branch, call) else ""
+    # A branch has no ref before its first commit either, which is where the oldest step starts.
+    left_it = f"moving from {branch.removeprefix('refs/heads/')} to "
+    return "removed" if any(left_it in step.reason for step in reflog(folder, "HEAD")[1:]) else ""
+
+
+def _has_moved(folder: str, branch: str, call: StoredChanges) -> bool:
+    """Whether a branch is at another commit than when a call ended. Any other name stands for a detached HEAD."""
+    if not (steps := reflog(folder, branch if branch.startswith("refs/") else "HEAD")):
+        return False
+    second = int(stage_of(call_folder(call.id)).get("at", 0))
+    then = [step for step in steps if step.at < second][-1:] + [step for step in steps if step.at == second]
+    if not then:  # It was made later, either from the commit of that time or by a new one.
+        return steps[0].reason.startswith("commit") or steps[0].id != steps[-1].id
+    return steps[-1].id not in [step.id for step in then]
 
 
 def _shown(branch: str) -> str:
