@@ -445,3 +445,42 @@ def test_what_was_left_of_several_turns_can_be_taken_back_afterwards(agent, left
     command("undo", "--from", first, "--leave", left)
     command("undo", "--from", first, "--only", left)
     assert (files(), git_state(".")) == start
+
+
+@pytest.mark.parametrize(
+    "since", ["git add mine.txt", "git add mine.txt; git commit -qm mine", "git checkout -qb mine"]
+)
+def test_where_git_is_in_the_way_the_refusal_says_to_leave_all_of_it(agent, since, monkeypatch):
+    agent.write("app.txt", "two\n")
+    agent.run("git commit -qam two")
+    sh(f"touch mine.txt; {since}", ".")
+    staged = sh("git log --oneline; git ls-files --stage", ".")
+    monkeypatch.chdir("src")
+
+    (advice,) = re.findall(r"`(--leave .*?)`", command("undo", "--last", code=1))
+    command("undo", "--last", *advice.split())
+    assert (text("../app.txt"), sh("git log --oneline; git ls-files --stage", "..")) == ("one\n", staged)
+
+
+def test_leave_is_not_offered_where_it_cannot_help(agent):
+    agent.run("rm app.txt; mkdir app.txt; touch app.txt/new other.txt")
+    write("app.txt/mine", "mine\n")
+
+    said = command("undo", "--last", code=1)
+    assert ("--force" in said, "--leave" in said) == (True, False)
+
+
+def test_force_does_not_claim_to_replace_a_head_that_it_leaves(agent):
+    agent.run("echo two > app.txt; git commit -qam two")
+    sh("git checkout -qb mine", ".")
+
+    assert "replaced newer work" not in command("undo", "--last", "--force")
+
+
+def test_a_forced_redo_names_the_later_commit_that_it_drops(agent):
+    agent.run("echo two > app.txt; git commit -qam two")
+    command("undo", "--last")
+    mine = sh("git commit -q --allow-empty -m mine; git log --oneline -1", ".").strip()
+
+    for dry_run in (["--dry-run"], []):
+        assert f"leave the branch too: {mine}" in command("redo", "--force", *dry_run)

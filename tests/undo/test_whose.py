@@ -341,6 +341,17 @@ def test_a_folder_that_git_tracks_goes_back_with_the_branch_although_a_tool_coul
     assert (text(marker), sh("git status -sb", ".")) == ("two\n", "## two\n")
 
 
+def test_the_packages_that_a_submodule_tracks_go_back_with_its_head(agent):
+    write(marker := "my_node_modules_action/node_modules/package/index.js", "one\n")
+    sh(f"cd {(sub := marker.split('/')[0])}; git init -q; git add -A; git commit -qm one", ".")
+    sh(f"git submodule add -q ./{sub}; git commit -qm sub; echo two > {marker}; git -C {sub} commit -qam two", ".")
+    agent.run("git submodule update")
+    assert text(marker) == "one\n"
+
+    command("undo", "--last")
+    assert (text(marker), sh("git status -s", sub)) == ("two\n", "")
+
+
 def test_two_turns_that_take_turns_at_a_file_are_undone_together_as_the_refusal_says(agent):
     other = Agent("claude", session="s-2")
     other.prompt("Meanwhile.")

@@ -78,9 +78,10 @@ def ignored(paths: Collection[str]) -> set[str]:
 
 
 def tracked(tree: str, patterns: Sequence[str]) -> list[str]:
-    """The names in a work tree's index that match a pattern, in which `*` also stands for slashes."""
+    """The names that a work tree or its submodules track and that match a pattern, in which `*` matches slashes."""
     with suppress(GitFailed):
-        return os.fsdecode(git(f"{tree}/.git", ["ls-files", "-z", "--", *patterns], tree=tree)).split("\0")[:-1]
+        names = git(f"{tree}/.git", ["ls-files", "-z", "--recurse-submodules", "--", *patterns], tree=tree)
+        return os.fsdecode(names).split("\0")[:-1]
     return []
 
 

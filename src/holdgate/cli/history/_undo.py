@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import sys
 from contextlib import suppress
 from typing import Annotated
@@ -20,7 +21,7 @@ from holdgate.config._trust import own_ledger_files
 from holdgate.core._errors import ProposalError
 from holdgate.core._result import Result, Status
 from holdgate.core._sync_async import BLOCKING, finish
-from holdgate.core._text import listing, plural
+from holdgate.core._text import listing, plural, visible
 from holdgate.ledger._records import Door, Record
 from holdgate.runtime._gate import setup_of
 from holdgate.runtime._inputs import UNSET
@@ -192,9 +193,7 @@ def _ask_whose(storage: Storage, choice: Choice) -> Choice:
 def _show(undone: Undone, verb: str, *, dry_run: bool, force: bool) -> None:
     if undone.obstacles:
         _show_refusal(undone, verb)
-        if undone.forceable and not force:
-            leave = "`--leave PATH` takes back all but that file. " if verb == "undo" else ""
-            say(Styled(f"{leave}`--force` goes on, and keeps what it replaces for `holdgate redo`.", dim=True))
+        _show_ways_past(undone, force=force)
         return
     on_files = [result for result in undone if _moved_files(result)]
     for result in undone:
@@ -230,6 +229,17 @@ def _show_way_on(undone: Undone, verb: str, *, dry_run: bool) -> None:
         say("If one of those was your own, run `holdgate redo`, and undo again with `--leave PATH`.")
     elif undone.undo_id and verb == "undo":
         say(Styled("`holdgate redo` takes this undo back.", dim=True))
+
+
+def _show_ways_past(undone: Undone, *, force: bool) -> None:
+    ways = [] if all(undone.way_around.values()) else ["`--leave PATH` takes back all but that file."]
+    for folder in (path for path, is_gits in undone.way_around.items() if is_gits):
+        name = visible(shlex.quote(os.path.relpath(folder)))
+        ways.append(f"`--leave {name}` takes back only files, and leaves git's commits, branches and index.")
+    if undone.forceable and not force:
+        ways.append("`--force` goes on, and keeps what it replaces for `holdgate redo`.")
+    if ways:
+        say(Styled(" ".join(ways), dim=True))
 
 
 def _show_refusal(undone: Undone, verb: str) -> None:

@@ -50,6 +50,6 @@ def _tracked_packages(folders: Sequence[str]) -> set[str]:
     found = set()
     for tree in filter(None, set(map(work_tree_of, folders))):
         for name in tracked(tree, ["*node_modules/*", "*/pyvenv.cfg", "*/CACHEDIR.TAG"]):
-            start, packages, _ = os.path.dirname(name).partition("node_modules")
-            found.add(f"{tree}/{start}{packages}")
+            start, packages, _ = f"/{name}".partition("/node_modules/")
+            found.add(tree + (f"{start}/node_modules" if packages else os.path.dirname(start)))
     return found

@@ -8,13 +8,14 @@ from functools import cache, cached_property, reduce
 from itertools import chain
 
 from holdgate.changes._diff import Hidden, following_secrets
+from holdgate.changes._git_state import git_folder_in
 from holdgate.changes._model import ChangesError, shown_path, working_folder
 from holdgate.changes._net import NetChanges
 from holdgate.changes._store import StoredChanges, load
 from holdgate.changes._undo_plan import UndoPlan
 from holdgate.config._project import project_of
 from holdgate.core._json import digest
-from holdgate.core._paths import upwards, within
+from holdgate.core._paths import outermost, upwards, within
 from holdgate.core._text import listing, shorten, visible
 from holdgate.ledger._records import Record
 from holdgate.runtime._changes import hidden_from
@@ -81,6 +82,19 @@ class Preview:
         """Whether the undo would refuse, and would not with `force`."""
         return bool(self.obstacles) and is_forceable(self.plan, self.project)
 
+    @cached_property
+    def way_around(self) -> list[str]:
+        """The paths to leave, if the undo then goes on and has something to do.
+
+        Git's state is left whole, since with a part of it the next commit would revert work, or bring it back.
+        """
+        gits = outermost(self.plan.git_folders)
+        paths = sorted({git_folder_in(gits, path) or path for path in self.conflicts})
+        if not paths or self.never_changed(paths):
+            return []
+        rest = Preview(self._storage, self._choice._replace(leave=[*self._choice.leave, *paths]), self._chosen)
+        return paths if rest.files and not rest.obstacles else []
+
     @property
     def stays(self) -> list[str]:
         """What the undo would not take back, and what it cannot be sure of."""
@@ -134,16 +148,7 @@ class Preview:
         if not self._only:
             notes += [*(self._beyond_undo if self._may_leave_calls and self._choice.onward else ()), *self._gateways]
             notes.append(not_looked_at(((call.record, call.changes) for call in self.found), self.project))
-        return [*filter(None, notes), *self._dropped_commits]
-
-    @property
-    def _dropped_commits(self) -> list[str]:
-        notes = []
-        for folder, commits in self.plan.later_commits().items():
-            staged = "" if f"{folder}/index" in self.plan.paths else "; their changes stay staged until `git reset`"
-            named = listing([visible(shorten(commit, 60)) for commit in commits], 3)
-            notes.append(f"later commits leave the branch too: {named}{staged}")
-        return notes
+        return [*filter(None, notes), *dropped_commits(self.plan)]
 
     @property
     def _may_leave_calls(self) -> bool:
@@ -256,7 +261,16 @@ def with_claims(plan: UndoPlan, claims: Mapping[str, str]) -> dict[str, str]:
 def displaced_by(forced: UndoPlan) -> list[str]:
     """The paths that have changed since, so that only a forced undo replaces them."""
     plain = forced.with_force(False)
-    return list(dict.fromkeys([*plain.conflicts, *(path for _, path in files_of(forced) if path in plain.left)]))
+    return [path for _, path in files_of(forced) if path in plain.conflicts or path in plain.left]
+
+
+def dropped_commits(forced: UndoPlan) -> list[str]:
+    notes = []
+    for folder, commits in forced.later_commits().items():
+        staged = "" if f"{folder}/index" in forced.paths else "; their changes stay staged until `git reset`"
+        named = listing([visible(shorten(commit, 60)) for commit in commits], 3)
+        notes.append(f"later commits leave the branch too: {named}{staged}")
+    return notes
 
 
 def staying(reasons: Mapping[str, str], project: str) -> list[str]:

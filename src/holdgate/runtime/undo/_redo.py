@@ -21,6 +21,7 @@ from holdgate.runtime.undo._history import PastUndo, announce, catch_up, confirm
 from holdgate.runtime.undo._listing import plan_listing
 from holdgate.runtime.undo._preview import (
     displaced_by,
+    dropped_commits,
     files_of,
     hidden_in,
     is_forceable,
@@ -68,6 +69,7 @@ def redo(
     status, why = (Status.STALE, redone.obstacles[0]) if redone.obstacles else (Status.APPROVED, "it would be redone")
     redone.forceable = bool(redone.obstacles) and is_forceable(plan, project)
     left: Mapping[str, str] = plan.left
+    dropped = dropped_commits(plan)
     if dry_run:
         of_the_runs = [call for run_id in undo.run_ids for call in turn_of(ledger, run_id).calls]
         redone.diff = net_patch(plan, hidden_in(of_the_runs), project)
@@ -85,7 +87,8 @@ def redo(
     redone.results = [_result(call, status, why) for call in calls]
     if status in (Status.APPLIED, Status.APPROVED):
         left = {path: why for path, why in left.items() if path not in changes.left}  # The undo never moved those.
-        redone.files, redone.listing, redone.stays = files_of(plan), plan_listing(plan, project), staying(left, project)
+        redone.files, redone.listing = files_of(plan), plan_listing(plan, project)
+        redone.stays = [*staying(left, project), *dropped]
         if redone.undo_id and _left_by_a_redo(undo.id):
             redone.stays.append(f"`holdgate redo --force {undo.id}` brings back the versions that the undo displaced")
     return redone

@@ -165,6 +165,7 @@ class Undoing:
         undone.obstacles = [*preview.obstacles, *self._beyond_this_gate(calls)]
         if undone.obstacles:
             undone.stays, undone.forceable = [], preview.forceable or not preview.obstacles
+            undone.way_around = {path: path in preview.plan.git_folders for path in preview.way_around}
             for call in preview.found if choice.onward else preview.standing:
                 is_its_own = call.changes and not preview.conflicts.keys().isdisjoint(call.changes.paths)
                 why = undone.obstacles[0] if is_its_own else f"it is undone with the others, and {undone.obstacles[0]}"

@@ -1,6 +1,6 @@
 """What an undo or a redo reports."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from holdgate.core._result import Outcome, Result, Status
@@ -32,6 +32,8 @@ class Undone(Outcome):
         """Why no file was touched."""
         self.forceable = False
         """Whether `force` would get past the obstacles."""
+        self.way_around: Mapping[str, bool] = {}
+        """The paths that `leave` needs to get past the obstacles, and for each whether it is a git folder."""
         self.diff = ""
         """In a dry run, the net diff of what would be taken back."""
         self.pin: str | None = None

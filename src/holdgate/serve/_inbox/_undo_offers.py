@@ -96,10 +96,7 @@ class UndoOffer:
         """Whether the paths in the way could be left. Git's could not: the next commit would then revert the branch."""
         if self.preview is None or self.choice.only or self.choice.leave or self.choice.force:
             return False
-        plan, in_the_way = self.preview.plan, self.preview.conflicts.keys()
-        if not in_the_way or any(is_gits(plan, path) for path in in_the_way):
-            return False
-        return self.preview.forceable and any(path not in in_the_way for _, path in self.preview.files)
+        return bool(self.preview.way_around) and self.preview.plan.git_folders.isdisjoint(self.preview.way_around)
 
     @cached_property
     def uncertain(self) -> dict[str, Uncertain]:
