@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -19,11 +20,11 @@ from tests.support import eventually
 from tests.undo.support import Transcript, begin, run_of, text
 
 TRANSCRIPTS = Path(__file__).parent / "transcripts"
-"""Rows that Claude Code 2.1.358, Codex 0.177.4 and Gemini CLI 0.72.0 wrote."""
+"""Rows that Claude Code 2.1.358, Codex 0.177.4, Copilot CLI 1.0.102 and Gemini CLI 0.72.0 wrote."""
 
 
-def recorded(host, id, text=""):
-    trace = trace_of(host, str(TRANSCRIPTS / f"{host}.jsonl"), ToolCall("Bash", {"command": text}, id))
+def recorded(host, id, text="", since=0):
+    trace = trace_of(host, str(TRANSCRIPTS / f"{host}.jsonl"), ToolCall("Bash", {"command": text}, id), since)
     return trace.ran, trace.interrupted, trace.started and round(trace.ended - trace.started, 1)
 
 
@@ -40,6 +41,16 @@ def test_each_hosts_transcript_tells_what_became_of_a_call():
     assert recorded("gemini", None, "span b 20") == recorded("claude", "toolu_no") == (None, False, None)
 
 
+@pytest.mark.parametrize(("text", "seen_at", "told"), [
+    ("mktemp aXXX; sleep 1", "23:09:17", (True, False, 1.6)),
+    ("mktemp aXXX; sleep 1", "23:09:59", (False, False, None)),
+    ("mktemp aXXX; sleep 20", "23:10:12", (True, True, 2.0)),
+    ("mktemp aXXX; sleep 20", "23:09:59", (None, False, None)),
+])  # fmt: skip
+def test_a_call_of_copilots_is_known_by_its_command_and_its_time(text, seen_at, told):
+    assert recorded("copilot", None, text, datetime.fromisoformat(f"2026-12-31T{seen_at}Z").timestamp()) == told
+
+
 @pytest.mark.parametrize("number", ["NaN", "1e999", "9" * 400, '""'], ids=["nan", "infinite", "huge", "text"])
 def test_what_is_no_time_or_exit_code_in_a_transcript_is_not_passed_on(number):
     item = '{"id": "id", "type": "CommandExecution", "exit_code": ""}'
@@ -48,7 +59,7 @@ def test_what_is_no_time_or_exit_code_in_a_transcript_is_not_passed_on(number):
         assert trace_of("codex", "transcript", ToolCall("Bash", {"command": "x"}, "id")) == told
 
 
-@pytest.mark.parametrize("host", ["claude", "codex", "gemini"])
+@pytest.mark.parametrize("host", ["claude", "codex", "copilot", "gemini"])
 @pytest.mark.parametrize("content", [b'"id"', b'["id"]\n', b'{"id": "id"', b'\xff"id"', b'{"payload": "id"}', None])
 def test_a_transcript_that_cannot_be_read_tells_nothing(host, content):
     os.mkfifo("transcript") if content is None else Path("transcript").write_bytes(content)

@@ -239,13 +239,13 @@ os.environ["CLAUDE_PID"] = str(os.getpid())
 for line in sys.stdin:
     if isinstance(step := json.loads(line), dict):
         hook = [sys.executable, "-m", "holdgate", "hook", "--agent", sys.argv[1]]
-        subprocess.run(hook, input=line.encode(), stdout=2, start_new_session=sys.argv[1] == "claude")
+        subprocess.run(hook, input=line.encode(), stdout=2, start_new_session=sys.argv[1] != "gemini")
     else:
         command = subprocess.Popen(["bash", "-c", step], stdout=2, start_new_session=True)
         step.startswith("exec cat") or command.wait()
     print(flush=True)
 """
-"""Starts hooks and commands as Claude Code and Gemini CLI do."""
+"""Starts hooks and commands as the coding agents do."""
 
 
 @contextmanager
@@ -289,22 +289,11 @@ def test_a_command_whose_start_is_not_told_is_known_to_have_started_by_its_proce
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it finds processes in /proc")
-@pytest.mark.parametrize("name", ["claude", "gemini"])
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini"])
 def test_renewing_ends_when_the_host_is_gone(name):
     agent = Agent(name)
     with host(name) as does:
         does(agent.event("PreToolUse", **agent.shell_call("sh x.sh"), transcript_path=str(write("~/chat.jsonl"))))
-        wait_for_a_look()
-        assert renewers()
-
-    eventually(lambda: not renewers())
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells cheaply that a file is open")
-def test_renewing_ends_when_codex_is_killed():
-    with open(Path.home() / "rollout.jsonl", "a"):
-        begins("codex", lambda agent: agent.shell_call("sh x.sh"))
         wait_for_a_look()
         assert renewers()
 

@@ -52,7 +52,7 @@ class Circumstances(TypedDict, total=False):
     started: float | None
     ended: float | None
     reported: float | None
-    """When its end was reported, if its start is not told and has to be reckoned from that."""
+    """When its end was reported, if its start is not told exactly and has to be reckoned from that."""
     lasted: float | None
     """For how many seconds it then ran, if that is told."""
     reach: Callable[[], Sequence[str] | None]
@@ -118,11 +118,12 @@ def store_changes(
 
 def _start(before: Snapshot, after: Snapshot, looks: Sequence[Look], known: Circumstances) -> tuple[float, float]:
     """When the command had surely not started, and when it probably had not."""
+    told = known.get("started") or 0
     if not (reported := known.get("reported")):
-        return known.get("started") or 0, 0
+        return told, 0
     others = {entry.path for changes, _ in known.get("others", ()) for entry in changes.entries}
     lasted, last = known.get("lasted"), last_change(before, after, looks, reported, others)
-    return reckoned_start(looks, reported, lasted, last), reckoned_start(looks, reported, lasted, reported)
+    return max(told, reckoned_start(looks, reported, lasted, last)), reckoned_start(looks, reported, lasted, reported)
 
 
 def _precedes(changes: StoredChanges, renewal: Renewal) -> bool:

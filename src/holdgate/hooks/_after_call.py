@@ -67,7 +67,7 @@ def take_note(session: AgentSession) -> None:
     elif (record := turns.running()) and is_rehearsed(record):
         give_up(session, record)  # The wrapper would have ended its record.
     else:
-        if not record and kind_of(event.call) in ("shell", "edit"):
+        if not record and any(kind_of(part) in ("shell", "edit") for part in event.parts):
             record = _take_up_again(session)
         if record and event.in_background:
             settling.note_background(turns.ledger, record, _trace_at_end(session, record).started)

@@ -29,7 +29,7 @@ def warm_in_background(folder: str) -> None:
 def renew_in_background(checkpoint_id: str, host: "Host", event: "HostEvent") -> None:
     """Keep a checkpoint up to date until its call has started or was declined, if the start can be known."""
     with suppress(OSError, ValueError):
-        if ((group := host.process_group()) or host.tells_start) and os.path.isfile(event.transcript):
+        if os.path.isfile(event.transcript) and ((group := host.process_group()) or host.tells_start):
             call = json.dumps([host.name, os.path.abspath(event.transcript), event.call.name, event.call.id, group])
             _start("renew", checkpoint_id, call)
 

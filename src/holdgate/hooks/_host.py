@@ -10,6 +10,7 @@ import re
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 
 from holdgate.config._files import parse_toml, read_text
@@ -107,6 +108,8 @@ class Host:
     """Whether the hook's "allow" spares the user the host's own question."""
     tells_start = False
     """Whether its transcript tells when a call started, once its dialog was over."""
+    pid_variable = ""
+    """The variable in which it gives its hooks its own process id."""
     dialog_tools: Sequence[str] = ()
     """Tools whose whole work is to ask the user, so that no reviewer can answer in their place."""
 
@@ -115,6 +118,8 @@ class Host:
 
     def process_group(self) -> int:
         """Its own, or 0. If it gives each command another, that shows when one starts."""
+        with suppress(KeyError, ValueError, OverflowError, OSError):
+            return os.getpgid(int(os.environ[self.pid_variable]))
         return 0
 
     def user_settings(self) -> str:

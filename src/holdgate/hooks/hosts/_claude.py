@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from holdgate.core._call import ToolCall
@@ -59,16 +58,11 @@ class ClaudeCode(Host):
     }
     project_settings = ".claude/settings.local.json"
     stops_on_failure: Mapping[str, str] = {"onFailure": "block"}
-    tells_start = True
+    tells_start, pid_variable = True, "CLAUDE_PID"
     after_installing = "Claude Code uses it from its next session."
     why_no_rehearsal = ""
     heeds_allow = True
     dialog_tools = ("AskUserQuestion", "ExitPlanMode", "EnterPlanMode")
-
-    def process_group(self) -> int:
-        with suppress(KeyError, ValueError, OverflowError, OSError):
-            return os.getpgid(int(os.environ["CLAUDE_PID"]))
-        return 0
 
     def user_settings(self) -> str:
         from holdgate.policy._files._places import claude_folder

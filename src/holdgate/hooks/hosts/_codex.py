@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from holdgate.config._locations import state_folder
@@ -52,6 +53,14 @@ class Codex(Host):
     )
     own_question = "asks for more than its own sandbox or rules allow"
     why_no_rehearsal = "a rehearsed command would get round Codex's own sandbox and rules"
+
+    def process_group(self) -> int:
+        """A hook's group is led by a child of Codex's."""
+        import subprocess
+
+        with suppress(OSError, ValueError, subprocess.CalledProcessError):
+            return os.getpgid(int(subprocess.check_output(["ps", "-o", "ppid=", "-p", str(os.getpgrp())])))
+        return 0
 
     def user_folder(self) -> str:
         return os.environ.get("CODEX_HOME") or os.path.expanduser("~/.codex")

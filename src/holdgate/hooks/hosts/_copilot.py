@@ -1,6 +1,7 @@
 """Copilot CLI, which loads the hooks in a project's Claude Code settings and sends them its own events."""
 
 import json
+import os
 from collections.abc import Mapping
 
 from holdgate.core._call import ToolCall
@@ -22,6 +23,7 @@ class CopilotCli(Host):
         "UserPromptSubmit": "prompt",
         "SessionEnd": "end",
     }
+    tells_start, pid_variable = True, "COPILOT_LOADER_PID"
 
     def sent(self, raw: Json) -> bool:
         if "toolName" in raw:
@@ -40,6 +42,8 @@ class CopilotCli(Host):
                 raise HoldgateError(f"the call's arguments are not JSON ({error}); send the call again") from None
         event = super().read({"tool_name": raw.get("toolName"), **raw, "tool_input": args}, moment)
         event.session = event.session or text(raw, "sessionId")
+        home = os.environ.get("COPILOT_HOME") or os.path.expanduser("~/.copilot")
+        event.transcript = os.path.join(home, "session-state", os.path.basename(event.session), "events.jsonl")
         name = event.call.name.casefold()
         given = event.call.args
         # Under Claude Code's names, a patch comes as an edit that names no file.

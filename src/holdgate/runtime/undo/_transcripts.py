@@ -7,7 +7,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -30,7 +30,7 @@ class Trace(NamedTuple):
     interrupted: bool = False
     exit_code: int | None = None
     reported: float | None = None
-    """When its end was reported, where `started` is only reckoned from that."""
+    """When its end was reported, where `started` is only reckoned from that, and may be too early."""
     lasted: float | None = None
     waits: bool = False
     """The model has asked for it, and nothing says that it has started, so its dialog is probably open."""
@@ -86,7 +86,7 @@ def _codex(transcript: str, call: ToolCall, since: float) -> Trace:
             took = item.get("duration")
             started, ended = _codex_times(payload, took["secs"] + took["nanos"] / 1e9 if took else math.inf)
             code = item["exit_code"] if type(item.get("exit_code")) is int else None
-            return trace._replace(ran=True, started=started, ended=ended, exit_code=code)
+            return trace._replace(ran=True, started=started, ended=ended, exit_code=code, reported=started and ended)
         if payload.get("type") == "function_call_output" and payload.get("call_id") == call.id:
             # Either way the command runs on, and its item comes when it ends. A declined one's item has come by now.
             head = str(payload["output"]).partition("Output:")[0]
@@ -115,14 +115,31 @@ def _gemini(transcript: str, call: ToolCall, since: float) -> Trace:
     return Trace()
 
 
-_READERS: dict[str, Callable[[str, ToolCall, float], Trace]] = {"claude": _claude, "codex": _codex, "gemini": _gemini}
+def _copilot(transcript: str, call: ToolCall, since: float) -> Trace:
+    """Its events give a call no id either, so it is the last before the hook with that command, patch or file."""
+    id, trace, target = None, Trace(), call.args.get("command") or call.args["file_path"]
+    for row in _rows(transcript, "toolCallId", "abort"):
+        kind, data = row["type"], row["data"]
+        if kind == "tool.execution_start" and _time(row) <= since:
+            given = data["arguments"]
+            if target in (given.values() if isinstance(given, dict) else [given]):
+                id, trace = data["toolCallId"], Trace()
+        elif id is None or data.get("toolCallId", id) != id or _time(row) <= since or trace.ended:
+            continue
+        elif kind == "permission.completed":
+            trace = Trace(True, _time(row)) if data["result"]["kind"].startswith("approved") else Trace(ran=False)
+        elif kind in ("abort", "tool.execution_complete") and trace.ran:
+            trace = trace._replace(ended=_time(row), interrupted=kind == "abort")
+    return trace
 
 
-def _rows(transcript: str, text: str | None) -> Iterator[Row]:
-    """The whole rows near the end that have `text`. An id is sought as it is enclosed, since it may begin another."""
-    if not text:
-        return
-    sought = [each.encode(errors="replace") for each in ([text] if " " in text else [json.dumps(text), f">{text}<"])]
+_READERS = {"claude": _claude, "codex": _codex, "copilot": _copilot, "gemini": _gemini}
+
+
+def _rows(transcript: str, *texts: str | None) -> Iterator[Row]:
+    """The whole rows near the end with one of `texts`. An id is sought as it is enclosed, as it may begin another."""
+    forms = (form for text in texts if text for form in ([text] if " " in text else [json.dumps(text), f">{text}<"]))
+    sought = [form.encode(errors="replace") for form in forms]
     with open(transcript, "rb") as file:
         file.seek(max(os.fstat(file.fileno()).st_size - _TAIL, 0))
         for line in file:
