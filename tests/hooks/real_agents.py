@@ -33,6 +33,8 @@ def why_unavailable(agent):
 
 def shell(agent, command, **more):
     """The call with which this agent's model runs a shell command."""
+    if agent == "copilot":
+        return {"name": "bash", "input": {"command": command, "description": "Work", **more}}
     name, key = {"claude": ("Bash", "command"), "codex": ("exec_command", "cmd")}.get(
         agent, ("run_shell_command", "command")
     )
@@ -40,7 +42,7 @@ def shell(agent, command, **more):
 
 
 def new_file(agent, path, line):
-    if agent == "codex":
+    if agent in ("codex", "copilot"):
         return {"name": "apply_patch", "input": f"*** Begin Patch\n*** Add File: {path}\n+{line}\n*** End Patch\n"}
     name = "Write" if agent == "claude" else "write_file"
     return {"name": name, "input": {"file_path": str(path), "content": f"{line}\n"}}

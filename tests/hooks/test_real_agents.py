@@ -46,14 +46,14 @@ def test_a_read_passes_a_denial_holds_a_question_never_passes_and_the_turn_is_un
     assert desk.files() == before
 
 
-@pytest.mark.parametrize("agent", LENIENT)
+@pytest.mark.parametrize("agent", [*LENIENT, "copilot"])
 def test_a_turn_with_a_commit_and_an_ignored_file_is_undone_and_redone(agent, tmp_path):
     desk = Desk(agent, tmp_path)
     write(desk.state / "home/.gitconfig", "[user]\nname = A\nemail = a@example.com\n")
     write(desk.project / ".gitignore", "*.db\n")
     write(desk.project / "data.db", "rows\n")
     sh("git add -A; git commit -qm start", desk.project)
-    desk.holdgate("hook", "--install", "--agent", agent)
+    desk.holdgate("hook", "--install", "--agent", "claude" if agent == "copilot" else agent)
 
     def state():
         return desk.files(), sh("git log --format=%s%H; git status -sb", desk.project)
@@ -65,7 +65,7 @@ def test_a_turn_with_a_commit_and_an_ignored_file_is_undone_and_redone(agent, tm
         "git add -A && git commit -qm work",
     ]
     # Codex's sandbox keeps git's folder read-only.
-    with desk.start(calls, ["--sandbox", "danger-full-access"] if agent == "codex" else None) as run:
+    with desk.start(calls, {"codex": ["--sandbox", "danger-full-access"], "copilot": []}.get(agent)) as run:
         run.told()
     end = state()
 

@@ -16,7 +16,7 @@ from holdgate.changes._store_folder import names_in
 from tests.builtin.support import gate_with
 from tests.changes import support
 from tests.changes.support import sh
-from tests.hooks.support import Agent, command, files
+from tests.hooks.support import Agent, command, files, send
 from tests.policy.support import write
 from tests.rehearsal.support import need
 from tests.support import eventually
@@ -153,6 +153,21 @@ def test_a_change_that_may_lie_before_a_reckoned_start_is_uncertain(agent):
     agent.report({**transcript.call, "transcript_path": str(transcript.path), "duration_ms": 5})
 
     assert uncertain() == ["app.txt"]
+
+
+@pytest.mark.slow
+def test_cursors_dialog_is_followed_by_the_length_that_it_tells():
+    call = {"tool_name": "Shell", "tool_input": {"command": "sh x.sh"}, "tool_use_id": "1", "conversation_id": "c"}
+    call |= {"workspace_roots": [os.getcwd()], "transcript_path": str(write("~/chat.jsonl"))}
+    send({**call, "hook_event_name": "preToolUse"})
+    write("app.txt", "mine\n")
+    wait_for_a_look()
+    time.sleep(0.3)
+    write("app.txt", "theirs\n")
+    send({**call, "hook_event_name": "postToolUse", "duration": 5})
+
+    command("undo", "--last")
+    assert text("app.txt") == "mine\n"
 
 
 def codex_ends(agent, call, item, began):

@@ -27,10 +27,10 @@ def warm_in_background(folder: str) -> None:
 
 
 def renew_in_background(checkpoint_id: str, host: "Host", event: "HostEvent") -> None:
-    """Keep a checkpoint up to date until its call has started or was declined, if the start can be known."""
+    """Keep a checkpoint up to date until its call has started or was declined."""
     with suppress(OSError, ValueError):
-        if os.path.isfile(event.transcript) and ((group := host.process_group()) or host.tells_start):
-            call = json.dumps([host.name, os.path.abspath(event.transcript), event.call.name, event.call.id, group])
+        if os.path.isfile(transcript := os.path.abspath(event.transcript)):
+            call = json.dumps([host.name, transcript, event.call.name, event.call.id, host.process_group()])
             _start("renew", checkpoint_id, call)
 
 

@@ -106,8 +106,6 @@ class Host:
     own_question = "asks for permission"
     heeds_allow = False
     """Whether the hook's "allow" spares the user the host's own question."""
-    tells_start = False
-    """Whether its transcript tells when a call started, once its dialog was over."""
     pid_variable = ""
     """The variable in which it gives its hooks its own process id."""
     dialog_tools: Sequence[str] = ()
@@ -190,7 +188,7 @@ class Host:
                 raise HoldgateError(f"the event has no usable {'tool_input' if name else 'tool_name'}; {SHAPE}")
             event.call = ToolCall(name, args, text(raw, "tool_use_id") or None)
             event.parts, event.output = [event.call], raw.get("tool_response")
-            if isinstance(took := raw.get("duration_ms"), int | float):
+            if isinstance(took := raw.get("duration_ms", raw.get("duration")), int | float):
                 event.seconds = took / 1000
         return event
 

@@ -58,7 +58,7 @@ class ClaudeCode(Host):
     }
     project_settings = ".claude/settings.local.json"
     stops_on_failure: Mapping[str, str] = {"onFailure": "block"}
-    tells_start, pid_variable = True, "CLAUDE_PID"
+    pid_variable = "CLAUDE_PID"
     after_installing = "Claude Code uses it from its next session."
     why_no_rehearsal = ""
     heeds_allow = True

@@ -45,7 +45,6 @@ class Codex(Host):
     }
     project_settings = ".codex/hooks.json"
     stops_on_failure: Mapping[str, str] = {"onFailure": "block"}
-    tells_start = True
     after_installing = (
         "Start `codex` once and trust the hook when it asks. Until you do, `codex exec` skips it without a word.\n"
         "It skips it in a worktree that you add later too, until you install again there.\n"

@@ -23,7 +23,7 @@ class CopilotCli(Host):
         "UserPromptSubmit": "prompt",
         "SessionEnd": "end",
     }
-    tells_start, pid_variable = True, "COPILOT_LOADER_PID"
+    pid_variable = "COPILOT_LOADER_PID"
 
     def sent(self, raw: Json) -> bool:
         if "toolName" in raw:
