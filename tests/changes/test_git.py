@@ -186,6 +186,20 @@ def test_the_files_of_a_work_tree_inside_a_bare_repository_are_not_gits(reposito
     assert (tree(inside), git_state(inside)) == before
 
 
+@pytest.mark.parametrize("sample", ["sample.git", "sample"])
+def test_a_repository_that_the_project_tracks_goes_back_file_by_file(repository, sample):
+    sh(
+        f"git clone -q --bare --template= . {sample}; touch {sample}/refs/.keep; git add .; git commit -qm 2",
+        repository,
+    )
+    sh(
+        f"git checkout -qb side; git push -q ./{sample} side; git add .; git commit -qm 3; git checkout -q -",
+        repository,
+    )
+    undo([checkpointed("git checkout -q side", repository)])
+    assert sh("git status -sb", repository) == "## main\n"
+
+
 def test_a_plan_names_the_remote_that_has_its_commit(repository):
     changes = checkpointed("git commit -qam two", repository)
     assert UndoPlan([changes]).on_remotes == []

@@ -108,11 +108,8 @@ def git_folder_of_object(path: str) -> str:
 
 
 def is_index(path: str) -> bool:
-    return path.endswith("/index") and (is_named_as_gits(path) or os.path.lexists(f"{os.path.dirname(path)}/HEAD"))
-
-
-def is_named_as_gits(path: str) -> bool:
-    return ".git/" in path or "/.bare/" in path
+    folder, _, name = path.rpartition("/")
+    return name == "index" and (".git/" in path or "/.bare/" in path or os.path.lexists(f"{folder}/HEAD"))
 
 
 def _project_folders(folder: str) -> Iterator[str]:

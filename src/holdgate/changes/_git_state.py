@@ -15,7 +15,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
-from holdgate.changes._git import is_named_as_gits, work_tree_of
+from holdgate.changes._git import tracked, work_tree_of
 from holdgate.changes._git_refs import SYMBOLIC, TABLES, holds_refs, read_refs, ref_files
 from holdgate.changes._model import FILE, REF, PathChange, State
 from holdgate.config._project import pointed_at
@@ -132,10 +132,9 @@ class GitFolders:
         return {entry.path: _OTHER_TREE for entry in refs if entry.path in theirs}
 
     def _is_git(self, folder: str) -> bool:
-        """Within a work tree, one that has no such name is a sample, whose files are the project's."""
         has = partial(self._has, folder)
         is_complete = has("HEAD") and ((has("objects") and has("refs")) or has("commondir"))
-        return is_complete and (is_named_as_gits(f"{folder}/") or not work_tree_of(folder))
+        return is_complete and not _is_sample(folder)
 
     def _has(self, folder: str, name: str) -> bool:
         return f"{folder}/{name}" in self._changed or os.path.lexists(f"{folder}/{name}")
@@ -161,6 +160,13 @@ def shared_folder(folder: str) -> str:
 
 def ref_state(value: str | None) -> State | None:
     return None if value is None else State(REF, target=value)
+
+
+def _is_sample(folder: str) -> bool:
+    """Whether a repository's files are a project's own, as those of a test's fixture are."""
+    if "/.git/" in f"{folder}/" or "/.bare/" in f"{folder}/" or not (tree := work_tree_of(folder)):
+        return False
+    return ".git/" not in f"{folder}/" or bool(tracked(tree, [f":(literal){folder}/HEAD"]))
 
 
 def _is_covered(folder: str, covered: Sequence[str]) -> bool:
