@@ -284,7 +284,7 @@ def test_a_repository_that_was_moved_in_stays_whole(repository, tmp_path):
 @pytest.mark.parametrize("declined", [False, True])
 def test_a_commit_from_before_the_command_started_stays(repository, declined):
     point = begin_checkpoint([str(repository)])
-    sh("git commit -qam mine; git pack-refs --all; sleep 0.03", repository)
+    sh("git commit -qam mine; git pack-refs --all; sleep 0.15", repository)
     before, started = git_state("."), time.time()
     sh("sleep 0.03; rm secret", repository)
     undo([point.finish(maybe_declined=True) if declined else point.finish(started=started)])
