@@ -7,8 +7,9 @@ watches, so all folders are also looked into in rounds, a few at a time.
 import os
 import sys
 import time
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import NamedTuple
 
 from holdgate.changes._snapshot import REBUILDABLE, Coverage, Difference, Snapshot, Walk, file_clock
@@ -16,6 +17,8 @@ from holdgate.changes._snapshot import REBUILDABLE, Coverage, Difference, Snapsh
 _TICK, _QUIET = 0.05, 0.01
 """For how many seconds events are awaited, and after how many without another they are passed on."""
 _BETWEEN_ROUNDS, _SLICE = 0.5, 0.02
+_MOST_POLLED = 20
+"""So many new folders are looked into at each tick until the watches are renewed, which is slow in a large project."""
 _WATCHES_TREES = sys.platform != "linux"
 """Linux needs a watch for each folder, and those of a `node_modules` would use up what the user's editor needs."""
 
@@ -46,7 +49,7 @@ class Share:
 
 def follow(coverage: Coverage, first: Snapshot) -> Iterator[Sight]:
     """What has changed since `first`, or since the sight before. One comes many times a second, without end."""
-    walk, watch, whole_at = Walk.going_on_from(coverage, first), _Watch(coverage), first.at
+    walk, watch, whole_at = Walk.going_on_from(coverage, first), _Watch(coverage, first), first.at
     rounds, events, to_do, began = Share(), Share(head_start=1), list[str](), first.at
     while True:
         time.sleep(events.wait)
@@ -68,33 +71,36 @@ def follow(coverage: Coverage, first: Snapshot) -> Iterator[Sight]:
 
 
 class _Watch:
-    def __init__(self, coverage: Coverage) -> None:
+    def __init__(self, coverage: Coverage, first: Snapshot) -> None:
         self._trees, self._events, self._renewing = coverage.trees, _events(()), Share()
-        self._watched: set[str] = set()
-        self._is_complete = False
+        self._watched, self._unwatched = set[str](), _worth_watching(first.folders, first)
 
     def told(self, present: Snapshot) -> set[str]:
         """Wait for a moment, and return the folders in which something may have changed."""
-        if self._is_complete or self._renewing.wait:
-            return self._folders(next(self._events))
+        if not self._unwatched or self._renewing.wait:
+            return self._folders(next(self._events)).union(islice(self._unwatched, _MOST_POLLED))
         with self._renewing.spending():
-            wanted = {folder for folder in present.folders if present.kinds.get(folder) != REBUILDABLE}
-            old, self._events = self._events, _events(self._trees if _WATCHES_TREES else wanted)
+            new, self._unwatched, self._watched = self._unwatched, set(), _worth_watching(present.folders, present)
+            old, self._events = self._events, _events(self._trees if _WATCHES_TREES else self._watched)
             told = self._folders(next(self._events) | next(old))  # The two overlap, so no event is lost.
             old.close()
-        told, self._watched, self._is_complete = told | (wanted - self._watched), wanted, True
-        return told
+        return told | new
 
     def notice(self, changes: list[Difference], present: Snapshot) -> None:
         """A folder that is new needs a watch of its own."""
-        new = {path for path, _, _ in changes if path in present.listings and path not in self._watched}
-        self._is_complete &= _WATCHES_TREES or all(present.kinds.get(path) == REBUILDABLE for path in new)
+        if not _WATCHES_TREES:
+            self._unwatched |= _worth_watching((path for path, _, _ in changes), present) - self._watched
 
     def _folders(self, events: set[tuple[str, bool]]) -> set[str]:
-        if gone := tuple(f"{path}/" for path, is_gone in events if is_gone and path in self._watched):
-            self._watched = {folder for folder in self._watched if not f"{folder}/".startswith(gone)}
-            self._is_complete &= _WATCHES_TREES
+        """Those in which the events took place. A folder that was moved or removed has lost its watch."""
+        gone = tuple(f"{path}/" for path, is_gone in events if is_gone and path in self._watched)
+        if gone and not _WATCHES_TREES:
+            self._unwatched.update(folder for folder in self._watched if f"{folder}/".startswith(gone))
         return {os.path.dirname(path) for path, _ in events}
+
+
+def _worth_watching(paths: Iterable[str], present: Snapshot) -> set[str]:
+    return {path for path in paths if path in present.listings and present.kinds.get(path) != REBUILDABLE}
 
 
 def _events(folders: Collection[str]) -> Generator[set[tuple[str, bool]], None, None]:
