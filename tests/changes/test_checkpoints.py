@@ -25,8 +25,8 @@ LARGE = "head -c 17000000 /dev/urandom"
 
 
 def tick():
-    """The present time, with a tick of the files' clock on either side."""
-    time.sleep(0.02)
+    """The present time, with more on either side than the files' clock may lag."""
+    time.sleep(0.15)
     now = time.time()
     time.sleep(0.02)
     return now

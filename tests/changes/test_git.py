@@ -63,14 +63,11 @@ def test_a_branch_does_not_move_from_under_someone_who_has_checked_it_out(reposi
         undo([changes])
 
 
-LATER = "GIT_COMMITTER_DATE='2099-01-01 00:00' git"
-
-
 @either
 @pytest.mark.parametrize(("command", "since", "named"), [
     ("git commit -qam two", "git checkout -qb mine", "HEAD has left main since"),
     ("git commit -qam two", "git checkout -q --detach", "HEAD has left main since"),
-    ("git checkout -q side", f"{LATER} branch -f main side", "cannot go back to main, which has been moved since"),
+    ("git checkout -q side", "git branch -f main side", "cannot go back to main, which has been moved since"),
     ("git checkout -qb new", "git branch -D main", "cannot go back to main, which has been removed since"),
     ("git checkout -qb new", "git worktree add -q ../other main", "main has been checked out since"),
 ])  # fmt: skip
@@ -89,26 +86,26 @@ def test_an_undo_leaves_no_work_tree_at_odds_with_its_head(repository, change, c
 def test_a_linked_work_tree_does_not_go_back_to_a_branch_that_has_moved_unless_it_is_back(repository):
     sh("git worktree add -q linked; git commit -qam two", repository)
     changes = checkpointed("git -C linked checkout -qb new", repository)
-    sh(f"{LATER} branch -f linked main", repository)
+    sh("git branch -f linked main", repository)
     with pytest.raises(Moved, match="cannot go back to linked"):
         undo([changes])
-    sh(f"{LATER} branch -f linked main~", repository)
+    sh("git branch -f linked main~", repository)
     undo([changes])
     assert sh("git -C linked status -sb", repository) == "## linked\n"
 
 
 @either
-@pytest.mark.parametrize("first", ["true", f"{LATER} checkout -qb mine", "git checkout -q --detach"])
+@pytest.mark.parametrize("first", ["true", "git checkout -qb mine", "git checkout -q --detach"])
 def test_an_index_does_not_go_back_from_under_a_later_commit(repository, change, first):
     changes = change("git add a.txt", repository)
-    sh(f"{first}; {LATER} commit -qm mine", repository)
+    sh(f"{first}; git commit -qm mine", repository)
     with pytest.raises(Moved, match="index has been committed since"):
         undo([changes])
 
 
 def test_an_index_goes_back_on_a_later_branch_at_the_same_commit(repository):
     changes = checkpointed("git add a.txt", repository)
-    sh(f"{LATER} checkout -qb mine", repository)
+    sh("git checkout -qb mine", repository)
     undo([changes])
     assert sh("git status -s", repository) == " M a.txt\n"
 
@@ -116,7 +113,7 @@ def test_an_index_goes_back_on_a_later_branch_at_the_same_commit(repository):
 def test_what_was_staged_goes_back_once_its_commit_has_gone_back(project):
     sh("git init -q --template=", project)
     staged = checkpointed("git add .", project)
-    committed = checkpointed(f"{LATER} commit -qm one", project)
+    committed = checkpointed("git commit -qm one", project)
     with pytest.raises(Moved, match="index has been committed since"):
         undo([staged])
     undo([committed])

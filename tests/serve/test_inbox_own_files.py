@@ -123,7 +123,7 @@ def test_a_save_in_the_moment_before_an_unfinished_call_is_settled_refuses_the_u
     agent.send("PostToolUse", **call, tool_response={"backgroundTaskId": "b1"})
     Path("made").touch()
     form, settle = Form(http, f"/runs/{shop.last_run}"), _calls.settle
-    monkeypatch.setattr(_calls, "settle", lambda *given: (Path("notes.txt").write_text("mine\n"), settle(*given)))
+    monkeypatch.setattr(_calls, "settle", lambda *a, **k: (Path("notes.txt").write_text("mine\n"), settle(*a, **k)))
 
     assert "nothing was undone" in form.send().text
     assert files() == {"notes.txt": "mine\n", "made": ""}

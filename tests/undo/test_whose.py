@@ -111,10 +111,10 @@ def test_what_the_user_saved_just_before_answering_the_dialog_stays(agent):
 @pytest.mark.parametrize("by", ["a watcher", "another agent"])
 def test_what_is_known_to_be_anothers_work_does_not_date_a_commands_start(agent, other, monkeypatch, by):
     monkeypatch.setattr("holdgate.hooks._after_call.NO_DIALOG", -1)
-    monkeypatch.setattr("holdgate.changes._own_changes._SLACK", 0)
+    monkeypatch.setattr("holdgate.changes._start._SLACK", 0)
     call = begin(agent, "sed -i s/one/two/ app.txt" if by == "a watcher" else "sh x.sh")
     write("app.txt", "two\n")
-    time.sleep(0.03)
+    time.sleep(0.15)
     (write if by == "a watcher" else other.write)("theirs.txt", "theirs\n")
     agent.report({**call, "duration_ms": 1})
 

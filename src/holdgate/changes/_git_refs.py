@@ -10,7 +10,6 @@ import os
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from typing import NamedTuple
 
 from holdgate.changes._git import GitFailed, git, is_partial
 from holdgate.changes._git_index import varint
@@ -18,14 +17,6 @@ from holdgate.changes._git_index import varint
 STASH, STASH_LOG, TABLES = "refs/stash", "logs/refs/stash", "reftable/tables.list"
 SYMBOLIC = "ref: "
 _REASON = "holdgate undo"
-
-
-class Logged(NamedTuple):
-    """One step in a reflog."""
-
-    at: int
-    id: str
-    reason: str
 
 
 def holds_refs(name: str) -> bool:
@@ -72,18 +63,6 @@ def set_refs(folder: str, wanted: Mapping[str, str | None]) -> None:
         git(folder, ["symbolic-ref", "-m", _REASON, "--", name, values[name].removeprefix(SYMBOLIC)])
     for id, _, message in (line.partition(" ") for line in (wanted.get(STASH) or "").split("\n")[:-1]):
         git(folder, ["update-ref", "--create-reflog", "-m", message or _REASON, "--", STASH, id])
-
-
-def reflog(folder: str, name: str) -> list[Logged]:
-    """The values that a ref has had, the earliest first. It is empty if git cannot tell."""
-    try:
-        output = git(
-            folder, ["log", "-g", "-z", "--no-show-signature", "--date=unix", "--format=%gd %H %gs", name, "--"]
-        )
-    except GitFailed:
-        return []
-    rows = (line.split(" ", 2) for line in reversed(os.fsdecode(output).split("\0")[:-1]))
-    return [Logged(int(when.rpartition("{")[2][:-1]), id, reason) for when, id, reason in rows]
 
 
 def needed_by_fetched(folder: str, old: Mapping[str, str], whole: Collection[str]) -> Iterator[str]:

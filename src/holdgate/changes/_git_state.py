@@ -153,6 +153,16 @@ def checked_out(folder: str) -> dict[str, str]:
     return {path: f"{folder}/{value.removeprefix(SYMBOLIC)}" for path, value in heads.items()}
 
 
+def commits_of(folder: str, changed: Sequence[PathChange] = ()) -> dict[str, str]:
+    """The commit of each of a repository's refs and HEADs, by their paths, once these refs have changed."""
+    shared, new = shared_folder(folder), {entry.path: entry.after.target if entry.after else "" for entry in changed}
+    commits = {f"{shared}/{name}": value for name, value in read_refs(ref_files(shared)).items()} | new
+    for head, branch in checked_out(shared).items():
+        name = new[head].removeprefix(SYMBOLIC) if head in new else branch[len(shared) + 1 :]
+        commits[head] = commits.get(f"{shared}/{name}", "") if name.startswith("refs/") else name
+    return commits
+
+
 def shared_folder(folder: str) -> str:
     """The git folder that has the branches of this one, which may be a linked work tree's."""
     return pointed_at(f"{folder}/commondir") or folder

@@ -76,7 +76,7 @@ def store_changes(
             return load(id)
         let_go(id)
     looks = looks_of(point_id)
-    started, likely = _start(before, after, looks, known)
+    started, likely = _start(coverage, before, after, looks, known)
     found = Comparison(coverage, before, after, Copies(point_id), renewal_of(looks, before.at, started))
     found.drop_what_has_no_room()
     spared = (ownership := _Ownership(found, known, point_id, started)).of_others()
@@ -116,13 +116,20 @@ def store_changes(
     return changes
 
 
-def _start(before: Snapshot, after: Snapshot, looks: Sequence[Look], known: Circumstances) -> tuple[float, float]:
+def _start(
+    coverage: Coverage, before: Snapshot, after: Snapshot, looks: Sequence[Look], known: Circumstances
+) -> tuple[float, float]:
     """When the command had surely not started, and when it probably had not."""
     told = known.get("started") or 0
     if not (reported := known.get("reported")):
         return told, 0
     others = {entry.path for changes, _ in known.get("others", ()) for entry in changes.entries}
-    lasted, last = known.get("lasted"), last_change(before, after, looks, reported, others)
+    reach = known["reach"]() if (named := [*coverage.named, *coverage.removed]) and "reach" in known else None
+
+    def may_be_own(path: str) -> bool:
+        return path not in others and (reach is None or any(within(path, top) for top in (*named, *reach)))
+
+    lasted, last = known.get("lasted"), last_change(before, after, looks, reported, may_be_own)
     return max(told, reckoned_start(looks, reported, lasted, last)), reckoned_start(looks, reported, lasted, reported)
 
 

@@ -6,7 +6,7 @@ A start that is too late hides the command's own work, and one that is too early
 import marshal
 import os
 import stat
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import takewhile
@@ -80,15 +80,16 @@ def reckoned_start(looks: Sequence[Look], reported: float, lasted: float | None,
 
 
 def last_change(
-    before: Snapshot, after: Snapshot, looks: Sequence[Look], until: float, others: Collection[str]
+    before: Snapshot, after: Snapshot, looks: Sequence[Look], until: float, may_be_own: Callable[[str], bool]
 ) -> float:
     """The time of the last change that is probably a command's own.
 
     An ignored file that changed long before proves nothing, since a server may write it all the time.
     """
     early = renewal_of(looks, before.at, until - _LONGEST_DELAY)
-    apart = ignored({*early.facts, *early.unheld}).union(others)
-    return max((at for path, at in _times(before, after) if at <= until * 1e9 and path not in apart), default=0) / 1e9
+    busy = ignored({*early.facts, *early.unheld})
+    times = (at / 1e9 for path, at in _times(before, after) if path not in busy and may_be_own(path))
+    return max((at for at in times if at <= until), default=0)
 
 
 def _times(before: Snapshot, after: Snapshot) -> Iterator[tuple[str, int]]:

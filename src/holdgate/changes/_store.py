@@ -20,14 +20,17 @@ from holdgate.changes._diff import NOTHING_HIDDEN, Hidden, hunks_of, patch_of, w
 from holdgate.changes._eviction import evict_now_and_then, let_go, make_room
 from holdgate.changes._file_state import present
 from holdgate.changes._git import git_folder_of_object
+from holdgate.changes._git_refs import SYMBOLIC
 from holdgate.changes._git_state import (
     BOOKKEEPING,
     OBJECT,
     REF_STORAGE,
     GitFolders,
     checked_out,
+    commits_of,
     git_folder_in,
     role_of,
+    shared_folder,
 )
 from holdgate.changes._journal import Progress, Refs, Set, store_locked
 from holdgate.changes._keep_plan import KeepPlan
@@ -77,7 +80,7 @@ _FORMATS = (1, 3)
 _SHOWN_LINES, _SHOWN_CHARACTERS, _SHOWN_FILES = 400, 40_000, 100
 _NOTED = (
     "note left unseen missed partial flat uncertain sources times overtaken undoes window following spared refs "
-    "git_folders heads unexplained"
+    "git_folders heads commits unexplained"
 ).split()
 
 
@@ -93,6 +96,7 @@ class StoredChanges(Changes):
         refs: Sequence[PathChange] = (),
         git_folders: Mapping[str, bool] | None = None,
         heads: Mapping[str, str] | None = None,
+        commits: Mapping[str, str] | None = None,
         note: str = "",
         left: Mapping[str, str] | None = None,
         unseen: Sequence[str] = (),
@@ -114,6 +118,7 @@ class StoredChanges(Changes):
             refs: What the entries do to git's refs.
             git_folders: The git folders that they lie in, and for each whether all of its files count.
             heads: The branches that were checked out where refs changed. See `checked_out`.
+            commits: Where those HEADs then were, and the branches that they had left. See `commits_of`.
             note: What kinds of thing were left out.
             left: The paths that an undo leaves, each with the reason.
             unseen: The folders that were not looked at, since a tool can rebuild them.
@@ -135,6 +140,7 @@ class StoredChanges(Changes):
         self.partial, self.flat, self.sources, self.unseen = partial, flat, sources, unseen
         self.times, self.overtaken, self.undoes = times or {}, overtaken, undoes or {}
         self.window, self.following, self.heads, self.unexplained = window, following, heads or {}, unexplained
+        self.commits = commits or {}
         self._folder = call_folder(id)
 
     @property
@@ -217,8 +223,7 @@ class StoredChanges(Changes):
         """Write down changes that have just been found. Their diffs are worked out, unless `hunks` has them."""
         if not (self.git_folders or self.undoes):
             self.find_refs()
-        for folder in {git_folder_in(self.git_folders, entry.path) for entry in self.refs}:
-            self.heads = {**self.heads, **checked_out(folder)}
+        self._note_work_trees()
         self.texts = texts or {}
         shown = worth_showing(self.entries)
         self.hunks = hunks_of(self.entries, shown, self._sides, self.texts) if hunks is None else hunks
@@ -230,6 +235,15 @@ class StoredChanges(Changes):
         write_json(
             os.path.join(self._folder, "manifest"), [_FORMATS[-1], self.entries, more], durable=bool(self.entries)
         )
+
+    def _note_work_trees(self) -> None:
+        indexes = [entry for entry in self.entries if entry.path.removesuffix("/index") in self.git_folders]
+        for folder in {git_folder_in(self.git_folders, entry.path) for entry in (*self.refs, *indexes)} - {""}:
+            heads, commits = checked_out(folder), commits_of(folder, self.refs)
+            old = (entry.before.target for entry in self.refs if entry.path in heads and entry.before)
+            left = [f"{shared_folder(folder)}/{value.removeprefix(SYMBOLIC)}" for value in old]
+            self.heads = {**self.heads, **heads} if self.refs else self.heads
+            self.commits = {**self.commits, **{path: commits.get(path, "") for path in (*heads, *left)}}
 
     def conflict(self) -> str:
         """Why the changes can no longer be kept, if they cannot."""

@@ -14,7 +14,7 @@ import re
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
@@ -153,7 +153,7 @@ def _circumstances(ledger: Ledger, record: Record, trace: Trace, fate: Fate | No
         "ended": trace.ended and trace.ended + _LATE,
         "reported": trace.reported,
         "lasted": trace.lasted,
-        "reach": partial(_reach_of, record),
+        "reach": cache(partial(_reach_of, record)),
         "uses_git": bool(re.search(r"\b(git|gh)\b", command_of(record))),
         "late": fate is Fate.UNREPORTED,
         "maybe_declined": fate is Fate.UNKNOWN,
