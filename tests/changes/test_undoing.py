@@ -8,9 +8,9 @@ import pytest
 
 from holdgate.changes import _file_state
 from holdgate.changes._checkpoint import begin_checkpoint
-from holdgate.changes._diff import Hidden
 from holdgate.changes._edits import edit_file
 from holdgate.changes._eviction import evict
+from holdgate.changes._hidden import Hidden
 from holdgate.changes._model import ChangesError, Moved
 from holdgate.changes._net import NetChanges
 from holdgate.changes._store import load, stands

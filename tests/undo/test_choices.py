@@ -484,3 +484,19 @@ def test_a_forced_redo_names_the_later_commit_that_it_drops(agent):
 
     for dry_run in (["--dry-run"], []):
         assert f"leave the branch too: {mine}" in command("redo", "--force", *dry_run)
+
+
+@pytest.mark.parametrize("script", ["mv id_rsa k.txt", "cp .env k.txt"])
+def test_a_secret_that_an_earlier_turn_took_elsewhere_is_not_shown_once_its_file_is_gone(agent, script):
+    write("id_rsa", "hunter2\n")
+    write(".env", "API_TOKEN=hunter2-0123456789\n")
+    write("x.sh", script)
+    agent.run("sh x.sh")
+    os.remove(".env")
+    agent.prompt("Go on.")
+    agent.run("echo more >> k.txt")
+
+    with Approvals() as approvals:
+        shown = [proposal.diff for proposal in approvals.proposals()]
+    shown += [command("diff"), command("diff", run_of("Do the good work.")), command("undo", "--last", "--dry-run")]
+    assert [("+++ k.txt" in each, "hunter2" in each) for each in shown] == [(True, False)] * 5

@@ -360,3 +360,14 @@ def test_two_turns_that_take_turns_at_a_file_are_undone_together_as_the_refusal_
 
     command(*re.findall(r"`holdgate (undo --from \w+)` takes back both", command("undo", "--last", code=1))[0].split())
     assert text("app.txt") == "one\n"
+
+
+@pytest.mark.parametrize("script", ["git rm -qr src", "rm -r src", "mv src lib", "git checkout -q -"])
+def test_by_products_that_git_tracks_come_back(agent, script):
+    sh("git checkout -qb two; mkdir src/__pycache__; echo a | tee src/.DS_Store src/__pycache__/a.pyc", ".")
+    sh("git add -A; git commit -qm two", ".")
+    agent.run(script)
+    assert text("src/.DS_Store") is None
+
+    assert "pycache" not in command("undo", "--last")
+    assert sh("git status -sb", ".") == "## two\n"

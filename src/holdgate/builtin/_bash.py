@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from holdgate.builtin._commands import Cancellation, cancellable, commands_of, mask_of
 from holdgate.builtin._declaring import filled, flag, text, tool, whole
-from holdgate.changes._diff import Hidden
+from holdgate.changes._hidden import Hidden
 from holdgate.changes._model import ChangesError
 from holdgate.core._call import ToolCall
 from holdgate.core._context import CallContext, Context

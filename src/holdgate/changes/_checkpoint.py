@@ -186,7 +186,7 @@ def _coverage(
 
 
 def _only_removed(path: str, coverage: Coverage) -> bool:
-    return any(within(path, each) for each in coverage.removed) and not coverage.names(path)
+    return coverage.removes(path) and not coverage.names(path)
 
 
 def _real_parent(path: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from holdgate.changes._encoding import decode, is_binary, printable
 from holdgate.changes._file_state import opened
+from holdgate.changes._hidden import NOTHING_HIDDEN, Hidden, following_secrets
 from holdgate.changes._model import ADDED, CHANGED, FILE, LINK, REMOVED, PathChange, State, shown_path
 from holdgate.core._text import plural
 
@@ -17,7 +18,6 @@ _CHARACTERS_A_LINE = 100
 _MOST_COMPARED = 5000
 """Comparing takes quadratic time, so a longer stretch of changes is shown as removed and added whole."""
 _CONTEXT = 3
-_SHORTEST_SECRET_LINE = 12
 
 _ORDER = (CHANGED, ADDED, REMOVED)
 LARGEST_SHOWN = 1 << 20
@@ -29,18 +29,6 @@ Sides = Callable[[int], tuple[str, str]]
 """From an entry's position to where its content from before and after is now."""
 
 _Step = tuple[str, int, int, int, int]
-
-
-class Hidden(NamedTuple):
-    """What a diff never shows."""
-
-    covers: Callable[[str], bool] = lambda path: False
-    """Tells the files whose whole text is hidden."""
-    mask: Callable[[str], str] = str
-    """Takes the values of secrets out of another file's text."""
-
-
-NOTHING_HIDDEN = Hidden()
 
 
 class Diff(NamedTuple):
@@ -126,37 +114,6 @@ def patch_of(
     if missing := [at for at in _with_text(entries) if entries[at].path not in hunks]:
         parts.append(f"… the diff of {plural(len(missing), 'more file')} is not shown\n")
     return "".join(parts)
-
-
-def following_secrets(hidden: Hidden, calls: Iterable[tuple[Sequence[PathChange], Mapping[str, str]]]) -> Hidden:
-    """Also hides the text of hidden files wherever some calls, each with its entries and hunks, have taken it."""
-    paths: set[str] = set()
-    secret_lines: set[str] = set()
-    wider = Hidden(
-        lambda path: path in paths or hidden.covers(path), lambda text: hidden.mask(_without(text, secret_lines))
-    )
-    for entries, hunks in calls:
-        arrived = {entry.path: _marks_of(entry.after) for entry in entries if entry.path in hunks}
-        marks = {mark for each in arrived.values() for mark in each}
-        sources = (entry for entry in entries if entry.path in hunks or _marks_of(entry.before) & marks)
-        secret = [entry for entry in sources if wider.covers(entry.path)]
-        contents = {mark for entry in secret for mark in _marks_of(entry.before)}
-        paths.update((entry.path for entry in secret), (path for path, each in arrived.items() if each & contents))
-        # The mask cannot know the values that a secret file no longer has, or does not have yet.
-        lines = (line for entry in secret for line in hunks.get(entry.path, "").split("\n"))
-        secret_lines.update(line[1:] for line in lines if line[:1] in "-+ " and len(line) > _SHORTEST_SECRET_LINE)
-    return wider
-
-
-def _without(hunks: str, secret_lines: set[str]) -> str:
-    return "\n".join(f"{line[0]}[secret]" if line[1:] in secret_lines else line for line in hunks.split("\n"))
-
-
-def _marks_of(state: State | None) -> set[str]:
-    """What tells a file's content under another name. Among thousands, only its size and time are known."""
-    if not (state and state.size):
-        return set()
-    return {state.digest, f"{state.size}:{state.mtime}" if state.mtime else ""} - {""}
 
 
 def _is_text(state: State | None) -> bool:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from holdgate.changes._diff import NOTHING_HIDDEN, Hidden, content_at, file_hunks, patch_of
+from holdgate.changes._diff import content_at, file_hunks, patch_of
+from holdgate.changes._hidden import NOTHING_HIDDEN, Hidden
 from holdgate.changes._model import Changes, PathChange, in_order, is_by_product, same
 from holdgate.changes._store import StoredChanges
 

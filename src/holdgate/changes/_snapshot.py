@@ -72,6 +72,10 @@ class Coverage(NamedTuple):
         """Whether the command says that it may write a file in place."""
         return any(within(path, each) for each in self.named)
 
+    def removes(self, path: str) -> bool:
+        """Whether the command says that it may remove, move or replace a path."""
+        return any(within(path, each) for each in self.removed)
+
     def wants(self, folder: str) -> bool:
         """Whether a folder that a tool can rebuild is covered."""
         return self.installs or any(within(folder, p) or within(p, folder) for p in (*self.named, *self.removed))
@@ -286,9 +290,9 @@ class Walk:
                 kind = REBUILDABLE
                 if not (self._coverage.wants(folder) or (self._alike and folder in self._earlier.listings)):
                     return None
-            listing, inner, skipped = {}, [], BY_PRODUCTS.union(self._skip.get(folder, ()))
+            listing, inner, skipped = {}, [], BY_PRODUCTS.union(own := self._skip.get(folder, ()))
             for name in names:
-                if name in skipped:
+                if name in skipped and (name in own or not self._coverage.removes(f"{folder}/{name}")):
                     continue
                 try:
                     status = os.lstat(name, dir_fd=descriptor)
@@ -324,4 +328,4 @@ def is_rebuildable(folder: str, names: list[str]) -> bool:
     if folder.endswith("/site-packages"):
         return os.path.exists(f"{folder}/../../../pyvenv.cfg")
     is_venv = "pyvenv.cfg" in names and _OF_A_VENV.issuperset(names)
-    return is_venv or folder.endswith("/node_modules") or "CACHEDIR.TAG" in names
+    return is_venv or folder.endswith(("/node_modules", "/__pycache__")) or "CACHEDIR.TAG" in names

@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from holdgate.changes._diff import NOTHING_HIDDEN, Hidden, hunks_of, patch_of, worth_showing
+from holdgate.changes._diff import hunks_of, patch_of, worth_showing
 from holdgate.changes._eviction import evict_now_and_then, let_go, make_room
 from holdgate.changes._file_state import present
 from holdgate.changes._git import git_folder_of_object
@@ -32,6 +32,7 @@ from holdgate.changes._git_state import (
     role_of,
     shared_folder,
 )
+from holdgate.changes._hidden import NOTHING_HIDDEN, Hidden, remember_secrets
 from holdgate.changes._journal import Progress, Refs, Set, store_locked
 from holdgate.changes._keep_plan import KeepPlan
 from holdgate.changes._model import (
@@ -194,6 +195,7 @@ class StoredChanges(Changes):
     def reading(self, cwd: str, first: Collection[str] = (), hidden: Hidden = NOTHING_HIDDEN) -> Reading:
         """What a record holds of the changes, and an approver is shown. The paths in `first` lead."""
         cwd, summary = os.path.realpath(cwd), self.summary
+        remember_secrets(hidden, self.entries, self.hunks)
         files = [f"{word:8} {name}" for word, name in self.listing(cwd, _SHOWN_FILES, first)]
         text = "\n".join([tally(summary), *files, "", self.short_patch(cwd, first, hidden)]) if self.entries else ""
         return Reading(True, diff=text, audit={"changes": summary}, changes_id=self.id)

@@ -7,6 +7,7 @@
                   and in `looks` how it was renewed.
     copies/       the content of the files that checkpoints have seen
     latest/       for each project, the snapshot whose files are in `copies/`
+    hidden        where the text of secret files has gone
     used          how many bytes it all takes, as last counted
 
 A slot holds the side of an entry that is not in place. Keeping swaps the two.

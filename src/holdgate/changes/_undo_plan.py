@@ -13,12 +13,13 @@ from contextlib import suppress
 from functools import cached_property
 
 from holdgate.changes._copies import LARGE
-from holdgate.changes._diff import NOTHING_HIDDEN, Hidden, hunks_of, patch_of, worth_showing
+from holdgate.changes._diff import hunks_of, patch_of, worth_showing
 from holdgate.changes._file_state import being_written, is_text, present, status_of
 from holdgate.changes._git import GitFailed, git, ignored, is_index, is_partial, missing_object
 from holdgate.changes._git_index import staged
 from holdgate.changes._git_refs import needed_by_fetched, objects_of, read_refs, ref_files
 from holdgate.changes._git_state import OBJECT, REMOTES, git_folder_in, is_hint, ref_state, role_of
+from holdgate.changes._hidden import NOTHING_HIDDEN, Hidden
 from holdgate.changes._model import (
     BY_PRODUCTS,
     CHANGED,

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 
-from holdgate.changes._diff import Hidden
+from holdgate.changes._hidden import Hidden
 from holdgate.changes._model import FILE, FOLDER, LINK, ChangesError
 from holdgate.changes._progress import progress
 from holdgate.changes._store import StoredChanges, load

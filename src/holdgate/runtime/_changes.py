@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
-from holdgate.changes._diff import Hidden
 from holdgate.changes._eviction import waiting_proposals
+from holdgate.changes._hidden import Hidden
 from holdgate.changes._model import ChangesError
 from holdgate.changes._store import StoredChanges, load, release
 from holdgate.core._decide import Scope

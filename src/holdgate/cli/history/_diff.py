@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 import typer
 
 from holdgate.assemble._for_commands import default_gate_name
-from holdgate.changes._diff import NOTHING_HIDDEN, Hidden
+from holdgate.changes._hidden import NOTHING_HIDDEN, Hidden
 from holdgate.changes._model import ChangesError, summary_of, tally
 from holdgate.changes._net import NetChanges
 from holdgate.changes._store import StoredChanges

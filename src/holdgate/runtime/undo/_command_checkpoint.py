@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from holdgate.changes._checkpoint import Checkpoint, begin_checkpoint
 from holdgate.changes._git import tracked, work_tree_of
-from holdgate.changes._model import ChangesError, shown_path
+from holdgate.changes._model import BY_PRODUCTS, ChangesError, shown_path
 from holdgate.changes._snapshot import is_rebuildable
 from holdgate.config._locations import sqlite_path
 from holdgate.core._text import listing
@@ -27,13 +27,12 @@ def cover_command(
     Raises `ChangesError` if there can be none, or if it would lack any of the paths in `must_hold`.
     """
     named = named_changes(text, cwd, rulebook.programs) if text else NamedChanges()
-    handed = [*named.handed, *_tracked_packages(named.git_runs_in)]
-    rebuildable = [path for path in handed if os.path.isdir(path) and is_rebuildable(path, os.listdir(path))]
+    rebuildable = [path for path in named.handed if os.path.isdir(path) and is_rebuildable(path, os.listdir(path))]
     point = begin_checkpoint(
         [*folders, *filter(None, map(work_tree_of, named.folders))],
         cwd=cwd,
         named=named.written,
-        removed=[*named.removed, *rebuildable, *must_hold],
+        removed=[*named.removed, *rebuildable, *_tracked_all_the_same(named.git_runs_in), *must_hold],
         installs=named.installs,
         skip=list(filter(None, [sqlite_path(ledger_url)])),
         id=id,
@@ -45,11 +44,14 @@ def cover_command(
     return point
 
 
-def _tracked_packages(folders: Sequence[str]) -> set[str]:
-    """The folders that look as if a tool could rebuild them, but that git tracks, and so changes with the branch."""
-    found = set()
+def _tracked_all_the_same(folders: Sequence[str]) -> set[str]:
+    """What a checkpoint would pass over as a tool's, but git tracks, and so changes with the branch."""
+    found, names, marks = set(), {"node_modules", *BY_PRODUCTS}, ("pyvenv.cfg", "CACHEDIR.TAG")
     for tree in filter(None, set(map(work_tree_of, folders))):
-        for name in tracked(tree, ["*node_modules/*", "*/pyvenv.cfg", "*/CACHEDIR.TAG"]):
-            start, packages, _ = f"/{name}".partition("/node_modules/")
-            found.add(tree + (f"{start}/node_modules" if packages else os.path.dirname(start)))
+        for path in tracked(tree, [f"*{name}*" for name in (*names, *marks)]):
+            parts = path.split("/")
+            if (at := next((at for at, part in enumerate(parts) if part in names), None)) is not None:
+                found.add(os.path.join(tree, *parts[: at + 1]))
+            elif parts[-1] in marks and parts[1:]:
+                found.add(os.path.join(tree, *parts[:-1]))
     return found

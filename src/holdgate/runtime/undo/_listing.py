@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from holdgate.changes._git_refs import STASH, SYMBOLIC
 from holdgate.changes._git_state import git_folder_in, is_hint, role_of
-from holdgate.changes._model import REMOVED, Changes, PathChange, in_order, shown_path
+from holdgate.changes._model import REMOVED, Changes, PathChange, in_order, is_by_product, shown_path
 from holdgate.changes._net import steps_by_path
 from holdgate.changes._store import StoredChanges
 from holdgate.changes._undo_plan import UndoPlan
@@ -45,7 +45,7 @@ def _listing(
         folder = git_folder_in(git_folders, entry.path)
         name, tree = entry.path[len(folder) + 1 :], shown_path(folder.removesuffix("/.git"), cwd)
         if not folder or folder in whole or not (is_ref or name == "index" or role_of(name)):
-            files += [] if is_ref else [entry]
+            files += [] if is_ref or is_by_product(entry.path) else [entry]
         elif (is_ref or name == "index") and not is_hint(name):
             gits.append((entry.word, _meaning(name, entry) + ("" if tree == "." else f", in {tree}")))
     if most is not None and len(gits) > _MOST_REFS:

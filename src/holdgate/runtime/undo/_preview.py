@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import cache, cached_property, reduce
 from itertools import chain
 
-from holdgate.changes._diff import Hidden, following_secrets
 from holdgate.changes._git_state import git_folder_in
+from holdgate.changes._hidden import Hidden, following_secrets
 from holdgate.changes._model import ChangesError, shown_path, working_folder
 from holdgate.changes._net import NetChanges
 from holdgate.changes._store import StoredChanges, load
