@@ -2,14 +2,17 @@
 
 import os
 import random
+import subprocess
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import watchfiles
 
 from holdgate.changes import _renewal, _watch
 from holdgate.changes._checkpoint import begin_checkpoint
+from holdgate.changes._copies import Copies
 from holdgate.changes._snapshot import differences, look
 from holdgate.changes._start import looks_of, renewal_of
 from holdgate.changes._store_folder import checkpoint_file
@@ -143,3 +146,76 @@ def test_a_folder_that_is_shut_for_a_while_is_not_taken_for_an_empty_one(point, 
         catch_up()
 
     assert point.finish(started=time.time()).entries == []
+
+
+def test_a_program_that_waits_at_a_new_pipe_is_not_disturbed(point):
+    with renewing(point) as catch_up:
+        os.mkfifo("pipe")
+        with subprocess.Popen(["sh", "-c", "echo sent > pipe"]) as writer:
+            catch_up()
+            catch_up()
+            is_waiting = writer.poll() is None
+            writer.kill()
+    assert is_waiting
+
+
+def test_a_new_folder_is_held_although_it_never_stands_still(point, monkeypatch):
+    hold_one = Copies.hold_one
+
+    def meanwhile(copies, path, facts):
+        os.utime("new")
+        return hold_one(copies, path, facts)
+
+    monkeypatch.setattr(Copies, "hold_one", meanwhile)
+    with renewing(point) as catch_up:
+        write("new/mine.txt", "mine\n")
+        catch_up()
+    started = time.time()
+    sh("sleep 0.05; rm -r new", ".")
+
+    undo([point.finish(started=started)])
+    assert Path("new/mine.txt").read_text() == "mine\n"
+
+
+@pytest.mark.parametrize(("script", "is_named"), [("echo theirs > app.txt", True), ("touch made", False)])
+def test_a_save_that_had_no_room_is_named_if_it_is_overwritten_in_place(point, monkeypatch, script, is_named):
+    monkeypatch.setattr(_renewal, "_MOST_BYTES", 0)
+    with renewing(point) as catch_up:
+        for version in ("mine\n", "mine again\n"):
+            write("app.txt", version)
+            catch_up()
+    started = time.time()
+    sh(f"sleep 0.05; {script}", ".")
+
+    assert ("app.txt as it was saved during the dialog" in str(point.finish(started=started).left)) == is_named
+
+
+@pytest.mark.parametrize("error", [FileNotFoundError("a folder has just gone"), RuntimeError("a name is not UTF-8")])
+def test_events_go_on_after_a_passing_failure(point, monkeypatch, error):
+    watch, errors = watchfiles.watch, [error]
+
+    def failing_once(*paths, **options):
+        if errors:
+            raise errors.pop()
+        return watch(*paths, **options)
+
+    monkeypatch.setattr(watchfiles, "watch", failing_once)
+    monkeypatch.setattr(_watch, "_SLICE", 0)
+    with renewing(point):
+        eventually(lambda: looks_of(point.id))
+        write("src/deep/lib.txt", "mine\n")
+        eventually(lambda: seen(point).facts, 8)
+
+
+def test_a_file_that_changes_all_the_time_does_not_keep_the_renewal_asking_for_processes(point):
+    asked, until = [], time.monotonic() + 3
+
+    def is_idle():
+        asked.append(write("hot", "x" * len(asked)))
+        time.sleep(0.05)
+        return True
+
+    dialog = SimpleNamespace(may_be_open=lambda: time.monotonic() < until, is_idle=is_idle)
+    _renewal.renew(point.id, point.coverage, point.before, dialog)
+
+    assert len(asked) < 20

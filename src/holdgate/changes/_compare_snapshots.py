@@ -66,7 +66,6 @@ class Comparison:
         self.facts = {path: sides for path, sides in self.differences.items() if not is_same_folder(*sides)}
         self.git = GitFolders({path: (bool(old), bool(new)) for path, (old, new) in self.facts.items()})
         self._note_skipped()
-        self._note_unheld_saves()
         blind = tuple(f"{path}/" for path in {*before.skipped, *after.skipped})
         suspects = {p: each for p, each in self.facts.items() if p not in self.left and not p.startswith(blind)}
         busy = being_written([p for p, each in suspects.items() if _was_written(*each) and not self.git.folder_of(p)])
@@ -81,6 +80,7 @@ class Comparison:
                     self.left[path] = "pipes, sockets and devices are not covered"
             else:
                 self._add(path, old, new)
+        self._note_unheld_saves()
 
     def drop_what_has_no_room(self) -> None:
         """The other files were counted when they were copied."""
@@ -101,9 +101,15 @@ class Comparison:
     def _note_unheld_saves(self) -> None:
         """Name the versions from the dialog that have no copy and are gone. An earlier one may still come back."""
         for path, facts in self.renewal.unheld.items():
-            if facts and stat.S_ISREG(facts[0]) and not ((new := self.after.facts(path)) and new[2] == facts[2]):
+            if stat.S_ISREG(facts[0]) and not self._is_still_there(path, facts):
                 self.left[f"{path} as it was saved during the dialog"] = "no copy of it could be made"
                 self.missed = True
+
+    def _is_still_there(self, path: str, saved: Facts) -> bool:
+        if not (new := self.after.facts(path)) or new[2] != saved[2]:
+            return False
+        is_unchanged = only_relinked(saved, new) or settles_at(new) < self.renewal.at
+        return is_unchanged or self.left.get(path) == OPEN_FOR_WRITING
 
     def _add(self, path: str, old: Facts | None, new: Facts | None) -> None:
         was, held = None, ""

@@ -31,7 +31,7 @@ class Dialog(Protocol):
 
 def renew(id: str, coverage: Coverage, first: Snapshot, dialog: Dialog) -> None:
     """Go on until the checkpoint is used up, or its call is known to wait no longer."""
-    versions, checks = _Versions(Copies(id), first), Share()
+    versions, checks, extra_checks = _Versions(Copies(id), first), Share(), Share(head_start=0.2)
     try:
         for sight in follow(coverage, first):
             if not os.path.exists(checkpoint_file(id)):
@@ -44,8 +44,11 @@ def renew(id: str, coverage: Coverage, first: Snapshot, dialog: Dialog) -> None:
                     if not dialog.may_be_open():
                         return
                     versions.find_busy()
+            elif (held or unheld) and not extra_checks.wait:
+                with extra_checks.spending():
+                    add_look(id, look._replace(was_idle=dialog.is_idle()))
             elif held or unheld:
-                add_look(id, look._replace(was_idle=dialog.is_idle()))
+                add_look(id, look)
     finally:
         if not os.path.exists(checkpoint_file(id)):  # It may have been used up in the middle of a look.
             discard_checkpoint(id)
@@ -69,9 +72,10 @@ class _Versions:
         for path, old, new in sight.changes:
             if path in self._waiting or path in self._unheld or _matters(old, new):
                 self._waiting[path] = new
-                self._recent.add(path)
+                if new and stat.S_ISREG(new[0]):  # To open a pipe would wake the program that waits at it.
+                    self._recent.add(path)
         held, unheld = dict[str, Facts | None](), dict[str, Facts]()
-        due = {p: f for p, f in self._waiting.items() if not f or (settles_at(f) < sight.at and p not in self._busy)}
+        due = {path: facts for path, facts in self._waiting.items() if self._is_due(path, facts, sight.at)}
         passed_over = self._without_room(due)
         for path, facts in list(self._waiting.items()):
             if path in due:
@@ -88,16 +92,21 @@ class _Versions:
         self._busy = being_written(self._busy | self._recent)
         self._recent.clear()
 
+    def _is_due(self, path: str, facts: Facts | None, now: int) -> bool:
+        return not facts or stat.S_ISDIR(facts[0]) or (settles_at(facts) < now and path not in self._busy)
+
     def _without_room(self, due: dict[str, Facts | None]) -> set[str]:
         """Files that git ignores get only half of the room, so that a build leaves some for the user's own."""
         is_short = self._room - sum(map(_room_for, due.values())) < self._most // 2
         return ignored([path for path, facts in due.items() if facts]) if is_short else set()
 
     def _hold(self, path: str, facts: Facts, *, copy: bool) -> bool:
+        if stat.S_ISDIR(facts[0]):  # Its copy is empty, and so is good whatever has come and gone in it since.
+            return self._copies.hold_one(path, facts) or bool(self._copies.find(path, facts)[0])
         size = _room_for(facts)
         # No path takes more than it leaves, however often it is rewritten.
         fits = self._spent[path] + 2 * size <= self._room and not (facts[1] > LARGE and being_written([path]))
-        if ((copy and fits) or stat.S_ISDIR(facts[0])) and self._copies.hold_one(path, facts):
+        if copy and fits and self._copies.hold_one(path, facts):
             self._room -= size
             self._spent[path] += size
             return True

@@ -17,6 +17,7 @@ from holdgate.changes._snapshot import REBUILDABLE, Coverage, Difference, Snapsh
 _TICK, _QUIET = 0.05, 0.01
 """For how many seconds events are awaited, and after how many without another they are passed on."""
 _BETWEEN_ROUNDS, _SLICE = 0.5, 0.02
+_TRIES = 10
 _MOST_POLLED = 20
 """So many new folders are looked into at each tick until the watches are renewed, which is slow in a large project."""
 _WATCHES_TREES = sys.platform != "linux"
@@ -107,20 +108,23 @@ def _events(folders: Collection[str]) -> Generator[set[tuple[str, bool]], None, 
     """For each tick, the paths that have changed, and whether they were removed. If watching fails, there are none."""
     from watchfiles import Change, watch
 
-    with suppress(OSError, RuntimeError):
-        if paths := [folder for folder in folders if folder.isprintable() and os.path.isdir(folder)]:
-            for events in watch(
-                *paths,
-                watch_filter=None,
-                debounce=int(_TICK * 1000),
-                step=int(_QUIET * 1000),
-                rust_timeout=int(_TICK * 1000),
-                yield_on_timeout=True,
-                force_polling=False,
-                recursive=_WATCHES_TREES,
-                ignore_permission_denied=True,
-            ):
-                yield {(path, change is Change.deleted) for change, path in events}
+    with suppress(OSError):
+        for _ in range(_TRIES):
+            # A folder may go just as it gets its watch, and a name that is not UTF-8 ends all watches.
+            with suppress(FileNotFoundError, RuntimeError):
+                if paths := [folder for folder in folders if folder.isprintable() and os.path.isdir(folder)]:
+                    for events in watch(
+                        *paths,
+                        watch_filter=None,
+                        debounce=int(_TICK * 1000),
+                        step=int(_QUIET * 1000),
+                        rust_timeout=int(_TICK * 1000),
+                        yield_on_timeout=True,
+                        force_polling=False,
+                        recursive=_WATCHES_TREES,
+                        ignore_permission_denied=True,
+                    ):
+                        yield {(path, change is Change.deleted) for change, path in events}
     while True:
         time.sleep(_TICK)
         yield set()
