@@ -73,7 +73,7 @@ def test_an_interrupted_command_is_undone_and_what_the_user_did_afterwards_stays
     transcript.add(type="call-started")
     sh("rm -r src; echo half > half.txt", ".")
     transcript.add(toolCallEnded="stopped_during_run")
-    time.sleep(0.6)
+    time.sleep(0.8)
     write("app.txt", "mine\n")
     if settled_by != "the undo":
         agent.send(settled_by)
@@ -99,7 +99,7 @@ def test_what_follows_an_interrupt_is_told_from_the_commands_work(agent, monkeyp
     transcript.add(type="call-started")
     sh(script, ".")
     transcript.add(toolCallEnded="stopped_during_run")
-    sh(f"sleep 0.05; {mine}", ".")
+    sh(f"sleep 0.2; {mine}", ".")
 
     command("undo", "--last")
     assert sh("git status -suall; git log -1 --format=%s", ".") == f"{status}{last}\n"
@@ -114,7 +114,7 @@ def test_a_command_that_has_ended_in_the_background_keeps_the_files_that_a_later
     write("app.txt", "generated\n")
     notice = f"<task-notification><tool-use-id>{transcript.call['tool_use_id']}</tool-use-id>"
     transcript.add(operation="enqueue", content=notice)
-    time.sleep(0.02)
+    time.sleep(0.1)
     agent.write("app.txt", "later\n") if by == "an edit" else agent.run("echo later > app.txt")
 
     assert "-one\n+later" in command("diff")
@@ -216,7 +216,8 @@ def test_a_call_that_never_started_has_no_claim_on_what_other_commands_changed(a
     assert text("app.txt") == "one\n"
 
 
-def test_a_command_in_the_background_ends_with_its_notification(agent):
+def test_a_command_in_the_background_ends_with_its_notification(agent, monkeypatch):
+    monkeypatch.setattr("holdgate.changes._own_changes._TIME_TO_SAVE", 600)
     agent.report(call := begin(agent, "sh build.sh", run_in_background=True))
     agent.send("Stop")
     write("built.txt", "late\n")

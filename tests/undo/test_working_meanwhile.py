@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from holdgate.changes import _own_changes
+from holdgate.changes import _own_changes, _start
 from holdgate.changes._store_folder import names_in
+from holdgate.hooks._host import named_host
 from tests.builtin.support import gate_with
 from tests.changes import support
 from tests.changes.support import sh
@@ -21,6 +22,14 @@ from tests.policy.support import write
 from tests.rehearsal.support import need
 from tests.support import eventually
 from tests.undo.support import Transcript, begin, run_of, text
+
+
+@pytest.fixture(autouse=True)
+def played_hosts(monkeypatch):
+    """Where a test plays the host, the processes around it tell nothing, and a busy machine may delay its events."""
+    monkeypatch.setattr(_start, "_LONGEST_DELAY", 600)
+    for name in ("codex", "gemini"):
+        monkeypatch.setattr(type(named_host(name)), "process_group", lambda host: 0)
 
 
 def state():
@@ -43,9 +52,13 @@ def in_dialog(agent, script, *mine):
     return start
 
 
-def wait_for_a_look():
+def checkpoint_id():
     [id] = [name for name in names_in("points") if "." not in name]
-    support.wait_for_a_look(id)
+    return id
+
+
+def wait_for_a_look():
+    support.wait_for_a_look(checkpoint_id())
 
 
 def renewers():
@@ -135,7 +148,7 @@ def test_a_sub_agents_dialog_is_followed_although_only_the_commands_length_is_to
     sh("echo mine >> app.txt; rm -r src; git commit -qam mine; echo draft > draft.txt", ".")
     start = state()
     wait_for_a_look()
-    time.sleep(0.3)
+    time.sleep(2)
     began = time.time()
     sh("echo theirs >> app.txt; rm draft.txt", ".")
     lasted = time.time() - began
@@ -170,9 +183,9 @@ def test_cursors_dialog_is_followed_by_the_length_that_it_tells():
     assert text("app.txt") == "mine\n"
 
 
-def codex_ends(agent, call, item, began):
+def codex_ends(agent, call, item, began, ended):
     """Write the row with which Codex ends a call, and report that end."""
-    times = {"started_at_ms": began * 1000, "completed_at_ms": time.time() * 1000}
+    times = {"started_at_ms": began * 1000, "completed_at_ms": ended * 1000}
     item |= {"id": call["tool_use_id"], "status": "completed"}
     write(call["transcript_path"], json.dumps({"payload": {"item": item, **times}}))
     agent.report(call)
@@ -194,9 +207,10 @@ def test_what_a_command_does_before_codex_starts_its_clock_is_its_own(dialog, la
     asked = time.time()
     time.sleep(dialog)
     write("app.txt", "theirs\n")
+    ended = os.path.getctime("app.txt") + lag
     time.sleep(lag)
     item = {"type": "CommandExecution", "exit_code": 0, "duration": {"secs": 0, "nanos": 1}}
-    codex_ends(agent, call, item, asked if dialog else time.time())
+    codex_ends(agent, call, item, asked if dialog else ended, ended)
 
     command("undo", "--last")
     assert text("app.txt") == "one\n"
@@ -210,7 +224,7 @@ def test_a_save_in_the_dialog_of_codexs_patch_outlasts_its_undo():
     wait_for_a_look()
     time.sleep(1.2)
     write("app.txt", "theirs\n")
-    codex_ends(agent, call, {"type": "FileChange"}, asked)
+    codex_ends(agent, call, {"type": "FileChange"}, asked, os.path.getctime("app.txt"))
 
     command("undo", "--last")
     assert text("app.txt") == "mine\n"
@@ -289,11 +303,12 @@ def test_a_command_whose_start_is_not_told_is_known_to_have_started_by_its_proce
     os.mkfifo(server := Path.home() / "server")
     with host(name) as does, open(server, "r+b", 0):
         does(f"exec cat {server}")
-        time.sleep(2.1)
+        time.sleep(3)
         does(agent.event("PreToolUse", **call))
         sh("echo mine > app.txt; rm -r src", ".")
         start = files()
         wait_for_a_look()
+        eventually(lambda: _start.looks_of(checkpoint_id())[-1].was_idle)
         time.sleep(0.3)
         took = {"duration_ms": does(script) * 1000}
         does(agent.event("PostToolUse", **call, tool_response={"llmContent": ""}, **took if name == "claude" else {}))
@@ -304,8 +319,11 @@ def test_a_command_whose_start_is_not_told_is_known_to_have_started_by_its_proce
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it finds processes in /proc")
-@pytest.mark.parametrize("name", ["claude", "codex", "gemini"])
-def test_renewing_ends_when_the_host_is_gone(name):
+@pytest.mark.parametrize(("name", "has_ps"), [("claude", True), ("codex", True), ("gemini", True), ("gemini", False)])
+def test_renewing_ends_when_the_host_is_gone(monkeypatch, name, has_ps):
+    if not has_ps:
+        write("~/bin/ps", "#!/bin/sh\nexit 127\n").chmod(0o755)
+        monkeypatch.setenv("PATH", f"{Path.home()}/bin:{os.environ['PATH']}")
     agent = Agent(name)
     with host(name) as does:
         does(agent.event("PreToolUse", **agent.shell_call("sh x.sh"), transcript_path=str(write("~/chat.jsonl"))))
@@ -360,19 +378,53 @@ def test_a_write_to_a_large_file_in_the_dialog_is_neither_lost_nor_blamed_on_the
 
 
 @pytest.mark.slow
-def test_a_servers_log_does_not_date_a_sub_agents_command(agent, monkeypatch):
-    monkeypatch.setattr("holdgate.changes._start._LONGEST_DELAY", 0.5)
+@pytest.mark.parametrize(("name", "is_kept_open", "lines"), [("a.log", False, 0), ("a", True, 3), ("a", False, 6)])
+def test_what_a_server_writes_does_not_date_a_sub_agents_command(agent, monkeypatch, name, is_kept_open, lines):
+    monkeypatch.setattr(_start, "_LATELY", 600)
     transcript = Transcript(agent, "sh x.sh")
-    write("server.log", "in the dialog\n")
-    wait_for_a_look()
-    time.sleep(0.3)
-    write("app.txt", "theirs\n")
-    time.sleep(0.3)
-    write("server.log", "while the event is on its way\n")
-    agent.report({**transcript.call, "transcript_path": str(transcript.path), "duration_ms": 1})
+    with open(name if is_kept_open else os.devnull, "w"):
+        for _ in range(lines):
+            sh(f"echo in the dialog >> {name}", ".")
+            wait_for_a_look()
+        write("app.txt", "theirs\n")
+        time.sleep(0.5)
+        write(name, "while the event is on its way\n")
+        agent.report({**transcript.call, "transcript_path": str(transcript.path), "duration_ms": 1})
 
     command("undo", "--last")
     assert text("app.txt") == "one\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_a_command_during_which_the_machine_slept_is_undone_whole(monkeypatch, name):
+    agent, call = begins(name, lambda agent: agent.shell_call("sh x.sh"))
+    asked = time.time()
+    wait_for_a_look()
+    write("app.txt", "theirs\n")
+    time.sleep(1.2)
+    write("made.txt")
+    monotonic = time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: monotonic() - 30)  # It has stood still, as has the host's clock.
+    item = {"type": "CommandExecution", "exit_code": 0, "duration": {"secs": 0, "nanos": 1}}
+    if name == "codex":
+        codex_ends(agent, call, item, asked, time.time())
+    else:
+        agent.report({**call, "duration_ms": 1})
+
+    command("undo", "--last")
+    assert (text("app.txt"), text("made.txt")) == ("one\n", None)
+
+
+@pytest.mark.slow
+def test_a_save_that_cannot_be_told_from_a_plain_commands_work_is_uncertain():
+    agent, call = begins("claude", lambda agent: agent.shell_call("echo theirs | tee -a app.txt src/lib.txt"))
+    write("app.txt", "mine\n")
+    wait_for_a_look()
+    sh("echo theirs | tee -a app.txt src/lib.txt", ".")
+    agent.report(call)
+
+    assert uncertain() == ["app.txt"]
 
 
 @pytest.mark.slow

@@ -25,7 +25,7 @@ from holdgate.changes._snapshot import (
     Snapshot,
     latest,
 )
-from holdgate.changes._start import Look, Renewal, last_change, looks_of, reckoned_start, renewal_of
+from holdgate.changes._start import Look, Renewal, allow_for_sleep, last_change, looks_of, reckoned_start, renewal_of
 from holdgate.changes._store import StoredChanges, load
 from holdgate.changes._store_folder import Workspace, call_folder, checkpoint_file, stage_of
 from holdgate.changes._swap import slot
@@ -105,7 +105,7 @@ def store_changes(
         window=(before.at, after.at),
         following=following,
         uncertain=known.get("late", False) or known.get("maybe_declined", False),
-        unexplained=ownership.unexplained(own, likely),
+        unexplained=ownership.unexplained(own, likely, renewal_of(looks, before.at, likely)),
         sources=[path for path in coverage.named if path in found.facts],
     )
     changes.find_refs(found.git)
@@ -130,7 +130,9 @@ def _start(
         return path not in others and (reach is None or any(within(path, top) for top in (*named, *reach)))
 
     lasted, last = known.get("lasted"), last_change(before, after, looks, reported, may_be_own)
-    return max(told, reckoned_start(looks, reported, lasted, last)), reckoned_start(looks, reported, lasted, reported)
+    surely = max(allow_for_sleep(looks, told), reckoned_start(looks, reported, lasted, last))
+    # A command whose text proves all that it does is a quick one.
+    return surely, reckoned_start(looks, reported, lasted, reported) or (0 if reach is None else reported)
 
 
 def _precedes(changes: StoredChanges, renewal: Renewal) -> bool:
@@ -186,23 +188,29 @@ class _Ownership:
                 reasons[entry.path] = spared[packed]
         return reasons | self._found.git.of_other_work_trees(refs, self._found.coverage.trees)
 
-    def unexplained(self, own: Sequence[PathChange], likely_start: float) -> list[str]:
+    def unexplained(self, own: Sequence[PathChange], likely_start: float, by_then: Renewal) -> list[str]:
         """Those of the changes that count as the call's, although a person may as well have made them."""
         found, known = self._found, self._known
         first, last = found.before.at / 1e9, found.after.at / 1e9
         lasted = known.get("lasted") or (known.get("ended") or last) - max(self._started / 1e9, first)
         unwatched = last - found.renewal.whole_at / 1e9  # A removal leaves no time of its own.
+        saved = {  # An undo passes over these versions, even of a file that the command names.
+            path
+            for path, facts in (by_then.facts if by_then.at > found.renewal.at else {}).items()
+            if facts and stat.S_ISREG(facts[0]) and facts not in found.facts.get(path, ())
+        }
         return [
             entry.path
             for entry in own
             if (
                 (lasted if entry.after else unwatched) >= _TIME_TO_SAVE
+                or entry.path in saved
                 or (self._changed_at(entry) or math.inf) < (likely_start - _EARLY) * 1e9
             )
             and not (entry.incidental or entry.stays_folder)
             and not (known.get("uses_git") and (found.git.folder_of(entry.path) or entry.path in found.git.whole))
             and not (found.coverage.installs and os.path.basename(entry.path) in _MANIFESTS)
-            and entry.path in self._unnamed
+            and (entry.path in saved or entry.path in self._unnamed)
         ]
 
     def after_others(self, entry: PathChange) -> tuple[State, bytes] | None:

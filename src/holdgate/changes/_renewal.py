@@ -14,7 +14,7 @@ from holdgate.changes._copies import LARGE, Copies
 from holdgate.changes._file_state import being_written
 from holdgate.changes._git import ignored
 from holdgate.changes._snapshot import Coverage, Facts, Snapshot, is_same_folder, only_relinked, settles_at
-from holdgate.changes._start import Look, add_look
+from holdgate.changes._start import Look, add_look, slept
 from holdgate.changes._store_folder import BLOCK, checkpoint_file, discard_checkpoint, room
 from holdgate.changes._watch import Share, Sight, follow
 
@@ -37,7 +37,7 @@ def renew(id: str, coverage: Coverage, first: Snapshot, dialog: Dialog) -> None:
             if not os.path.exists(checkpoint_file(id)):
                 return
             held, unheld = versions.hold(sight)
-            look = Look(time.time(), sight.at, sight.whole_at, held, unheld)
+            look = Look(time.time(), slept(), sight.at, sight.whole_at, held, unheld)
             if not checks.wait:
                 with checks.spending(_BETWEEN_CHECKS):
                     add_look(id, look._replace(was_idle=dialog.is_idle()))

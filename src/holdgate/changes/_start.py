@@ -6,6 +6,8 @@ A start that is too late hides the command's own work, and one that is too early
 import marshal
 import os
 import stat
+import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -20,10 +22,13 @@ _LONGEST_DELAY = 2.0
 """How long after a call's end its event may reach us on a busy machine."""
 _SLACK = 0.2
 """How long after a call's end a file may change, as by a watcher, and be taken for a sign that it still ran."""
+_LATELY, _OFTEN = 4.0, 4
+"""A file with that many versions in that many seconds is written by a program that may well go on."""
 
 
 class Look(NamedTuple):
     ended: float
+    slept: float
     at: int
     whole_at: int
     held: dict[str, Facts | None]
@@ -41,6 +46,11 @@ class Renewal(NamedTuple):
     """The paths that had changed."""
     unheld: dict[str, Facts]
     """Those that had changed too, and could not be copied."""
+
+
+def slept() -> float:
+    """A number that grows by each second for which the machine sleeps."""
+    return time.time() - time.monotonic()
 
 
 def add_look(id: str, look: Look) -> None:
@@ -76,20 +86,29 @@ def reckoned_start(looks: Sequence[Look], reported: float, lasted: float | None,
     """
     not_over = max(reported - _LONGEST_DELAY, last_change - _SLACK)
     idle = max((look.ended for look in looks if look.was_idle and look.ended < not_over), default=0)
-    return idle if lasted is None else max(idle, not_over - lasted)
+    return idle if lasted is None else max(idle, allow_for_sleep(looks, not_over - lasted))
+
+
+def allow_for_sleep(looks: Sequence[Look], started: float) -> float:
+    """Move back a start that is reckoned from a length, since a host's clock may stand while the machine sleeps."""
+    awake = started - slept()
+    then = next((look for look in reversed(looks) if look.ended - look.slept <= awake), looks[0] if looks else None)
+    return min(started, awake + then.slept) if then else started
 
 
 def last_change(
     before: Snapshot, after: Snapshot, looks: Sequence[Look], until: float, may_be_own: Callable[[str], bool]
 ) -> float:
-    """The time of the last change that is probably a command's own.
+    """The time of the last change that is probably a command's own, if that was shortly before its report.
 
-    An ignored file that changed long before proves nothing, since a server may write it all the time.
+    A server or a watcher may write after the command's end, so files that may be theirs prove nothing.
     """
-    early = renewal_of(looks, before.at, until - _LONGEST_DELAY)
-    busy = ignored({*early.facts, *early.unheld})
-    times = (at / 1e9 for path, at in _times(before, after) if path not in busy and may_be_own(path))
-    return max((at for at in times if at <= until), default=0)
+    lately = Counter(path for look in looks if look.ended > until - _LATELY for path in look.held)
+    earlier, latest = (renewal_of(looks, before.at, at).unheld.keys() for at in (until - _SLACK, until))
+    busy = (earlier & latest) | {path for path in lately if lately[path] >= _OFTEN}
+    times = {path: at / 1e9 for path, at in _times(before, after) if until - _LONGEST_DELAY < at / 1e9 <= until}
+    paths = set(filter(may_be_own, times.keys() - busy))
+    return max((times[path] for path in paths - ignored(paths)), default=0)
 
 
 def _times(before: Snapshot, after: Snapshot) -> Iterator[tuple[str, int]]:

@@ -16,24 +16,28 @@ class AgentDialog:
 
     def __init__(self, host: str, transcript: str, call: ToolCall, since: float, group: int) -> None:
         self._host, self._transcript, self._call, self._since, self._group = host, transcript, call, since, group
-        self._is_alive: bool | None = None
 
     def may_be_open(self) -> bool:
-        """An agent that is killed sends no event. Where its life cannot be seen, a day is the limit."""
-        if not (time.time() < self._since + DAY if self._is_alive is None else self._is_alive):
-            return False
-        return trace_of(self._host, self._transcript, self._call, self._since).ran is None
+        return self._is_alive() and trace_of(self._host, self._transcript, self._call, self._since).ran is None
 
     def is_idle(self) -> bool:
         """Whether no command has come from the agent since the call. It gives each a process group of its own."""
-        if not (self._group and (processes := _processes())):
+        if not (self._group and self._call.name == "Bash" and (processes := _processes())):
             return False
         found = [process for process in processes if process.group == self._group]
-        self._is_alive = bool(found)
         for parent in found:  # An older shell may be used again, so all that descends from the agent counts.
             found += [process for process in processes if process.parent == parent.id and process.group != self._group]
         new = {process.group for process in found if process.age <= time.time() - self._since + 1}
-        return self._is_alive and self._call.name == "Bash" and new <= {self._group, os.getpgrp()}
+        return bool(found) and new <= {self._group, os.getpgrp()}
+
+    def _is_alive(self) -> bool:
+        """An agent that is killed sends no event. Where its life cannot be seen, a day is the limit."""
+        if not self._group:
+            return time.time() < self._since + DAY
+        with suppress(OSError):
+            os.killpg(self._group, 0)
+            return True
+        return False
 
 
 class _Process(NamedTuple):

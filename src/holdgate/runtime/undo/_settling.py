@@ -149,7 +149,8 @@ def _status(record: Record, trace: Trace, changes: StoredChanges | None) -> Stat
 
 def _circumstances(ledger: Ledger, record: Record, trace: Trace, fate: Fate | None) -> "Circumstances":
     return {
-        "started": trace.started,
+        # A start that is only reckoned can be too late, and without a dialog none is needed.
+        "started": None if trace.reported and record.request.get("no_dialog") else trace.started,
         "ended": trace.ended and trace.ended + _LATE,
         "reported": trace.reported,
         "lasted": trace.lasted,
