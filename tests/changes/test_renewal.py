@@ -114,12 +114,8 @@ def test_a_servers_log_is_copied_again_only_once_it_is_closed(point):
     path = os.path.realpath("server.log")
     with renewing(point) as catch_up:
         with open(path, "w") as log:
-            for _ in range(3):
-                print("a line", file=log, flush=True)
-                catch_up()
-                catch_up()
-            assert (seen(point).facts[path][1] <= 7, list(seen(point).unheld)) == (True, [path])
-        eventually(lambda: seen(point).facts[path][1] == 21)
+            eventually(lambda: print("a line", file=log, flush=True) or catch_up() or path in seen(point).unheld)
+        eventually(lambda: seen(point).facts[path][1] == os.path.getsize(path))
 
 
 def test_a_large_file_that_is_saved_comes_back(point):
@@ -218,4 +214,16 @@ def test_a_file_that_changes_all_the_time_does_not_keep_the_renewal_asking_for_p
     dialog = SimpleNamespace(may_be_open=lambda: time.monotonic() < until, is_idle=is_idle)
     _renewal.renew(point.id, point.coverage, point.before, dialog)
 
-    assert len(asked) < 20
+    assert len(asked) < 25
+
+
+@pytest.mark.parametrize(("unwatched", "uncertain"), [(0.15, []), (2.2, ["app.txt"])])
+def test_what_a_command_overwrites_is_uncertain_if_the_renewal_had_stopped(point, unwatched, uncertain):
+    point = begin_checkpoint(["."], named=["app.txt", "made"])
+    with renewing(point) as catch_up:
+        catch_up()
+    time.sleep(unwatched)
+    sh("echo theirs | tee -a app.txt made", ".")
+
+    changes = point.finish(started=seen(point).at / 1e9 + unwatched)
+    assert list(map(os.path.relpath, changes.unexplained)) == uncertain

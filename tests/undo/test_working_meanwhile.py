@@ -61,6 +61,13 @@ def wait_for_a_look():
     support.wait_for_a_look(checkpoint_id())
 
 
+def write_until_it_is_not_copied(file):
+    """A file that stays open is copied only at first."""
+    while not _start.renewal_of(_start.looks_of(checkpoint_id()), 0, time.time()).unheld:
+        print("mine", file=file, flush=True)
+        wait_for_a_look()
+
+
 def renewers():
     store = os.environ["HOME"].encode()
     found = []
@@ -248,10 +255,7 @@ def test_a_save_in_the_dialog_of_geminis_edit_outlasts_its_undo():
 def test_a_save_in_the_dialog_that_could_not_be_copied_is_named_once_it_is_gone(agent, name):
     transcript = Transcript(agent, "sh x.sh")
     with open(name, "w") as file:
-        for _ in range(3):  # A file that stays open is copied only at first.
-            print("mine", file=file, flush=True)
-            wait_for_a_look()
-            wait_for_a_look()
+        write_until_it_is_not_copied(file)
         time.sleep(0.15)
         transcript.add(type="call-started")
         sh(f"rm {name}; touch made", ".")
@@ -378,11 +382,13 @@ def test_a_write_to_a_large_file_in_the_dialog_is_neither_lost_nor_blamed_on_the
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "is_kept_open", "lines"), [("a.log", False, 0), ("a", True, 3), ("a", False, 6)])
+@pytest.mark.parametrize(("name", "is_kept_open", "lines"), [("a.log", False, 0), ("a", True, 0), ("a", False, 6)])
 def test_what_a_server_writes_does_not_date_a_sub_agents_command(agent, monkeypatch, name, is_kept_open, lines):
     monkeypatch.setattr(_start, "_LATELY", 600)
     transcript = Transcript(agent, "sh x.sh")
-    with open(name if is_kept_open else os.devnull, "w"):
+    with open(name if is_kept_open else os.devnull, "w") as file:
+        if is_kept_open:
+            write_until_it_is_not_copied(file)
         for _ in range(lines):
             sh(f"echo in the dialog >> {name}", ".")
             wait_for_a_look()

@@ -131,8 +131,8 @@ def _start(
 
     lasted, last = known.get("lasted"), last_change(before, after, looks, reported, may_be_own)
     surely = max(allow_for_sleep(looks, told), reckoned_start(looks, reported, lasted, last))
-    # A command whose text proves all that it does is a quick one.
-    return surely, reckoned_start(looks, reported, lasted, reported) or (0 if reach is None else reported)
+    is_quick = lasted is None and reach is not None  # As a rule, that is so if its text proves all that it does.
+    return surely, reported if is_quick else reckoned_start(looks, reported, lasted, reported)
 
 
 def _precedes(changes: StoredChanges, renewal: Renewal) -> bool:
@@ -194,11 +194,7 @@ class _Ownership:
         first, last = found.before.at / 1e9, found.after.at / 1e9
         lasted = known.get("lasted") or (known.get("ended") or last) - max(self._started / 1e9, first)
         unwatched = last - found.renewal.whole_at / 1e9  # A removal leaves no time of its own.
-        saved = {  # An undo passes over these versions, even of a file that the command names.
-            path
-            for path, facts in (by_then.facts if by_then.at > found.renewal.at else {}).items()
-            if facts and stat.S_ISREG(facts[0]) and facts not in found.facts.get(path, ())
-        }
+        saved = self._maybe_saved(by_then)
         return [
             entry.path
             for entry in own
@@ -212,6 +208,17 @@ class _Ownership:
             and not (found.coverage.installs and os.path.basename(entry.path) in _MANIFESTS)
             and (entry.path in saved or entry.path in self._unnamed)
         ]
+
+    def _maybe_saved(self, by_then: Renewal) -> set[str]:
+        """The files of which an undo may pass over a version of the user's, even if the command names them."""
+        found = self._found
+        if found.before.at < found.renewal.at < self._started - _TIME_TO_SAVE * 1e9:  # It had stopped, or fell behind.
+            return {entry.path for entry in found.entries if entry.before and entry.before.kind == FILE}
+        return {
+            path
+            for path, facts in (by_then.facts if by_then.at > found.renewal.at else {}).items()
+            if facts and stat.S_ISREG(facts[0]) and facts not in found.facts.get(path, ())
+        }
 
     def after_others(self, entry: PathChange) -> tuple[State, bytes] | None:
         """What another call had made of a file before this one changed it further, if that is known."""

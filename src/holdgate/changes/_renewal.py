@@ -31,24 +31,24 @@ class Dialog(Protocol):
 
 def renew(id: str, coverage: Coverage, first: Snapshot, dialog: Dialog) -> None:
     """Go on until the checkpoint is used up, or its call is known to wait no longer."""
-    versions, checks, extra_checks = _Versions(Copies(id), first), Share(), Share(head_start=0.2)
+    versions, noted = _Versions(Copies(id), first), 0.0
+    checks, asking_anyway, asking_on_change = Share(), Share(), Share(head_start=0.5)
     try:
         for sight in follow(coverage, first):
             if not os.path.exists(checkpoint_file(id)):
                 return
-            held, unheld = versions.hold(sight)
-            look = Look(time.time(), slept(), sight.at, sight.whole_at, held, unheld)
+            look = Look(*versions.hold(sight), sight.at, sight.whole_at, time.time(), slept())
+            if look.held or look.unheld or abs(look.ended - noted) > _BETWEEN_CHECKS:
+                if not (asking := asking_on_change if look.held or look.unheld else asking_anyway).wait:
+                    with asking.spending():
+                        look = look._replace(was_idle=dialog.is_idle())
+                add_look(id, look)
+                noted = look.ended
             if not checks.wait:
                 with checks.spending(_BETWEEN_CHECKS):
-                    add_look(id, look._replace(was_idle=dialog.is_idle()))
                     if not dialog.may_be_open():
                         return
                     versions.find_busy()
-            elif (held or unheld) and not extra_checks.wait:
-                with extra_checks.spending():
-                    add_look(id, look._replace(was_idle=dialog.is_idle()))
-            elif held or unheld:
-                add_look(id, look)
     finally:
         if not os.path.exists(checkpoint_file(id)):  # It may have been used up in the middle of a look.
             discard_checkpoint(id)

@@ -27,12 +27,12 @@ _LATELY, _OFTEN = 4.0, 4
 
 
 class Look(NamedTuple):
-    ended: float
-    slept: float
-    at: int
-    whole_at: int
     held: dict[str, Facts | None]
     unheld: dict[str, Facts]
+    at: int
+    whole_at: int
+    ended: float
+    slept: float
     was_idle: bool = False
     """The agent was running no command just after it."""
 
