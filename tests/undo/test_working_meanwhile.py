@@ -322,6 +322,24 @@ def test_a_command_whose_start_is_not_told_is_known_to_have_started_by_its_proce
 
 
 @pytest.mark.slow
+def test_nothing_is_missed_of_two_equal_calls_whose_ends_cannot_be_told_apart():
+    agent = Agent("gemini")
+    agent.prompt()
+    start, script = files(), "mktemp aXXXX; echo theirs >> app.txt"
+    call = {**agent.shell_call(script), "transcript_path": str(write("~/chat.jsonl"))}
+    before, after = agent.event("PreToolUse", **call), agent.event("PostToolUse", **call, tool_response={})
+    with host("gemini") as does:
+        for step in (before, script, before, after):
+            does(step)
+        time.sleep(3)
+        does(script)
+        does(after)
+
+    command("undo", "--last")
+    assert files() == start
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it finds processes in /proc")
 @pytest.mark.parametrize(("name", "has_ps"), [("claude", True), ("codex", True), ("gemini", True), ("gemini", False)])
 def test_renewing_ends_when_the_host_is_gone(monkeypatch, name, has_ps):

@@ -188,8 +188,9 @@ def _trace_at_end(session: AgentSession, record: Record) -> Trace:
     trace = trace_of(session.by, event.transcript, record.call, record.created_at)
     if trace.started is not None or record.request.get("no_dialog") or not record.changes_id:
         return trace
-    started = reckoned_start(looks_of(record.changes_id), event.at, event.seconds) or None
-    return Trace(True, started, trace.ended or event.at, reported=event.at, lasted=event.seconds)
+    reported = session.turns.first_report(record)
+    started = reckoned_start(looks_of(record.changes_id), reported, event.seconds) or None
+    return Trace(True, started, trace.ended or event.at, reported=reported, lasted=event.seconds)
 
 
 def _reading(record: Record, changes: StoredChanges, mask: SecretMask | None = None) -> Reading:

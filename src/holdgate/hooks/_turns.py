@@ -98,6 +98,12 @@ class Turns:
         found = [record for record in self.unfinished(Status.RUNNING) if self.is_about(record)]
         return found[-1] if found else None
 
+    def first_report(self, record: Record) -> float:
+        """When the event's call may have ended. Without an id, its end may have been taken for a later, equal one's."""
+        others = () if self._event.call.id else filter(self.is_about, self.ledger.find(run_id=record.run_id))
+        ends = (other.ending.get("ran", (None, None))[1] for other in others if other.position > record.position)
+        return min(filter(None, ends), default=self._event.at)
+
     def given_up(self) -> list[Record]:
         """The calls that were settled as ones that may never have run, as by an undo during their dialog."""
         ended = self.ledger.find(statuses=[Status.FAILED, Status.IN_DOUBT], gate=self._gate, thread=self._thread)
