@@ -198,8 +198,8 @@ def codex_ends(agent, call, item, began, ended):
     agent.report(call)
 
 
-def begins(name, make_call):
-    agent = Agent(name)
+def begins(name, make_call, **options):
+    agent = Agent(name, **options)
     agent.prompt()
     write("~/rollout.jsonl", "")
     call = {**make_call(agent), "transcript_path": str(Path.home() / "rollout.jsonl")}
@@ -420,11 +420,14 @@ def test_what_a_server_writes_does_not_date_a_sub_agents_command(agent, monkeypa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["claude", "codex"])
-def test_a_command_during_which_the_machine_slept_is_undone_whole(monkeypatch, name):
-    agent, call = begins(name, lambda agent: agent.shell_call("sh x.sh"))
+@pytest.mark.parametrize(
+    ("name", "mode"), [("claude", "default"), ("codex", "default"), ("codex", "bypassPermissions")]
+)
+def test_a_command_during_which_the_machine_slept_is_undone_whole(monkeypatch, name, mode):
+    agent, call = begins(name, lambda agent: agent.shell_call("sh x.sh"), mode=mode)
     asked = time.time()
-    wait_for_a_look()
+    if mode == "default":
+        wait_for_a_look()
     write("app.txt", "theirs\n")
     time.sleep(1.2)
     write("made.txt")
