@@ -197,6 +197,17 @@ def test_a_command_that_runs_after_an_undo_has_settled_it_can_be_undone(agent, i
     assert files() == end
 
 
+def test_a_budget_counts_a_command_that_runs_after_an_undo_has_settled_it(agent):
+    write("holdgate.toml", '[[guards]]\nkind = "budget"\ntools = "Bash(sh *)"\nlimit = 1\n')
+    call = settled_in_its_dialog(agent)
+    write("made.txt")
+    agent.report(call)
+    assert agent.judge("sh y.sh").word == "deny"
+
+    command("undo", "--last")
+    assert agent.judge("sh y.sh").word != "deny"
+
+
 def test_the_checkpoint_of_a_settled_command_goes_at_the_next_prompt_and_no_undo_passes_over_it_then(agent):
     call = settled_in_its_dialog(agent)
     agent.prompt()

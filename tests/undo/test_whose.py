@@ -371,3 +371,12 @@ def test_by_products_that_git_tracks_come_back(agent, script):
 
     assert "pycache" not in command("undo", "--last")
     assert sh("git status -sb", ".") == "## two\n"
+
+
+def test_a_write_that_stays_under_a_hard_link_elsewhere_is_named(agent):
+    sh("ln app.txt ~/store.txt; ln src/lib.txt twin.txt", ".")
+    agent.run("echo more | tee -a app.txt twin.txt")
+
+    said = command("undo", "--last")
+    assert re.findall(r"(\S+) under its other names", said) == ["app.txt"]
+    assert [text(path) for path in ("app.txt", "twin.txt", "src/lib.txt")] == ["one\n", "lib\n", "lib\n"]

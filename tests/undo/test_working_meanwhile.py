@@ -322,6 +322,20 @@ def test_a_command_whose_start_is_not_told_is_known_to_have_started_by_its_proce
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it finds processes in /proc")
+def test_a_session_that_keeps_no_transcript_is_followed_and_a_piped_event_is_not(agent):
+    agent.send("PreToolUse", **agent.shell_call("sh x.sh"))
+    assert not renewers()
+    agent.prompt()
+
+    with host("claude") as does:
+        does(agent.event("PreToolUse", **agent.shell_call("sh x.sh"), transcript_path=f"{Path.home()}/none.jsonl"))
+        write("app.txt", "mine\n")
+        wait_for_a_look()
+        assert renewers()
+
+
+@pytest.mark.slow
 def test_nothing_is_missed_of_two_equal_calls_whose_ends_cannot_be_told_apart():
     agent = Agent("gemini")
     agent.prompt()

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections import Counter
 
 from holdgate.changes._copies import LARGE, Copies, is_spare
 from holdgate.changes._eviction import make_room
@@ -81,6 +82,7 @@ class Comparison:
             else:
                 self._add(path, old, new)
         self._note_unheld_saves()
+        self._note_other_names()
 
     def drop_what_has_no_room(self) -> None:
         """The other files were counted when they were copied."""
@@ -104,6 +106,16 @@ class Comparison:
             if stat.S_ISREG(facts[0]) and not self._is_still_there(path, facts):
                 self.left[f"{path} as it was saved during the dialog"] = "no copy of it could be made"
                 self.missed = True
+
+    def _note_other_names(self) -> None:
+        """An undo replaces a file, so a write in place stays under its hard links elsewhere, as in pnpm's store."""
+        names = Counter(new[2] for _, new in self.facts.values() if new)
+        for entry in self.entries:
+            old, new = self.facts[entry.path]
+            is_written = old and new and old[2] == new[2] and old[3] != new[3] and stat.S_ISREG(new[0])
+            status = status_of(entry.path) if is_written and not self.git.folder_of(entry.path) else None
+            if status and status.st_nlink > max(names[status.st_ino], 1):
+                self.left[f"{entry.path} under its other names"] = "those hard links are not covered"
 
     def _is_still_there(self, path: str, saved: Facts) -> bool:
         if not (new := self.after.facts(path)) or new[2] != saved[2]:

@@ -170,6 +170,8 @@ def is_open(path: str) -> bool:
 
 
 def _refuses_lease(path: str, kind: int = fcntl.F_RDLCK) -> bool:
+    if not os.path.isfile(path):  # To open a pipe would wake the program that waits at it.
+        return False
     with suppress(OSError), opened(path) as file:
         # A writer that comes just now is announced by a signal, and the usual one would end this process.
         fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)

@@ -72,8 +72,7 @@ class _Versions:
         for path, old, new in sight.changes:
             if path in self._waiting or path in self._unheld or _matters(old, new):
                 self._waiting[path] = new
-                if new and stat.S_ISREG(new[0]):  # To open a pipe would wake the program that waits at it.
-                    self._recent.add(path)
+                self._recent.add(path)
         held, unheld = dict[str, Facts | None](), dict[str, Facts]()
         due = {path: facts for path, facts in self._waiting.items() if self._is_due(path, facts, sight.at)}
         passed_over = self._without_room(due)

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -28,10 +27,14 @@ def warm_in_background(folder: str) -> None:
 
 def renew_in_background(checkpoint_id: str, host: "Host", event: "HostEvent") -> None:
     """Keep a checkpoint up to date until its call has started or was declined."""
+    from holdgate.changes._store_folder import checkpoint_file
+
+    # Whoever only pipes an event into the hook may never tell its end. An agent has a transcript, or starts it apart.
+    is_from_agent = host.pid_variable in os.environ and os.getpgrp() in (os.getpid(), os.getppid())
     with suppress(OSError, ValueError):
-        if os.path.isfile(transcript := os.path.abspath(event.transcript)):
+        if os.path.isfile(transcript := os.path.abspath(event.transcript)) or (event.transcript and is_from_agent):
             call = json.dumps([host.name, transcript, event.call.name, event.call.id, host.process_group()])
-            _start("renew", checkpoint_id, call)
+            _start("renew", checkpoint_id, call, if_still=checkpoint_file(checkpoint_id))
 
 
 def _is_small(project: str) -> bool:
@@ -44,11 +47,13 @@ def _is_small(project: str) -> bool:
     return True
 
 
-def _start(*argv: str) -> None:
+def _start(*argv: str, if_still: str = "") -> None:
+    """With `if_still`, nothing starts unless that file outlasts a call without a dialog."""
     import subprocess
 
     quiet = subprocess.DEVNULL
-    command = ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-P", "-m", __name__, *argv]
+    script = f'(sleep {NO_DIALOG}; test -e "$0" && exec "$@") &' if if_still else '"$@" &'
+    command = ["/bin/sh", "-c", script, if_still, sys.executable, "-P", "-m", __name__, *argv]
     subprocess.run(command, cwd="/", stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True, check=False)
 
 
@@ -59,14 +64,12 @@ def _warm(project: str) -> None:
 
 
 def _renew(checkpoint_id: str, call: str) -> None:
-    time.sleep(NO_DIALOG)
     from holdgate.changes._checkpoint import find_checkpoint
+    from holdgate.changes._renewal import renew
+    from holdgate.core._call import ToolCall
+    from holdgate.hooks._dialog import AgentDialog
 
     if point := find_checkpoint(checkpoint_id):
-        from holdgate.changes._renewal import renew
-        from holdgate.core._call import ToolCall
-        from holdgate.hooks._dialog import AgentDialog
-
         host, transcript, name, id, group = json.loads(call)
         dialog = AgentDialog(host, transcript, ToolCall(name, {}, id), point.before.at / 1e9, group)
         renew(point.id, point.coverage, point.before, dialog)

@@ -61,6 +61,10 @@ class Counters:
         with self._database.writing(lock=call_id) as connection:
             write_refund(connection, call_id)
 
+    def charge_again(self, call_id: str, refunded: Iterable[Sequence[Any]]) -> None:
+        with self._database.writing(lock=call_id) as connection:
+            write_again(connection, call_id, refunded)
+
     def refundable(self, call_id: str) -> list[list[Any]]:
         """The charges that a call's refund would take back, as JSON for `write_again`."""
         query = f"SELECT {', '.join(_REFUNDED)} FROM holdgate_charges WHERE refund_for = :id ORDER BY counter"

@@ -126,7 +126,7 @@ class Ending(TypedDict, total=False):
     fate: str  # A `Fate`.
     checkpoint: str  # The one that is kept for a call that an undo has settled, and that may yet run.
     ran: list[float | None]  # From when until when a coding agent's command ran, as far as the agent tells.
-    refunded: list[list[Any]]  # For an undo of files, the charges that it gave back.
+    refunded: list[list[Any]]  # The charges that an undo of files gave back, or that a call with a `checkpoint` had.
 
 
 class Record(NamedTuple):

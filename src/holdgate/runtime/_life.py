@@ -231,12 +231,15 @@ def begin(
 
 
 def begin_again(ledger: Ledger, settled: Record, lease: float) -> Record:
-    """Record a call that was taken for lost, and has run after all. It is too late for a pause."""
+    """Record a call that was taken for lost, and has run after all. It is too late for a pause or a limit."""
     request: Request = {**settled.request, "began_as": settled.id}
     ending: Ending = {"reason": request["decision"]["reason"]}
     record = settled._replace(id=new_id(), status=Status.RUNNING, request=request, ending=ending, version=1)
     record = record._replace(proposal=False, fingerprint=None, changes_id=settled.ending["checkpoint"])
-    return ledger.add(record, ttl=lease)
+    record = ledger.add(record, ttl=lease)
+    if (refunded := settled.ending.get("refunded")) and not ledger.counters.refundable(settled.id):
+        ledger.counters.charge_again(record.id, refunded)
+    return record
 
 
 def carry_over(ledger: Ledger, proposal: Record, run_id: str, position: int) -> Record | None:

@@ -100,6 +100,7 @@ def settle(ledger: Ledger, record: Record, trace: Trace, *, may_wait: bool = Fal
         point.discard()
     elif point and fate is Fate.UNKNOWN and may_wait:
         changes, more["checkpoint"] = point.peek(**_circumstances(ledger, record, trace, fate)), point.id
+        more["refunded"] = ledger.counters.refundable(record.id)
     elif point:
         with suppress(ChangesError):  # Its end is recorded all the same, and an undo then says that it is too late.
             changes = point.finish(**_circumstances(ledger, record, trace, fate))
