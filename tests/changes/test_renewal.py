@@ -4,6 +4,7 @@ import os
 import random
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -217,13 +218,34 @@ def test_a_file_that_changes_all_the_time_does_not_keep_the_renewal_asking_for_p
     assert len(asked) < 25
 
 
-@pytest.mark.parametrize(("unwatched", "uncertain"), [(0.15, []), (2.2, ["app.txt"])])
-def test_what_a_command_overwrites_is_uncertain_if_the_renewal_had_stopped(point, unwatched, uncertain):
+def test_a_file_that_changes_all_the_time_leaves_time_to_ask_after_a_save(point):
+    saves, path = iter(range(3)), os.path.realpath("app.txt")
+    began = time.monotonic()
+
+    def keep_writing():
+        while time.monotonic() < began + 5:
+            write("hot", str(time.time()))
+            if time.monotonic() > began + 4 and (number := next(saves, None)) is not None:
+                write("new", str(number)).rename(path)
+                eventually(lambda: seen(point).facts.get(path, [0] * 3)[2] == os.stat(path).st_ino)
+            time.sleep(0.02)
+
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(keep_writing)
+        dialog = SimpleNamespace(may_be_open=lambda: not writing.done(), is_idle=lambda: time.sleep(0.02) or True)
+        _renewal.renew(point.id, point.coverage, point.before, dialog)
+
+    assert {look.was_idle for look in looks_of(point.id) if path in look.held} == {True}
+
+
+@pytest.mark.parametrize("is_told", [True, False])
+@pytest.mark.parametrize(("unwatched", "uncertain"), [(0.15, []), (3.5, ["app.txt"])])
+def test_what_a_command_overwrites_is_uncertain_if_the_renewal_had_stopped(point, unwatched, uncertain, is_told):
     point = begin_checkpoint(["."], named=["app.txt", "made"])
     with renewing(point) as catch_up:
         catch_up()
     time.sleep(unwatched)
     sh("echo theirs | tee -a app.txt made", ".")
 
-    changes = point.finish(started=seen(point).at / 1e9 + unwatched)
+    changes = point.finish(**{"started" if is_told else "reported": seen(point).at / 1e9 + unwatched})
     assert list(map(os.path.relpath, changes.unexplained)) == uncertain

@@ -416,7 +416,7 @@ def test_a_write_to_a_large_file_in_the_dialog_is_neither_lost_nor_blamed_on_the
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "is_kept_open", "lines"), [("a.log", False, 0), ("a", True, 0), ("a", False, 6)])
 def test_what_a_server_writes_does_not_date_a_sub_agents_command(agent, monkeypatch, name, is_kept_open, lines):
-    monkeypatch.setattr(_start, "_LATELY", 600)
+    monkeypatch.setattr(_start, "LATELY", 600)
     transcript = Transcript(agent, "sh x.sh")
     with open(name if is_kept_open else os.devnull, "w") as file:
         if is_kept_open:

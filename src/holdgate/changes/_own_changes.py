@@ -105,7 +105,7 @@ def store_changes(
         window=(before.at, after.at),
         following=following,
         uncertain=known.get("late", False) or known.get("maybe_declined", False),
-        unexplained=ownership.unexplained(own, likely, renewal_of(looks, before.at, likely)),
+        unexplained=ownership.unexplained(own, likely, looks),
         sources=[path for path in coverage.named if path in found.facts],
     )
     changes.find_refs(found.git)
@@ -188,13 +188,13 @@ class _Ownership:
                 reasons[entry.path] = spared[packed]
         return reasons | self._found.git.of_other_work_trees(refs, self._found.coverage.trees)
 
-    def unexplained(self, own: Sequence[PathChange], likely_start: float, by_then: Renewal) -> list[str]:
+    def unexplained(self, own: Sequence[PathChange], likely_start: float, looks: Sequence[Look]) -> list[str]:
         """Those of the changes that count as the call's, although a person may as well have made them."""
         found, known = self._found, self._known
         first, last = found.before.at / 1e9, found.after.at / 1e9
         lasted = known.get("lasted") or (known.get("ended") or last) - max(self._started / 1e9, first)
         unwatched = last - found.renewal.whole_at / 1e9  # A removal leaves no time of its own.
-        saved = self._maybe_saved(by_then)
+        saved = self._maybe_saved(likely_start, looks)
         return [
             entry.path
             for entry in own
@@ -209,10 +209,13 @@ class _Ownership:
             and (entry.path in saved or entry.path in self._unnamed)
         ]
 
-    def _maybe_saved(self, by_then: Renewal) -> set[str]:
+    def _maybe_saved(self, likely_start: float, looks: Sequence[Look]) -> set[str]:
         """The files of which an undo may pass over a version of the user's, even if the command names them."""
-        found = self._found
-        if found.before.at < found.renewal.at < self._started - _TIME_TO_SAVE * 1e9:  # It had stopped, or fell behind.
+        found, started = self._found, self._started
+        by_then = renewal_of(looks, found.before.at, likely_start)
+        if looks and looks[-1].at == found.renewal.at:  # No later look bears a reckoned start out.
+            started = max(started, ((self._known.get("reported") or 0) - (self._known.get("lasted") or 0)) * 1e9)
+        if found.before.at < found.renewal.at < started - _TIME_TO_SAVE * 1e9:  # It had stopped, or fell behind.
             return {entry.path for entry in found.entries if entry.before and entry.before.kind == FILE}
         return {
             path

@@ -14,7 +14,7 @@ from holdgate.changes._copies import LARGE, Copies
 from holdgate.changes._file_state import being_written
 from holdgate.changes._git import ignored
 from holdgate.changes._snapshot import Coverage, Facts, Snapshot, is_same_folder, only_relinked, settles_at
-from holdgate.changes._start import Look, add_look, slept
+from holdgate.changes._start import LATELY, OFTEN, Look, add_look, slept
 from holdgate.changes._store_folder import BLOCK, checkpoint_file, discard_checkpoint, room
 from holdgate.changes._watch import Share, Sight, follow
 
@@ -32,14 +32,15 @@ class Dialog(Protocol):
 def renew(id: str, coverage: Coverage, first: Snapshot, dialog: Dialog) -> None:
     """Go on until the checkpoint is used up, or its call is known to wait no longer."""
     versions, noted = _Versions(Copies(id), first), 0.0
-    checks, asking_anyway, asking_on_change = Share(), Share(), Share(head_start=0.5)
+    checks, asking_anyway, asking_on_save = Share(), Share(), Share(head_start=0.5)
+    changed_at: dict[str, list[float]] = {}
     try:
         for sight in follow(coverage, first):
             if not os.path.exists(checkpoint_file(id)):
                 return
             look = Look(*versions.hold(sight), sight.at, sight.whole_at, time.time(), slept())
             if look.held or look.unheld or abs(look.ended - noted) > _BETWEEN_CHECKS:
-                if not (asking := asking_on_change if look.held or look.unheld else asking_anyway).wait:
+                if not (asking := asking_on_save if _has_save(look, changed_at) else asking_anyway).wait:
                     with asking.spending():
                         look = look._replace(was_idle=dialog.is_idle())
                 add_look(id, look)
@@ -52,6 +53,13 @@ def renew(id: str, coverage: Coverage, first: Snapshot, dialog: Dialog) -> None:
     finally:
         if not os.path.exists(checkpoint_file(id)):  # It may have been used up in the middle of a look.
             discard_checkpoint(id)
+
+
+def _has_save(look: Look, changed_at: dict[str, list[float]]) -> bool:
+    """Whether a path has changed that does not do so all the time. `changed_at` gathers when each did lately."""
+    for path in look.held:
+        changed_at[path] = [*(at for at in changed_at.get(path, ()) if at > look.ended - LATELY), look.ended]
+    return any(len(changed_at[path]) < OFTEN for path in look.held)
 
 
 class _Versions:

@@ -22,7 +22,7 @@ _LONGEST_DELAY = 2.0
 """How long after a call's end its event may reach us on a busy machine."""
 _SLACK = 0.2
 """How long after a call's end a file may change, as by a watcher, and be taken for a sign that it still ran."""
-_LATELY, _OFTEN = 4.0, 4
+LATELY, OFTEN = 4.0, 4
 """A file with that many versions in that many seconds is written by a program that may well go on."""
 
 
@@ -103,9 +103,9 @@ def last_change(
 
     A server or a watcher may write after the command's end, so files that may be theirs prove nothing.
     """
-    lately = Counter(path for look in looks if look.ended > until - _LATELY for path in look.held)
+    lately = Counter(path for look in looks if look.ended > until - LATELY for path in look.held)
     earlier, latest = (renewal_of(looks, before.at, at).unheld.keys() for at in (until - _SLACK, until))
-    busy = (earlier & latest) | {path for path in lately if lately[path] >= _OFTEN}
+    busy = (earlier & latest) | {path for path in lately if lately[path] >= OFTEN}
     times = {path: at / 1e9 for path, at in _times(before, after) if until - _LONGEST_DELAY < at / 1e9 <= until}
     paths = set(filter(may_be_own, times.keys() - busy))
     return max((times[path] for path in paths - ignored(paths)), default=0)
