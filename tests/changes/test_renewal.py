@@ -1,7 +1,9 @@
 """Following the files while a dialog is open, and holding their versions."""
 
+import errno
 import os
 import random
+import resource
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,14 +13,14 @@ from types import SimpleNamespace
 import pytest
 import watchfiles
 
-from holdgate.changes import _renewal, _watch
+from holdgate.changes import _copies, _renewal, _watch
 from holdgate.changes._checkpoint import begin_checkpoint
 from holdgate.changes._copies import Copies
 from holdgate.changes._snapshot import differences, look
-from holdgate.changes._start import looks_of, renewal_of
+from holdgate.changes._start import Look, add_looks, looks_of, renewal_of
 from holdgate.changes._store_folder import checkpoint_file
 from holdgate.changes._undo import undo
-from tests.changes.support import renewing, sh
+from tests.changes.support import renewing, sh, tree
 from tests.policy.support import write
 from tests.rehearsal.support import need
 from tests.rehearsal.test_differential import operations
@@ -249,3 +251,44 @@ def test_what_a_command_overwrites_is_uncertain_if_the_renewal_had_stopped(point
 
     changes = point.finish(**{"started" if is_told else "reported": seen(point).at / 1e9 + unwatched})
     assert list(map(os.path.relpath, changes.unexplained)) == uncertain
+
+
+@pytest.mark.parametrize("refusal", ["told beforehand", "met while copying"])
+def test_a_save_on_a_full_disk_is_copied_once_there_is_room(point, monkeypatch, refusal):
+    def no_space(*args):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with renewing(point) as catch_up:
+        with monkeypatch.context() as patch:
+            if refusal == "told beforehand":
+                patch.setattr(os, "statvfs", lambda path: SimpleNamespace(f_blocks=1, f_bavail=0, f_frsize=4096))
+            else:
+                patch.setattr(_copies, "copy_one", no_space)
+            sh("echo mine | tee app.txt src/deep/lib.txt; mkdir notes; echo mine > notes/a", ".")
+            catch_up()
+            write("src/deep/lib.txt", "mine again\n")
+            catch_up()
+            catch_up()
+            assert not seen(point).facts
+        eventually(lambda: not seen(point).unheld)
+    start, started = tree("."), time.time()
+    sh("sleep 0.05; echo theirs > app.txt; rm -r src notes", ".")
+
+    undo([point.finish(started=started)])
+    assert tree(".") == start
+
+
+def test_looks_that_a_full_disk_cut_short_are_added_once_there_is_room(point):
+    soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    looks = [Look({f"{n}" * 600: None}, {}, n, n, n, 0) for n in range(3)]
+    unwritten = looks[:2]
+    try:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, hard))
+        add_looks(point.id, unwritten)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
+    assert looks_of(point.id) == looks[:1]
+
+    unwritten.append(looks[2])
+    add_looks(point.id, unwritten)
+    assert (looks_of(point.id), unwritten) == (looks, [])

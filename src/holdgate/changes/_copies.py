@@ -117,8 +117,11 @@ class Copies:
         return snapshot
 
     def hold_one(self, path: str, facts: Facts) -> bool:
-        """Copy a path for this checkpoint alone. Returns False if that fails, or it is no longer as `facts` say."""
-        is_copied = disk_has(facts[1]) and self._copy(path, facts, self._own_place(_names(path, facts)[0]))
+        """Copy a path for this checkpoint alone. Returns False if that fails, or it is no longer as `facts` say.
+
+        Only a full disk is an error.
+        """
+        is_copied = self._copy(path, facts, self._own_place(_names(path, facts)[0]))
         return is_copied and (status := status_of(path)) is not None and status.st_ctime_ns == facts[4]
 
     def _hold_all(

@@ -8,13 +8,14 @@ import os
 import stat
 import time
 from collections import Counter
+from contextlib import suppress
 from typing import Protocol
 
-from holdgate.changes._copies import LARGE, Copies
+from holdgate.changes._copies import LARGE, Copies, disk_has
 from holdgate.changes._file_state import being_written
 from holdgate.changes._git import ignored
 from holdgate.changes._snapshot import Coverage, Facts, Snapshot, is_same_folder, only_relinked, settles_at
-from holdgate.changes._start import LATELY, OFTEN, Look, add_look, slept
+from holdgate.changes._start import LATELY, OFTEN, Look, add_looks, slept
 from holdgate.changes._store_folder import BLOCK, checkpoint_file, discard_checkpoint, room
 from holdgate.changes._watch import Share, Sight, follow
 
@@ -31,7 +32,7 @@ class Dialog(Protocol):
 
 def renew(id: str, coverage: Coverage, first: Snapshot, dialog: Dialog) -> None:
     """Go on until the checkpoint is used up, or its call is known to wait no longer."""
-    versions, noted = _Versions(Copies(id), first), 0.0
+    versions, unwritten, noted = _Versions(Copies(id), first), list[Look](), 0.0
     checks, asking_anyway, asking_on_save = Share(), Share(), Share(head_start=0.5)
     changed_at: dict[str, list[float]] = {}
     try:
@@ -43,13 +44,15 @@ def renew(id: str, coverage: Coverage, first: Snapshot, dialog: Dialog) -> None:
                 if not (asking := asking_on_save if _has_save(look, changed_at) else asking_anyway).wait:
                     with asking.spending():
                         look = look._replace(was_idle=dialog.is_idle())
-                add_look(id, look)
+                unwritten.append(look)
+                add_looks(id, unwritten)
                 noted = look.ended
             if not checks.wait:
                 with checks.spending(_BETWEEN_CHECKS):
                     if not dialog.may_be_open():
                         return
                     versions.find_busy()
+                    versions.take_up_postponed()
     finally:
         if not os.path.exists(checkpoint_file(id)):  # It may have been used up in the middle of a look.
             discard_checkpoint(id)
@@ -72,6 +75,8 @@ class _Versions:
         self._waiting: dict[str, Facts | None] = {}
         self._unheld: dict[str, int] = {}
         """The inodes of the paths whose latest version is known to have no copy."""
+        self._postponed: dict[str, Facts] = {}
+        """The versions for which the disk had no room."""
         self._recent: set[str] = set()
         self._busy: set[str] = set()
 
@@ -79,6 +84,7 @@ class _Versions:
         """The paths that have been copied or are gone, and those that now lack a copy."""
         for path, old, new in sight.changes:
             if path in self._waiting or path in self._unheld or _matters(old, new):
+                self._postponed.pop(path, None)
                 self._waiting[path] = new
                 self._recent.add(path)
         held, unheld = dict[str, Facts | None](), dict[str, Facts]()
@@ -99,6 +105,10 @@ class _Versions:
         self._busy = being_written(self._busy | self._recent)
         self._recent.clear()
 
+    def take_up_postponed(self) -> None:
+        for path in [path for path, facts in self._postponed.items() if disk_has(facts[1])]:
+            self._waiting[path] = self._postponed.pop(path)
+
     def _is_due(self, path: str, facts: Facts | None, now: int) -> bool:
         return not facts or stat.S_ISDIR(facts[0]) or (settles_at(facts) < now and path not in self._busy)
 
@@ -109,16 +119,23 @@ class _Versions:
 
     def _hold(self, path: str, facts: Facts, *, copy: bool) -> bool:
         if stat.S_ISDIR(facts[0]):  # Its copy is empty, and so is good whatever has come and gone in it since.
-            return self._copies.hold_one(path, facts) or bool(self._copies.find(path, facts)[0])
+            return self._copy(path, facts) or bool(self._copies.find(path, facts)[0])
         size = _room_for(facts)
         # No path takes more than it leaves, however often it is rewritten.
         fits = self._spent[path] + 2 * size <= self._room and not (facts[1] > LARGE and being_written([path]))
-        if copy and fits and self._copies.hold_one(path, facts):
+        if copy and fits and self._copy(path, facts):
             self._room -= size
             self._spent[path] += size
             return True
         # A hard link follows each write, and a file that is new is at least known to be the user's.
         return facts[1] > LARGE and bool(self._copies.find(path, facts)[0] or not self._first.facts(path))
+
+    def _copy(self, path: str, facts: Facts) -> bool:
+        with suppress(OSError):
+            if disk_has(facts[1]):
+                return self._copies.hold_one(path, facts)
+        self._postponed[path] = facts
+        return False
 
 
 def _matters(old: Facts | None, new: Facts | None) -> bool:

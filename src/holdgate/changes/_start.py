@@ -53,10 +53,17 @@ def slept() -> float:
     return time.time() - time.monotonic()
 
 
-def add_look(id: str, look: Look) -> None:
-    os.makedirs(os.path.dirname(_looks_file(id)), 0o700, exist_ok=True)
-    with open(_looks_file(id), "ab") as file:
-        marshal.dump(tuple(look), file)
+def add_looks(id: str, unwritten: list[Look]) -> None:
+    """Move these looks to the checkpoint's list. Those for which the disk has no room stay behind."""
+    with suppress(OSError):
+        os.makedirs(os.path.dirname(_looks_file(id)), 0o700, exist_ok=True)
+        with open(_looks_file(id), "ab", buffering=0) as file:
+            while unwritten:
+                end, data = file.tell(), marshal.dumps(tuple(unwritten[0]))
+                if file.write(data) < len(data):
+                    file.truncate(end)
+                    return
+                del unwritten[0]
 
 
 def looks_of(id: str) -> list[Look]:
